@@ -1,0 +1,46 @@
+"""The logarithm of a sum of exponentials."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from icl_opt.atoms.base import Asymptote, Face, Smooth, along_line
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Pick, Transform
+
+
+@dataclass(frozen=True)
+class LogSumExp(Smooth):
+    """log Σ exp(z) over each group. Its minimizers agree up to a shift of the whole group."""
+
+    width: int
+    fades: ClassVar[bool] = True
+
+    def value(self, z: Array) -> Array:
+        return logsumexp(z.reshape(-1, self.width), axis=1)
+
+    def gradient(self, z: Array) -> Array:
+        return softmax(z.reshape(-1, self.width), axis=1).ravel()
+
+    def curvature(self, z: Array, weights: Array) -> Transform:
+        shares = self.gradient(z).reshape(-1, self.width)
+        return along_line(np.sqrt(shares * weights[:, None]), np.ones_like(shares), shares)
+
+    def expression(self, z: cp.Expression, unit: float) -> cp.Expression:
+        return cp.log_sum_exp(cp.reshape(z, (z.size // self.width, self.width), order="C"), axis=1)
+
+    def face(self, z: Array, noise: Array, judge: Judge) -> Face:
+        ones = np.ones((len(z) // self.width, self.width))
+        return Face(along_line(ones, ones, ones / self.width))
+
+    def asymptote(self, z: Array) -> Asymptote:
+        groups = z.reshape(-1, self.width)
+        top = (np.arange(self.width) == groups.argmax(axis=1)[:, None]).astype(float)
+        ones = np.ones_like(top)
+        return Asymptote(Pick(len(z), np.arange(0)), along_line(-ones, ones, top), top.ravel())

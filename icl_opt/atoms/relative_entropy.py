@@ -1,0 +1,48 @@
+"""Relative entropy of two arguments that both vary."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import rel_entr
+
+from icl_opt.atoms.base import Face, Smooth, along_line
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array, row_norms
+from icl_opt.geometry.rows import Transform
+
+
+@dataclass(frozen=True)
+class RelativeEntropy(Smooth):
+    """x·log(x/y) for each pair (x, y). Its minimizers keep the pair on its ray."""
+
+    width: int = 2
+    restricted: ClassVar[bool] = True
+
+    @property
+    def degree(self) -> float:
+        return 1.0
+
+    def value(self, z: Array) -> Array:
+        z = np.maximum(z, 0)
+        return rel_entr(z[::2], z[1::2])
+
+    def gradient(self, z: Array) -> Array:
+        x, y = z[::2], z[1::2]
+        return np.column_stack([np.log(x) - np.log(y) + 1, -x / y]).ravel()
+
+    def curvature(self, z: Array, weights: Array) -> Transform:
+        x, y, zero = z[::2], z[1::2], np.zeros(len(weights))
+        scale = np.column_stack([np.sqrt(weights / x), zero])
+        return along_line(scale, z.reshape(-1, 2), np.column_stack([zero, 1 / y]))
+
+    def expression(self, z: cp.Expression, unit: float) -> cp.Expression:
+        return unit * cp.rel_entr(z[::2] / unit, z[1::2] / unit)
+
+    def face(self, z: Array, noise: Array, judge: Judge) -> Face:
+        pairs = z.reshape(-1, 2)
+        ray = pairs / row_norms(pairs)[:, None]
+        return Face(along_line(np.ones_like(ray), ray, ray))

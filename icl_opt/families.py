@@ -1,0 +1,174 @@
+"""Ready task families, each called as `(w, X, y, *, intercept=None, ...)`.
+
+`w` may be any affine expression, such as one head `W[:, k]`, and `intercept` is another. Below,
+z = x·w + intercept is a sample's prediction and r = y − z its residual. With a matrix `w`, a
+sample's loss is summed over the outputs. Every family also takes `name`, `sample_weight` and
+`penalty`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import TaskError
+from icl_opt.geometry.matrices import Array, Matrix, dense
+from icl_opt.modeling import arguments
+from icl_opt.modeling.family import family
+
+__all__ = [
+    "absolute",
+    "hinge",
+    "huber",
+    "least_squares",
+    "logistic",
+    "poisson",
+    "quantile",
+    "softmax",
+    "squared_hinge",
+]
+
+
+@family
+def least_squares(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
+    """r²."""
+    z, y = _paired(w, X, y, intercept)
+    return _per_sample(cp.square(z - y))
+
+
+@family
+def absolute(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
+    """|r|."""
+    z, y = _paired(w, X, y, intercept)
+    return _per_sample(cp.abs(z - y))
+
+
+@family
+def quantile(
+    w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None, tau: float = 0.5
+) -> cp.Expression:
+    """max(τr, (τ − 1)r), the pinball loss of the quantile `tau`."""
+    tau = arguments.number(_setting(tau), "tau", high=1.0)
+    z, y = _paired(w, X, y, intercept)
+    r = y - z
+    return _per_sample(cp.maximum(tau * r, (tau - 1) * r))
+
+
+@family
+def huber(
+    w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None, threshold: float = 1.0
+) -> cp.Expression:
+    """r² where |r| ≤ `threshold`, and its tangent beyond: `cp.huber(r, threshold)`."""
+    z, y = _paired(w, X, y, intercept)
+    return _per_sample(
+        cp.huber(z - y, arguments.number(_setting(threshold), "threshold", strict=True))
+    )
+
+
+@family
+def logistic(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
+    """log(1 + eᶻ) − yz, for y in [0, 1] or labels ±1."""
+    z, y = _paired(w, X, y, intercept)
+    y = (y + 1) / 2 if np.isin(y, (-1, 1)).all() else y
+    _require((y >= 0) & (y <= 1), y, "in [0, 1], or labels ±1")
+    return _per_sample(cp.logistic(z) - cp.multiply(y, z))
+
+
+@family
+def softmax(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
+    """logsumexp(z) − y·z for a matrix `w`; y is one-hot or soft rows, or class numbers from 0."""
+    z, y = _predictions(w, X, intercept), dense(y)
+    if z.ndim != 2 or z.shape[1] < 2:
+        raise TaskError(
+            f"softmax needs a matrix w with one column for each class; got shape {w.shape}."
+        )
+    classes = np.arange(z.shape[1])
+    if y.size == len(y):
+        _require(np.isin(y, classes), y, f"class numbers from 0 to {classes[-1]}")
+        y = (y.reshape(-1, 1) == classes).astype(float)
+    y = _shaped(y, z)
+    totals = y.sum(axis=1)
+    # Single precision leaves rows a little off 1, and that alone would make the loss unbounded.
+    _require(
+        (y >= 0).all(axis=1) & (np.abs(totals - 1) < 1e-5), y, "nonnegative rows that sum to 1"
+    )
+    return cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(y / totals[:, None], z), axis=1)
+
+
+@family
+def hinge(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
+    """max(0, 1 − yz), for labels ±1 or 0/1."""
+    return _per_sample(_shortfall(*_paired(w, X, y, intercept)))
+
+
+@family
+def squared_hinge(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
+    """max(0, 1 − yz)², for labels ±1 or 0/1."""
+    return _per_sample(cp.square(_shortfall(*_paired(w, X, y, intercept))))
+
+
+@family
+def poisson(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
+    """eᶻ − yz, for nonnegative y."""
+    z, y = _paired(w, X, y, intercept)
+    _require(y >= 0, y, "nonnegative")
+    return _per_sample(cp.exp(z) - cp.multiply(y, z))
+
+
+def _setting(value: Any) -> Any:
+    return value.value if isinstance(value, cp.Constant) else value
+
+
+def _predictions(w: Any, X: Matrix, intercept: Any) -> cp.Expression:
+    if not isinstance(w, cp.Expression) or not w.is_affine() or w.ndim > 2:
+        raise TaskError(f"w must be an affine CVXPY vector or matrix; got {type(w).__name__}.")
+    vector = w if w.ndim else cp.reshape(w, (1,), order="C")
+    X = X[:, None] if X.ndim == 1 and vector.shape[0] == 1 else X
+    if X.ndim != 2 or X.shape[1] != vector.shape[0]:
+        raise TaskError(
+            f"X must have one column for each row of w: X has shape {X.shape}, and w has shape {w.shape}."
+        )
+    z = cp.Constant(X) @ vector
+    if intercept is None:
+        return z
+    if isinstance(intercept, bool):
+        raise TaskError("intercept must be a CVXPY expression, such as cp.Variable(); got a bool.")
+    intercept = (
+        intercept
+        if isinstance(intercept, cp.Expression)
+        else cp.Constant(np.asarray(intercept, dtype=float))
+    )
+    if intercept.size != 1 and intercept.shape not in (z.shape, z.shape[1:], (1, *z.shape[1:])):
+        raise TaskError(
+            f"intercept has shape {intercept.shape}, which does not fit predictions of shape {z.shape}."
+        )
+    return z + (cp.sum(intercept) if intercept.size == 1 and intercept.ndim else intercept)
+
+
+def _shaped(y: Array, z: cp.Expression) -> Array:
+    if y.shape != z.shape and not y.size == z.size == len(y):
+        raise TaskError(f"y has shape {y.shape}, and the predictions have shape {z.shape}.")
+    return y.reshape(z.shape)
+
+
+def _paired(w: Any, X: Matrix, y: Matrix, intercept: Any) -> tuple[cp.Expression, Array]:
+    z = _predictions(w, X, intercept)
+    return z, _shaped(dense(y), z)
+
+
+def _per_sample(losses: cp.Expression) -> cp.Expression:
+    return losses if losses.ndim == 1 else cp.sum(losses, axis=1)
+
+
+def _shortfall(z: cp.Expression, y: Array) -> cp.Expression:
+    y = 2 * y - 1 if np.isin(y, (0, 1)).all() else y
+    _require(np.abs(y) == 1, y, "labels ±1, or 0 and 1")
+    return cp.pos(1 - cp.multiply(y, z))
+
+
+def _require(valid: Array, y: Array, what: str) -> None:
+    if not valid.all():
+        row = np.argwhere(~valid)[0, 0]
+        raise TaskError(f"y must be {what}; row {row} is {y[row]}.")

@@ -1,0 +1,1 @@
+"""Affine sets and rank decisions, on NumPy and SciPy alone."""

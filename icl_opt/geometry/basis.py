@@ -1,0 +1,106 @@
+"""An orthogonal split of space into fixed and free directions, in little memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from icl_opt.geometry.matrices import Array, complement, require_room
+
+
+@dataclass
+class _Buffer:
+    """Rows with room to grow. Bases that descend from one another share it."""
+
+    rows: Array
+    used: int
+
+
+class Basis:
+    """Orthonormal fixed directions, held within an orthonormal `frame` of the free ones.
+
+    While fewer than half of the directions are fixed there is no frame. After that the frame
+    spans the directions that were free when it was last rebuilt, and `inner` holds those fixed
+    since, in the frame's coordinates. Rebuilding only now and then keeps a one-row step cheap,
+    and the memory stays within twice the smaller of the two bases. A basis never changes.
+    """
+
+    def __init__(self, size: int, frame: Array | None = None, inner: Array | None = None) -> None:
+        self.size = size
+        self.frame = frame
+        self.width = size if frame is None else len(frame)
+        self.inner = np.zeros((0, self.width)) if inner is None else inner
+        self._buffer = _Buffer(self.inner, len(self.inner))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Basis, (self.size, self.frame, self.inner)
+
+    @property
+    def dim(self) -> int:
+        """The number of free directions."""
+        return self.width - len(self.inner)
+
+    @property
+    def nbytes(self) -> int:
+        return self._buffer.rows.nbytes + (0 if self.frame is None else self.frame.nbytes)
+
+    def inside(self, rows: Array) -> Array:
+        return rows if self.frame is None else rows @ self.frame.T
+
+    def outside(self, rows: Array) -> Array:
+        return rows if self.frame is None else rows @ self.frame
+
+    def deflate(self, rows: Array) -> tuple[Array, Array]:
+        """Rows in the frame's coordinates, less their `inner` part; and that part's weights."""
+        weights = rows @ self.inner.T
+        if not len(self.inner):
+            return rows, weights
+        part = weights @ self.inner
+        return np.subtract(rows, part, out=part), weights
+
+    def free_part(self, rows: Array) -> Array:
+        """The projection of each row onto the free directions."""
+        return self.outside(self.deflate(self.deflate(self.inside(rows))[0])[0])
+
+    def free(self) -> Array:
+        """Orthonormal rows that span the free directions."""
+        if self.frame is not None and not len(self.inner):
+            return self.frame
+        return self.outside(complement(self.inner))
+
+    def fixed(self) -> Array:
+        """Orthonormal rows that span the fixed directions."""
+        return self.inner if self.frame is None else complement(self.free())
+
+    def extended(self, rows: Array) -> Basis:
+        """The basis with more fixed directions: orthonormal free `rows`, in frame coordinates."""
+        held, count = len(self.inner), len(self.inner) + len(rows)
+        most = self.width // 2 if self.frame is None else self.width // 4
+        if count == self.width:
+            return Basis(self.size, np.zeros((0, self.size)))
+        if count > most:
+            return Basis(self.size, self.outside(complement(np.vstack([self.inner, rows]))))
+        if not held:
+            return Basis(self.size, self.frame, np.ascontiguousarray(rows))
+        buffer = self._buffer
+        if buffer.used != held or len(buffer.rows) < count:
+            require_room(count, self.width)
+            buffer = _Buffer(np.empty((min(count + count // 2, most), self.width)), held)
+            buffer.rows[:held] = self.inner
+        buffer.used = count
+        buffer.rows[held:count] = rows
+        basis = Basis(self.size, self.frame, buffer.rows[:count])
+        basis._buffer = buffer
+        return basis
+
+    def repeated(self, columns: int) -> Basis:
+        """The same split for each of `columns` columns, as one basis of the flattened matrix."""
+
+        def kron(rows: Array) -> Array:
+            require_room(len(rows) * columns, rows.shape[1] * columns)
+            return np.kron(rows, np.eye(columns))
+
+        frame = None if self.frame is None else kron(self.frame)
+        return Basis(self.size * columns, frame, kron(self.inner))

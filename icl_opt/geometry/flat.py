@@ -1,0 +1,203 @@
+"""Affine sets that know their own rounding error."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from icl_opt.geometry.basis import Basis
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import (
+    Array,
+    Matrix,
+    column_norms,
+    dense,
+    largest,
+    nonzero,
+    rms,
+    row_norms,
+    svd,
+)
+from icl_opt.geometry.rank import Extension, extend
+from icl_opt.tolerances import EPS
+
+PROBES = 8
+DRIFTS = 4
+
+
+@dataclass(frozen=True)
+class Flat:
+    """An affine set: its least-norm point and its free directions.
+
+    The unknowns are read as a matrix with `columns` columns that share one basis, which is what
+    least squares on `X @ W` needs. A set without that structure has one column.
+
+    Attributes:
+        origin: The least-norm point, as that matrix.
+        basis: The fixed and the free directions of one column.
+        units: The largest share that each unknown has had in any rows so far.
+        probes: The solutions of all rows so far for random targets. New rows times `probes`
+            tell how much those rows amplify the rounding in `basis`.
+        drift: Random samples of the error in `origin`, `DRIFTS` for each column.
+    """
+
+    origin: Array
+    basis: Basis
+    units: Array
+    probes: Array
+    drift: Array
+
+    @staticmethod
+    def whole(size: int, columns: int = 1) -> Flat:
+        return Flat.through(np.zeros((size // columns, columns)), Basis(size // columns))
+
+    @staticmethod
+    def through(origin: Array, basis: Basis) -> Flat:
+        """The flat with this least-norm point and this basis, both taken as free of error."""
+        height, columns = origin.shape
+        probes, drift = np.zeros((height, PROBES)), np.zeros((height, columns * DRIFTS))
+        return Flat(origin, basis, np.zeros(height), probes, drift)
+
+    @staticmethod
+    def near(point: Array) -> Flat:
+        """One point, which was computed and so may miss a constraint by rounding."""
+        flat = Flat.through(point[:, None], Basis(len(point), np.zeros((0, len(point)))))
+        errors = np.random.default_rng(0).normal(size=flat.drift.shape)
+        return replace(flat, drift=10 * EPS * largest(point) * errors)
+
+    @property
+    def point(self) -> Array:
+        return self.origin.ravel()
+
+    @property
+    def columns(self) -> int:
+        return self.origin.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.origin.size
+
+    @property
+    def dim(self) -> int:
+        return self.basis.dim * self.columns
+
+    @property
+    def is_whole(self) -> bool:
+        return self.dim == self.size
+
+    @property
+    def nbytes(self) -> int:
+        vectors = (self.origin, self.units, self.probes, self.drift)
+        return self.basis.nbytes + sum(vector.nbytes for vector in vectors)
+
+    def shares(self, columns: int) -> bool:
+        """Whether the flat can be read with `columns` columns."""
+        return columns in (1, self.columns) or self.is_whole
+
+    def with_columns(self, columns: int) -> Flat:
+        """The same set, read with a number of columns that it `shares`."""
+        if columns == self.columns:
+            return self
+        if self.is_whole:
+            return Flat.whole(self.size, columns)
+        height, count = self.origin.shape
+        # Each column's basis errs on its own, so each gets its own mixture of the probes.
+        mixtures = np.linalg.qr(np.random.default_rng(0).normal(size=(count, PROBES, PROBES)))[0]
+        probes = np.einsum("ip,kpq->ikq", self.probes, mixtures).reshape(height * count, PROBES)
+        return Flat(
+            self.origin.reshape(-1, 1),
+            self.basis.repeated(count),
+            np.repeat(self.units, count),
+            probes,
+            self.drift.reshape(-1, DRIFTS),
+        )
+
+    def project(self, point: Array) -> Array:
+        offset = point.reshape(self.origin.shape) - self.origin
+        return (self.origin + self.basis.free_part(offset.T).T).ravel()
+
+    def amplification(self, rows: Matrix) -> Array:
+        """For each row, how much it amplifies the rounding in the basis."""
+        return rms(rows @ self.probes)
+
+    def blur(self, rows: Matrix) -> Array:
+        """The noise in `rows @ origin`."""
+        if self.is_whole:
+            return np.zeros((rows.shape[0], self.columns))
+        inherited = rms((rows @ self.drift).reshape(rows.shape[0], self.columns, DRIFTS))
+        reach = column_norms(self.units[:, None] * self.origin)
+        rounding = abs(rows) @ np.abs(self.origin) + np.outer(self.amplification(rows), reach)
+        return inherited + EPS * rounding
+
+    def moves(self, rows: Matrix, grain: Array | float, judge: Judge) -> Array:
+        """Which `rows`, each known to `grain` roundings, are not constant on the flat."""
+        if self.is_whole or not self.dim:
+            return (row_norms(rows) > 0) & (self.dim > 0)
+        rows = dense(rows)
+        # Entries differ in their units; an absent entry still picks up the basis's rounding.
+        columns = column_norms(rows / nonzero(row_norms(rows))[:, None])
+        own = np.outer(row_norms(rows / nonzero(columns)) * grain, columns)
+        scale = np.hypot(own, np.outer(self.amplification(rows), self.units))
+        sizes = row_norms(self.basis.free_part(rows) / nonzero(scale))
+        return judge.positive(sizes, EPS * math.sqrt(self.basis.size), "a row's slope")
+
+    def split(self, rows: Array, bulk: Array, judge: Judge) -> Extension:
+        """The free directions seen by `rows`, whose column j is known to EPS * bulk[j]."""
+        amplified = np.linalg.norm(rows @ self.probes) / math.sqrt(PROBES)
+        return extend(self.basis, rows, np.hypot(bulk, amplified * self.units), judge)
+
+    def fit(
+        self,
+        rows: Array,
+        targets: Array,
+        judge: Judge,
+        bulk: Array | None = None,
+        noise: Array | float = 0.0,
+    ) -> tuple[Flat, Extension]:
+        """All minimizers of ‖rows @ W − targets‖ over the flat, and the directions they fix.
+
+        `bulk` is the size of each column before any cancellation, by default its norm, and
+        `noise` the error that each column of `targets` brings with it.
+        """
+        bulk = column_norms(rows) if bulk is None else bulk
+        extension = self.split(rows, bulk, judge)
+        if not extension.rank:
+            return self, extension
+        origin = self.origin + extension.step(extension.reach(targets - rows @ self.origin))
+        residual = targets - rows @ origin
+        if extension.weakest < 1e-2:
+            origin = origin + extension.step(extension.reach(residual))
+
+        sizes = column_norms(bulk[:, None] * origin) + column_norms(targets)
+        if extension.left is not None:
+            sizes = sizes + column_norms(residual) / min(extension.weakest, 1.0)
+        noise = np.repeat((noise + EPS * sizes) / math.sqrt(extension.rank), DRIFTS)
+        top = largest(bulk)
+        random = np.random.default_rng(self.dim).normal(size=(extension.rank, PROBES + len(noise)))
+        probes = top * random[:, :PROBES] - extension.reach(rows @ self.probes)
+        drift = noise * random[:, PROBES:] - extension.reach(rows @ self.drift)
+        flat = Flat(
+            origin,
+            self.basis.extended(extension.inner),
+            np.maximum(self.units, bulk / top),
+            self.probes + extension.step(probes),
+            self.drift + extension.step(drift),
+        )
+        return flat, extension
+
+    def equations(self) -> tuple[Array, Array]:
+        """Rows that fix this flat, scaled so that all are equally well known; and their bulk."""
+        fixed = self.basis.fixed()
+        units = self.units if self.units.any() else column_norms(fixed)
+        if not len(fixed):
+            return fixed, units
+        rows = svd(graded(fixed, units))[2] * units
+        return rows / np.maximum(self.amplification(rows), 1.0)[:, None], units
+
+
+def graded(rows: Array, units: Array) -> Array:
+    """`rows` with each column in its own unit, and then each row of length 1."""
+    scaled = rows / nonzero(units)
+    return scaled / nonzero(row_norms(scaled))[:, None]

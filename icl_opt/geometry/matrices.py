@@ -1,0 +1,206 @@
+"""Operations that treat dense and sparse matrices alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
+
+from icl_opt.errors import TaskError
+from icl_opt.tolerances import MAX_DENSE_BYTES
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Matrix: TypeAlias = Any  # a 2-D ndarray or a SciPy CSR array
+
+# Below this many entries, sparse bookkeeping costs more than the zeros that it saves.
+SMALL = 50_000
+
+
+def require_room(rows: int, columns: int) -> None:
+    """Refuse a dense array past the stated limit, before it is allocated."""
+    size = 8 * rows * columns
+    if size > MAX_DENSE_BYTES:
+        raise TaskError(
+            f"this needs a dense {rows} x {columns} basis of {size / 2**30:.1f} GiB, past the "
+            f"limit of {MAX_DENSE_BYTES / 2**30:g} GiB. Use fewer unknowns or fewer rows."
+        )
+
+
+def is_dense(matrix: Matrix) -> bool:
+    return isinstance(matrix, np.ndarray)
+
+
+def dense(matrix: Matrix) -> Array:
+    if is_dense(matrix):
+        return matrix
+    require_room(*matrix.shape)
+    return matrix.toarray()
+
+
+def sparse(matrix: Matrix) -> Matrix:
+    return matrix if isinstance(matrix, sp.csr_array) else sp.csr_array(matrix)
+
+
+def cheapest(matrix: Matrix) -> Matrix:
+    """A sparse matrix as a dense one, if it is small or mostly full."""
+    if is_dense(matrix):
+        return matrix
+    entries = matrix.shape[0] * matrix.shape[1]
+    return matrix.toarray() if entries <= max(SMALL, 3 * matrix.nnz) else sparse(matrix)
+
+
+def zeros(rows: int, columns: int) -> Matrix:
+    return np.zeros((rows, columns)) if rows * columns <= SMALL else sp.csr_array((rows, columns))
+
+
+def diagonal(entries: Array) -> Matrix:
+    return sp.diags_array(entries, format="csr", shape=(len(entries), len(entries)))
+
+
+def nbytes(matrix: Matrix) -> int:
+    if is_dense(matrix):
+        return matrix.nbytes
+    return matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
+
+
+def scale_rows(factors: Array, matrix: Matrix) -> Matrix:
+    if is_dense(matrix):
+        return factors[:, None] * matrix if matrix.ndim == 2 else factors * matrix
+    matrix = sparse(matrix)
+    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+
+
+def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
+    if is_dense(matrix):
+        return matrix * factors
+    matrix = sparse(matrix)
+    data = matrix.data * factors[matrix.indices]
+    return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+
+
+def squares(matrix: Matrix) -> Matrix:
+    return matrix * matrix if is_dense(matrix) else matrix.power(2)
+
+
+def row_norms(matrix: Matrix) -> Array:
+    if is_dense(matrix):
+        return np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    return np.sqrt(squares(matrix) @ np.ones(matrix.shape[1]))
+
+
+def column_norms(matrix: Matrix) -> Array:
+    return row_norms(matrix.T)
+
+
+def row_counts(matrix: Matrix) -> Array:
+    """The number of nonzeros in each row."""
+    return np.asarray((matrix != 0).sum(axis=1)).ravel()
+
+
+def rms(samples: Array) -> Array:
+    """The root mean square over the last axis."""
+    return np.sqrt(np.einsum("...i,...i->...", samples, samples) / samples.shape[-1])
+
+
+def largest(values: Array) -> float:
+    """The largest magnitude; 0 for no values."""
+    return float(np.abs(values).max(initial=0.0))
+
+
+def nonzero(values: Array) -> Array:
+    """`values` with ones in place of zeros, to divide by."""
+    return np.where(values > 0, values, 1.0)
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    if len(matrices) == 1:
+        return matrices[0]
+    if all(map(is_dense, matrices)):
+        return np.vstack(matrices)
+    entries = sum(m.shape[0] * m.shape[1] for m in matrices)
+    if entries <= max(SMALL, 3 * sum(m.size for m in matrices)):
+        return np.vstack([dense(m) for m in matrices])
+    return sp.vstack([sparse(m) for m in matrices], format="csr")
+
+
+def beside(left: Matrix, right: Matrix) -> Matrix:
+    rows, columns = left.shape[0], left.shape[1] + right.shape[1]
+    if rows * columns <= max(SMALL, 3 * (left.size + right.size)):
+        return np.hstack([dense(left), dense(right)])
+    return sp.hstack([sparse(left), sparse(right)], format="csr")
+
+
+def add(first: Matrix, second: Matrix) -> Matrix:
+    total = first + second
+    return np.asarray(total) if is_dense(first) or is_dense(second) else sparse(total)
+
+
+def repeated(matrix: Matrix, columns: int) -> Matrix:
+    """The Kronecker product of `matrix` with the identity of order `columns`."""
+    if columns == 1:
+        return matrix
+    require_room(matrix.size, columns)
+    return cheapest(sp.kron(sparse(matrix), sp.eye_array(columns), format="csr"))
+
+
+def svd(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
+    try:
+        return np.linalg.svd(matrix, full_matrices=full)
+    except np.linalg.LinAlgError:  # divide and conquer fails on rare matrices; QR iteration doesn't
+        return la.svd(matrix, full_matrices=full, lapack_driver="gesvd")
+
+
+def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
+    """The triangular factor of `matrix` with `targets` beside it, a few rows at a time."""
+    rows, columns = matrix.shape
+    width = columns + (0 if targets is None else targets.shape[1])
+    require_room(min(rows, width), width)
+    chunk = max(4 * width, 2**18 // max(width, 1))
+    factor = np.zeros((0, width))
+    for start in range(0, rows if width else 0, chunk):
+        part, held = dense(matrix[start : start + chunk]), len(factor)
+        work = np.empty((held + len(part), width), order="F")
+        work[:held], work[held:, :columns] = factor, part
+        if targets is not None:
+            work[held:, columns:] = targets[start : start + chunk]
+        packed = la.lapack.dgeqrt(min(32, *work.shape), work, overwrite_a=True)[0]
+        factor = np.triu(packed[:width])
+    return factor
+
+
+def shortened(matrix: Matrix) -> Array:
+    """A dense matrix with the same Gram matrix and no more rows than columns."""
+    return triangle(matrix) if matrix.shape[0] > matrix.shape[1] else dense(matrix)
+
+
+def graded_qr(matrix: Array) -> tuple[Array, Array, Array]:
+    """QR with sorted rows and pivoting, which keeps small rows accurate beside large ones.
+
+    Returns `q`, `r` and `pivots`, with `matrix[:, pivots] = q @ r`.
+    """
+    order = np.argsort(-row_norms(matrix), kind="stable")
+    sorted_q, r, pivots = la.qr(
+        matrix[order], mode="economic", pivoting=True, overwrite_a=True, check_finite=False
+    )
+    q = np.empty_like(sorted_q)
+    q[order] = sorted_q
+    return q, r, pivots
+
+
+def complement(rows: Array) -> Array:
+    """Orthonormal rows that complete the orthonormal `rows` to a basis."""
+    rank, size = rows.shape
+    require_room(size - rank, size)
+    if rank in (0, size):
+        return np.eye(size - rank, size)
+    order = np.argsort(-column_norms(rows), kind="stable")
+    (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
+    tail = np.eye(size, size - rank, k=-rank, order="F")
+    tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
+    result = np.empty((size - rank, size))
+    result[:, order] = tail.T
+    return result

@@ -1,0 +1,108 @@
+"""Which directions of new rows are really new, and which are rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg as la
+
+from icl_opt.geometry.basis import Basis
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array, graded_qr, largest, nonzero, svd
+from icl_opt.tolerances import EPS, SURELY_NONZERO
+
+
+@dataclass(frozen=True)
+class Extension:
+    """The free directions that some rows see.
+
+    Attributes:
+        inner: Orthonormal rows that span them, in the coordinates of the basis's frame.
+        directions: The same rows in the space's own coordinates.
+        left: Orthonormal columns that span the values which the rows can reach; `None` for all.
+        coefficients: Maps values, in the coordinates of `left`, to weights of `directions`.
+        weakest: The least singular value kept, with the columns scaled.
+    """
+
+    inner: Array
+    directions: Array
+    left: Array | None
+    coefficients: Callable[[Array], Array]
+    weakest: float
+
+    @property
+    def rank(self) -> int:
+        return len(self.inner)
+
+    def reach(self, values: Array) -> Array:
+        """The part of `values` that the rows can reach, in the coordinates of `left`."""
+        return values if self.left is None else self.left.T @ values
+
+    def step(self, reached: Array) -> Array:
+        """The least free move that changes the rows' values by `reached`, column by column."""
+        return self.directions.T @ self.coefficients(reached)
+
+
+def extend(basis: Basis, rows: Array, scale: Array, judge: Judge) -> Extension:
+    """Split the dense `rows`, whose column j is known to within EPS * scale[j], at `basis`."""
+    noise = EPS * math.sqrt(basis.size)
+    remainder, weights = basis.deflate(basis.inside(rows))
+    if 0 < len(rows) <= basis.dim:
+        extension = _independent(basis, remainder, weights, largest(scale), noise)
+        if extension is not None:
+            return extension
+    remainder = basis.outside(basis.deflate(remainder)[0])
+    scaled = remainder / nonzero(scale)
+    if np.linalg.norm(scaled) <= noise:
+        left, values = np.zeros((len(rows), 0)), np.zeros(0)
+    else:
+        wide = scaled.shape[1] > 2 * len(scaled)
+        left, values, _ = svd(np.linalg.qr(scaled.T, mode="r").T if wide else scaled)
+    rank = int(judge.positive(values[: basis.dim], noise, "a singular value").sum())
+    left = left[:, :rank]
+    if not rank:
+        nothing = np.zeros((0, basis.size))
+        return Extension(np.zeros((0, basis.width)), nothing, left, np.asarray, math.inf)
+
+    q, r, pivots = graded_qr(basis.free_part(left.T @ remainder).T)
+    inner = directions = q.T
+    if basis.dim < basis.size:
+        # An ill-conditioned factor leaks into the fixed directions; take the leak out again.
+        inner = basis.deflate(basis.inside(directions))[0]
+        lower = np.linalg.cholesky(inner @ inner.T)
+        inner = la.solve_triangular(lower, inner, lower=True, check_finite=False)
+        directions = basis.outside(inner)
+
+    def coefficients(reached: Array) -> Array:
+        return la.solve_triangular(r, reached[pivots], trans="T", check_finite=False)
+
+    return Extension(inner, directions, left, coefficients, float(values[rank - 1]))
+
+
+def _independent(
+    basis: Basis, remainder: Array, weights: Array, scale: float, noise: float
+) -> Extension | None:
+    """The shortcut for rows that are plainly independent: it needs only their Gram matrix."""
+    squares, vectors = _spectrum(remainder)
+    if squares[0] <= max(1e-8 * squares[-1], (100 * SURELY_NONZERO * noise * scale) ** 2):
+        return None
+    transform = vectors.T / np.sqrt(squares)[:, None]
+    inner = transform @ remainder
+    # One pass is enough if it cancelled little and the rows are near orthogonal already.
+    cancelled = _spectrum(transform @ weights)[0][-1] > 0.5 if weights.size else False
+    if cancelled:
+        inner = basis.deflate(inner)[0]
+    if cancelled or squares[-1] > 16 * squares[0]:
+        again, vectors = _spectrum(inner)
+        correction = vectors.T / np.sqrt(again)[:, None]
+        inner, transform = correction @ inner, correction @ transform
+    weakest = math.sqrt(squares[0]) / scale
+    return Extension(inner, basis.outside(inner), None, transform.__matmul__, weakest)
+
+
+def _spectrum(rows: Array) -> tuple[Array, Array]:
+    gram = rows @ rows.T
+    return (gram[0], np.ones((1, 1))) if len(rows) == 1 else np.linalg.eigh(gram)

@@ -1,0 +1,280 @@
+"""What all learners share: history, rollback, and the checked solve of a compiled step."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import cvxpy as cp
+
+from icl_opt.errors import InexactWarning, TaskError, naming, warn
+from icl_opt.geometry.matrices import Array
+from icl_opt.learners.records import Outcome, Record, Step
+from icl_opt.learners.stream import learn_stream
+from icl_opt.modeling import arguments
+from icl_opt.modeling.lowering.freeze import freeze
+from icl_opt.modeling.lowering.lower import inequality_rows
+from icl_opt.modeling.lowering.trees import variables_in
+from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.solving import Minimum, domain_set, exceeds, infimum_over, minimize_over
+from icl_opt.modeling.space import Point, Space, Variables, restore, snapshot
+from icl_opt.modeling.task import Task, as_task, describe, unnamed_task
+from icl_opt.solvers.backend import check_solver
+
+
+class Learner:
+    """The base of every learner. A variant is a subclass with one method, `compile`.
+
+    Args:
+        w: A CVXPY variable, or a list of them.
+        domain: Convex constraints on `w`. With the variables' attributes they make up W.
+        solver: A CVXPY solver to try first, where one is needed.
+
+    Attributes:
+        w: As given.
+        domain: The constraints, as a list, with any parameter at its value of that time.
+
+    Raises:
+        InfeasibleError: If the domain is empty.
+    """
+
+    def __init__(
+        self, w: Variables, *, domain: Sequence[cp.Constraint] = (), solver: str | None = None
+    ) -> None:
+        with naming(type(self).__name__):
+            self._space = Space(w)
+            self.solver = check_solver(solver)
+            rules = arguments.constraint_list(domain, "domain")
+        self.w: Any = list(w) if isinstance(w, list | tuple) else w
+        with naming("the domain"):
+            self._domain = domain_set(self._space, rules, self.solver)
+            self.domain: list[cp.Constraint] = (
+                freeze(cp.Constant(0.0), rules).constraints if rules else []
+            )
+        self._solutions = self._domain
+        self._point: Array | None = None  # `None` stands for the point of `_solutions`
+        self._history: list[Step] = []
+        self._past: list[Record] = []
+        self._own: tuple[Task, float, Minimum | None] | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "compile" in vars(cls):
+            cls.compile = _admitting(vars(cls)["compile"])  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        facts = [
+            *(f"{key}={value!r}" for key, value in self._settings().items()),
+            f"steps={len(self._history)}",
+        ]
+        facts.append(f"dim={self._solutions.dim}" if self._solutions.exact else "not exact")
+        return f"{type(self).__name__}({', '.join(facts)})"
+
+    @property
+    def solutions(self) -> SolutionSet:
+        """All minimizers of the last step; before the first, the domain."""
+        return self._solutions
+
+    @property
+    def point(self) -> Point:
+        """The current point: that of `solutions`, except for the baselines."""
+        return self._space.point(self._vector)
+
+    @property
+    def history(self) -> list[Step]:
+        """The steps so far."""
+        return list(self._history)
+
+    @property
+    def past(self) -> list[Record]:
+        """A record of each earlier task; empty for a learner that keeps no tasks."""
+        return list(self._past)
+
+    def compile(self, task: Task) -> cp.Problem:
+        """The program of the next step, over `w`. It changes nothing."""
+        raise TaskError(
+            f"{type(self).__name__} must define compile(self, task) and return a cp.Problem."
+        )
+
+    def optimum(self, task: Task | cp.Expression) -> float:
+        """c_t: the infimum of a task over the domain alone."""
+        with naming(self._subject(task)):
+            return self._alone(self._admit(task))[0]
+
+    def learn(self, task: Task | cp.Expression) -> Step:
+        """Take one step, and leave the new point in `w.value`.
+
+        If anything is raised, Ctrl-C included, the learner and `w.value` are as they were.
+        """
+        return self._transact(task, self._solve)
+
+    def learn_all(
+        self, tasks: Iterable[Any], *, progress: bool | None = None, executor: Any = None
+    ) -> list[Step]:
+        """Take many steps. If one fails, those before it stay learned.
+
+        Args:
+            tasks: Tasks, or loaders `w -> task` that read their data when they are called.
+            progress: Whether to show a progress bar; by default, only on a terminal.
+            executor: A `concurrent.futures.Executor` or a Dask `Client` to run the loaders on.
+        """
+        return learn_stream(self, tasks, progress, executor)
+
+    @property
+    def _vector(self) -> Array:
+        return self._solutions._vector if self._point is None else self._point
+
+    def _settings(self) -> dict[str, Any]:
+        """The constructor's arguments that tell this learner from others of its class."""
+        return {}
+
+    def _subject(self, task: Any) -> str:
+        return describe(task.name if isinstance(task, Task) else None, len(self._history) + 1)
+
+    def _admit(self, task: Any) -> Task:
+        task = as_task(task)
+        task._check(self._space)
+        # Two tasks may name the same local variable; each must still have its own.
+        if task.local and {v.id for r in self._past for v in r.task.local} & {
+            v.id for v in task.local
+        }:
+            return task._detached()
+        return task
+
+    def _transact(self, task: Any, solve: Callable[[Task], Outcome]) -> Step:
+        logs = (self._history, self._past)
+        counts, values = [len(log) for log in logs], snapshot(self._space.variables)
+        state = {
+            key: copy.copy(value)
+            if isinstance(value, list | dict | set) and not any(value is log for log in logs)
+            else value
+            for key, value in vars(self).items()
+        }
+        try:
+            with naming(self._subject(task)):
+                task = self._admit(task)
+                return self._take(task, solve(task))
+        except BaseException:
+            self.__dict__ = state
+            for log, count in zip(logs, counts, strict=True):
+                del log[count:]
+            restore(values)
+            raise
+
+    def _take(self, task: Task, outcome: Outcome) -> Step:
+        solutions = outcome.solutions
+        known = self._solutions._reasons if self._history else ()
+        if (
+            solutions._reasons
+            and not outcome.expected
+            and (set(solutions._reasons) - set(known) or task._lowered.obstacle)
+        ):
+            warn(
+                f"{self._subject(task)}: the set is not exact: {'; '.join(solutions._reasons)}.",
+                InexactWarning,
+            )
+        self._solutions, self._point = solutions, outcome.vector
+        record = self._remember(task, outcome)
+        self._space.assign(self._vector)
+        numbers = float(outcome.value), float(outcome.optimum), bool(outcome.conflict)
+        step = Step(task.name, *numbers, solutions.dim, solutions.exact, outcome.multipliers)
+        self._past.extend([] if record is None else [record])
+        self._history.append(step)
+        self._own = None
+        return step
+
+    def _remember(self, task: Task, outcome: Outcome) -> Record | None:
+        """What to keep of the task, once the new point is in place."""
+        return self._record(task, outcome.optimum)
+
+    def _record(self, task: Task, optimum: float) -> Record:
+        return Record(task, optimum, self.point, self._domain, len(self._history) + 1)
+
+    def _alone(self, task: Task) -> tuple[float, Minimum | None]:
+        """The task's infimum over the domain, and its minimizers there if it has any."""
+        if self._own is None or self._own[0] is not task:
+            self._own = (task, *infimum_over(self._domain, task))
+        return self._own[1:]
+
+    def _solve(self, task: Task) -> Outcome:
+        """Solve the next step. By default, that is the program from `compile`."""
+        problem = self.compile(task)
+        if not isinstance(problem, cp.Problem):
+            raise TaskError(f"compile must return a cp.Problem; got {type(problem).__name__}.")
+        rules = [c for c in problem.constraints if not any(c is own for own in self.domain)]
+        sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
+        loss = problem.objective.args[0] if sign > 0 else -problem.objective.args[0]
+        tasks = [task, *(record.task for record in self._past)]
+        owned = {id(constraint) for each in tasks for constraint in each.constraints}
+        bounds = [constraint for constraint in rules if id(constraint) not in owned]
+        # A task's loss means nothing without the constraints on its local variables.
+        used = {variable.id for variable in variables_in([loss, *rules])}
+        implied = [
+            c
+            for each in tasks
+            if each is task or used & {v.id for v in each.local}
+            for c in each.constraints
+        ]
+        rules = list(
+            {id(constraint): constraint for constraint in (*bounds, *rules, *implied)}.values()
+        )
+        found = solve_program(self._domain, loss, rules)
+        count = len(self._past)
+        multipliers = multipliers_of(found, count) if inequality_rows(bounds) == count else None
+        return self._outcome(task, found, multipliers)
+
+    def _outcome(
+        self,
+        task: Task,
+        found: Minimum,
+        multipliers: tuple[float, ...] | None = None,
+        vector: Array | None = None,
+    ) -> Outcome:
+        """The outcome of a step whose program had these minimizers."""
+        solutions = found.solutions
+        squeezed = found.exact is not None and found.exact.squeezed
+        if squeezed:
+            reason = "a bound on a loss leaves no interior, so rounding in it decides the set"
+            solutions = solutions._like(solutions._body, solutions.values, [reason])
+        point = solutions._vector if vector is None else vector
+        value, (optimum, own) = task._value(self._space.values(point)), self._alone(task)
+        if own is not None and own.solutions.exact and solutions.exact:
+            conflict = not own.solutions._contains(point)
+        else:
+            conflict = own is None or exceeds(task, solutions, value, optimum)
+        return Outcome(
+            solutions,
+            value,
+            optimum,
+            conflict,
+            multipliers,
+            vector,
+            squeezed and found.solutions.exact,
+        )
+
+
+def solve_program(
+    within: SolutionSet, loss: cp.Expression, constraints: Sequence[cp.Constraint]
+) -> Minimum:
+    """Minimize over a set, with every variable that is not the set's as a local one."""
+    return minimize_over(within, unnamed_task(loss, constraints)._localized(within._space))
+
+
+def multipliers_of(found: Minimum, count: int) -> tuple[float, ...] | None:
+    """The multipliers of the first `count` rows of inequalities, if they exist."""
+    if found.exact is None or found.exact.multipliers is None or found.exact.squeezed:
+        return None
+    return tuple(found.exact.multipliers.get(row, 0.0) + 0.0 for row in range(count))
+
+
+def _admitting(compile: Callable[[Any, Task], cp.Problem]) -> Callable[[Any, Any], cp.Problem]:
+    """`compile`, made to receive a checked `Task` even when it is called with an expression."""
+
+    @functools.wraps(compile)
+    def checked(self: Learner, task: Any) -> cp.Problem:
+        with naming(self._subject(task)):
+            return compile(self, self._admit(task))
+
+    return checked

@@ -1,0 +1,132 @@
+"""Constrained learning: one objective, and a bound on each of several other losses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import InfeasibleError, NoMinimizerError, TaskError, naming
+from icl_opt.geometry.matrices import Array
+from icl_opt.learners.base import multipliers_of, solve_program
+from icl_opt.modeling import arguments
+from icl_opt.modeling.argmin import deliver
+from icl_opt.modeling.lowering.trees import domain_constraints
+from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.solving import domain_set
+from icl_opt.modeling.space import Point, Space, Variables
+from icl_opt.modeling.task import Task, as_task, describe
+from icl_opt.solvers.backend import check_solver
+
+
+@dataclass(frozen=True, eq=False)
+class ConstrainedResult:
+    """The answer of `constrained`.
+
+    Attributes:
+        point: The least-norm minimizer.
+        value: The objective there.
+        losses: Each limit's loss there.
+        multipliers: For each limit, how much the objective would fall for each unit by which its
+            bound rose. `None` where they do not exist, or the answer is not exact.
+        solutions: All minimizers.
+    """
+
+    point: Point
+    value: float
+    losses: Array
+    multipliers: Array | None
+    solutions: SolutionSet = field(repr=False)
+
+
+def constrained(
+    w: Variables,
+    objective: Task | cp.Expression,
+    limits: Sequence[tuple[Task | cp.Expression, float]],
+    *,
+    domain: Sequence[cp.Constraint] = (),
+    solver: str | None = None,
+) -> ConstrainedResult:
+    """Minimize a task subject to a bound on each of some others. Leaves the point in `w.value`.
+
+    Args:
+        w: A CVXPY variable, or a list of them.
+        objective: The task to minimize.
+        limits: Pairs `(task, bound)`.
+        domain: Convex constraints on `w`.
+        solver: A CVXPY solver to try first, where one is needed.
+
+    Raises:
+        InfeasibleError: If the bounds cannot all be met. Its `min_slack` is the least amount to
+            add to every bound.
+    """
+    with naming("constrained"):
+        space, solver = Space(w), check_solver(solver)
+        rules = arguments.constraint_list(domain, "domain")
+        pairs = [
+            _limit(pair, place, space)
+            for place, pair in enumerate(
+                arguments.listed(limits, "limits", "(task, bound) pairs"), 1
+            )
+        ]
+    with naming("the domain"):
+        within = domain_set(space, rules, solver)
+    with naming(
+        describe(objective.name)
+        if isinstance(objective, Task) and objective.name is not None
+        else "the objective"
+    ):
+        task = as_task(objective)
+        task._check(space)
+        rules = [limit.loss <= bound for limit, bound in pairs]
+        rules += [rule for limit, _ in pairs for rule in limit.constraints]
+        try:
+            found = solve_program(within, task.loss, [*rules, *task.constraints])
+        except InfeasibleError:
+            least = least_slack(within, task, pairs)
+            remedy = (
+                f"Raising every bound by {least:.6g} would admit a point."
+                if least < math.inf
+                else "No bounds would: the tasks' own constraints contradict each other."
+            )
+            raise InfeasibleError(f"no point meets all the bounds. {remedy}", least) from None
+        values = space.values(found.solutions._vector)
+        losses = np.array([limit._value(values) for limit, _ in pairs])
+        multipliers = multipliers_of(found, len(pairs))
+        solutions = deliver(found.solutions)
+    return ConstrainedResult(
+        solutions.point,
+        found.value,
+        losses,
+        None if multipliers is None else np.array(multipliers),
+        solutions,
+    )
+
+
+def _limit(pair: Any, place: int, space: Space) -> tuple[Task, float]:
+    with naming(f"limit {place}"):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TaskError(f"it must be a pair (task, bound); got {type(pair).__name__}.")
+        task = as_task(pair[0])
+        task._check(space)
+        return task._detached(), arguments.number(pair[1], "the bound", low=-math.inf)
+
+
+def least_slack(within: SolutionSet, task: Task, limits: Sequence[tuple[Task, float]]) -> float:
+    """The least s for which some point where `task` is finite has every loss ≤ its bound + s."""
+    slack = cp.Variable()
+    rules = [limit.loss - bound <= slack for limit, bound in limits]
+    rules += [rule for each in (task, *(limit for limit, _ in limits)) for rule in each.constraints]
+    try:
+        value = solve_program(
+            within, slack, [*rules, *domain_constraints(task.loss), slack >= 0]
+        ).value
+    except InfeasibleError:
+        return math.inf
+    except NoMinimizerError as error:
+        value = error.infimum
+    return max(value, 0.0)

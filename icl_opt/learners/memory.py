@@ -1,0 +1,61 @@
+"""Keeping less of a task: a random sample of its rows, or its triangular factor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.modeling import arguments
+from icl_opt.modeling.space import Space
+from icl_opt.modeling.task import Task
+from icl_opt.solvers.least_squares import Squares
+
+
+def step_seed(seed: Any) -> int:
+    """A plain number that stands for any seed, so that it can be saved."""
+    generator = arguments.generator(seed)
+    return int(seed) if isinstance(seed, int | np.integer) else int(generator.integers(2**53))
+
+
+def step_generator(seed: int, step: int) -> np.random.Generator:
+    """Each step draws from its own stream, so a failed step or a reload changes no later draw."""
+    return np.random.default_rng([seed, step])
+
+
+def check_memory(memory: Any) -> int | None:
+    return None if memory is None else arguments.count(memory, "memory")
+
+
+def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
+    """The task on `memory` uniformly random samples; itself if it has no more than that."""
+    if memory is None or (task.samples is not None and task.samples <= memory):
+        return task
+    task._family("memory")
+    assert task.samples is not None
+    return task.subset(
+        np.sort(step_generator(seed, step).choice(task.samples, memory, replace=False))
+    )
+
+
+def compacted(task: Task, space: Space) -> Task:
+    """A least-squares task as its triangular factor, where that is smaller; any other as it is."""
+    program, squares = task._lowered.program, task._squares(space)
+    if program is None or squares is None or squares.grain > 1:
+        return task
+    if sum(len(term.rows) for term in program.blocks[0].terms) <= squares.targets.size:
+        return task
+    return squares_task(squares, space, task.name, task.samples)
+
+
+def squares_task(squares: Squares, space: Space, name: Any, samples: int | None) -> Task:
+    """The task whose loss is these squares."""
+    if squares.columns == 1:
+        residual = squares.rows @ space.vector() - squares.targets.ravel()
+    else:
+        shape = (squares.rows.shape[1], squares.columns)
+        residual = squares.rows @ cp.reshape(space.vector(), shape, order="C") - squares.targets
+    task = Task(cp.sum_squares(residual) + squares.constant, name=name, samples=samples)
+    task._check(space)
+    return task

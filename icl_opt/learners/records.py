@@ -1,0 +1,71 @@
+"""What a step reports, and what a learner keeps of a task."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.space import Point
+from icl_opt.modeling.task import Task
+
+
+@dataclass(frozen=True)
+class Step:
+    """The numbers of one step.
+
+    Attributes:
+        name: The task's name.
+        value: The task's loss at the new point.
+        optimum: c_t, its infimum over the domain alone.
+        conflict: Whether the new point fails to minimize the task over the domain.
+        dim: The dimension of the step's set of minimizers; `None` if that is not exact.
+        exact: Whether the set is held exactly.
+        multipliers: One for each earlier task, where they exist: how much the new loss would
+            fall for each unit by which that task's bound rose. Otherwise `None`.
+    """
+
+    name: Any
+    value: float
+    optimum: float
+    conflict: bool
+    dim: int | None
+    exact: bool
+    multipliers: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """An earlier task, as a learner keeps it.
+
+    Attributes:
+        task: The task, or the part of it that is remembered.
+        optimum: c_i, the infimum of `task` over the domain.
+        point: The learner's point just after the task's own step.
+    """
+
+    task: Task
+    optimum: float
+    point: Point
+    # The learner's domain, the number of the step, and what a bootstrap found for the task.
+    _domain: SolutionSet = field(repr=False)
+    _step: int = field(repr=False)
+    _draws: Array | None = field(default=None, repr=False)
+
+
+class Outcome(NamedTuple):
+    """A solved step, before the learner takes it.
+
+    Attributes:
+        vector: The new point, if it is not that of `solutions`.
+        expected: Whether the step is inexact by its nature, so that no warning is due.
+    """
+
+    solutions: SolutionSet
+    value: float
+    optimum: float
+    conflict: bool
+    multipliers: tuple[float, ...] | None = None
+    vector: Array | None = None
+    expected: bool = False

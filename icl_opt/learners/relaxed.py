@@ -1,0 +1,161 @@
+"""The relaxed learner of Definition 3."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+
+from icl_opt.errors import InfeasibleError, NoMinimizerError, TaskError, naming
+from icl_opt.learners.base import Learner, multipliers_of, solve_program
+from icl_opt.learners.constrained import least_slack
+from icl_opt.learners.memory import check_memory, compacted, sampled, step_seed
+from icl_opt.learners.records import Outcome, Record
+from icl_opt.learners.slack import BootstrapSlack
+from icl_opt.modeling import arguments
+from icl_opt.modeling.solving import Minimum, infimum_over, meet, minimize_over
+from icl_opt.modeling.space import Variables
+from icl_opt.modeling.task import Task, describe
+
+Slack = float | Sequence[float] | Callable[[Record, int], float]
+
+
+class RelaxedLearner(Learner):
+    """Definition 3: minimize each task while every earlier one stays within a slack of its best.
+
+    Args:
+        w: A CVXPY variable, or a list of them.
+        slack: A number, a sequence with one number for each task, or a function `(record, t)` of
+            an earlier task's record and the step's number, such as `UniformSlack` or
+            `BootstrapSlack`. A slack of 0 is as accurate as the ideal learner; an infinite one
+            drops the task's bound.
+        domain: Convex constraints on `w`.
+        memory: How many random samples of each earlier task to keep; all by default. c_i is the
+            minimum on those.
+        seed: For the samples.
+        solver: A CVXPY solver to try first, where one is needed.
+    """
+
+    def __init__(
+        self,
+        w: Variables,
+        slack: Slack,
+        *,
+        domain: Sequence[cp.Constraint] = (),
+        memory: int | None = None,
+        seed: Any = None,
+        solver: str | None = None,
+    ) -> None:
+        super().__init__(w, domain=domain, solver=solver)
+        with naming(type(self).__name__):
+            self.slack = _checked(slack)
+            self.memory, self.seed = check_memory(memory), step_seed(seed)
+
+    def compile(self, task: Task) -> cp.Problem:
+        """Definition 3's program for the next step. A slack of 0 appears as the task's set."""
+        rules = []
+        for record, slack in zip(self._past, self._slacks(), strict=True):
+            if slack == 0:
+                rules += self._minimizers(record).solutions.constraints()
+            elif slack < math.inf:
+                rules += [record.task.loss <= record.optimum + slack, *record.task.constraints]
+        return cp.Problem(cp.Minimize(task.loss), [*rules, *task.constraints, *self.domain])
+
+    def _settings(self) -> dict[str, Any]:
+        return {"slack": self.slack} | ({} if self.memory is None else {"memory": self.memory})
+
+    def _slacks(self) -> list[float]:
+        if callable(self.slack):
+            t = len(self._history) + 1
+            return [
+                _slack(
+                    self.slack(record, t),
+                    f"the slack of {describe(record.task.name, record._step)}",
+                )
+                for record in self._past
+            ]
+        if not isinstance(self.slack, Sequence):
+            return [self.slack] * len(self._past)
+        if len(self.slack) < len(self._past):
+            raise TaskError(f"slack has {len(self.slack)} entries; give one for each task.")
+        return list(self.slack[: len(self._past)])
+
+    def _minimizers(self, record: Record) -> Minimum:
+        _, own = infimum_over(self._domain, record.task)
+        if own is None:
+            raise InfeasibleError(
+                f"{describe(record.task.name, record._step)} has no minimizer, and a slack of 0."
+            )
+        return own
+
+    def _solve(self, task: Task) -> Outcome:
+        if type(self).compile is not RelaxedLearner.compile:
+            return super()._solve(task)
+        slacks = self._slacks()
+        bounded = [(r, s) for r, s in zip(self._past, slacks, strict=True) if 0 < s < math.inf]
+        try:
+            within = self._domain
+            for record, slack in zip(self._past, slacks, strict=True):
+                within = meet(within, self._minimizers(record)) if slack == 0 else within
+            if bounded:
+                rules = [record.task.loss <= record.optimum + slack for record, slack in bounded]
+                rules += [rule for record, _ in bounded for rule in record.task.constraints]
+                found = solve_program(within, task.loss, [*rules, *task.constraints])
+            else:
+                found = (within is self._domain and self._alone(task)[1]) or minimize_over(
+                    within, task
+                )
+        except InfeasibleError:
+            if not self._past:
+                raise
+            raise self._infeasible(task) from None
+        multipliers = None if 0 in slacks else multipliers_of(found, len(bounded))
+        if multipliers is not None:
+            remaining = iter(multipliers)
+            multipliers = tuple(next(remaining) if slack < math.inf else 0.0 for slack in slacks)
+        return self._outcome(task, found, multipliers)
+
+    def _infeasible(self, task: Task) -> InfeasibleError:
+        least = least_slack(
+            self._domain, task, [(record.task, record.optimum) for record in self._past]
+        )
+        remedy = f"The least common slack that admits a point is {least:.6g}."
+        if least == math.inf:
+            remedy = "No slack would help: the tasks' own constraints contradict each other."
+        return InfeasibleError(
+            f"no point keeps every earlier task within its slack. {remedy}", least
+        )
+
+    def _remember(self, task: Task, outcome: Outcome) -> Record:
+        kept = sampled(task, self.memory, self.seed, len(self._history) + 1)
+        optimum = outcome.optimum if kept is task else self._alone(kept)[0]
+        if optimum == -math.inf:
+            raise NoMinimizerError(
+                "the loss alone is unbounded below on the samples that are kept, so no slack can "
+                "bound it in later steps. Try a bounded domain or a penalty."
+            )
+        record = self._record(kept, optimum)
+        # The resamples are drawn now, while the rows are still there.
+        draws = self.slack._excesses(record) if isinstance(self.slack, BootstrapSlack) else None
+        return replace(record, task=compacted(kept, self._space), _draws=draws)
+
+
+def _slack(value: Any, name: str) -> float:
+    return (
+        math.inf
+        if isinstance(value, float) and value == math.inf
+        else arguments.number(value, name)
+    )
+
+
+def _checked(slack: Any) -> Slack:
+    if callable(slack):
+        return slack
+    if isinstance(slack, Iterable) and getattr(slack, "ndim", 1) and not isinstance(slack, str):
+        return [
+            _slack(value, "each slack") for value in arguments.listed(slack, "slack", "numbers")
+        ]
+    return _slack(slack, "slack (a number, a sequence or a function)")

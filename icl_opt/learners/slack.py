@@ -1,0 +1,104 @@
+"""Slacks that come from the theory, or from the data."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from icl_opt.errors import TaskError, naming, warn
+from icl_opt.geometry.matrices import Array
+from icl_opt.learners.memory import step_generator, step_seed
+from icl_opt.learners.records import Record
+from icl_opt.modeling import arguments
+from icl_opt.modeling.solving import infimum_over
+from icl_opt.modeling.task import describe
+
+
+class UniformSlack:
+    """The paper's ζ(m, δ/t) = C·M·B·√(n·log m·log(n·t/δ)/m), of equation 14.
+
+    Here m is the number of samples kept of the earlier task, and n the number of unknowns. With
+    honest constants ζ is usually too large to constrain anything. It adds no constraint on ‖w‖.
+
+    Args:
+        lipschitz: M, the Lipschitz constant of a sample's loss.
+        radius: B, a bound on ‖w‖.
+        delta: δ, the probability with which the guarantee may fail.
+        constant: C, which the paper leaves open.
+    """
+
+    def __init__(
+        self, lipschitz: float, radius: float, delta: float, *, constant: float = 1.0
+    ) -> None:
+        with naming("UniformSlack"):
+            self.lipschitz = arguments.number(lipschitz, "lipschitz")
+            self.radius = arguments.number(radius, "radius")
+            self.delta = arguments.number(delta, "delta", high=1.0, strict=True)
+            self.constant = arguments.number(constant, "constant")
+
+    def __repr__(self) -> str:
+        return (
+            f"UniformSlack({self.lipschitz}, {self.radius}, {self.delta}, constant={self.constant})"
+        )
+
+    def __call__(self, record: Record, t: int) -> float:
+        """The slack of an earlier task at step t."""
+        m, n = record.task.samples, record._domain._space.size
+        if m is None or m < 2:
+            raise TaskError(
+                f"UniformSlack needs at least 2 samples of {describe(record.task.name, record._step)}, "
+                f"and it has samples={m}. Declare it with a family, or as Task(..., samples=m)."
+            )
+        spread = n * math.log(m) * math.log(n * t / self.delta) / m
+        return self.constant * self.lipschitz * self.radius * math.sqrt(spread)
+
+
+class BootstrapSlack:
+    """A slack from the data: the 1 − δ/t quantile of L_i(refit on a resample) − c_i.
+
+    It needs a family's tasks. A resample with no minimizer counts as an infinite excess. It warns
+    when the draws are too few for the quantile.
+
+    Args:
+        delta: δ, the probability with which the true parameter may be cut off.
+        draws: The number of resamples of each task.
+        seed: For the resamples.
+    """
+
+    def __init__(self, delta: float, *, draws: int = 200, seed: Any = None) -> None:
+        with naming("BootstrapSlack"):
+            self.delta = arguments.number(delta, "delta", high=1.0, strict=True)
+            self.draws = arguments.count(draws, "draws")
+            self.seed = step_seed(seed)
+
+    def __repr__(self) -> str:
+        return f"BootstrapSlack({self.delta}, draws={self.draws})"
+
+    def __call__(self, record: Record, t: int) -> float:
+        """The slack of an earlier task at step t."""
+        excesses = self._excesses(record) if record._draws is None else record._draws
+        needed = math.ceil(t / self.delta - 1e-9)
+        if len(excesses) < needed:
+            warn(
+                f"BootstrapSlack: {len(excesses)} draws are too few for the {1 - self.delta / t:.4g} "
+                f"quantile at step {t}, so the slack is too small. Use draws={needed} or more.",
+                UserWarning,
+            )
+        return float(np.quantile(excesses, 1 - self.delta / t, method="higher"))
+
+    def _excesses(self, record: Record) -> Array:
+        task, domain = record.task, record._domain
+        task._family("BootstrapSlack")
+        random, excesses = step_generator(self.seed, record._step), np.full(self.draws, np.inf)
+        assert task.samples is not None
+        for draw in range(self.draws):
+            _, refit = infimum_over(
+                domain, task.subset(random.integers(task.samples, size=task.samples))
+            )
+            if refit is not None:
+                excesses[draw] = (
+                    task._value(domain._space.values(refit.solutions._vector)) - record.optimum
+                )
+        return np.maximum(excesses, 0.0)

@@ -1,0 +1,45 @@
+"""Feeding a learner many tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sized
+from typing import TYPE_CHECKING, Any
+
+from icl_opt.errors import ICLError, TaskError, naming
+from icl_opt.learners.records import Step
+from icl_opt.modeling.task import Task, describe
+
+if TYPE_CHECKING:
+    from icl_opt.learners.base import Learner
+
+
+def learn_stream(
+    learner: Learner, tasks: Iterable[Any], progress: bool | None, executor: Any
+) -> list[Step]:
+    from tqdm import tqdm
+
+    if (
+        isinstance(tasks, Task | str | dict)
+        or hasattr(tasks, "is_convex")
+        or not isinstance(tasks, Iterable)
+    ):
+        raise TaskError(
+            f"learn_all takes a list of tasks; got {type(tasks).__name__}. For one task, use learn."
+        )
+    steps = (learner.learn(load(item, learner.w, len(learner._history) + 1)) for item in tasks)
+    total = len(tasks) if isinstance(tasks, Sized) else None
+    hidden = None if progress is None else not progress
+    return list(tqdm(steps, total=total, disable=hidden, unit="task", delay=0 if progress else 1))
+
+
+def load(item: Any, w: Any, step: int) -> Any:
+    """The item itself, or what it returns if it is a loader."""
+    if not callable(item):
+        return item
+    with naming(describe(None, step)):
+        try:
+            return item(w)
+        except ICLError:
+            raise
+        except Exception as error:
+            raise TaskError(f"its loader raised {type(error).__name__}: {error}") from error

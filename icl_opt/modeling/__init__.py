@@ -1,0 +1,1 @@
+"""Tasks, their lowering to arrays, and their sets of minimizers."""

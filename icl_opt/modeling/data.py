@@ -1,0 +1,89 @@
+"""A family's data as float64 arrays of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from icl_opt.errors import TaskError
+from icl_opt.geometry.matrices import Array, Matrix
+
+
+def as_data(value: Any, name: str) -> Matrix:
+    """A finite copy with samples on axis 0. Sparse data stay sparse."""
+    if isinstance(value, cp.Expression):
+        if value.value is None:
+            raise TaskError(f"{name} is a parameter with no value. Set its .value first.")
+        value = value.value
+    data = _sparse(value, name) if sp.issparse(value) and value.ndim == 2 else _dense(value, name)
+    if not data.ndim:
+        raise TaskError(
+            f"{name} must have one row for each sample; got a single {type(value).__name__}. Pass settings by keyword."
+        )
+    entries = data.data if sp.issparse(data) else data
+    if entries.size and not np.isfinite(entries.min() + entries.max()):
+        bad = np.argwhere(~np.isfinite(entries))
+        row = (
+            np.searchsorted(data.indptr, bad[0, 0], side="right") - 1
+            if sp.issparse(data)
+            else bad[0, 0]
+        )
+        raise TaskError(
+            f"{name} holds NaN or infinity, first in row {row}. Drop or fill such rows."
+        )
+    return data
+
+
+def _sparse(value: Any, name: str) -> Matrix:
+    _check_real(value.dtype, name)
+    data = sp.csr_array(value.astype(float), copy=True)
+    data.sum_duplicates()
+    return data
+
+
+def _dense(value: Any, name: str) -> Array:
+    if sp.issparse(value):
+        value = value.toarray()
+    try:
+        if np.ma.isMaskedArray(value):
+            value = value.astype(float).filled(np.nan)
+        data = np.asarray(value)
+        _check_real(data.dtype, name)
+        if data.dtype == object and hasattr(value, "isna"):  # pandas has its own missing values
+            data = np.where(np.asarray(value.isna()), np.nan, data)
+        return np.array(data, dtype=float, order="C")
+    except TaskError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise TaskError(
+            f"{name} must be a rectangular array of numbers ({error}). Encode text as numbers."
+        ) from None
+
+
+def _check_real(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind not in "biufO":
+        raise TaskError(f"{name} must hold real numbers; got {dtype}. Encode it as numbers.")
+
+
+def as_weights(value: Any, samples: int) -> Array:
+    """Sample weights, as given."""
+    weights = as_data(value, "sample_weight")
+    if sp.issparse(weights) or weights.shape not in ((samples,), (samples, 1)):
+        raise TaskError(f"sample_weight must have shape {(samples,)}; got {weights.shape}.")
+    if weights.min() < 0 or not weights.any():
+        raise TaskError("sample_weight must be nonnegative, and not all zero.")
+    return weights.ravel()
+
+
+def as_rows(rows: Any, samples: int) -> Array:
+    """The numbers of the rows that indices, a mask or a slice pick."""
+    try:
+        picked = np.arange(samples)[rows if isinstance(rows, slice) else np.asarray(rows)]
+    except (IndexError, TypeError, ValueError) as error:
+        raise TaskError(
+            f"rows must be indices, a mask or a slice of {samples} samples ({error})."
+        ) from None
+    return picked.ravel()

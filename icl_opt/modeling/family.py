@@ -1,0 +1,210 @@
+"""Turning a per-sample loss into a family of tasks."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from icl_opt.errors import ICLError, TaskError, naming
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.data import as_data, as_rows, as_weights
+from icl_opt.modeling.lowering.freeze import freeze
+from icl_opt.modeling.lowering.trees import show, walk
+from icl_opt.modeling.task import Source, Task, describe
+
+
+def family(function: Callable[..., Any]) -> Callable[..., Task]:
+    """Make a task family of a function `(w, *data, **settings)`.
+
+    The function gives one loss per sample, or a whole `Task`. Its data are positional, with
+    samples on axis 0, and reach it as float64 arrays; its settings are keywords. The family's
+    task is the mean over samples. Every family also accepts `name`, `sample_weight` (a weighted
+    mean) and `penalty` (a convex expression added to the mean).
+    """
+    signature = inspect.signature(function)
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = [p for p in signature.parameters.values() if p.kind in positional]
+
+    @functools.wraps(function)
+    def declare(
+        *args: Any,
+        name: Any = None,
+        sample_weight: Any = None,
+        penalty: Any = None,
+        **settings: Any,
+    ) -> Task:
+        with naming(describe(name) if name is not None else f"the {function.__name__} task"):
+            try:
+                signature.bind(*args, **settings)
+            except TypeError as error:
+                raise TaskError(
+                    f"{error}. Call it as {function.__name__}{_plain(signature)}."
+                ) from None
+            # Data may be passed by keyword too; a parameter with a default is then a setting.
+            given = [settings.pop(p.name) for p in parameters[len(args) :] if p.default is p.empty]
+            w, *data = *args, *given
+            names = [p.name for p in parameters[1:]] + [
+                f"argument {k + 2}" for k in range(len(parameters) - 1, len(data))
+            ]
+            fixed = {key: _frozen(value) for key, value in settings.items()}
+            recipe = _Recipe(function, _frozen(w), names, fixed, _frozen(penalty), name)
+            return recipe.on(*data, sample_weight=sample_weight)
+
+    return declare
+
+
+def _plain(signature: inspect.Signature) -> str:
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, cp.Expression):
+        has_parameters = any(isinstance(node, cp.Parameter) for node in walk([value]))
+        return freeze(value).expression if has_parameters else value
+    if type(value) in (list, tuple):
+        return type(value)(map(_frozen, value))
+    return value.copy() if isinstance(value, np.ndarray | dict) or sp.issparse(value) else value
+
+
+def _is_unknown(value: Any) -> bool:
+    return isinstance(value, cp.Expression) and not value.is_constant()
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """All of a family's call, so that its task can be declared again on other rows."""
+
+    function: Callable[..., Any]
+    w: Any
+    names: Sequence[str]
+    settings: dict[str, Any]
+    penalty: Any
+    name: Any
+    data: Sequence[Any] = ()
+    weights: Array | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The decorator takes the function's name, so pickle finds the family there instead.
+        owner = getattr(inspect.getmodule(self.function), self.function.__name__, None)
+        return vars(self) | (
+            {"function": owner} if getattr(owner, "__wrapped__", None) is self.function else {}
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(
+            state, function=getattr(state["function"], "__wrapped__", state["function"])
+        )
+
+    def on(self, *data: Any, sample_weight: Any = None) -> Task:
+        with naming(
+            describe(self.name) if self.name is not None else f"the {self.function.__name__} task"
+        ):
+            if self.data and len(data) != len(self.data):
+                raise TaskError(
+                    f"it takes {', '.join(self.names[: len(self.data)])}; got {len(data)} arrays."
+                )
+            arrays = self._arrays(data)
+            samples = next(array.shape[0] for array in arrays if not _is_unknown(array))
+            weights = None if sample_weight is None else as_weights(sample_weight, samples)
+            return replace(self, data=arrays, weights=weights)._task(samples)
+
+    def subset(self, rows: Any) -> Task:
+        with naming(describe(self.name)):
+            picked = as_rows(rows, next(a.shape[0] for a in self.data if not _is_unknown(a)))
+        data = [array if _is_unknown(array) else array[picked] for array in self.data]
+        return self.on(*data, sample_weight=None if self.weights is None else self.weights[picked])
+
+    def _arrays(self, data: Sequence[Any]) -> list[Any]:
+        arrays = [
+            v if _is_unknown(v) else as_data(v, name)
+            for v, name in zip(data, self.names, strict=False)
+        ]
+        shapes = {
+            name: a.shape for name, a in zip(self.names, arrays, strict=False) if not _is_unknown(a)
+        }
+        if not shapes:
+            raise TaskError("a family needs data: at least one array after w.")
+        lengths = {shape[0] for shape in shapes.values()}
+        if len(lengths) > 1 or 0 in lengths:
+            found = ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
+            raise TaskError(f"the data must have the same number of rows, at least one: {found}.")
+        unknowns = self.w if isinstance(self.w, list | tuple) else [self.w]
+        if len(shapes) > 1 and all(getattr(part, "ndim", 0) < 2 for part in unknowns):
+            last = arrays[-1]  # a column of targets, for predictions that are a vector
+            if not _is_unknown(last) and last.shape[1:] == (1,):
+                arrays[-1] = (last.toarray() if sp.issparse(last) else last).ravel()
+        return arrays
+
+    def _task(self, samples: int) -> Task:
+        try:
+            result = self.function(self.w, *map(_read_only, self.data), **self.settings)
+        except ValueError as error:
+            if isinstance(error, ICLError):
+                raise
+            shapes = "".join(
+                f", {n} has shape {a.shape}" for n, a in zip(self.names, self.data, strict=False)
+            )
+            raise TaskError(
+                f"{error} (w has shape {getattr(self.w, 'shape', 'of a list')}{shapes})."
+            ) from error
+        own: dict[str, Any] = {}
+        if isinstance(result, Task):
+            if self.weights is not None:
+                raise TaskError(
+                    "sample_weight needs one loss per sample, and this family gives a whole Task."
+                )
+            losses, loss, own = (
+                None,
+                result.loss,
+                {"constraints": result.constraints, "local": result.local},
+            )
+        else:
+            losses = _frozen(_per_sample(result, samples))
+            loss = (
+                cp.sum(losses) / samples
+                if self.weights is None
+                else (self.weights / self.weights.sum()) @ losses
+            )
+        if self.penalty is not None:
+            if (
+                not isinstance(self.penalty, cp.Expression | float | int)
+                or np.prod(np.shape(self.penalty)) != 1
+            ):
+                raise TaskError(
+                    f"penalty must be a scalar CVXPY expression; got {show(self.penalty)}."
+                )
+            loss = loss + self.penalty
+        name = result.name if self.name is None and isinstance(result, Task) else self.name
+        task = Task(loss, name=name, samples=samples, **own)
+        task._source = Source(losses, self.subset, self.on)
+        return task
+
+
+def _read_only(array: Any) -> Any:
+    """A view through which the family's function cannot change the task's own copy."""
+    if not isinstance(array, np.ndarray):
+        return array
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _per_sample(losses: Any, samples: int) -> cp.Expression:
+    if not isinstance(losses, cp.Expression):
+        raise TaskError(
+            f"a family must return a CVXPY expression or a Task; got {type(losses).__name__}."
+        )
+    if losses.size != samples or losses.shape[:1] not in ((samples,), ()):
+        raise TaskError(
+            f"a family must give one loss per sample, of shape {(samples,)}; got {losses.shape}. "
+            "Sum over outputs only, and flatten a column of targets."
+        )
+    return losses if losses.shape == (samples,) else cp.reshape(losses, (samples,), order="C")

@@ -1,0 +1,1 @@
+"""Everything that knows CVXPY's expression classes."""

@@ -1,0 +1,245 @@
+"""Affine expressions as lazy sums of pieces, so that the user's matrices are not copied."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+
+
+class Piece(NamedTuple):
+    """The entries `scale * (base @ v)[index]`, for the `width` columns v from `offset` on.
+
+    Attributes:
+        created: Whether the columns are made by the lowering, or are the unknowns themselves.
+        base: `None` for the identity. It acts on each of `columns` columns of v, read by rows.
+        index: `None` for all entries in order.
+    """
+
+    created: bool
+    offset: int
+    width: int
+    base: Matrix | None = None
+    columns: int = 1
+    index: Array | None = None
+    scale: Array | float = 1.0
+
+    @property
+    def height(self) -> int:
+        return self.width if self.base is None else self.base.shape[0] * self.columns
+
+    def entries(self) -> tuple[Array, Array]:
+        index = np.arange(self.height) if self.index is None else self.index
+        return index, self.scale if isinstance(self.scale, np.ndarray) else np.full(
+            len(index), self.scale
+        )
+
+    def matrix(self) -> Matrix:
+        if self.base is None:
+            index, scale = self.entries()
+            if len(index) * self.width <= 2000:
+                return scale[:, None] * (index[:, None] == np.arange(self.width))
+            parts = (scale.copy(), index.copy(), np.arange(len(index) + 1))
+            return sp.csr_array(parts, shape=(len(index), self.width))
+        return _scaled(mx.repeated(self.base, self.columns), self.index, self.scale)
+
+    def shared(self, columns: int) -> Matrix | None:
+        """The matrix that acts alike on each of `columns` columns, if there is one."""
+        if self.width % columns or (self.base is not None and self.columns != columns):
+            return None
+        rows, scale = None, self.scale
+        if self.index is not None:
+            if len(self.index) % columns:
+                return None
+            rows = self.index[::columns] // columns
+            if not np.array_equal(
+                self.index.reshape(-1, columns), rows[:, None] * columns + np.arange(columns)
+            ):
+                return None
+        if isinstance(scale, np.ndarray):
+            if not (scale.reshape(-1, columns) == scale[::columns, None]).all():
+                return None
+            scale = scale[::columns]
+        return Piece(False, 0, self.width // columns, self.base, 1, rows, scale).matrix()
+
+
+def _scaled(matrix: Matrix, index: Array | None, scale: Array | float) -> Matrix:
+    matrix = matrix if index is None else matrix[index]
+    if isinstance(scale, np.ndarray):
+        return mx.scale_rows(scale, matrix)
+    return matrix if scale == 1 else scale * matrix
+
+
+class Affine(NamedTuple):
+    """The sum of `pieces` and `shift`, with entries numbered by rows."""
+
+    shape: tuple[int, ...]
+    pieces: tuple[Piece, ...]
+    shift: Array
+
+    @staticmethod
+    def constant(value: Array) -> Affine:
+        return Affine(value.shape, (), value.ravel())
+
+    @staticmethod
+    def columns(shape: tuple[int, ...], created: bool, offset: int) -> Affine:
+        size = math.prod(shape)
+        return Affine(shape, (Piece(created, offset, size),), np.zeros(size))
+
+    @property
+    def size(self) -> int:
+        return len(self.shift)
+
+    def positions(self) -> Array:
+        return np.arange(self.size).reshape(self.shape)
+
+    def reshaped(self, shape: tuple[int, ...]) -> Affine:
+        return self._replace(shape=shape)
+
+    def gather(self, positions: Array) -> Affine:
+        """The entries at `positions`, in its shape."""
+        index = positions.ravel()
+        if len(index) == self.size and np.array_equal(index, np.arange(self.size)):
+            return self.reshaped(positions.shape)
+        pieces = tuple(
+            piece._replace(
+                index=index if piece.index is None else piece.index[index],
+                scale=piece.scale[index] if isinstance(piece.scale, np.ndarray) else piece.scale,
+            )
+            for piece in self.pieces
+        )
+        return Affine(positions.shape, pieces, self.shift[index])
+
+    def broadcast(self, shape: tuple[int, ...]) -> Affine:
+        if math.prod(shape) == self.size:
+            return self.reshaped(shape)
+        return self.gather(np.broadcast_to(self.positions(), shape))
+
+    def times(self, factors: Array | float) -> Affine:
+        """The entrywise product with a number, or with one number for each entry."""
+        if isinstance(factors, np.ndarray):
+            factors = factors.ravel()
+            factors = float(factors[0]) if (factors == factors[0]).all() else factors
+        pieces = tuple(piece._replace(scale=piece.scale * factors) for piece in self.pieces)
+        return Affine(self.shape, pieces, self.shift * factors)
+
+    def plus(self, *others: Affine) -> Affine:
+        shape = np.broadcast_shapes(*{part.shape for part in (self, *others)})
+        parts = [part.broadcast(shape) for part in (self, *others)]
+        pieces = tuple(piece for part in parts for piece in part.pieces)
+        return Affine(shape, pieces, sum((part.shift for part in parts[1:]), parts[0].shift))
+
+    def minus(self, other: Affine) -> Affine:
+        return self.plus(other.times(-1.0))
+
+    def total(self) -> Affine:
+        """The sum of all entries."""
+        if self.size == 1:
+            return self.reshaped(())
+        pieces = []
+        for piece in self.pieces:
+            row = np.bincount(*piece.entries(), minlength=piece.height)[None, :]
+            if piece.base is not None:
+                row = (piece.base.T @ row.reshape(-1, piece.columns)).reshape(1, -1)
+            pieces.append(Piece(piece.created, piece.offset, piece.width, row))
+        return Affine((), tuple(pieces), np.array([self.shift.sum()]))
+
+    def group_sums(self, width: int, shape: tuple[int, ...]) -> Affine:
+        """The sum of each run of `width` entries."""
+        if width == self.size:
+            return self.total().reshaped(shape)
+        groups = np.arange(self.size).reshape(*shape, width)
+        if width * len(self.pieces) <= 64:
+            first, *rest = (self.gather(groups[..., place]) for place in range(width))
+            return first.plus(*rest)
+        parts = (np.ones(self.size), np.arange(self.size), np.arange(0, self.size + 1, width))
+        return self.mapped(sp.csr_array(parts), shape)
+
+    def mapped(self, matrix: Matrix, shape: tuple[int, ...], columns: int = 1) -> Affine:
+        """`matrix` times these entries, read as a matrix with `columns` columns."""
+        pieces = []
+        for piece in self.pieces:
+            plain = (
+                piece.base is None
+                and piece.index is None
+                and not isinstance(piece.scale, np.ndarray)
+            )
+            if plain:
+                pieces.append(piece._replace(base=matrix, columns=columns))
+                continue
+            inner = piece.shared(columns) if columns > 1 else None
+            if inner is None:
+                base, count = mx.repeated(matrix, columns) @ piece.matrix(), 1
+            else:
+                base, count = matrix @ inner, columns
+            pieces.append(Piece(piece.created, piece.offset, piece.width, mx.cheapest(base), count))
+        shift = np.zeros(math.prod(shape))
+        if self.shift.any():
+            shift = np.ravel(matrix @ self.shift.reshape(-1, columns))
+        return Affine(shape, tuple(pieces), shift)
+
+
+def assemble(parts: Sequence[Affine], created: bool, width: int, columns: int = 1) -> Matrix | None:
+    """The coefficients of `parts`, one below the other, on the `width` columns of one kind.
+
+    With `columns` above 1: the matrix that acts alike on each column, or `None` if none does.
+    """
+    blocks, row = [], 0
+    for part in parts:
+        for piece in part.pieces:
+            if piece.created == created:
+                block = piece.matrix() if columns == 1 else piece.shared(columns)
+                if block is None or piece.offset % columns or part.size % columns:
+                    return None
+                blocks.append((row // columns, piece.offset // columns, block))
+        row += part.size
+    shape = (row // columns, width // columns)
+    if len(blocks) == 1 and blocks[0][2].shape == shape:
+        return mx.cheapest(blocks[0][2])
+    if shape[0] * shape[1] <= max(mx.SMALL, 3 * sum(block.size for _, _, block in blocks)):
+        result = np.zeros(shape)
+        for top, left, block in blocks:
+            result[top : top + block.shape[0], left : left + block.shape[1]] += mx.dense(block)
+        return result
+    rows, places, values = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)], [np.zeros(0)]
+    for top, left, block in blocks:
+        if mx.is_dense(block):
+            down, across = block.nonzero()
+            values.append(block[down, across])
+        else:
+            block = block.tocoo()
+            down, across = block.coords
+            values.append(block.data)
+        rows.append(down + top)
+        places.append(across + left)
+    entries = (np.concatenate(values), (np.concatenate(rows), np.concatenate(places)))
+    result = sp.csr_array(entries, shape=shape)
+    result.eliminate_zeros()
+    return result
+
+
+def concatenate(parts: Sequence[Affine]) -> Affine:
+    """The entries of `parts` in one vector."""
+    pieces = []
+    for created in (False, True):
+        ends = [p.offset + p.width for part in parts for p in part.pieces if p.created == created]
+        if ends:
+            pieces.append(Piece(created, 0, max(ends), assemble(parts, created, max(ends))))
+    shift = np.concatenate([part.shift for part in parts])
+    return Affine(shift.shape, tuple(pieces), shift)
+
+
+def interleave(*parts: Affine) -> Affine:
+    """Groups that join one row of each part. Every part has as many rows as the first."""
+    starts = np.cumsum([0, *(part.size for part in parts)])
+    count = parts[0].shape[0]
+    places = [
+        np.arange(a, b).reshape(count, -1) for a, b in zip(starts[:-1], starts[1:], strict=True)
+    ]
+    return concatenate(parts).gather(np.hstack(places))

@@ -1,0 +1,252 @@
+"""Collecting the atoms and constraints of a declaration, and writing them as a `Program`.
+
+Each nonlinear atom stands in its parent as new columns. At the end an atom that enters the cost or
+an inequality becomes a term of it. One that enters another atom is lifted: its columns stay, as
+extra coordinates that bound it from above, which the rules of DCP make equivalent.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt.atoms import Kink, Nonsmooth, Norm, Power, SecondOrder, Smooth
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Rows
+from icl_opt.modeling.lowering.affine import Affine, assemble, interleave
+from icl_opt.solvers.program import Block, Program, Term
+
+# More uses of one atom than this are stacked, to keep loops short. Fewer stay apart, so that each
+# is scaled on its own and its data are not copied.
+_APART = 24
+
+
+class Slopes(NamedTuple):
+    """The entrywise atom max(low·z, high·z)."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Use:
+    """An atom applied to an argument. Its values are the created columns from `offset` on."""
+
+    atom: Smooth | Slopes
+    argument: Affine
+    offset: int
+    count: int
+    grain: float = 1.0
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.count)
+
+
+class Builder:
+    """What the rules write to.
+
+    Attributes:
+        size: The number of unknowns.
+        columns: The number of columns that a matrix of unknowns may share its rows over.
+        differentiable: Whether the objective is known to be so.
+    """
+
+    def __init__(self, size: int, columns: int) -> None:
+        self.size, self.columns, self.created = size, columns, 0
+        self.uses: dict[int, Use] = {}
+        self.inequalities: list[tuple[Affine, int]] = []
+        self.equalities: list[Affine] = []
+        self.cones: list[tuple[Nonsmooth, Affine]] = []
+        self.confined, self.differentiable = False, True
+        self.doubts: list[str] = []
+        self._extra = np.zeros(0, dtype=int)
+
+    def fresh(self, shape: tuple[int, ...]) -> Affine:
+        """New extra coordinates."""
+        result = Affine.columns(shape, True, self.created)
+        self.created += result.size
+        return result
+
+    def apply(self, atom: Smooth | Slopes, argument: Affine, grain: float = 1.0) -> Affine:
+        """The atom's values: entrywise, or one for each run of its width."""
+        width = 1 if isinstance(atom, Slopes) else atom.width
+        shape = argument.shape if width == 1 else (argument.size // width,)
+        self.uses[self.created] = Use(atom, argument, self.created, math.prod(shape), grain)
+        return self.fresh(shape)
+
+    def origin(self, values: Affine) -> tuple[Use, float] | None:
+        """The use that `values` are one multiple of, in order, and that multiple."""
+        if len(values.pieces) != 1 or values.shift.any():
+            return None
+        piece = values.pieces[0]
+        plain = piece.created and piece.base is None and piece.index is None
+        if plain and piece.offset in self.uses and not isinstance(piece.scale, np.ndarray):
+            return self.uses[piece.offset], piece.scale
+        return None
+
+    def at_most_zero(self, values: Affine, label: int = -1) -> None:
+        """Require `values ≤ 0`. With a label, its rows are numbered from there on."""
+        self.inequalities.append((values, label))
+
+    def nonnegative(self, values: Affine) -> None:
+        """Require an atom's argument to be in its domain."""
+        self.confined = True
+        self.at_most_zero(values.times(-1.0))
+
+    def in_cone(self, cone: Nonsmooth, values: Affine) -> None:
+        self.differentiable = False
+        self.cones.append((cone, values))
+
+    def finish(self, objective: Affine) -> Program:
+        objective, root = self._unwrap(objective)
+        direct = self._lift(objective)
+        cost = self._created([objective])
+        bounds = self._created([values for values, _ in self.inequalities])
+        keep = np.ones(self.created, dtype=bool)
+        for use in self.uses.values():
+            keep[use.span] = False
+        self._extra = np.flatnonzero(keep)
+
+        smooth = [use for use in direct if not isinstance(use.atom, Slopes)]
+        blocks = [self._function(Kink.linear(), [objective], cost, smooth)]
+        for uses in _batches([use for use in direct if isinstance(use.atom, Slopes)]):
+            weights = mx.dense(cost[:, _columns(uses)])[0]
+            low, high = uses[0].atom  # type: ignore[misc]
+            block = Block(Kink(low * weights, high * weights), self._rows(uses).expanded())
+            blocks.append(block.take(np.flatnonzero(weights)))
+        blocks += self._inequality_blocks(bounds, smooth)
+        if self.equalities:
+            rows = self._plain(self.equalities)
+            blocks.append(Block(Kink.zero(len(rows)), rows))
+        grouped: dict[object, list[tuple[Nonsmooth, Affine]]] = defaultdict(list)
+        for place, (cone, values) in enumerate(self.cones):
+            grouped[cone if isinstance(cone, SecondOrder) else place].append((cone, values))
+        for cones in grouped.values():
+            blocks.append(Block(cones[0][0], self._plain([values for _, values in cones])))
+        program = Program(self.size, len(self._extra), (), self.confined, root, tuple(self.doubts))
+        return program.with_blocks(blocks).trimmed()
+
+    def _unwrap(self, objective: Affine) -> tuple[Affine, tuple[float, float, float] | None]:
+        """A lone norm has the minimizers of its p-th power, which is smooth."""
+        found = self.origin(objective._replace(shift=np.zeros(1)))
+        if found is None or not isinstance(found[0].atom, Norm) or found[1] <= 0:
+            return objective, None
+        p, self.differentiable = found[0].atom.p, False
+        powers = self.apply(Power(p), found[0].argument).total()
+        return powers, (p, found[1], float(objective.shift[0]))
+
+    def _touched(self, parts: Sequence[Affine]) -> Array:
+        """The created columns that enter `parts`."""
+        if not any(piece.created for part in parts for piece in part.pieces):
+            return np.zeros(0, dtype=int)
+        return np.flatnonzero(mx.column_norms(self._created(parts)))
+
+    def _created(self, parts: Sequence[Affine]) -> Matrix:
+        return assemble(parts, True, self.created)
+
+    def _lift(self, objective: Affine) -> list[Use]:
+        """Give extra coordinates to the uses that need them, and return those that remain."""
+        costed, bounded, nested = np.zeros((3, self.created), dtype=bool)
+        costed[self._touched([objective])] = True
+        bounded[self._touched([values for values, _ in self.inequalities])] = True
+        nested[self._touched([*self.equalities, *(values for _, values in self.cones)])] = True
+        direct = []
+        for use in reversed(list(self.uses.values())):
+            atom, span = use.atom, use.span
+            if not (costed[span].any() or bounded[span].any() or nested[span].any()):
+                continue
+            nested[self._touched([use.argument])] = True
+            self.differentiable &= not isinstance(atom, Slopes | Norm)
+            conic = isinstance(atom, Norm) and atom.p == 2
+            if not (
+                conic or nested[span].any() or (isinstance(atom, Slopes) and bounded[span].any())
+            ):
+                direct.append(use)
+                continue
+            del self.uses[use.offset]
+            top, argument = Affine.columns((use.count,), True, use.offset), use.argument
+            if isinstance(atom, Slopes):
+                for slope in atom:
+                    self.at_most_zero(argument.reshaped(top.shape).times(slope).minus(top))
+            elif conic:
+                groups = interleave(top, argument.reshaped((use.count, atom.width)))
+                self.in_cone(SecondOrder(atom.width + 1), groups)
+            else:
+                offset = self.created
+                self.at_most_zero(
+                    self.apply(atom, argument, use.grain).reshaped(top.shape).minus(top)
+                )
+                direct.append(self.uses[offset])
+        return direct[::-1]
+
+    def _plain(self, parts: Sequence[Affine], created: Matrix | None = None) -> Rows:
+        extra = None
+        if len(self._extra) and any(piece.created for part in parts for piece in part.pieces):
+            created = self._created(parts) if created is None else created
+            extra = mx.sparse(created[:, self._extra])
+        shift = np.concatenate([part.shift for part in parts])
+        main = assemble(parts, False, self.size)
+        return Rows(main, shift, extra if extra is not None and extra.nnz else None)
+
+    def _rows(self, uses: Sequence[Use]) -> Rows:
+        return self.rows([use.argument for use in uses], max(use.grain for use in uses))
+
+    def rows(self, parts: Sequence[Affine], grain: float = 1.0) -> Rows:
+        """`parts`, one below the other, with their rows shared between columns if they can be."""
+        if self.columns > 1 and not any(p.created for part in parts for p in part.pieces):
+            main = assemble(parts, False, self.size, self.columns)
+            if main is not None and main.shape[0] * self.columns == sum(p.size for p in parts):
+                shift = np.concatenate([part.shift for part in parts])
+                return Rows(main, shift, None, self.columns, grain=grain)
+        return replace(self._plain(parts), grain=grain)
+
+    def _function(
+        self, atom: Kink, parts: Sequence[Affine], created: Matrix, uses: Sequence[Use]
+    ) -> Block:
+        rows, terms = self._plain(parts, created), []
+        entered = mx.column_norms(created) > 0
+        for batch in _batches([use for use in uses if entered[use.span].any()]):
+            smooth, weights = batch[0].atom, mx.cheapest(created[:, _columns(batch)])
+            assert isinstance(smooth, Smooth)
+            term = Term(smooth, self._rows(batch), weights)
+            terms.append(term.take(np.flatnonzero(entered[_columns(batch)])))
+        return Block(atom, rows, tuple(terms))
+
+    def _inequality_blocks(self, created: Matrix, uses: Sequence[Use]) -> list[Block]:
+        if not self.inequalities:
+            return []
+        parts = [values for values, _ in self.inequalities]
+        labels = np.concatenate(
+            [
+                np.full(v.size, -1) if at < 0 else at + np.arange(v.size)
+                for v, at in self.inequalities
+            ]
+        )
+        block = self._function(Kink.nonpositive(len(labels)), parts, created, uses)
+        block = replace(block.with_rows(Rows.expanded), labels=labels)
+        curved = np.zeros(len(labels), dtype=bool)
+        for term in block.terms:
+            curved |= term.weights @ np.ones(term.weights.shape[1]) > 0
+        return [block.take(np.flatnonzero(kind)) for kind in (~curved, curved) if kind.any()]
+
+
+def _batches(uses: Sequence[Use]) -> list[list[Use]]:
+    alike = defaultdict(list)
+    for use in uses:
+        alike[use.atom].append(use)
+    return [
+        batch
+        for group in alike.values()
+        for batch in ([group] if len(group) > _APART else [[use] for use in group])
+    ]
+
+
+def _columns(uses: Sequence[Use]) -> Array:
+    return np.concatenate([np.arange(use.offset, use.offset + use.count) for use in uses])

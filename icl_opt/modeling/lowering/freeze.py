@@ -1,0 +1,236 @@
+"""Checking a declaration, and fixing it as it is now."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from icl_opt.errors import TaskError
+from icl_opt.modeling.lowering.quadratic import Root, square_root
+from icl_opt.modeling.lowering.trees import (
+    Node,
+    as_array,
+    evaluate,
+    kinds,
+    rebuild,
+    rewrite,
+    show,
+    walk,
+)
+from icl_opt.tolerances import MAX_MAGNITUDE, MIN_MAGNITUDE
+
+
+@dataclass
+class Frozen:
+    """An expression and constraints with no parameter, indicator or inner problem left in them.
+
+    Attributes:
+        variables: All of them, in the order in which they were created.
+        inner: Those that came from `partial_optimize`, to be minimized over.
+    """
+
+    expression: cp.Expression
+    constraints: list[cp.Constraint] = field(default_factory=list)
+    variables: list[cp.Variable] = field(default_factory=list)
+    inner: list[cp.Variable] = field(default_factory=list)
+
+
+def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ()) -> Frozen:
+    """Replace parameters by their values, and refuse what has no meaning as a convex loss."""
+    frozen, found = Frozen(expression), {}
+
+    def change(node: Node, args: list[Node]) -> Node:
+        names = kinds(node)
+        if isinstance(node, cp.Variable):
+            found[node.id] = check_variable(node)
+        elif isinstance(node, cp.Parameter):
+            return cp.Constant(_finite(_value_of(node).copy(), node))
+        elif isinstance(node, cp.Constant):
+            _finite(node.value, node)
+        elif "PartialProblem" in names:
+            inner = {variable.id for variable in node.dont_opt_vars}
+            frozen.inner += [v for v in node.args[0].variables() if v.id not in inner]
+            frozen.constraints += args[1:]
+            return args[0]
+        elif "indicator" in names:
+            frozen.constraints += args
+            return cp.Constant(0.0)
+        elif "QuadForm" in names:
+            return _quadratic(node, args)
+        elif "psd_wrap" in names and args[0].is_constant() and not hasattr(node, "icl_root"):
+            return _wrapped(_constant(args[0]), "the matrix in psd_wrap")
+        elif "huber" in names or "Power" in names:
+            setting = node.M if "huber" in names else node.p
+            if not isinstance(setting, cp.Constant):
+                for parameter in setting.parameters():
+                    _value_of(parameter)
+                return rebuild(node, args)
+            _finite(setting.value, setting)
+        elif len(node.shape if isinstance(node, cp.Expression) else ()) == 2:
+            _check_broadcast(node)
+        return None
+
+    order = walk([expression, *constraints])
+    if any(not {"PartialProblem", "indicator"}.isdisjoint(kinds(node)) for node in order):
+        # Minimizing over inner variables last is right only where the whole is convex.
+        check_convex(Frozen(expression, list(constraints)))
+    roots = rewrite([expression, *(kept for c in constraints for kept in _bounded(c))], change)
+    frozen.expression, frozen.constraints = roots[0], roots[1:] + frozen.constraints
+    frozen.variables = [found[key] for key in sorted(found)]
+    return frozen
+
+
+def check_variable(variable: cp.Variable) -> cp.Variable:
+    attributes = variable.attributes
+    for kind in ("boolean", "integer", "complex", "imag", "hermitian"):
+        if attributes.get(kind) is not False and attributes.get(kind) is not None:
+            raise TaskError(
+                f"the variable {variable.name()} is {kind}, and only real, continuous variables "
+                "have convex sets of minimizers. Declare it without that attribute."
+            )
+    return variable
+
+
+def check_convex(frozen: Frozen) -> None:
+    """Refuse a loss or a constraint that the rules of DCP cannot show to be convex."""
+    roots = [frozen.expression, *frozen.constraints]
+    for node in walk(roots):  # children first, so that CVXPY's cached recursion stays shallow
+        if node.args and not node.is_dcp():
+            kind = "constraint" if isinstance(node, cp.Constraint) else "subexpression"
+            raise TaskError(
+                f"this {kind} is not convex by the rules of DCP: {show(node)}. Rewrite it "
+                "with CVXPY's atoms; a loss that is truly not convex cannot be used."
+            )
+        if node.args and "Atom" in kinds(node) and not node.is_constant():
+            _check_operands(node)
+    if not frozen.expression.is_convex():
+        raise TaskError(
+            f"the loss is concave, not convex: {show(frozen.expression)}. To maximize it, "
+            "minimize its negative."
+        )
+
+
+def _check_operands(node: Node) -> None:
+    for arg in node.args:
+        if arg.args and arg.is_constant() and "Wrap" not in kinds(arg) and not arg.parameters():
+            _finite(evaluate(arg, {}), arg, bounded=False)
+    if "DivExpression" in kinds(node) and np.any(node.args[1].value == 0):
+        raise TaskError(f"this divides by zero: {show(node)}.")
+
+
+def _value_of(parameter: cp.Parameter) -> Any:
+    if parameter.value is None:
+        raise TaskError(f"the parameter {parameter.name()} has no value. Set its .value first.")
+    value = parameter.value
+    return value if sp.issparse(value) else np.asarray(value)
+
+
+def _finite(value: Any, node: Node, bounded: bool = True) -> Any:
+    entries = value.data if sp.issparse(value) else np.asarray(value)
+    if entries.dtype.kind == "c":
+        raise TaskError(f"the data are complex: {show(node)}. Split real and imaginary parts.")
+    if not all(np.shape(value)):
+        raise TaskError(f"the data are empty, of shape {np.shape(value)}. Give at least one row.")
+    size = max(entries.max(initial=0), -entries.min(initial=0)) if entries.dtype != bool else 1
+    if not np.isfinite(size):
+        where = (
+            "" if sp.issparse(value) else np.argwhere(~np.isfinite(entries))[:1].ravel().tolist()
+        )
+        raise TaskError(
+            f"the data of shape {np.shape(value)} hold NaN or infinity"
+            f"{f', first at {where}' if where else ''}. Drop or fill those entries."
+        )
+    if bounded and size and not MIN_MAGNITUDE < size < MAX_MAGNITUDE:
+        raise TaskError(
+            f"the data of shape {np.shape(value)} have magnitude {size:.1e}, outside "
+            f"{MIN_MAGNITUDE:g} to {MAX_MAGNITUDE:g}. Change their units."
+        )
+    return value
+
+
+def _constant(node: Node) -> Any:
+    return _finite(evaluate(node, {}), node)
+
+
+def _bounded(constraint: cp.Constraint) -> list[cp.Constraint]:
+    """The constraint without the entries whose bound is infinite, and so no bound."""
+    if "Inequality" not in kinds(constraint):
+        return [constraint]
+    for side, infinity in enumerate((-np.inf, np.inf)):
+        bound, other = constraint.args[side], constraint.args[1 - side]
+        if bound.args or isinstance(bound, cp.Variable) or bound.value is None:
+            continue
+        values = np.broadcast_to(as_array(bound.value), constraint.shape).ravel()
+        kept = np.flatnonzero(values != infinity)
+        if not len(kept):
+            return []
+        if len(kept) < len(values):
+            entries = cp.vec(other + np.zeros(constraint.shape), order="C")[kept]
+            return [entries <= values[kept] if side else values[kept] <= entries]
+    return [constraint]
+
+
+def _wrapped(matrix: Any, what: str) -> Node:
+    root = square_root(sp.csr_array(matrix) if sp.issparse(matrix) else np.asarray(matrix))
+    if root is None:
+        raise TaskError(
+            f"{what}, of shape {matrix.shape}, is not positive semidefinite, so the loss is "
+            "not convex. If it is a Gram matrix XᵀX, write sum_squares(X @ w)."
+        )
+    wrap = cp.psd_wrap(cp.Constant((matrix + matrix.T) / 2))
+    wrap.icl_root = root
+    return wrap
+
+
+def root_of(form: Node) -> Root:
+    """The square root of a frozen quadratic form's matrix."""
+    return form.args[1].icl_root
+
+
+def _quadratic(node: Node, args: list[Node]) -> Node:
+    """The form with its own test of convexity, since CVXPY's may not converge."""
+    if hasattr(args[1], "icl_root"):
+        return None
+    matrix = _constant(args[1])
+    sign = -1.0 if matrix.diagonal().sum() < 0 else 1.0
+    form = type(node)(args[0], _wrapped(sign * matrix, f"the matrix of {show(node)[:40]}…"))
+    return form if sign > 0 else -form
+
+
+def _stretched(node: Node) -> tuple[int, ...] | None:
+    """The shape that CVXPY broadcast to make `node`, if it did."""
+    names = kinds(node)
+    if "broadcast_to" in names:
+        return node.args[0].shape
+    if "MulExpression" in names and "multiply" not in names and node.args[0].shape[-1:] == (1,):
+        for ones, other in (node.args, node.args[::-1]):
+            if isinstance(ones, cp.Constant) and np.all(as_array(ones.value) == 1):
+                return other.shape
+    return None
+
+
+def _check_broadcast(node: Node) -> None:
+    """Refuse a column of data against a row of predictions, or the other way round."""
+    count, names = node.shape[0], kinds(node)
+    if (
+        count == 1
+        or node.shape[1] != count
+        or {"AddExpression", "multiply", "Elementwise"}.isdisjoint(names)
+    ):
+        return
+    args = [arg for arg in node.args if not arg.is_scalar() and "Promote" not in kinds(arg)]
+    shapes = [_stretched(arg) or arg.shape for arg in args]
+    if node.shape in shapes:
+        return
+    columns = [arg for arg, shape in zip(args, shapes, strict=True) if shape == (count, 1)]
+    rows = [(arg, shape) for arg, shape in zip(args, shapes, strict=True) if shape != (count, 1)]
+    if columns and rows and columns[0].is_constant() != rows[0][0].is_constant():
+        raise TaskError(
+            f"shapes {rows[0][1]} and {(count, 1)} are broadcast to {node.shape}, which pairs "
+            "every prediction with every target. Flatten the column with .ravel()."
+        )

@@ -1,0 +1,157 @@
+"""From a frozen declaration to a program over arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt import atoms
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.rows import Rows
+from icl_opt.modeling.lowering.affine import Affine, interleave
+from icl_opt.modeling.lowering.builder import Builder
+from icl_opt.modeling.lowering.freeze import freeze
+from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES, Lower, probed
+from icl_opt.modeling.lowering.rules import RULES, NoRule, symmetric_part
+from icl_opt.modeling.lowering.trees import Node, as_array, evaluate, kinds
+from icl_opt.solvers.program import Block, Program
+
+
+class Lowered(NamedTuple):
+    """A program; or `None`, and the name of what has no exact rule."""
+
+    program: Program | None
+    obstacle: str = ""
+    differentiable: bool = False
+
+
+def lower(
+    objective: cp.Expression,
+    constraints: Sequence[cp.Constraint],
+    variables: Sequence[cp.Variable],
+    local: Sequence[cp.Variable] = (),
+) -> Lowered:
+    """The program over `variables` in a row. The rows of its inequalities are labelled in order."""
+    builder, visit = _start(variables, local)
+    try:
+        cost, label = visit(objective), 0
+        for constraint in constraints:
+            label += _constraint(builder, constraint, visit, label)
+        for constraint in attribute_constraints(local):
+            _constraint(builder, constraint, visit, None)
+    except NoRule as obstacle:
+        return Lowered(None, str(obstacle))
+    program = builder.finish(cost)
+    program = program.with_blocks([_with_cancellation(block) for block in program.blocks])
+    return Lowered(program, "", builder.differentiable and not constraints and not local)
+
+
+def lower_affine(expression: cp.Expression, variables: Sequence[cp.Variable]) -> Rows:
+    """The entries of an affine expression, numbered by rows."""
+    builder, visit = _start(variables, ())
+    return builder.rows([visit(expression)])
+
+
+def _start(variables: Sequence[cp.Variable], local: Sequence[cp.Variable]) -> tuple[Builder, Lower]:
+    size = sum(variable.size for variable in variables)
+    columns = next((v.shape[1] for v in variables if v.ndim == 2 and size % v.shape[1] == 0), 1)
+    builder, done = Builder(size, columns), {}
+    offsets = np.cumsum([0, *(variable.size for variable in variables)]).tolist()
+    places = {
+        v.id: Affine.columns(v.shape, False, at) for v, at in zip(variables, offsets, strict=False)
+    }
+    places |= {variable.id: builder.fresh(variable.shape) for variable in local}
+
+    def visit(node: Node) -> Affine:
+        if id(node) not in done:
+            done[id(node)] = node, _expression(builder, node, visit, places)
+        return done[id(node)][1]
+
+    return builder, visit
+
+
+def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Affine]) -> Affine:
+    if isinstance(node, cp.Variable):
+        return places[node.id]
+    if node.is_constant():
+        value = np.ones(node.shape) if node.variables() else as_array(evaluate(node, {}))  # x**0
+        return Affine.constant(value.reshape(node.shape))
+    name = type(node).__name__.removesuffix("Approx")
+    name = "Wrap" if "Wrap" in kinds(node) else name
+    if not type(node).__module__.startswith("cvxpy."):
+        raise NoRule(name)
+    if name in LINEAR_RULES:
+        return LINEAR_RULES[name](node, visit)
+    if name in RULES:
+        args = [visit(node.args[0]), None] if name == "QuadForm" else map(visit, node.args)
+        return RULES[name](builder, node, *args)
+    if "AffAtom" in kinds(node):
+        return probed(node, visit)
+    raise NoRule(name)
+
+
+def _constraint(builder: Builder, constraint: Node, visit: Lower, label: int | None) -> int:
+    """Add a constraint, and return how many rows it labelled."""
+    name, args = type(constraint).__name__, [visit(arg) for arg in constraint.args]
+    builder.confined = True
+    if name in ("Inequality", "NonPos", "NonNeg"):
+        values = args[0].minus(args[1]) if name == "Inequality" else args[0]
+        values = values.times(-1.0) if name == "NonNeg" else values
+        builder.at_most_zero(values, -1 if label is None else label)
+        return values.size
+    if name in ("Equality", "Zero"):
+        builder.equalities.append(args[0].minus(args[1]) if name == "Equality" else args[0])
+    elif name == "SOC":
+        top, rest = args[0].reshaped((args[0].size,)), args[1]
+        rest = rest.gather(rest.positions().T) if constraint.axis == 0 else rest
+        builder.in_cone(atoms.SecondOrder(rest.size // top.size + 1), interleave(top, rest))
+    elif name == "PSD":
+        for places in args[0].positions().reshape(-1, *args[0].shape[-2:]):
+            builder.in_cone(atoms.Semidefinite(places.size), symmetric_part(args[0].gather(places)))
+    else:
+        raise NoRule(name)
+    return 0
+
+
+def inequality_rows(constraints: Sequence[cp.Constraint]) -> int:
+    """How many rows `lower` labels."""
+    return sum(
+        c.size for c in constraints if type(c).__name__ in ("Inequality", "NonPos", "NonNeg")
+    )
+
+
+def _with_cancellation(block: Block) -> Block:
+    """Note that a linear part such as −yᵀX is a sum as large as the terms beside it."""
+    if not block.terms or not block.rows.norms.any():
+        return block
+    bulk, grain = np.zeros(len(block.rows)), 1.0
+    for term in block.terms:
+        grain = max(grain, float(np.max(term.rows.grain)))
+        if term.atom.degree is None:
+            bulk += term.weights @ term.rows.norms.reshape(-1, term.atom.width).max(axis=1)
+    cancelled = np.where(block.rows.norms > 0, bulk / mx.nonzero(block.rows.norms), 1.0)
+    return replace(block, rows=replace(block.rows, grain=np.maximum(cancelled, grain)))
+
+
+def attribute_constraints(variables: Sequence[cp.Variable]) -> list[cp.Constraint]:
+    """What the variables' attributes require, with any parameter as it is now."""
+    result = []
+    for variable in variables:
+        result += variable.domain
+        free = np.ones(variable.shape, dtype=bool)
+        if variable.attributes["diag"]:
+            free = np.broadcast_to(np.eye(variable.shape[-1], dtype=bool), variable.shape)
+        elif variable.sparse_idx is not None:
+            free = ~free
+            free[tuple(variable.sparse_idx)] = True
+        elif variable.size > 1 and variable.is_symmetric():
+            places = np.arange(variable.size).reshape(variable.shape)
+            turned, entries = np.swapaxes(places, -1, -2), cp.vec(variable, order="C")
+            result.append(entries[places[places < turned]] == entries[turned[places < turned]])
+        if not free.all():
+            result.append(cp.vec(variable, order="C")[np.flatnonzero(~free)] == 0)
+    return freeze(cp.Constant(0.0), result).constraints if result else []

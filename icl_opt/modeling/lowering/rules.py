@@ -1,0 +1,254 @@
+"""The exact rule of each nonlinear atom of CVXPY. A concave atom is minus a convex one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import xlogy
+
+from icl_opt import atoms
+from icl_opt.modeling.lowering.affine import Affine, concatenate, interleave
+from icl_opt.modeling.lowering.builder import Builder, Slopes
+from icl_opt.modeling.lowering.freeze import root_of
+from icl_opt.modeling.lowering.linear_rules import grouped, summed
+from icl_opt.modeling.lowering.trees import Node, is_even_power
+
+Rule = Callable[..., Affine]  # called as rule(builder, node, *lowered arguments)
+
+
+class NoRule(Exception):
+    """Something has no exact rule. The argument names it."""
+
+
+def _number(value: float) -> Affine:
+    return Affine.constant(np.array(float(value)))
+
+
+def _magnitude(builder: Builder, node: Node, x: Affine) -> Affine:
+    if node.args[0].is_nonneg() and not node.args[0].is_affine():
+        return x
+    return builder.apply(Slopes(-1.0, 1.0), x)
+
+
+def _maximum(builder: Builder, node: Node, *args: Affine) -> Affine:
+    best, *rest = sorted((arg.broadcast(node.shape) for arg in args), key=lambda a: len(a.pieces))
+    if len(rest) == 1:
+        return builder.apply(Slopes(0.0, 1.0), rest[0].minus(best)).plus(best)
+    return _top(builder, interleave(*(arg.reshaped((node.size,)) for arg in (best, *rest))), node)
+
+
+def _top(builder: Builder, groups: Affine, node: Node) -> Affine:
+    """The largest entry of each row."""
+    builder.differentiable = False
+    top = builder.fresh((node.size, 1))
+    builder.at_most_zero(groups.minus(top))
+    return top.reshaped(node.shape)
+
+
+def _max(builder: Builder, node: Node, x: Affine) -> Affine:
+    return _top(builder, grouped(node, x)[0], node)
+
+
+def _norm_inf(builder: Builder, node: Node, x: Affine) -> Affine:
+    groups = grouped(node, x)[0]
+    return _top(builder, interleave(groups, groups.times(-1.0)), node)
+
+
+def _sum_largest(builder: Builder, node: Node, x: Affine) -> Affine:
+    groups, width = grouped(node, x)
+    if node.k >= width:
+        return groups.group_sums(width, node.shape)
+    level = builder.fresh((node.size, 1))
+    excess = builder.apply(Slopes(0.0, 1.0), groups.minus(level)).group_sums(width, node.shape)
+    return excess.plus(level.reshaped(node.shape).times(float(node.k)))
+
+
+def _mirrored(rule: Rule) -> Rule:
+    """The rule of x ↦ −f(−x)."""
+    return lambda builder, node, *args: rule(builder, node, *(a.times(-1.0) for a in args)).times(
+        -1.0
+    )
+
+
+def _even(builder: Builder, x: Affine, make: Callable[[bool], atoms.Smooth]) -> Affine:
+    """An even atom of x. Of `abs` or `pos` of something, it is a smooth atom of that."""
+    found = builder.origin(x)
+    if found is not None and isinstance(found[0].atom, Slopes):
+        inner, one_sided = found[0].argument.reshaped(x.shape), found[0].atom.low == 0
+        return builder.apply(make(one_sided), inner.times(abs(found[1])))
+    return builder.apply(make(False), x)
+
+
+def _raised(builder: Builder, x: Affine, p: float) -> Affine:
+    """|x|**p."""
+    found = builder.origin(x)
+    if found is not None and isinstance(found[0].atom, atoms.Norm) and found[0].atom.p == p:
+        powers = _raised(builder, found[0].argument, p).group_sums(found[0].atom.width, x.shape)
+        return powers.times(abs(found[1]) ** p)
+    return _even(builder, x, lambda one_sided: atoms.Power(p, one_sided))
+
+
+def _power(builder: Builder, node: Node, x: Affine) -> Affine:
+    p = float(node.p.value)
+    if p == 1:
+        return x
+    if p < 1:
+        builder.nonnegative(x)
+        return builder.apply(atoms.Decreasing(p), x).times(1.0 if p < 0 else -1.0)
+    if is_even_power(p) or node.args[0].is_nonneg():
+        return _raised(builder, x, p)
+    if not node.args[0].is_affine():
+        return builder.apply(atoms.Power(p, True), x)
+    builder.nonnegative(x)
+    return _raised(builder, x, p)
+
+
+def _huber(builder: Builder, node: Node, x: Affine) -> Affine:
+    threshold = float(node.M.value)
+    if threshold == 0:
+        return Affine.constant(np.zeros(node.shape))
+    return _even(builder, x, lambda one_sided: atoms.Huber(threshold, one_sided))
+
+
+def _quad_over_lin(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
+    if not y.pieces and y.shift[0] > 0:
+        return summed(node, _raised(builder, x, 2.0)).times(1 / y.shift[0])
+    # ‖x‖² ≤ t·y is the cone ‖(2x, t − y)‖ ≤ t + y.
+    builder.confined = True
+    groups, width = grouped(node, x)
+    top, y = builder.fresh((node.size,)), y.reshaped(())
+    cone = interleave(top.plus(y), top.minus(y), groups.times(2.0))
+    builder.in_cone(atoms.SecondOrder(width + 2), cone)
+    return top.reshaped(node.shape)
+
+
+def _quad_form(builder: Builder, node: Node, x: Affine, _: None) -> Affine:
+    root = root_of(node)
+    builder.doubts += root.doubts
+    if not root.rows.shape[0]:
+        return _number(0)
+    rotated = x.mapped(root.rows, (root.rows.shape[0],))
+    return builder.apply(atoms.SQUARE, rotated, root.grain).total()
+
+
+def _pnorm(builder: Builder, node: Node, x: Affine) -> Affine:
+    p = float(node.original_p)
+    if p < 1:
+        raise NoRule("pnorm with p below 1")
+    groups, width = grouped(node, x)
+    atom = Slopes(-1.0, 1.0) if width == 1 else atoms.Norm(p, width)
+    return builder.apply(atom, groups).reshaped(node.shape)
+
+
+def _log_sum_exp(builder: Builder, node: Node, x: Affine) -> Affine:
+    groups, width = grouped(node, x)
+    values = groups if width == 1 else builder.apply(atoms.LogSumExp(width), groups)
+    return values.reshaped(node.shape)
+
+
+def _on_positive(atom: atoms.Smooth, shift: float = 0.0) -> Rule:
+    """The rule of the concave −atom(x + shift)."""
+
+    def rule(builder: Builder, node: Node, x: Affine) -> Affine:
+        x = x.plus(_number(shift))
+        builder.nonnegative(x)
+        return builder.apply(atom, x).times(-1.0)
+
+    return rule
+
+
+def _rel_entr(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
+    x, y = x.broadcast(node.shape), y.broadcast(node.shape)
+    builder.nonnegative(x)
+    builder.nonnegative(y)
+    if not x.pieces:
+        logs = builder.apply(atoms.Decreasing(0.0), y).times(x.shift)
+        return logs.plus(Affine(node.shape, (), xlogy(x.shift, np.abs(x.shift))))
+    if not y.pieces:
+        builder.at_most_zero(x.times(1.0 * (y.shift == 0)))
+        slope = np.log(np.where(y.shift > 0, y.shift, 1.0))
+        return builder.apply(atoms.Entropy(), x).minus(x.times(slope))
+    pairs = interleave(x.reshaped((node.size,)), y.reshaped((node.size,)))
+    return builder.apply(atoms.RelativeEntropy(), pairs).reshaped(node.shape)
+
+
+def _kl_div(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
+    return _rel_entr(builder, node, x, y).minus(x).plus(y)
+
+
+def symmetric_part(x: Affine) -> Affine:
+    return x.plus(x.gather(x.positions().T)).times(0.5)
+
+
+def _identity(scalar: Affine, order: int) -> Affine:
+    return scalar.broadcast((order, order)).times(np.eye(order))
+
+
+def _lambda_max(builder: Builder, node: Node, x: Affine) -> Affine:
+    if len(x.shape) != 2:
+        raise NoRule("lambda_max of a stack of matrices")
+    if not node.args[0].is_symmetric():  # CVXPY defines it for symmetric matrices only
+        builder.confined = True
+        upper = np.triu_indices(x.shape[0], 1)
+        builder.equalities.append(
+            x.gather(x.positions()[upper]).minus(x.gather(x.positions().T[upper]))
+        )
+    top = builder.fresh(())
+    builder.in_cone(atoms.Semidefinite(x.size), _identity(top, x.shape[0]).minus(symmetric_part(x)))
+    return top
+
+
+def _bordered(builder: Builder, upper: Affine, x: Affine, lower: Affine) -> None:
+    """Require [[upper, x], [xᵀ, lower]] ⪰ 0."""
+    middle = upper.size + x.positions()
+    places = np.block(
+        [[upper.positions(), middle], [middle.T, upper.size + x.size + lower.positions()]]
+    )
+    builder.in_cone(atoms.Semidefinite(places.size), concatenate([upper, x, lower]).gather(places))
+
+
+def _sigma_max(builder: Builder, node: Node, x: Affine) -> Affine:
+    top = builder.fresh(())
+    _bordered(builder, _identity(top, x.shape[0]), x, _identity(top, x.shape[1]))
+    return top
+
+
+def _nuclear(builder: Builder, node: Node, x: Affine) -> Affine:
+    def symmetric(order: int) -> Affine:
+        places = np.zeros((order, order), dtype=int)
+        places[np.triu_indices(order)] = np.arange(order * (order + 1) // 2)
+        return builder.fresh((order * (order + 1) // 2,)).gather(np.maximum(places, places.T))
+
+    upper, lower = symmetric(x.shape[0]), symmetric(x.shape[1])
+    _bordered(builder, upper, x, lower)
+    first, second = (part.gather(part.positions().diagonal()).total() for part in (upper, lower))
+    return first.plus(second).times(0.5)
+
+
+RULES: dict[str, Rule] = {
+    "abs": _magnitude,
+    "norm1": lambda builder, node, x: summed(node, _magnitude(builder, node, x)),
+    "maximum": _maximum,
+    "minimum": _mirrored(_maximum),
+    "max": _max,
+    "min": _mirrored(_max),
+    "norm_inf": _norm_inf,
+    "sum_largest": _sum_largest,
+    "Power": _power,
+    "huber": _huber,
+    "quad_over_lin": _quad_over_lin,
+    "QuadForm": _quad_form,
+    "Pnorm": _pnorm,
+    "logistic": lambda builder, node, x: builder.apply(atoms.Logistic(), x),
+    "exp": lambda builder, node, x: builder.apply(atoms.Exponential(), x),
+    "log_sum_exp": _log_sum_exp,
+    "log": _on_positive(atoms.Decreasing(0.0)),
+    "log1p": _on_positive(atoms.Decreasing(0.0), shift=1.0),
+    "entr": _on_positive(atoms.Entropy()),
+    "rel_entr": _rel_entr,
+    "kl_div": _kl_div,
+    "lambda_max": _lambda_max,
+    "sigma_max": _sigma_max,
+    "normNuc": _nuclear,
+}

@@ -1,0 +1,158 @@
+"""The user's variables, and their points as flat vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from icl_opt.errors import TaskError
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
+from icl_opt.modeling.lowering.freeze import check_variable
+from icl_opt.modeling.lowering.trees import as_array
+from icl_opt.solvers.program import Program
+
+Variables: TypeAlias = "cp.Variable | Sequence[cp.Variable]"
+Point: TypeAlias = Any  # an array of the variable's shape, or a list of them
+
+
+class PointList(list[Array]):
+    """A point of several variables, which remembers whose values it holds."""
+
+    variables: Sequence[cp.Variable] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class Space:
+    """One or several variables, laid out in a row, each by rows."""
+
+    def __init__(self, w: Variables) -> None:
+        variables = list(w) if isinstance(w, list | tuple) else [w]
+        for variable in variables or [w]:
+            if not isinstance(variable, cp.Variable) or not variable.size:
+                raise TaskError(
+                    "w must be a CVXPY Variable with at least one entry, or a list of them; "
+                    f"got {type(variable).__name__}."
+                )
+        self.variables: list[cp.Variable] = [check_variable(variable) for variable in variables]
+        ends = np.cumsum([0, *(variable.size for variable in self.variables)]).tolist()
+        self.size: int = ends[-1]
+        self.offsets: dict[int, int] = {
+            v.id: at for v, at in zip(self.variables, ends, strict=False)
+        }
+        if len(self.offsets) < len(variables):
+            raise TaskError("w lists a variable twice. List each once.")
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [variable.shape for variable in self.variables]
+
+    def vector(self) -> cp.Expression:
+        parts = [v if v.ndim == 1 else cp.vec(v, order="C") for v in self.variables]
+        return parts[0] if len(parts) == 1 else cp.hstack(parts)
+
+    def flatten(self, point: Point) -> Array:
+        count = len(self.variables)
+        listed = isinstance(point, list | tuple) and len(point) == count
+        try:
+            if count == 1 and not (listed and np.shape(point[0]) == self.shapes[0]):
+                point = [point]
+            arrays = [as_array(part) for part in point]
+        except (TypeError, ValueError):
+            raise TaskError(
+                f"a point must be arrays of numbers, of shapes {self.shapes}."
+            ) from None
+        shapes = [array.shape for array in arrays]
+        if len(shapes) != count or any(
+            got != wanted and not (array.size == variable.size == 1)
+            for got, wanted, array, variable in zip(
+                shapes, self.shapes, arrays, self.variables, strict=True
+            )
+        ):
+            raise TaskError(f"a point must have the shapes {self.shapes}; got {shapes}.")
+        vector = np.concatenate([array.ravel() for array in arrays])
+        if not np.isfinite(vector).all():
+            raise TaskError("the point holds NaN or infinity.")
+        return vector
+
+    def values(self, vector: Array) -> dict[int, Array]:
+        """Each variable's part of the vector, by its id."""
+        return {
+            v.id: vector[self.offsets[v.id] :][: v.size].reshape(v.shape).copy()
+            for v in self.variables
+        }
+
+    def point(self, vector: Array) -> Point:
+        arrays = PointList(self.values(vector).values())
+        arrays.variables = self.variables
+        return arrays[0] if len(arrays) == 1 else arrays
+
+    def read(self) -> Array:
+        """The variables' values after a solve. One that the problem left out is 0."""
+        values = [v._value for v in self.variables]
+        parts = [
+            np.zeros(v.size) if x is None else as_array(x).ravel()
+            for v, x in zip(self.variables, values, strict=True)
+        ]
+        return np.concatenate(parts)
+
+    def assign(self, vector: Array) -> None:
+        for variable, value in zip(self.variables, self.values(vector).values(), strict=True):
+            variable.project_and_assign(value)
+
+    def columns(self, variables: Sequence[cp.Variable]) -> Array:
+        """Where the entries of `variables` lie."""
+        spans = [self.offsets[v.id] + np.arange(v.size) for v in variables]
+        return np.concatenate([np.zeros(0, dtype=int), *spans])
+
+    def place(self, program: Program, variables: Sequence[cp.Variable]) -> Program:
+        """A program over `variables` as one over this space."""
+        if [v.id for v in variables] == list(self.offsets):
+            return program
+        places = self.columns(variables)
+
+        def move(rows: Rows) -> Rows:
+            count = rows.columns
+            starts = places[::count] // count
+            lined_up = np.array_equal((starts[:, None] * count + np.arange(count)).ravel(), places)
+            if self.size % count or not lined_up:
+                rows, count, starts = rows.expanded(), 1, places
+            shape = (rows.main.shape[0], self.size // count)
+            if mx.is_dense(rows.main) and shape[0] * shape[1] <= max(mx.SMALL, 3 * rows.main.size):
+                main = np.zeros(shape)
+                main[:, starts] = rows.main
+                return replace(rows, main=main)
+            old = mx.sparse(rows.main)
+            parts = (old.data.copy(), starts[old.indices], old.indptr.copy())
+            return replace(rows, main=sp.csr_array(parts, shape=shape))
+
+        return program.with_rows(move, size=self.size)
+
+
+def snapshot(variables: Sequence[cp.Variable]) -> list[tuple[cp.Variable, Any]]:
+    # The public property converts sparse values, and checks attributes when it is set.
+    return [(variable, variable._value) for variable in variables]
+
+
+def restore(saved: list[tuple[cp.Variable, Any]]) -> None:
+    for variable, value in saved:
+        variable._value = value
+
+
+@contextmanager
+def values_kept(variables: Sequence[cp.Variable]) -> Iterator[None]:
+    """Undo what a solve does to the variables' values."""
+    saved = snapshot(variables)
+    try:
+        yield
+    finally:
+        restore(saved)

@@ -1,0 +1,82 @@
+"""The calls of outside solvers."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+from scipy.optimize import OptimizeResult, linprog
+
+from icl_opt.errors import TaskError
+from icl_opt.geometry.matrices import Array
+from icl_opt.tolerances import SOLVER
+
+logger = logging.getLogger(__name__)
+
+SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+
+# CVXPY's own choice for quadratic programs, OSQP, is too coarse to show the active set.
+_PREFERRED = ("CLARABEL", "MOSEK", "ECOS", "SCS")
+
+
+@cache
+def _installed() -> tuple[str, ...]:
+    return tuple(cp.installed_solvers())
+
+
+def check_solver(solver: object) -> str | None:
+    """The name of the user's solver as CVXPY spells it."""
+    if solver is None:
+        return None
+    if not isinstance(solver, str) or solver.upper() not in _installed():
+        accepted = ", ".join(_installed())
+        raise TaskError(f"solver must be None or one of {accepted}; got {solver!r}.")
+    return solver.upper()
+
+
+def candidates(solver: str | None) -> list[str]:
+    """The solvers to try in turn, the user's first."""
+    names = [name for name in _PREFERRED if name in _installed() and name != solver]
+    return names if solver is None else [solver, *names]
+
+
+def _options(solver: str, accuracy: float) -> dict[str, Any]:
+    if solver == "CLARABEL":
+        return {"tol_gap_abs": accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy}
+    if solver in ("SCS", "OSQP"):
+        steps = "max_iters" if solver == "SCS" else "max_iter"
+        return {"eps_abs": max(accuracy, 1e-9), "eps_rel": max(accuracy, 1e-9), steps: 20_000}
+    return {}
+
+
+def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER) -> str:
+    """Run one solver, and return its status. The caller checks the answer, whatever it says."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            problem.solve(solver=solver, **_options(solver, accuracy))
+        except (KeyboardInterrupt, SystemExit, MemoryError):
+            raise
+        except BaseException as error:
+            # A panic in a Rust solver is no Exception. Other bare BaseExceptions are not ours.
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
+            logger.debug("%s failed: %s", solver, error)
+            return cp.SOLVER_ERROR
+    return str(problem.status)
+
+
+def simplex(cost: Array, **constraints: Any) -> OptimizeResult:
+    """Minimize `cost` by HiGHS's dual simplex; `constraints` are those of SciPy's `linprog`."""
+    options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = linprog(
+            cost, method="highs-ds", options={**options, "presolve": False}, **constraints
+        )
+        if result.status == 4:
+            result = linprog(cost, method="highs", **constraints)
+    return result

@@ -1,0 +1,168 @@
+"""From one minimizer and its multipliers to the conditions that all minimizers meet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from icl_opt.atoms import LogSumExp
+from icl_opt.atoms.base import Face, Kept
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Mix, Pick, Rows, Transform, members
+from icl_opt.solvers.equations import Equations, scaled
+from icl_opt.solvers.polish import Solution
+from icl_opt.solvers.program import Block, Term
+from icl_opt.solvers.state import jacobian
+from icl_opt.solvers.units import Units, share
+from icl_opt.tolerances import EPS
+
+
+@dataclass
+class Conditions:
+    """The equations and the constraints that make up a set of minimizers."""
+
+    units: Units
+    equations: list[Equations] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
+
+    def fix(self, rows: Rows, width: int, transform: Transform) -> None:
+        """Add `transform(rows) = 0`, where each `width` rows share a unit."""
+        if not len(transform):
+            return
+        rows = scaled(rows, 1 / self.units.sizes(rows, width))
+        if isinstance(transform, Pick):
+            self.equations.append(
+                Equations.of(rows if len(transform) == len(rows) else rows.mapped(transform))
+            )
+        else:
+            source = rows.take(np.flatnonzero(mx.column_norms(transform.direct)))
+            self.equations.append(Equations.of(rows, transform, source))
+
+    def keep(self, rows: Rows, kept: tuple[Kept, ...]) -> None:
+        for atom, transform, offset in kept:
+            if len(transform):
+                new = rows.mapped(transform)
+                self.blocks.append(Block(atom, replace(new, shift=new.shift + offset)))
+
+
+def conditions(solution: Solution, judge: Judge) -> Conditions:
+    """The conditions on the user's coordinates, from a solution in the model's."""
+    model = solution.model
+    result = Conditions(model.chart.units)
+    w, u = model.point(solution.x)
+    if solution.is_loose():
+        judge.doubt("rounding hides where the minimizer lies: the loss is nearly flat there")
+    if _is_pinned(solution):
+        # One term settles every direction that the program sees; the others add nothing.
+        chart, columns = model.chart, model.chart.flat.columns
+        rows = mx.scale_columns(chart.directions, chart.units.per_row(columns))
+        errors = chart.axes @ (solution.errors * model.scales[:, None]).reshape(rows.shape[0], -1)
+        noise = mx.rms((rows @ errors).reshape(chart.rank, -1))
+        pinned = Rows(rows, -(rows @ w.reshape(-1, columns)).ravel(), None, columns, noise)
+        result.equations.append(Equations.of(pinned))
+        return result
+
+    for index, block in enumerate(model.program.blocks):
+        y, noise = solution.ys[index], solution.y_noise[index]
+        face = model.blocks[index].atom.face(y, noise, judge)
+        if block.terms and not block.is_sum:
+            assert isinstance(face.fixed, Pick)
+            y = face.fixed.adjoint(face.fixed(y))
+            result.equations += _tangents(solution, index, face.fixed, (w, u))
+        else:
+            rows = block.rows
+            if block.atom.curved:
+                rows = _turned(rows, mx.largest(noise) / (mx.largest(y) or 1.0))
+                blur = solution.noise(model.blocks[index].rows) * model.row_units[index]
+                rows = replace(rows, noise=blur)
+            width = share(block, block.rows)
+            result.fix(rows, width, face.fixed)
+            result.keep(rows, face.kept)
+        if face.untouched is not None:
+            result.blocks.append(block.take(face.untouched))
+        for term, (inner, z, _) in zip(block.terms, solution.state.terms(index), strict=True):
+            _term(result, term, z, solution.noise(inner.rows), inner.pull(y) > 0, (w, u), judge)
+    return result
+
+
+def _is_pinned(solution: Solution) -> bool:
+    model = solution.model
+    if model.program.extra or mx.is_dense(model.chart.axes) or not model.is_smooth:
+        return False
+    seen = np.zeros(model.chart.axes.shape[1], dtype=bool)
+    for term in model.terms:
+        if term.atom.strict:
+            main = term.rows.main
+            seen |= abs(main).T @ (mx.row_counts(main) == 1).astype(float) > 0
+    return bool(len(seen) and seen.all())
+
+
+def _turned(rows: Rows, error: float) -> Rows:
+    """`rows` for a face whose direction is known to the relative `error`."""
+    return replace(rows, grain=np.maximum(rows.grain, min(max(error / EPS, 4.0), 1e6)))
+
+
+def _term(
+    result: Conditions,
+    term: Term,
+    z: Array,
+    noise: Array,
+    active: Array,
+    point: tuple[Array, Array],
+    judge: Judge,
+) -> None:
+    if not active.any():
+        return
+    atom, index = term.atom, members(np.flatnonzero(active), term.atom.width)
+    rows, z, noise = term.rows.take(index), z[index], noise[index]
+    if isinstance(atom, LogSumExp) and rows.columns > 1:
+        # Only the span of the shared rows matters, and it has far fewer rows than the data.
+        main = mx.shortened(rows.main)
+        count = len(main) * rows.columns
+        noise = np.full(count, np.linalg.norm(noise) / np.sqrt(count))
+        rows, z = Rows(main, np.zeros(count), None, rows.columns), np.zeros(count)
+    face: Face = atom.face(z, noise, judge)
+    if isinstance(face.fixed, Mix) and not atom.fades:
+        rows = _turned(rows, mx.largest(noise) / (mx.largest(z) or 1.0))
+    result.keep(rows, face.kept)
+    still = replace(rows, shift=np.zeros(len(rows)))
+    result.fix(replace(still, shift=-still.at(*point), noise=noise), len(rows), face.fixed)
+
+
+def _tangents(
+    solution: Solution, index: int, active: Pick, point: tuple[Array, Array]
+) -> list[Equations]:
+    """The equations that keep active curved constraints active, where their terms are linear."""
+    if not len(active):
+        return []
+    model, slopes = solution.model, solution.state.slopes[index]
+    block = model.program.blocks[index]
+
+    def derivative(part: Block, slopes: list[Array]) -> Rows:
+        extra = None
+        if model.program.extra:
+            none = mx.zeros(0, model.program.extra)
+            tails = part.with_rows(
+                lambda r: Rows(
+                    mx.zeros(len(r), none.shape[1]) if r.extra is None else r.extra, r.shift
+                )
+            )
+            extra = mx.sparse(jacobian(tails, slopes))
+        return Rows(jacobian(part, slopes), np.zeros(len(part.rows)), extra).mapped(active)
+
+    def magnitude(rows: Rows) -> Rows:
+        return replace(
+            rows, main=abs(rows.main), extra=None if rows.extra is None else abs(rows.extra)
+        )
+
+    rows = derivative(block, slopes)
+    source = derivative(block.with_rows(magnitude), [np.abs(slope) for slope in slopes])
+    moved = mx.rms(active(solution.state.jacobian(index)) @ solution.errors)
+    noise = (moved + active(solution.state.z_noise(index))) * active(model.row_units[index])
+    error = mx.largest(mx.rms(solution.errors)) / solution.state.extent
+    rows = _turned(replace(rows, shift=-rows.at(*point), noise=noise), error)
+    factors = 1 / model.chart.units.sizes(source, 1)
+    return [Equations.of(rows.scaled(factors), source=source.scaled(factors))]

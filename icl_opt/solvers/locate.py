@@ -1,0 +1,167 @@
+"""Finding one checked minimizer: which kernel to try, and what to try when it fails."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from icl_opt.atoms import SQUARE
+from icl_opt.errors import SolverError
+from icl_opt.geometry import matrices as mx
+from icl_opt.solvers import backend
+from icl_opt.solvers.escape import refuse_escape
+from icl_opt.solvers.model import Model, make_model
+from icl_opt.solvers.newton import FAR, Guess, multiplier_rounds, origin
+from icl_opt.solvers.polish import Solution, polish
+from icl_opt.solvers.program import Block
+from icl_opt.solvers.starts import by_cvxpy, by_simplex, is_linear
+from icl_opt.solvers.state import State
+
+logger = logging.getLogger(__name__)
+
+# Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
+_DENSE = 1500
+
+
+class Unpolished(SolverError):
+    """No guess could be polished. `guess` is the first that a solver stood by, if any."""
+
+    def __init__(self, model: Model, guess: Guess | None) -> None:
+        super().__init__("no solver's answer could be polished to meet the optimality conditions")
+        self.model, self.guess = model, guess
+
+
+def locate(model: Model, solver: str | None) -> Solution:
+    """A checked minimizer of the model, or of the same program at a better scale."""
+    try:
+        solution = search(model, solver)
+        assert solution is not None
+        return solution
+    except Unpolished as failure:
+        extent = 0.0 if failure.guess is None else mx.largest(failure.guess.x[: model.chart.rank])
+        if not model.chart.rank or 0.1 < extent < 10:
+            raise
+        length = model.scales[0] * (extent if 1e-13 < extent < 1e9 else max(model.finest, 1e-3))
+    logger.debug("rescaling from length %g to %g", model.scales[0], length)
+    solution = search(make_model(model.program, replace(model.chart, length=length)), solver)
+    assert solution is not None
+    return solution
+
+
+def search(
+    model: Model, solver: str | None, enough: Callable[[Guess], bool] = lambda guess: False
+) -> Solution | None:
+    """A checked minimizer; or `None` as soon as some guess is good `enough` for the caller."""
+    first, loose = None, None
+    fades = any(term.atom.fades for term in model.terms)
+    with np.errstate(all="ignore"):
+        for guess, distance in _guesses(model, solver):
+            if enough(guess):
+                return None
+            if distance > 1e-2 and mx.largest(guess.x) < FAR:
+                continue
+            solution = _polish(model, guess) if mx.largest(guess.x) < FAR else None
+            if solution is not None and not solution.is_loose():
+                return solution
+            if solution is not None or first is None:
+                state = State(model, guess.x)
+                converged = mx.largest(state.gradient(guess.ys)) < 1e-8 and distance < 1e-6
+                if fades or not converged:
+                    refuse_escape(model, guess, converged)
+            if solution is not None and (loose is not None or model.is_smooth):
+                return solution
+            loose = loose or solution
+            first = guess if first is None and mx.largest(guess.x) < FAR else first
+        if loose is not None:
+            return loose
+        refuse_escape(model, first or origin(model), converged=False)
+    raise Unpolished(model, first)
+
+
+def _guesses(model: Model, solver: str | None) -> Iterator[tuple[Guess, float]]:
+    """Guesses with their distances from optimal, from the cheapest kernel that fits onward."""
+    if not model.size:
+        yield origin(model), 0.0
+        return
+    small = model.size <= _DENSE or model.is_smooth
+    own = small and not any(term.atom.restricted for term in model.terms)
+    early = own and solver is None and _suits_newton(model)
+    if early:
+        yield from multiplier_rounds(model, origin(model), 10.0)
+    names = backend.candidates(solver)
+    if is_linear(model) and solver is None:
+        names.insert(0, "simplex")
+    for name in names:
+        guess = by_simplex(model) if name == "simplex" else by_cvxpy(model, name)
+        logger.debug("%s gave %s", name, "no guess" if guess is None else "a guess")
+        if guess is not None:
+            yield guess, 0.0
+            if small:
+                yield from multiplier_rounds(model, guess, 1e3)
+        elif own and not early:  # if the cost is unbounded, descent shows the way
+            early = True
+            yield from multiplier_rounds(model, origin(model), 10.0)
+
+
+def _suits_newton(model: Model) -> bool:
+    """Whether Newton's method beats a conic solver: many smooth rows, and few kinks."""
+    if model.is_smooth:
+        return True
+    if not model.terms or model.size > 400:
+        return False
+    kinks = sum(len(block.rows) for block in model.blocks)
+    return kinks <= 40 or any(term.atom != SQUARE for term in model.terms)
+
+
+def _polish(model: Model, guess: Guess) -> Solution | None:
+    """Polish, first with the arguments that are near a singular point pinned to it."""
+    if len(model.blocks) == len(model.program.blocks):
+        for near in (1e-3, 1e-7):
+            solution = _polish_pinned(model, guess, near)
+            if solution is not None:
+                return solution
+    return polish(model, guess)
+
+
+def _polish_pinned(model: Model, guess: Guess, near: float) -> Solution | None:
+    if all(
+        term.atom.singular(np.zeros(term.atom.width), np.ones(1)) is None for term in model.terms
+    ):
+        return None
+    state, blocks, pins = State(model, guess.x), [], []
+    for index, block in enumerate(model.program.blocks):
+        terms = []
+        for term, (scaled, z, _) in zip(block.terms, state.terms(index), strict=True):
+            found = term.atom.singular(z, near * state.extent * scaled.rows.norms)
+            if block.is_sum and found is not None and found.any():
+                pins.append(term.take(np.flatnonzero(found)))
+                term = term.take(np.flatnonzero(~found))
+            if len(term.rows):
+                terms.append(term)
+        blocks.append(replace(block, terms=tuple(terms)))
+    if not pins or model.chart.flat.columns > 1:
+        return None
+    blocks += [Block(pin.atom.pin(len(pin.rows)), pin.rows) for pin in pins]
+    length = float(model.scales[0]) if model.chart.rank else None
+    pinned = make_model(model.program.with_blocks(blocks), replace(model.chart, length=length))
+    count = len(model.blocks)
+    ys = [
+        y * new / old * model.cost_unit / pinned.cost_unit
+        for y, old, new in zip(guess.ys, model.row_units, pinned.row_units, strict=False)
+    ]
+    x = guess.x * model.scales / pinned.scales
+    start = Guess(x, ys + [np.zeros(len(pin.rows)) for pin in pins])
+    for better, distance in multiplier_rounds(pinned, start, 1e3):
+        if distance < 1e-6 or distance > 1e-2:
+            break
+    solution = polish(pinned, better) if distance <= 1e-2 else None
+    for place, pin in enumerate(pins, count) if solution is not None else ():
+        assert solution is not None
+        weights = np.repeat(pin.pull(np.ones(1)), pin.atom.width)
+        unit = pinned.cost_unit / pinned.row_units[place] / weights
+        if not pin.atom.pin_holds(solution.ys[place] * unit, solution.y_noise[place] * unit):
+            return None
+    return solution

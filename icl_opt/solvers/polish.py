@@ -1,0 +1,222 @@
+"""From a solver's guess to a point that meets the optimality conditions to rounding.
+
+With u = y + z, a point is optimal when the Lagrangian's gradient is 0 and y = project(u) for
+every block. Newton's method on those equations solves the active face, and changes the face where
+the guess had it wrong. The same system, solved for random errors of the size of rounding, tells
+how well the result is known.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt.atoms import Kink
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Rows, Transform
+from icl_opt.solvers.model import Model
+from icl_opt.solvers.newton import Guess
+from icl_opt.solvers.program import Block
+from icl_opt.solvers.saddle import Cuts, Move, solve_gram, solve_saddle
+from icl_opt.solvers.state import State, hessian
+from icl_opt.solvers.units import by_group
+from icl_opt.tolerances import EPS, LOOSE_POINT, OPTIMALITY
+
+_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A checked optimal point with its multipliers.
+
+    Attributes:
+        y_noise: The error of each multiplier.
+        errors: Random samples of the error in x, as columns.
+        wander: A random direction along which the optimality conditions do not change.
+    """
+
+    state: State
+    ys: list[Array]
+    y_noise: list[Array]
+    errors: Array
+    wander: Array
+
+    @property
+    def model(self) -> Model:
+        return self.state.model
+
+    @property
+    def x(self) -> Array:
+        return self.state.x
+
+    def noise(self, rows: Rows) -> Array:
+        """The error in the values of the model's `rows`."""
+        return self.state.rounding(rows) + mx.rms(rows.linear(self.errors))
+
+    def is_loose(self) -> bool:
+        """Whether rounding hides where the minimizer is, in a direction that fixes the set."""
+        if mx.largest(mx.rms(self.errors)) > LOOSE_POINT * self.state.extent:
+            return True
+        if not self.wander.any():
+            return False
+        for index, y in enumerate(self.ys):
+            for term, z, _ in self.state.terms(index):
+                firm = np.where(y > 1e3 * self.y_noise[index], y, 0.0)
+                firm = y if self.model.blocks[index].is_sum else firm
+                active = np.repeat(term.pull(firm) > 0, term.atom.width)
+                fixed = term.atom.face(z, self.noise(term.rows), Judge()).fixed
+                slip = fixed(active * term.rows.linear(self.wander))
+                if mx.largest(slip) > 1e-6 * mx.largest(term.rows.norms) * mx.largest(self.wander):
+                    return True
+        return False
+
+
+class _Side(NamedTuple):
+    """One block's part in a step. Its `frame` rows are either held at 0 or bend like a spring."""
+
+    y: Array
+    slip: Array
+    noise: Array
+    frame: Transform
+    rows: Matrix
+    held: Array
+    stiffness: Array
+
+
+def polish(model: Model, guess: Guess) -> Solution | None:
+    """The solution near `guess`, or `None` if Newton's method does not find one."""
+    x, ys = guess
+    best, stalled = math.inf, 0
+    for _ in range(40):
+        state = State(model, x)
+        if not all(np.isfinite(z).all() for z in state.z):
+            return None
+        sides = [_side(state, index, y) for index, y in enumerate(ys)]
+        ys = [side.y for side in sides]
+        gradient = state.gradient(ys)
+        residual = max(mx.largest(gradient), *(mx.largest(side.slip) for side in sides))
+        if not math.isfinite(residual + gradient.sum()):
+            return None
+        noise = state.gradient_noise(ys)
+        step = _step(state, sides, gradient, noise, residual)
+        if step is None:
+            return None
+        move, changes = step
+        y_noise = [mx.rms(change[:, 1:]) + noise for change in changes]
+        if _settled(state, sides, move, changes, y_noise, noise):
+            if mx.largest(move.dx[:, 0]) <= 1e-12 * state.extent:
+                state = State(model, x + move.dx[:, 0])
+            return Solution(state, ys, y_noise, move.dx[:, 1:], move.wander)
+        best, stalled = (residual, 0) if residual < 0.7 * best else (best, stalled + 1)
+        if stalled > 4 or residual > max(1e6 * best, 1e-3):
+            return None
+        x = x + move.dx[:, 0]
+        ys = [y + change[:, 0] for y, change in zip(ys, changes, strict=True)]
+    return None
+
+
+def _side(state: State, index: int, y: Array) -> _Side:
+    block, z = state.model.blocks[index], state.z[index]
+    rate = _rate(block)
+    u = y + rate * z
+    projected = block.atom.project(u)
+    frame, weights = block.atom.linearize(u)
+    held = weights > 1 - 1e-12
+    rows = frame(state.jacobian(index)) if len(weights) else np.zeros((0, len(state.x)))
+    noise = np.zeros(1) if block.is_sum else state.z_noise(index)
+    noise = by_group(noise + EPS * np.abs(y) / rate, block.atom.width)
+    stiffness = weights[~held] / (1 - weights[~held])
+    return _Side(projected, (projected - y) / rate, noise, frame, rows, held, stiffness)
+
+
+def _rate(block: Block) -> Array | float:
+    """How much of z to add to y: less for a kink whose multipliers have little room."""
+    if isinstance(block.atom, Kink) and not block.is_sum:
+        return np.minimum(1.0, block.atom.high - block.atom.low)
+    return 1.0
+
+
+def _step(
+    state: State, sides: list[_Side], gradient: Array, noise: float, residual: float
+) -> tuple[Move, list[Array]] | None:
+    """Newton's step in the first column, and the effects of random rounding in the others."""
+    model, size, random = state.model, len(gradient), np.random.default_rng(0)
+
+    def columns(first: Array, spread: Array | float) -> Array:
+        errors = random.normal(size=(len(first), _SAMPLES)) * np.reshape(spread, (-1, 1))
+        return np.column_stack([first, errors])
+
+    g = columns(gradient, noise / math.sqrt(max(size, 1)))
+    curvatures = state.curvatures([side.y for side in sides])
+    for root, rows in curvatures:
+        g += rows.adjoint(root.adjoint(root(columns(np.zeros(len(rows)), state.rounding(rows)))))
+    if not np.isfinite(g).all():
+        return None
+    if model.is_smooth and size * sum(len(rows) for _, rows in curvatures) > 20 * mx.SMALL:
+        move = solve_gram(hessian(curvatures, size), g)
+        if move is not None:
+            return move, [np.zeros((1, 1 + _SAMPLES)) for _ in sides]
+
+    roots = [np.zeros((0, size)), *(root(rows.matrix) for root, rows in curvatures)]
+    equations, targets, pushes = [], [], []
+    for side, z in zip(sides, state.z, strict=True):
+        held, bent = np.flatnonzero(side.held), np.flatnonzero(~side.held)
+        spread = side.frame.spread(side.noise)
+        equations.append(side.rows[held])
+        targets.append(columns(-side.frame(z)[held], spread[held]))
+        pushes.append(side.stiffness[:, None] * columns(side.frame(side.slip)[bent], spread[bent]))
+        if len(bent):
+            roots.append(mx.scale_rows(np.sqrt(side.stiffness), side.rows[bent]))
+            g += side.rows[bent].T @ pushes[-1]
+    matrix = mx.stack(equations)
+    lengths = np.maximum(mx.row_norms(matrix), 1e-9)
+    grain = (
+        max(float(np.median(r.grain)) for b in model.blocks if not b.is_sum for r in b.all_rows())
+        if not model.is_smooth
+        else 1.0
+    )
+    # Away from the solution of a curved program, true zeros are as large as the distance to it.
+    cuts = Cuts(min(100 * EPS * grain, 1e-8), 0.03 * math.sqrt(residual) * model.is_curved)
+    move = solve_saddle(
+        mx.stack(roots),
+        mx.scale_rows(1 / lengths, matrix),
+        g,
+        np.vstack(targets) / lengths[:, None],
+        model.chart.rank,
+        cuts,
+    )
+    changes, start = [], 0
+    for side, push in zip(sides, pushes, strict=True):
+        change, stop = np.empty((len(side.held), 1 + _SAMPLES)), start + int(side.held.sum())
+        change[side.held] = move.dy[start:stop] / lengths[start:stop, None]
+        bent = np.flatnonzero(~side.held)
+        change[bent] = push + side.stiffness[:, None] * (side.rows[bent] @ move.dx)
+        changes.append(side.frame.adjoint(change))
+        start = stop
+    return move, changes
+
+
+def _settled(
+    state: State,
+    sides: list[_Side],
+    move: Move,
+    changes: list[Array],
+    y_noise: list[Array],
+    noise: float,
+) -> bool:
+    """Whether every optimality condition holds, and the next step is rounding."""
+    # A least-squares solve spreads the noise of the rows that it holds over all of them.
+    shared = max((mx.largest(s.frame.spread(s.noise)[s.held]) for s in sides), default=0.0)
+    x_noise = mx.largest(mx.rms(move.dx[:, 1:])) + EPS * state.extent
+    top = max(map(mx.largest, y_noise))
+    return (
+        move.unexplained <= OPTIMALITY * noise
+        and mx.largest(move.dx[:, 0]) <= OPTIMALITY * x_noise
+        and all(np.all(np.abs(s.slip) <= OPTIMALITY * (s.noise + shared + noise)) for s in sides)
+        and all(mx.largest(change[:, 0]) <= OPTIMALITY * (top + shared) for change in changes)
+    )

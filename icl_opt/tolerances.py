@@ -1,0 +1,65 @@
+"""Every tolerance and limit, with its reason.
+
+Most decisions compare a quantity with an estimate of its own rounding error, its *noise*. The
+factors below are multiples of that noise, so no decision depends on the units of the data.
+"""
+
+import sys
+
+EPS = sys.float_info.epsilon
+
+# A singular value, a multiplier or a slack counts as nonzero above NONZERO times its noise. Noise
+# estimates are good to about a factor of ten, so anything between the other two factors is a
+# close call: the step is repeated at both, and is exact only if the outcomes agree.
+SURELY_ZERO = 10.0
+NONZERO = 1e3
+SURELY_NONZERO = 1e4
+
+# Where a cone has no strictly complementary solution, zeros come out near sqrt(EPS). An
+# eigenvalue below this share of the problem's scale is therefore a close call too.
+CURVED_ZERO = 1e-6
+
+# Two tasks conflict when their fitted values differ by more than this many times the noise.
+CONFLICT = 100.0
+
+# A polished point is accepted when every optimality condition holds within this many noises.
+OPTIMALITY = 30.0
+
+# A minimizer that rounding can move by more than this share of its size is not called exact.
+LOOSE_POINT = 1e-7
+
+# A direction of escape must keep every sign and slope to this relative accuracy. Anything
+# looser would call barely overlapping classes separable.
+ESCAPE = 1e-13
+
+# Entries this small beside the terms that they were summed from are cancellation, and set to 0.
+CANCELLED = 1e-13
+
+# What solvers are asked for. The polish needs only the active set, which comes out more often
+# right the further the solver goes.
+SOLVER = 1e-11
+
+# A program with no exact rule, or no interior, is accepted when its constraints hold to this
+# relative accuracy. Interior-point solvers keep about half their digits on such programs.
+LOOSE_FEASIBILITY = 1e-6
+
+# An inexact set holds the points whose loss is within this share of the optimum: enough above
+# a solver's accuracy that the next step has an interior.
+SUBLEVEL = 1e-8
+
+# A quadratic form is convex if no eigenvalue is below minus this share of the largest.
+INDEFINITE = 1e-10
+
+# The default distance, relative to the point's size, within which a set contains a point.
+CONTAINS = 1e-8
+LOOSE_CONTAINS = 1e-4
+
+# CVXPY walks expressions recursively, some four frames a level, and Python allows 1,000 frames.
+MAX_DEPTH = 200
+
+# The largest dense array that a step may form. A factorization needs about three of them.
+MAX_DENSE_BYTES = 4 * 2**30
+
+# Data beyond these magnitudes overflow or vanish when they are squared twice.
+MAX_MAGNITUDE = 1e75
+MIN_MAGNITUDE = 1e-75
