@@ -55,3 +55,21 @@ __all__ = [
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+
+def __getattr__(name: str) -> object:
+    import importlib
+
+    homes = {
+        "verify": "checks.verify",
+        "Report": "checks.report",
+        "compare": "checks.compare",
+        "Comparison": "checks.compare",
+        "SubspaceLearner": "learners.subspace",
+        "load": "learners.storage",
+    }
+    if name in homes:
+        return getattr(importlib.import_module(f"icl_opt.{homes[name]}"), name)
+    if name in ("baselines", "scenarios", "plots"):
+        return importlib.import_module(f"icl_opt.{name}")
+    raise AttributeError(name)

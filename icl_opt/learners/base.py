@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import cvxpy as cp
 
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.records import Outcome, Record, Step
+from icl_opt.learners.records import History, Outcome, Record, Step
 from icl_opt.learners.stream import learn_stream
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
@@ -83,9 +84,9 @@ class Learner:
         return self._space.point(self._vector)
 
     @property
-    def history(self) -> list[Step]:
-        """The steps so far."""
-        return list(self._history)
+    def history(self) -> History:
+        """The steps so far, as a list that prints as a table."""
+        return History(self._history)
 
     @property
     def past(self) -> list[Record]:
@@ -121,6 +122,12 @@ class Learner:
             executor: A `concurrent.futures.Executor` or a Dask `Client` to run the loaders on.
         """
         return learn_stream(self, tasks, progress, executor)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole state to one file, for `icl.load`. An old file stays whole on failure."""
+        from icl_opt.learners.storage import save_learner  # it imports every learner
+
+        save_learner(self, path)
 
     @property
     def _vector(self) -> Array:

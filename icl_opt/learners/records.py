@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+from icl_opt.display import Table, plain
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.space import Point
@@ -33,6 +34,29 @@ class Step:
     dim: int | None
     exact: bool
     multipliers: tuple[float, ...] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The step as plain JSON."""
+        return plain(vars(self))
+
+
+class History(list[Step]):
+    """A list of steps that prints as a table."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The steps as plain JSON."""
+        return {"steps": [step.to_dict() for step in self]}
+
+    def _table(self) -> Table:
+        names = [item.name for item in fields(Step)]
+        rows = [[t, *(getattr(step, name) for name in names)] for t, step in enumerate(self, 1)]
+        return Table(["step", *names], rows)
+
+    def __str__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.display import Table, plain
 from icl_opt.errors import InexactWarning, SolverError, TaskError, naming, warn
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
@@ -167,6 +169,24 @@ class SolutionSet:
         if self.exact and other.exact and not result.exact:
             warn(f"the intersection is not exact: {'; '.join(result._reasons)}.", InexactWarning)
         return result
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the set to one file, for `icl.load`. An old file stays whole on failure."""
+        from icl_opt.modeling.storage import save_set  # it builds sets, so it imports this module
+
+        save_set(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """A summary as plain JSON."""
+        return plain(self._summary() | {"point": self.point})
+
+    def _summary(self) -> dict[str, Any]:
+        names = [f"{variable.name()} {variable.shape}" for variable in self._space.variables]
+        facts = {"dim": self.dim, "exact": self.exact, "values": self.values}
+        return {"variables": names, **facts, "reasons": self.reasons, "nbytes": self.nbytes}
+
+    def _repr_html_(self) -> str:
+        return Table(["SolutionSet", ""], list(self._summary().items())).html()
 
     def __repr__(self) -> str:
         names = ", ".join(variable.name() for variable in self._space.variables)

@@ -91,6 +91,8 @@ class _Side(NamedTuple):
 def polish(model: Model, guess: Guess) -> Solution | None:
     """The solution near `guess`, or `None` if Newton's method does not find one."""
     x, ys = guess
+    if not model.blocks:
+        return Solution(State(model, x), [], [], np.zeros((len(x), 1)), x)
     best, stalled = math.inf, 0
     for _ in range(40):
         state = State(model, x)
@@ -99,7 +101,7 @@ def polish(model: Model, guess: Guess) -> Solution | None:
         sides = [_side(state, index, y) for index, y in enumerate(ys)]
         ys = [side.y for side in sides]
         gradient = state.gradient(ys)
-        residual = max(mx.largest(gradient), *(mx.largest(side.slip) for side in sides))
+        residual = max(map(mx.largest, [gradient, *(side.slip for side in sides)]))
         if not math.isfinite(residual + gradient.sum()):
             return None
         noise = state.gradient_noise(ys)

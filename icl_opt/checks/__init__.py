@@ -1,0 +1,1 @@
+"""Checking the propositions, and comparing learners."""

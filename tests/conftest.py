@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+# The problems here are small, and threads would only fight pytest's workers for the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import pytest
+
+
+@pytest.fixture
+def shared_data():
+    """The folder of public test data beside the checkout. A test that needs it skips without."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public test data are absent")
+    return folder
