@@ -1,0 +1,13 @@
+"""The known methods that the ideal learner is set beside, in their convex forms.
+
+Each is a `Learner` that starts from 0, or from the point of the domain nearest to it. Where a
+step has many minimizers, `solutions` holds them all and `point` is the one nearest to the last.
+"""
+
+from icl_opt.learners.gem import GEM
+from icl_opt.learners.ogd import OGD
+from icl_opt.learners.regularized import Regularized
+from icl_opt.learners.rehearsal import Rehearsal
+from icl_opt.learners.sequential import Sequential
+
+__all__ = ["GEM", "OGD", "Regularized", "Rehearsal", "Sequential"]

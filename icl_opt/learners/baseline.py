@@ -1,0 +1,73 @@
+"""What the baselines share: each moves to the minimizer nearest to its last point."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+
+from icl_opt.errors import naming
+from icl_opt.geometry.matrices import Array
+from icl_opt.learners.base import Learner
+from icl_opt.learners.memory import check_memory, compacted, sampled, step_seed
+from icl_opt.learners.records import Outcome, Record
+from icl_opt.modeling.solving import Minimum
+from icl_opt.modeling.space import Variables
+from icl_opt.modeling.task import Task
+
+
+class Baseline(Learner):
+    """A learner with a path. A subclass gives `compile`, and `_step` to solve that program."""
+
+    def _step(self, task: Task) -> Outcome:
+        raise NotImplementedError
+
+    @property
+    def _is_variant(self) -> bool:
+        """Whether a user's subclass has replaced the program that `_step` solves."""
+        owner = next(cls for cls in type(self).__mro__ if "compile" in vars(cls))
+        return "_step" not in vars(owner)
+
+    def _solve(self, task: Task) -> Outcome:
+        return super()._solve(task) if self._is_variant else self._step(task)
+
+    def _outcome(
+        self,
+        task: Task,
+        found: Minimum,
+        multipliers: tuple[float, ...] | None = None,
+        vector: Array | None = None,
+    ) -> Outcome:
+        if vector is None:
+            vector = found.solutions._project(self._vector)
+        return super()._outcome(task, found, multipliers, vector)
+
+    def _remember(self, task: Task, outcome: Outcome) -> Record | None:
+        return super()._remember(task, outcome) if self._is_variant else None
+
+
+class Episodic(Baseline):
+    """A baseline that keeps a random sample of each task."""
+
+    def __init__(
+        self,
+        w: Variables,
+        *,
+        memory: int | None = None,
+        seed: Any = None,
+        domain: Sequence[cp.Constraint] = (),
+        solver: str | None = None,
+    ) -> None:
+        super().__init__(w, domain=domain, solver=solver)
+        with naming(type(self).__name__):
+            self.memory, self.seed = check_memory(memory), step_seed(seed)
+
+    def _settings(self) -> dict[str, Any]:
+        return {} if self.memory is None else {"memory": self.memory}
+
+    def _remember(self, task: Task, outcome: Outcome) -> Record:
+        kept = sampled(task, self.memory, self.seed, len(self._history) + 1)
+        record = self._record(kept, outcome.optimum if kept is task else self._alone(kept)[0])
+        return replace(record, task=compacted(kept, self._space))

@@ -1,0 +1,142 @@
+"""Orthogonal gradient descent, the iteration of Proposition 6."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import NotApplicableError, naming
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.basis import Basis
+from icl_opt.geometry.flat import Flat
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.learners.baseline import Baseline
+from icl_opt.learners.descent import gradient_descent
+from icl_opt.learners.records import Outcome
+from icl_opt.learners.smooth_loss import SmoothLoss, common_width, widened
+from icl_opt.modeling import arguments
+from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.solving import minimize_over
+from icl_opt.modeling.space import Variables
+from icl_opt.modeling.task import Task
+from icl_opt.solvers.region import Region
+
+
+class OGD(Baseline):
+    """Iterate w ← w − γ·NNᵀ∇L_t(w), with N the directions that no earlier task's model sees.
+
+    The memory is the span of the earlier tasks' rows: the gradients of their predictions. The
+    iteration stops when the projected gradient is rounding. `point` is the last iterate, and
+    `solutions` the minimizers that it was heading for. If it stopped short of them, the step is
+    not exact, and an `InexactWarning` gives the distance.
+
+    Args:
+        w: A CVXPY variable, or a list of them, with no attributes such as `nonneg`.
+        threshold: Between 0 and 1. A task's new direction is remembered only if its singular
+            value is above this share of the task's largest. By default all are.
+        max_iterations: The most gradient steps for one task.
+
+    Attributes:
+        iterations: How many gradient steps the last task took.
+
+    Raises:
+        NotApplicableError: If `w` has attributes; from `learn`, if a loss is not differentiable.
+    """
+
+    def __init__(
+        self, w: Variables, *, threshold: float | None = None, max_iterations: int = 100_000
+    ) -> None:
+        super().__init__(w)
+        with naming(type(self).__name__):
+            self.threshold = (
+                None if threshold is None else arguments.number(threshold, "threshold", high=1.0)
+            )
+            self.max_iterations = arguments.count(max_iterations, "max_iterations")
+            if not (self._domain._is_affine and self._domain.dim == self._space.size):
+                raise NotApplicableError(
+                    "it needs the whole space as its domain, with no attributes on the variables. "
+                    "Use IdealLearner or GEM."
+                )
+        self.iterations = 0
+        self._doubt: str | None = None
+        self._keep(Flat.whole(self._space.size))
+
+    def compile(self, task: Task) -> cp.Problem:
+        """The program that the iteration solves: the task, along the directions left free."""
+        self._smooth(task)
+        return cp.Problem(cp.Minimize(task.loss), self._reachable(self._memory).constraints())
+
+    def _settings(self) -> dict[str, Any]:
+        return {} if self.threshold is None else {"threshold": self.threshold}
+
+    def _smooth(self, task: Task) -> SmoothLoss:
+        return SmoothLoss.of(task, self._space, "OGD", "Use IdealLearner or GEM.")
+
+    @property
+    def _memory(self) -> Flat:
+        """The free directions, as a flat through 0 that knows their rounding error."""
+        height = len(self._units)
+        origin = np.zeros((height, self._space.size // height))
+        flat = Flat.through(origin, Basis(height, self._frame, self._fixed))
+        return replace(flat, units=self._units, probes=self._probes)
+
+    def _keep(self, memory: Flat) -> None:
+        self._frame, self._fixed = memory.basis.frame, memory.basis.inner.copy()
+        self._units, self._probes = memory.units, memory.probes
+
+    def _reachable(self, memory: Flat) -> SolutionSet:
+        point = self._vector
+        origin = (point - memory.project(point)).reshape(memory.origin.shape)
+        doubts = () if self._doubt is None else (self._doubt,)
+        return self._domain._like(Region.of(replace(memory, origin=origin), doubts))
+
+    def _step(self, task: Task) -> Outcome:
+        loss, size, judge = self._smooth(task), self._space.size, Judge()
+        memory, rows = self._memory, loss.rows()
+        found = minimize_over(self._reachable(memory), task)
+        widths = [rows.shape[1]] + ([] if memory.is_whole else [memory.basis.size])
+        width = common_width(widths, size)
+        memory, rows = memory.with_columns(size // width), mx.dense(widened(rows, width))
+
+        point, self.iterations = self._vector, 0
+        if rows.any():
+            extended, seen = _extended(memory, rows, judge)
+            if len(seen):
+                # NNᵀ∇L lies in the span of `seen`. Working there keeps out the rest of N, where
+                # the gradient is rounding that a long step would blow up.
+                move, self.iterations = gradient_descent(
+                    loss.along(point, seen), self.max_iterations
+                )
+                point = point + (seen.T @ move.reshape(len(seen), -1)).ravel()
+            self._keep(self._thinned(memory, rows, Judge()) if self.threshold else extended)
+        if judge.close and not self.threshold:
+            self._doubt = judge.verdict()[0]
+        return self._arrival(task, self._outcome(task, found), point)
+
+    def _thinned(self, memory: Flat, rows: Array, judge: Judge) -> Flat:
+        left, values, _ = mx.svd(memory.basis.free_part(rows))
+        strong = left[:, values > self.threshold * np.linalg.norm(rows, 2)]
+        return _extended(memory, strong.T @ rows, judge)[0] if strong.size else memory
+
+    def _arrival(self, task: Task, limit: Outcome, point: Array) -> Outcome:
+        """The outcome at the last iterate, given that of the exact solve."""
+        solutions = limit.solutions
+        if not solutions._contains(point):
+            distance = np.linalg.norm(solutions._project(point) - point)
+            reason = (
+                f"gradient descent stopped {distance:.3g} from the minimizers, after "
+                f"{self.iterations} iterations (rescale the features, or raise max_iterations)"
+            )
+            solutions = solutions._like(solutions._body, solutions.values, [reason])
+        value = task._value(self._space.values(point))
+        return limit._replace(solutions=solutions, value=value, vector=point)
+
+
+def _extended(memory: Flat, rows: Array, judge: Judge) -> tuple[Flat, Array]:
+    """The memory with these rows in it, and the directions that are new."""
+    flat, extension = memory.fit(rows, np.zeros((len(rows), memory.columns)), judge)
+    return flat, extension.directions

@@ -1,0 +1,83 @@
+"""A quadratic penalty on the move away from the last point."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import naming
+from icl_opt.learners.base import solve_program
+from icl_opt.learners.baseline import Baseline
+from icl_opt.learners.memory import squares_task
+from icl_opt.learners.records import Outcome, Record
+from icl_opt.learners.smooth_loss import SmoothLoss, stacked
+from icl_opt.modeling import arguments
+from icl_opt.modeling.space import Variables
+from icl_opt.modeling.task import Task
+from icl_opt.solvers.least_squares import Squares
+
+
+class Regularized(Baseline):
+    """Minimize L_t(w) + strength · (w − w_{t−1})ᵀH(w − w_{t−1}).
+
+    Args:
+        w: A CVXPY variable, or a list of them.
+        strength: The penalty's weight, at least 0.
+        metric: `"identity"` for H = I, so that the first step is a ridge fit. `"hessian"` for the
+            sum of the earlier tasks' Hessians, each at the point of its own step, as in elastic
+            weight consolidation; the first step then has no penalty, and a loss that is not
+            smooth raises `NotApplicableError`.
+        domain: Convex constraints on `w`.
+        solver: A CVXPY solver to try first, where one is needed.
+    """
+
+    def __init__(
+        self,
+        w: Variables,
+        strength: float,
+        *,
+        metric: str = "identity",
+        domain: Sequence[cp.Constraint] = (),
+        solver: str | None = None,
+    ) -> None:
+        super().__init__(w, domain=domain, solver=solver)
+        with naming(type(self).__name__):
+            self.strength = arguments.number(strength, "strength")
+            self.metric = arguments.choice(metric, "metric", ("identity", "hessian"))
+        # H is held as a factor, since forming it would square its condition number.
+        self._factor = np.zeros((0, self._space.size))
+
+    def compile(self, task: Task) -> cp.Problem:
+        """The penalized task, over the domain."""
+        return cp.Problem(cp.Minimize(self._objective(task)), [*task.constraints, *self.domain])
+
+    def _settings(self) -> dict[str, Any]:
+        return {"strength": self.strength, "metric": self.metric}
+
+    def _smooth(self, task: Task) -> SmoothLoss:
+        return SmoothLoss.of(task, self._space, "metric='hessian'", "Use metric='identity'.")
+
+    def _objective(self, task: Task) -> cp.Expression:
+        if self.metric == "identity":
+            last = self._space.values(self._vector)
+            moves = [cp.sum_squares(v - last[v.id]) for v in self._space.variables]
+        else:
+            self._smooth(task)
+            targets = self._factor @ self._vector.reshape(self._factor.shape[1], -1)
+            squares = Squares(self._factor, targets, 0.0)
+            moves = [squares_task(squares, self._space, None, None).loss] if len(targets) else []
+        return sum((self.strength * move for move in moves if self.strength), task.loss)
+
+    def _step(self, task: Task) -> Outcome:
+        objective = self._objective(task)
+        own = self._alone(task)[1] if objective is task.loss else None
+        return self._outcome(task, own or solve_program(self._domain, objective, task.constraints))
+
+    def _remember(self, task: Task, outcome: Outcome) -> Record | None:
+        if self.metric == "hessian":
+            factor = self._smooth(task).hessian_factor(self._vector)
+            self._factor = stacked([self._factor, factor], self._space.size)
+        return super()._remember(task, outcome)

@@ -1,0 +1,38 @@
+"""Rehearsal, the paper's equation 18."""
+
+from __future__ import annotations
+
+import cvxpy as cp
+
+from icl_opt.learners.base import solve_program
+from icl_opt.learners.baseline import Episodic
+from icl_opt.learners.records import Outcome
+from icl_opt.modeling.task import Task
+
+
+class Rehearsal(Episodic):
+    """Minimize the new task's loss plus each earlier task's loss on its stored samples.
+
+    A family's loss is a mean, so every task counts alike however few samples it keeps.
+
+    Args:
+        w: A CVXPY variable, or a list of them.
+        memory: How many uniformly random samples of each task to keep; all by default.
+        seed: For the samples.
+        domain: Convex constraints on `w`.
+        solver: A CVXPY solver to try first, where one is needed.
+    """
+
+    def compile(self, task: Task) -> cp.Problem:
+        """Equation 18 for the next step."""
+        loss, rules = self._sum(task)
+        return cp.Problem(cp.Minimize(loss), [*rules, *self.domain])
+
+    def _sum(self, task: Task) -> tuple[cp.Expression, list[cp.Constraint]]:
+        earlier = [record.task for record in self._past]
+        rules = [rule for each in (task, *earlier) for rule in each.constraints]
+        return sum((each.loss for each in earlier), task.loss), rules
+
+    def _step(self, task: Task) -> Outcome:
+        own = None if self._past else self._alone(task)[1]
+        return self._outcome(task, own or solve_program(self._domain, *self._sum(task)))

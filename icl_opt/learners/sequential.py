@@ -1,0 +1,32 @@
+"""Training on each task in turn, with no memory."""
+
+from __future__ import annotations
+
+import cvxpy as cp
+
+from icl_opt.errors import no_minimizer
+from icl_opt.learners.baseline import Baseline
+from icl_opt.learners.records import Outcome
+from icl_opt.modeling.task import Task
+
+
+class Sequential(Baseline):
+    """Move to the nearest minimizer of each task, as gradient descent does on least squares.
+
+    This is the learner of Evron et al. (2022). It keeps nothing but its point.
+
+    Args:
+        w: A CVXPY variable, or a list of them.
+        domain: Convex constraints on `w`.
+        solver: A CVXPY solver to try first, where one is needed.
+    """
+
+    def compile(self, task: Task) -> cp.Problem:
+        """The task alone, over the domain. The next point is its nearest minimizer."""
+        return cp.Problem(cp.Minimize(task.loss), [*task.constraints, *self.domain])
+
+    def _step(self, task: Task) -> Outcome:
+        optimum, own = self._alone(task)
+        if own is None:
+            raise no_minimizer(optimum)
+        return self._outcome(task, own)._replace(conflict=False)
