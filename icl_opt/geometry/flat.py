@@ -141,7 +141,8 @@ class Flat:
         own = np.outer(row_norms(rows / nonzero(columns)) * grain, columns)
         scale = np.hypot(own, np.outer(self.amplification(rows), self.units))
         sizes = row_norms(self.basis.free_part(rows) / nonzero(scale))
-        return judge.positive(sizes, EPS * math.sqrt(self.basis.size), "a row's slope")
+        # One row's estimate of its noise is rougher than that of many rows together.
+        return judge.positive(sizes, 10 * EPS * math.sqrt(self.basis.size), "a row's slope")
 
     def split(self, rows: Array, bulk: Array, judge: Judge) -> Extension:
         """The free directions seen by `rows`, whose column j is known to EPS * bulk[j]."""

@@ -139,9 +139,10 @@ class Loose:
         problem = cp.Problem(cp.Minimize(objective / unit), rules)
         for variable in self.space.variables:
             variable._value = None
-        status = backend.solve(problem, solver, accuracy)
-        # Only an interior-point solver's "almost" comes with a stated accuracy.
-        if status != cp.OPTIMAL and (status not in backend.SOLVED or solver in ("SCS", "OSQP")):
+        solver = "HIGHS" if solver == "CLARABEL" and accuracy < 1e-9 and problem.is_lp() else solver
+        status = backend.solve(problem, solver, accuracy, LOOSE_FEASIBILITY)
+        # Only Clarabel's "almost" comes with a stated accuracy.
+        if status != cp.OPTIMAL and (status not in backend.SOLVED or solver != "CLARABEL"):
             return status, None
         values = {
             v.id: trees.as_array(v._value) for v in problem.variables() if v._value is not None
@@ -182,25 +183,29 @@ def _value(expression: cp.Expression, values: dict[int, Array]) -> float:
 
 
 def variation(expression: cp.Expression, values: dict[int, Array]) -> float:
-    """How much an expression changes near a point, over moves as large as the point is."""
+    """How much an expression changes near a point: over small moves, and halfway to 0."""
     random, changes = np.random.default_rng(0), []
     variables = trees.variables_in([expression])
-    radius = max((mx.largest(values[v.id]) for v in variables if v.id in values), default=0.0)
-    radius = radius if radius > 1e-4 else 1.0
+    center = {v.id: values.get(v.id, np.zeros(v.shape)) for v in variables}
+    # A solver may wander far along a flat direction, so the point's size is no guide above 1.
+    radius = max(map(mx.largest, center.values()), default=0.0)
+    radius = radius if 1e-4 < radius < 1 else 1.0
 
-    def moved(share: float) -> dict[int, Array]:
+    def moved(share: float) -> float:
         point = {}
         for variable in variables:
             step = random.uniform(size=variable.shape)  # positive, to stay in most domains
             if variable.ndim == 2 and variable.shape[0] == variable.shape[1]:
                 step = step @ step.T / len(step) + np.eye(len(step))
-            point[variable.id] = values.get(variable.id, 0.0) + share * radius * step
-        return point
+            point[variable.id] = center[variable.id] + share * radius * step
+        return _value(expression, point)
 
-    for _ in range(3):
-        changes.append(abs(_value(expression, moved(0.5)) - _value(expression, moved(0.05))))
+    changes = [abs(moved(0.5) - moved(0.05)) for _ in range(3)]
     usable = [change for change in changes if 0 < change < math.inf]
-    return float(np.median(usable)) if usable else 1.0
+    halved = {key: value / 2 for key, value in center.items()}
+    inward = abs(_value(expression, halved) - _value(expression, center))
+    near = float(np.median(usable)) if usable else 0.0
+    return max(near, inward if math.isfinite(inward) else 0.0) or 1.0
 
 
 def _holds(constraint: cp.Constraint, values: dict[int, Array]) -> bool:
@@ -214,4 +219,5 @@ def _holds(constraint: cp.Constraint, values: dict[int, Array]) -> bool:
     if math.isnan(violation):  # outside an atom's domain, which rounding alone may cause
         domain = [rule for arg in constraint.args for rule in arg.domain]
         return bool(domain) and all(_holds(rule, values) for rule in domain)
-    return violation <= LOOSE_FEASIBILITY * max(1.0, *sizes, *map(mx.largest, values.values()))
+    reach = 1e-3 * max(map(mx.largest, values.values()), default=0.0)
+    return violation <= LOOSE_FEASIBILITY * max(1.0, reach, *sizes)

@@ -43,21 +43,27 @@ def candidates(solver: str | None) -> list[str]:
     return names if solver is None else [solver, *names]
 
 
-def _options(solver: str, accuracy: float) -> dict[str, Any]:
+def _options(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
     if solver == "CLARABEL":
-        return {"tol_gap_abs": accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy}
+        names = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
+        return dict.fromkeys(names, accuracy) | {f"reduced_{name}": worst for name in names}
+    if solver == "HIGHS":
+        return {f"{side}_feasibility_tolerance": max(accuracy, 1e-10) for side in ("primal", "dual")}
     if solver in ("SCS", "OSQP"):
         steps = "max_iters" if solver == "SCS" else "max_iter"
         return {"eps_abs": max(accuracy, 1e-9), "eps_rel": max(accuracy, 1e-9), steps: 20_000}
     return {}
 
 
-def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER) -> str:
-    """Run one solver, and return its status. The caller checks the answer, whatever it says."""
+def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: float = 1e-4) -> str:
+    """Run one solver, and return its status. The caller checks the answer, whatever it says.
+
+    Clarabel calls an answer inaccurate if it misses `accuracy`, and fails if it misses `worst`.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            problem.solve(solver=solver, **_options(solver, accuracy))
+            problem.solve(solver=solver, **_options(solver, accuracy, worst))
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
         except BaseException as error:

@@ -74,6 +74,7 @@ def _cone(state: State, ys: list[Array], converged: bool) -> _Cone:
 
     for index, block in enumerate(state.model.blocks):
         slopes, bulk = [], block.rows.norms
+        y = ys[index] * (ys[index] > 1e-6)
         for term, z, _ in state.terms(index):
             atom, tail = term.atom, term.atom.asymptote(z)
             slopes.append(tail.slope)
@@ -85,10 +86,11 @@ def _cone(state: State, ys: list[Array], converged: bool) -> _Cone:
             if converged and atom.fades and atom.degree is None:
                 free = tail.outward(z) > _SATURATED
                 fixed.append(rows[np.flatnonzero(~free)])
-            weights = np.repeat(term.pull(ys[index]), atom.width)[free] if atom.fades else 0.0
+            weights = np.repeat(term.pull(y), atom.width)[free] if atom.fades else 0.0
             inverse = block.is_sum and atom.restricted and atom.fades and not atom.bottomless
             values = weights * atom.value(z)[free] if inverse else 0.0
-            fading = np.asarray(weights) > 0
+            # A constraint's multiplier shows that it holds the cost up only once it has settled.
+            fading = (np.asarray(weights) > 0) & (block.is_sum or converged)
             lean(rows[np.flatnonzero(free)], fading, atom.bottomless and block.is_sum, values)
         rows = jacobian(block, slopes)
         tail = block.atom.asymptote(state.z[index])

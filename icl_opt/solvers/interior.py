@@ -5,18 +5,20 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Pick
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Pick, Rows, stack_rows
 from icl_opt.solvers import backend
+from icl_opt.solvers.escape import refuse_escape
 from icl_opt.solvers.faces import Conditions, conditions
 from icl_opt.solvers.locate import Unpolished, search
 from icl_opt.solvers.model import Model
-from icl_opt.solvers.newton import Guess
+from icl_opt.solvers.newton import Guess, residual
+from icl_opt.solvers.polish import Solution
 from icl_opt.solvers.state import State
-from icl_opt.tolerances import EPS, NONZERO, SURELY_NONZERO
+from icl_opt.tolerances import EPS, NONZERO, SURELY_NONZERO, SURELY_ZERO
 
 _EMPTY = "no point meets all the constraints."
 
@@ -44,62 +46,79 @@ def hidden_equalities(model: Model, solver: str | None, judge: Judge) -> Conditi
     if is_inside(model, np.zeros(model.size)):
         return None
 
+    loosened = model.with_margin()
+    fades = any(term.atom.fades for term in model.terms)
+
     def enough(guess: Guess) -> bool:
+        if fades and guess.x[-1] > 1e-5 and residual(loosened, guess) < 1e-9:
+            raise InfeasibleError(_EMPTY)  # the least s may not be attained, and is not needed
         return guess.x[-1] < 0 and is_inside(model, guess.x[:-1])
 
     try:
-        solution = search(model.with_margin(), solver, enough)
+        solution = search(loosened, solver, enough)
     except Unpolished as failure:
-        if failure.guess is not None and failure.guess.x[-1] > 1e-5:
+        guess = failure.guess
+        if guess is not None and guess.x[-1] > max(1e-5, 1e3 * residual(loosened, guess)):
             raise InfeasibleError(_EMPTY) from None
+        _refuse_asymptote(loosened, guess)
         raise
     if solution is None:
         return None
+    if solution.is_loose():
+        _refuse_asymptote(loosened, Guess(solution.x, solution.ys))
     state, margin = solution.state, solution.x[-1:]
     noise = mx.rms(solution.errors[-1:]) + EPS * state.extent
-    noise += np.linalg.norm(
-        [np.linalg.norm(y * state.z_noise(i)) for i, y in enumerate(solution.ys)]
-    )
+    noise += sum(np.abs(y) @ state.z_noise(index) for index, y in enumerate(solution.ys))
     if judge.positive(-margin, noise, "the width of the set")[0]:
         return None
     if judge.positive(margin, noise, "the gap between constraints")[0]:
         raise InfeasibleError(_EMPTY)
-    if model.is_curved:
-        result = conditions(solution, judge)
-    else:
-        blocks = solution.model.blocks[: len(model.blocks)]
-        tight = [
-            np.flatnonzero(~judge.positive(-z, solution.noise(block.rows) + noise, "a slack"))
-            for block, z in zip(blocks, state.z, strict=False)
-        ]
-        result = _polyhedral(model, tight, judge)
+    result = conditions(solution, judge) if model.is_curved else _linear(model, solution, judge)
     if not result.equations:
         raise SolverError("the constraints have no interior, and no equality explains it")
     return result
 
 
-def _polyhedral(model: Model, tight: list[Array], judge: Judge) -> Conditions:
-    rows = mx.stack([b.rows.main[index] for b, index in zip(model.blocks, tight, strict=True)])
-    grain = np.concatenate(
-        [
-            np.broadcast_to(b.rows.grain, len(b.rows))[i]
-            for b, i in zip(model.blocks, tight, strict=True)
-        ]
-    )
-    stuck = np.split(_stuck(rows, grain, judge), np.cumsum(list(map(len, tight)))[:-1])
+def _refuse_asymptote(loosened: Model, guess: Guess | None) -> None:
+    """Constraints that are met only in the limit are not met."""
+    with np.errstate(all="ignore"):
+        if guess is None or guess.x[-1] < -1e-9 or residual(loosened, guess) > 1e-8:
+            return
+        try:
+            refuse_escape(loosened, guess, converged=True)
+        except NoMinimizerError:
+            raise InfeasibleError(_EMPTY) from None
+
+
+def _linear(model: Model, solution: Solution, judge: Judge) -> Conditions:
+    """The hidden equalities of linear constraints, all at once, from a point that meets them."""
+    rows = stack_rows([block.rows for block in model.blocks])
+    slack, count = -rows.at(solution.x[:-1]), len(model.blocks)
+    noise = np.concatenate([solution.noise(b.rows) for b in solution.model.blocks[:count]])
+    noise = noise + abs(solution.x[-1])
+    # A row that is nearly tight by accident does no harm, so begin with too many. The weighted
+    # slack of those that turn out stuck is the same at every point, and so can be trusted.
+    tight = np.flatnonzero(slack <= SURELY_NONZERO * noise)
+    stuck, weights = _stuck(rows, tight, judge)
+    if weights @ slack[stuck] > SURELY_ZERO * (weights @ noise[stuck]):
+        tight = np.flatnonzero(~judge.positive(slack, noise, "a slack"))
+        stuck, _ = _stuck(rows, tight, judge)
+    ends = np.cumsum([len(block.rows) for block in model.blocks])
+    masks = np.split(np.isin(np.arange(len(rows)), stuck), ends[:-1])
     result = Conditions(model.chart.units)
-    for block, index, hidden in zip(model.program.blocks, tight, stuck, strict=True):
-        result.fix(block.rows, 1, Pick(len(block.rows), index[hidden]))
-        result.blocks.append(block.take(np.delete(np.arange(len(block.rows)), index[hidden])))
+    for block, hidden in zip(model.program.blocks, masks, strict=True):
+        result.fix(block.rows, 1, Pick(len(hidden), np.flatnonzero(hidden)))
+        result.blocks.append(block.take(np.flatnonzero(~hidden)))
     return result
 
 
-def _stuck(rows: Matrix, grain: Array, judge: Judge) -> Array:
-    """Which of the inequalities `rows @ d ≤ 0` no direction d can make strict."""
-    count, size = rows.shape
+def _stuck(rows: Rows, tight: Array, judge: Judge) -> tuple[Array, Array]:
+    """Those of the `tight` inequalities that no direction makes strict, and weights to show it."""
+    matrix, grain = rows.main[tight], np.broadcast_to(rows.grain, len(rows))[tight]
+    count, size = matrix.shape
     result = backend.simplex(
         np.append(np.zeros(size), -np.ones(count)),
-        A_ub=sp.hstack([mx.sparse(rows), sp.eye_array(count)]),
+        A_ub=sp.hstack([mx.sparse(matrix), sp.eye_array(count)]),
         b_ub=np.zeros(count),
         bounds=[(None, None)] * size + [(0, 1)] * count,
     )
@@ -107,15 +126,12 @@ def _stuck(rows: Matrix, grain: Array, judge: Judge) -> Array:
         raise SolverError("the search for hidden equalities failed")
     stuck, direction = result.x[size:] < 0.5, result.x[:size]
     # Both verdicts need proof: a direction for the free rows, and weights that cancel the others.
-    weights = -result.ineqlin.marginals[stuck]
-    held = rows[np.flatnonzero(stuck)]
-    noise = NONZERO * EPS * np.linalg.norm(weights * grain[stuck])
-    if np.linalg.norm(held.T @ weights) > noise:
+    weights, held = -result.ineqlin.marginals[stuck], matrix[np.flatnonzero(stuck)]
+    if np.linalg.norm(held.T @ weights) > NONZERO * EPS * np.linalg.norm(weights * grain[stuck]):
         left, values, _ = mx.svd(mx.dense(held))
         left = left[:, values > NONZERO * EPS * mx.largest(grain[stuck])]
         weights = weights - left @ (left.T @ weights)
-    if np.any(weights < 0.1) or np.any(
-        (rows @ direction)[~stuck] > -SURELY_NONZERO * EPS * grain[~stuck] * mx.largest(direction)
-    ):
+    rounding = SURELY_NONZERO * EPS * grain[~stuck] * mx.largest(direction)
+    if np.any(weights < 0.1) or np.any((matrix @ direction)[~stuck] > -rounding):
         judge.doubt("some constraints are too nearly parallel to tell if they leave any room")
-    return stuck
+    return tight[stuck], weights

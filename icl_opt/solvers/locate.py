@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -14,7 +16,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.solvers import backend
 from icl_opt.solvers.escape import refuse_escape
 from icl_opt.solvers.model import Model, make_model
-from icl_opt.solvers.newton import FAR, Guess, multiplier_rounds, origin
+from icl_opt.solvers.newton import FAR, Guess, multiplier_rounds, origin, residual
 from icl_opt.solvers.polish import Solution, polish
 from icl_opt.solvers.program import Block
 from icl_opt.solvers.starts import by_cvxpy, by_simplex, is_linear
@@ -27,7 +29,7 @@ _DENSE = 1500
 
 
 class Unpolished(SolverError):
-    """No guess could be polished. `guess` is the first that a solver stood by, if any."""
+    """No guess could be polished. `guess` is the best of them, if any."""
 
     def __init__(self, model: Model, guess: Guess | None) -> None:
         super().__init__("no solver's answer could be polished to meet the optimality conditions")
@@ -51,34 +53,43 @@ def locate(model: Model, solver: str | None) -> Solution:
     return solution
 
 
-def search(
-    model: Model, solver: str | None, enough: Callable[[Guess], bool] = lambda guess: False
-) -> Solution | None:
-    """A checked minimizer; or `None` as soon as some guess is good `enough` for the caller."""
-    first, loose = None, None
+def search(model: Model, solver: str | None, enough: Callable[[Guess], bool] | None = None) -> Solution | None:
+    """A checked minimizer, or `NoMinimizerError`.
+
+    A caller that needs less gives `enough`. It gets `None` as soon as some guess is, and must
+    itself tell whether the minimum is attained.
+    """
+    best, least, loose, examined = None, math.inf, None, enough is not None
     fades = any(term.atom.fades for term in model.terms)
     with np.errstate(all="ignore"):
         for guess, distance in _guesses(model, solver):
-            if enough(guess):
+            if enough is not None and enough(guess):
                 return None
-            if distance > 1e-2 and mx.largest(guess.x) < FAR:
+            far = not mx.largest(guess.x) < FAR
+            if distance > 1e-2 and not far:
                 continue
-            solution = _polish(model, guess) if mx.largest(guess.x) < FAR else None
+            solution = None if far else _polish(model, guess)
             if solution is not None and not solution.is_loose():
                 return solution
-            if solution is not None or first is None:
-                state = State(model, guess.x)
-                converged = mx.largest(state.gradient(guess.ys)) < 1e-8 and distance < 1e-6
-                if fades or not converged:
-                    refuse_escape(model, guess, converged)
-            if solution is not None and (loose is not None or model.is_smooth):
-                return solution
+            error = math.inf if far else residual(model, guess)
+            if error < least:
+                best, least = guess, error
+            converged = error < 1e-8
+            # Wait for the multipliers to settle, so that the infimum is known well.
+            if not examined and (far or distance < 1e-9) and (fades or not converged):
+                refuse_escape(model, guess, converged)
+                examined = converged
+            distant = mx.largest(guess.x) > 1e4 * model.finest
+            if solution is not None and distant and any(b.atom.curved for b in model.blocks):
+                raise SolverError("the optimum is flat and far away, and may not be attained")
             loose = loose or solution
-            first = guess if first is None and mx.largest(guess.x) < FAR else first
-        if loose is not None:
-            return loose
-        refuse_escape(model, first or origin(model), converged=False)
-    raise Unpolished(model, first)
+            if loose is not None and distance < 1e-9:
+                return loose
+        if not examined:
+            refuse_escape(model, best or origin(model), least < 1e-8)
+    if loose is None:
+        raise Unpolished(model, best)
+    return loose
 
 
 def _guesses(model: Model, solver: str | None) -> Iterator[tuple[Guess, float]]:
@@ -154,12 +165,12 @@ def _polish_pinned(model: Model, guess: Guess, near: float) -> Solution | None:
     ]
     x = guess.x * model.scales / pinned.scales
     start = Guess(x, ys + [np.zeros(len(pin.rows)) for pin in pins])
-    for better, distance in multiplier_rounds(pinned, start, 1e3):
-        if distance < 1e-6 or distance > 1e-2:
-            break
-    solution = polish(pinned, better) if distance <= 1e-2 else None
-    for place, pin in enumerate(pins, count) if solution is not None else ():
-        assert solution is not None
+    rounds = itertools.islice(multiplier_rounds(pinned, start, 1e3), 8)
+    better = next((guess for guess, distance in rounds if distance < 1e-6), None)
+    solution = None if better is None else polish(pinned, better)
+    if solution is None:
+        return None
+    for place, pin in enumerate(pins, count):
         weights = np.repeat(pin.pull(np.ones(1)), pin.atom.width)
         unit = pinned.cost_unit / pinned.row_units[place] / weights
         if not pin.atom.pin_holds(solution.ys[place] * unit, solution.y_noise[place] * unit):

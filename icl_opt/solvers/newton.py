@@ -38,6 +38,15 @@ def origin(model: Model) -> Guess:
     )
 
 
+def residual(model: Model, guess: Guess) -> float:
+    """How far a guess is from meeting the optimality conditions."""
+    state = State(model, guess.x)
+    triples = zip(model.blocks, guess.ys, state.z, strict=True)
+    slips = [block.atom.project(np.nan_to_num(y + z, nan=FAR)) - y for block, y, z in triples]
+    worst = float(np.abs(np.concatenate([state.gradient(guess.ys), *slips])).max(initial=0.0))
+    return worst if math.isfinite(worst) else math.inf
+
+
 def multiplier_rounds(model: Model, guess: Guess, penalty: float) -> Iterator[tuple[Guess, float]]:
     """Ever better guesses, each with its distance from meeting the optimality conditions."""
     if model.is_smooth:

@@ -64,10 +64,14 @@ class Solution:
             return True
         if not self.wander.any():
             return False
-        for index, y in enumerate(self.ys):
+        for index, (block, y) in enumerate(zip(self.model.blocks, self.ys, strict=True)):
+            if block.atom.curved:
+                fixed = block.atom.face(y, self.y_noise[index], Judge()).fixed
+                if mx.largest(fixed(block.rows.linear(self.wander))) > 1e-9 * mx.largest(self.wander):
+                    return True
             for term, z, _ in self.state.terms(index):
                 firm = np.where(y > 1e3 * self.y_noise[index], y, 0.0)
-                firm = y if self.model.blocks[index].is_sum else firm
+                firm = y if block.is_sum else firm
                 active = np.repeat(term.pull(firm) > 0, term.atom.width)
                 fixed = term.atom.face(z, self.noise(term.rows), Judge()).fixed
                 slip = fixed(active * term.rows.linear(self.wander))
@@ -81,6 +85,7 @@ class _Side(NamedTuple):
 
     y: Array
     slip: Array
+    firm: Array
     noise: Array
     frame: Transform
     rows: Matrix
@@ -93,33 +98,39 @@ def polish(model: Model, guess: Guess) -> Solution | None:
     x, ys = guess
     if not model.blocks:
         return Solution(State(model, x), [], [], np.zeros((len(x), 1)), x)
-    best, stalled = math.inf, 0
+    best, stalled, spare = math.inf, 0, 3
+    solution = None
     for _ in range(40):
         state = State(model, x)
         if not all(np.isfinite(z).all() for z in state.z):
-            return None
+            break
         sides = [_side(state, index, y) for index, y in enumerate(ys)]
-        ys = [side.y for side in sides]
-        gradient = state.gradient(ys)
+        gradient = state.gradient([side.y for side in sides])
         residual = max(map(mx.largest, [gradient, *(side.slip for side in sides)]))
         if not math.isfinite(residual + gradient.sum()):
-            return None
-        noise = state.gradient_noise(ys)
+            break
+        noise = state.gradient_noise([side.y for side in sides])
         step = _step(state, sides, gradient, noise, residual)
         if step is None:
-            return None
+            break
         move, changes = step
+        x = x + move.dx[:, 0]
+        ys = [side.y + change[:, 0] for side, change in zip(sides, changes, strict=True)]
         y_noise = [mx.rms(change[:, 1:]) + noise for change in changes]
-        if _settled(state, sides, move, changes, y_noise, noise):
-            if mx.largest(move.dx[:, 0]) <= 1e-12 * state.extent:
-                state = State(model, x + move.dx[:, 0])
-            return Solution(state, ys, y_noise, move.dx[:, 1:], move.wander)
+        error = _error(state, sides, move, changes, y_noise, noise)
+        if error <= OPTIMALITY:
+            tiny = mx.largest(move.dx[:, 0]) <= 1e-12 * state.extent
+            final = [block.atom.project(y) for block, y in zip(model.blocks, ys, strict=True)]
+            state = State(model, x) if tiny else state
+            solution = Solution(state, final, y_noise, move.dx[:, 1:], move.wander)
+        # An accepted point may still be further from 0 than the decisions on its face can bear.
+        spare -= solution is not None
+        if error <= 2 or spare < 0:
+            break
         best, stalled = (residual, 0) if residual < 0.7 * best else (best, stalled + 1)
         if stalled > 4 or residual > max(1e6 * best, 1e-3):
-            return None
-        x = x + move.dx[:, 0]
-        ys = [y + change[:, 0] for y, change in zip(ys, changes, strict=True)]
-    return None
+            break
+    return solution
 
 
 def _side(state: State, index: int, y: Array) -> _Side:
@@ -131,9 +142,14 @@ def _side(state: State, index: int, y: Array) -> _Side:
     held = weights > 1 - 1e-12
     rows = frame(state.jacobian(index)) if len(weights) else np.zeros((0, len(state.x)))
     noise = np.zeros(1) if block.is_sum else state.z_noise(index)
-    noise = by_group(noise + EPS * np.abs(y) / rate, block.atom.width)
+    slip, firm = (projected - y) / rate, np.zeros(len(y), dtype=bool)
+    if block.atom.curved:
+        noise = by_group(noise + EPS * np.abs(y), block.atom.width)
+    else:  # a held row must be 0 to its own precision, however large its multiplier
+        firm = frame.adjoint(np.ones(len(weights))) > 0
+        slip, noise = np.where(firm, z, slip), noise + ~firm * EPS * np.abs(y) / rate
     stiffness = weights[~held] / (1 - weights[~held])
-    return _Side(projected, (projected - y) / rate, noise, frame, rows, held, stiffness)
+    return _Side(projected, slip, firm, noise, frame, rows, held, stiffness)
 
 
 def _rate(block: Block) -> Array | float:
@@ -203,22 +219,23 @@ def _step(
     return move, changes
 
 
-def _settled(
+def _error(
     state: State,
     sides: list[_Side],
     move: Move,
     changes: list[Array],
     y_noise: list[Array],
     noise: float,
-) -> bool:
-    """Whether every optimality condition holds, and the next step is rounding."""
+) -> float:
+    """The worst of the optimality conditions and of the next step, in units of its own noise."""
     # A least-squares solve spreads the noise of the rows that it holds over all of them.
-    shared = max((mx.largest(s.frame.spread(s.noise)[s.held]) for s in sides), default=0.0)
+    shared = max(mx.largest(side.frame.spread(side.noise)[side.held]) for side in sides)
     x_noise = mx.largest(mx.rms(move.dx[:, 1:])) + EPS * state.extent
     top = max(map(mx.largest, y_noise))
-    return (
-        move.unexplained <= OPTIMALITY * noise
-        and mx.largest(move.dx[:, 0]) <= OPTIMALITY * x_noise
-        and all(np.all(np.abs(s.slip) <= OPTIMALITY * (s.noise + shared + noise)) for s in sides)
-        and all(mx.largest(change[:, 0]) <= OPTIMALITY * (top + shared) for change in changes)
-    )
+    errors = [
+        move.unexplained / noise,
+        mx.largest(move.dx[:, 0]) / x_noise,
+        *(mx.largest(s.slip / mx.nonzero(s.noise + shared + ~s.firm * noise)) for s in sides),
+        *(mx.largest(change[:, 0]) / (top + shared) for change in changes),
+    ]
+    return float(np.max(errors))
