@@ -17,10 +17,12 @@ from icl_opt.modeling import arguments
 from icl_opt.modeling.argmin import deliver
 from icl_opt.modeling.lowering.trees import domain_constraints
 from icl_opt.modeling.solution_set import SolutionSet
-from icl_opt.modeling.solving import domain_set
+from icl_opt.modeling.solving import Minimum, domain_set
 from icl_opt.modeling.space import Point, Space, Variables
 from icl_opt.modeling.task import Task, as_task, describe
 from icl_opt.solvers.backend import check_solver
+
+Limits = Sequence[tuple[Task, float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +84,10 @@ def constrained(
     ):
         task = as_task(objective)
         task._check(space)
-        rules = [limit.loss <= bound for limit, bound in pairs]
-        rules += [rule for limit, _ in pairs for rule in limit.constraints]
         try:
-            found = solve_program(within, task.loss, [*rules, *task.constraints])
+            found = solve_limited(within, task, pairs)
         except InfeasibleError:
-            least = least_slack(within, task, pairs)
-            remedy = (
-                f"Raising every bound by {least:.6g} would admit a point."
-                if least < math.inf
-                else "No bounds would: the tasks' own constraints contradict each other."
-            )
-            raise InfeasibleError(f"no point meets all the bounds. {remedy}", least) from None
+            raise _infeasible(least_slack(within, task, pairs)) from None
         values = space.values(found.solutions._vector)
         losses = np.array([limit._value(values) for limit, _ in pairs])
         multipliers = multipliers_of(found, len(pairs))
@@ -116,7 +110,22 @@ def _limit(pair: Any, place: int, space: Space) -> tuple[Task, float]:
         return task._detached(), arguments.number(pair[1], "the bound", low=-math.inf)
 
 
-def least_slack(within: SolutionSet, task: Task, limits: Sequence[tuple[Task, float]]) -> float:
+def _infeasible(least: float) -> InfeasibleError:
+    if least == math.inf:
+        remedy = "No bounds would: the tasks' own constraints contradict each other."
+    else:  # "more than", since the least amount may be an infimum that no point attains
+        remedy = f"Raising every bound by more than {least:.6g} would admit a point."
+    return InfeasibleError(f"no point meets all the bounds. {remedy}", least)
+
+
+def solve_limited(within: SolutionSet, task: Task, limits: Limits) -> Minimum:
+    """Minimize a task under bounds on others. The first multipliers are those of the bounds."""
+    rules = [limit.loss <= bound for limit, bound in limits]
+    rules += [rule for limit, _ in limits for rule in limit.constraints]
+    return solve_program(within, task.loss, [*rules, *task.constraints])
+
+
+def least_slack(within: SolutionSet, task: Task, limits: Limits) -> float:
     """The least s for which some point where `task` is finite has every loss ≤ its bound + s."""
     slack = cp.Variable()
     rules = [limit.loss - bound <= slack for limit, bound in limits]

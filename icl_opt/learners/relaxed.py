@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,12 +11,14 @@ from typing import Any
 import cvxpy as cp
 
 from icl_opt.errors import InfeasibleError, NoMinimizerError, TaskError, naming
-from icl_opt.learners.base import Learner, multipliers_of, solve_program
-from icl_opt.learners.constrained import least_slack
+from icl_opt.geometry.matrices import Array
+from icl_opt.learners.base import Learner, multipliers_of
+from icl_opt.learners.constrained import Limits, least_slack, solve_limited
 from icl_opt.learners.memory import check_memory, compacted, sampled, step_seed
-from icl_opt.learners.records import Outcome, Record
-from icl_opt.learners.slack import BootstrapSlack
+from icl_opt.learners.records import Outcome, Record, Step
+from icl_opt.learners.slack import BootstrapSlack, UniformSlack
 from icl_opt.modeling import arguments
+from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.solving import Minimum, infimum_over, meet, minimize_over
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, describe
@@ -37,6 +40,9 @@ class RelaxedLearner(Learner):
             minimum on those.
         seed: For the samples.
         solver: A CVXPY solver to try first, where one is needed.
+
+    A step with no feasible point raises `InfeasibleError`, whose `min_slack` is the least common
+    slack that admits one.
     """
 
     def __init__(
@@ -51,7 +57,7 @@ class RelaxedLearner(Learner):
     ) -> None:
         super().__init__(w, domain=domain, solver=solver)
         with naming(type(self).__name__):
-            self.slack = _checked(slack)
+            self.slack = check_slack(slack)
             self.memory, self.seed = check_memory(memory), step_seed(seed)
 
     def compile(self, task: Task) -> cp.Problem:
@@ -69,7 +75,7 @@ class RelaxedLearner(Learner):
 
     def _slacks(self) -> list[float]:
         if callable(self.slack):
-            t = len(self._history) + 1
+            t = len(self._past) + 1
             return [
                 _slack(
                     self.slack(record, t),
@@ -80,7 +86,10 @@ class RelaxedLearner(Learner):
         if not isinstance(self.slack, Sequence):
             return [self.slack] * len(self._past)
         if len(self.slack) < len(self._past):
-            raise TaskError(f"slack has {len(self.slack)} entries; give one for each task.")
+            raise TaskError(
+                f"slack has {len(self.slack)} entries, and there are {len(self._past)} earlier "
+                "tasks. Give one for each task."
+            )
         return list(self.slack[: len(self._past)])
 
     def _minimizers(self, record: Record) -> Minimum:
@@ -91,46 +100,55 @@ class RelaxedLearner(Learner):
             )
         return own
 
+    @property
+    def _is_variant(self) -> bool:
+        return type(self).compile is not RelaxedLearner.compile
+
     def _solve(self, task: Task) -> Outcome:
-        if type(self).compile is not RelaxedLearner.compile:
+        if self._is_variant:
             return super()._solve(task)
         slacks = self._slacks()
-        bounded = [(r, s) for r, s in zip(self._past, slacks, strict=True) if 0 < s < math.inf]
+        limits = [
+            (record.task, record.optimum + slack)
+            for record, slack in zip(self._past, slacks, strict=True)
+            if 0 < slack < math.inf
+        ]
         try:
             within = self._domain
             for record, slack in zip(self._past, slacks, strict=True):
                 within = meet(within, self._minimizers(record)) if slack == 0 else within
-            if bounded:
-                rules = [record.task.loss <= record.optimum + slack for record, slack in bounded]
-                rules += [rule for record, _ in bounded for rule in record.task.constraints]
-                found = solve_program(within, task.loss, [*rules, *task.constraints])
-            else:
-                found = (within is self._domain and self._alone(task)[1]) or minimize_over(
-                    within, task
-                )
+            found = self._minimize(within, task, limits)
         except InfeasibleError:
             if not self._past:
                 raise
             raise self._infeasible(task) from None
-        multipliers = None if 0 in slacks else multipliers_of(found, len(bounded))
+        multipliers = None if 0 in slacks else multipliers_of(found, len(limits))
         if multipliers is not None:
             remaining = iter(multipliers)
             multipliers = tuple(next(remaining) if slack < math.inf else 0.0 for slack in slacks)
         return self._outcome(task, found, multipliers)
 
+    def _minimize(self, within: SolutionSet, task: Task, limits: Limits) -> Minimum:
+        if limits:
+            return solve_limited(within, task, limits)
+        own = self._alone(task)[1] if within is self._domain else None
+        return own or minimize_over(within, task)
+
     def _infeasible(self, task: Task) -> InfeasibleError:
-        least = least_slack(
-            self._domain, task, [(record.task, record.optimum) for record in self._past]
-        )
-        remedy = f"The least common slack that admits a point is {least:.6g}."
+        least = least_slack(self._domain, task, [(r.task, r.optimum) for r in self._past])
         if least == math.inf:
             remedy = "No slack would help: the tasks' own constraints contradict each other."
+        elif least == 0:
+            remedy = "A slack of 0 needs a common minimizer; any positive slack admits a point."
+        else:
+            remedy = f"The least common slack that admits a point is {least:.6g}."
         return InfeasibleError(
             f"no point keeps every earlier task within its slack. {remedy}", least
         )
 
     def _remember(self, task: Task, outcome: Outcome) -> Record:
         kept = sampled(task, self.memory, self.seed, len(self._history) + 1)
+        kept = task if kept is task else self._admit(kept)
         optimum = outcome.optimum if kept is task else self._alone(kept)[0]
         if optimum == -math.inf:
             raise NoMinimizerError(
@@ -139,22 +157,46 @@ class RelaxedLearner(Learner):
             )
         record = self._record(kept, optimum)
         # The resamples are drawn now, while the rows are still there.
-        draws = self.slack._excesses(record) if isinstance(self.slack, BootstrapSlack) else None
-        return replace(record, task=compacted(kept, self._space), _draws=draws)
+        draws = self._draws(record)
+        short = compacted(kept, self._space)
+        if self._may_read_samples:
+            short._source = kept._source
+        return replace(record, task=short, _draws=draws)
+
+    def _recall(self, task: Task, optimum: float | None, draws: Array | None) -> None:
+        """Count a task as learned without solving its step, and work out what is not given.
+
+        That is sound because a step depends on the earlier tasks and not on the earlier points.
+        """
+        task = self._admit(task)
+        optimum = self._alone(task)[0] if optimum is None else optimum
+        record = Record(task, optimum, None, self._domain, len(self._past) + 1)
+        self._past.append(replace(record, _draws=self._draws(record) if draws is None else draws))
+        self._history.append(Step(task.name, math.nan, optimum, False, None, False))
+
+    def _draws(self, record: Record) -> Array | None:
+        return self.slack._excesses(record) if isinstance(self.slack, BootstrapSlack) else None
+
+    @property
+    def _may_read_samples(self) -> bool:
+        """Whether the user's code sees the records, and so may ask for `losses` or `subset`."""
+        ours = not callable(self.slack) or type(self.slack) in (UniformSlack, BootstrapSlack)
+        return self._is_variant or not ours
 
 
 def _slack(value: Any, name: str) -> float:
-    return (
-        math.inf
-        if isinstance(value, float) and value == math.inf
-        else arguments.number(value, name)
-    )
+    if isinstance(value, numbers.Real) and value == math.inf:
+        return math.inf
+    return arguments.number(value, name)
 
 
-def _checked(slack: Any) -> Slack:
+def check_slack(slack: Any) -> Slack:
     if callable(slack):
         return slack
-    if isinstance(slack, Iterable) and getattr(slack, "ndim", 1) and not isinstance(slack, str):
+    if isinstance(slack, set | frozenset):
+        raise TaskError("slack must be in the order of the tasks, and a set has no order.")
+    scalar = isinstance(slack, str) or getattr(slack, "ndim", None) == 0
+    if isinstance(slack, Iterable) and not scalar:
         return [
             _slack(value, "each slack") for value in arguments.listed(slack, "slack", "numbers")
         ]

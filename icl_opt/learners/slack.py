@@ -47,9 +47,10 @@ class UniformSlack:
         """The slack of an earlier task at step t."""
         m, n = record.task.samples, record._domain._space.size
         if m is None or m < 2:
+            subject = describe(record.task.name, record._step)
             raise TaskError(
-                f"UniformSlack needs at least 2 samples of {describe(record.task.name, record._step)}, "
-                f"and it has samples={m}. Declare it with a family, or as Task(..., samples=m)."
+                f"UniformSlack needs at least 2 samples of {subject}, and it has samples={m}. "
+                "Declare it with a family, or as Task(..., samples=m)."
             )
         spread = n * math.log(m) * math.log(n * t / self.delta) / m
         return self.constant * self.lipschitz * self.radius * math.sqrt(spread)
@@ -59,7 +60,7 @@ class BootstrapSlack:
     """A slack from the data: the 1 − δ/t quantile of L_i(refit on a resample) − c_i.
 
     It needs a family's tasks. A resample with no minimizer counts as an infinite excess. It warns
-    when the draws are too few for the quantile.
+    when that makes the slack infinite, and when the draws are too few for the quantile.
 
     Args:
         delta: δ, the probability with which the true parameter may be cut off.
@@ -79,14 +80,23 @@ class BootstrapSlack:
     def __call__(self, record: Record, t: int) -> float:
         """The slack of an earlier task at step t."""
         excesses = self._excesses(record) if record._draws is None else record._draws
-        needed = math.ceil(t / self.delta - 1e-9)
+        level, needed = 1 - self.delta / t, math.ceil(t / self.delta - 1e-9)
         if len(excesses) < needed:
             warn(
-                f"BootstrapSlack: {len(excesses)} draws are too few for the {1 - self.delta / t:.4g} "
-                f"quantile at step {t}, so the slack is too small. Use draws={needed} or more.",
+                f"BootstrapSlack: {len(excesses)} draws are too few for the {level:.4g} quantile "
+                f"at step {t}, so the slack is too small. Use draws={needed} or more.",
                 UserWarning,
             )
-        return float(np.quantile(excesses, 1 - self.delta / t, method="higher"))
+        slack = float(np.quantile(excesses, level, method="higher"))
+        if slack == math.inf:
+            warn(
+                f"BootstrapSlack: {np.isinf(excesses).sum()} of {len(excesses)} resamples of "
+                f"{describe(record.task.name, record._step)} have no minimizer or an infinite "
+                "loss, so nothing keeps the task from being forgotten. Add a penalty, or bound "
+                "the domain.",
+                UserWarning,
+            )
+        return slack
 
     def _excesses(self, record: Record) -> Array:
         task, domain = record.task, record._domain
