@@ -1,0 +1,142 @@
+"""What the two estimators share: their parameters, rollback, and one step."""
+
+from __future__ import annotations
+
+import numbers
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from icl_opt.errors import NoMinimizerError, TaskError, naming
+from icl_opt.estimators.batch import Batch, LinearModel
+from icl_opt.estimators.strategies import STRATEGIES, State
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.learners.relaxed import check_slack
+from icl_opt.modeling import arguments
+from icl_opt.modeling.data import as_data, as_weights
+
+
+class ContinualEstimator(BaseEstimator, ABC):
+    """A linear model that learns one task at a time. A subclass reads the targets."""
+
+    _losses: ClassVar[tuple[str, ...]]
+    _state: State
+    _parameters: dict[str, Any]
+    coef_: Array
+    intercept_: Any
+
+    def __init__(
+        self,
+        *,
+        loss: str = "squared",
+        strategy: str = "joint",
+        slack: Any = None,
+        alpha: float = 0.0,
+        fit_intercept: bool = True,
+    ) -> None:
+        self.loss = loss
+        self.strategy = strategy
+        self.slack = slack
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget every earlier task, and learn this one."""
+        return self._transact(X, y, sample_weight, fresh=True)
+
+    @abstractmethod
+    def _learn(self, X: Any, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> None:
+        """Take one task and set the fitted attributes, each to a new object."""
+
+    def _transact(
+        self, X: Any, y: Any, sample_weight: Any, *, fresh: bool = False, **options: Any
+    ) -> Self:
+        before, fresh = dict(vars(self)), fresh or not hasattr(self, "_state")
+        try:
+            with naming(type(self).__name__):
+                self._check_parameters()
+                parameters = self.get_params(deep=False)
+                del parameters["slack"]
+                if fresh:
+                    self._state, self._parameters = State(), parameters
+                self._check_unchanged(parameters)
+                self._learn(X, y, sample_weight, fresh, **options)
+                self.n_tasks_ = self._state.count
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _check_parameters(self) -> None:
+        arguments.choice(self.loss, "loss", self._losses)
+        arguments.choice(self.strategy, "strategy", STRATEGIES)
+        arguments.number(self.alpha, "alpha")
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise TaskError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
+        if self.slack is not None:
+            check_slack(self.slack)
+        elif self.strategy == "relaxed":
+            raise TaskError(
+                "strategy='relaxed' needs a slack: how far each earlier task's mean loss may rise "
+                "above its least. Try a number, or icl.BootstrapSlack(0.1)."
+            )
+
+    def _check_unchanged(self, parameters: dict[str, Any]) -> None:
+        for name, value in self._parameters.items():
+            if parameters[name] != value:
+                raise TaskError(
+                    f"the earlier tasks were learned with {name}={value!r}, and it is now "
+                    f"{parameters[name]!r}. Only slack may change between tasks; fit starts afresh."
+                )
+
+    def _validated(self, X: Any, y: Any, fresh: bool, **checks: Any) -> tuple[Matrix, Array]:
+        X, y = validate_data(self, X, y, reset=fresh, accept_sparse="csr", **checks)
+        return as_data(X, "X"), y
+
+    def _batch(self, X: Matrix, targets: Array, sample_weight: Any) -> Batch:
+        if sample_weight is None or isinstance(sample_weight, numbers.Real):
+            sample_weight = np.full(len(targets), 1.0 if sample_weight is None else sample_weight)
+        weights = as_weights(sample_weight, len(targets))
+        if not weights.all():
+            counted = np.flatnonzero(weights)
+            X, targets, weights = X[counted], targets[counted], weights[counted]
+        rows = mx.beside(X, np.ones((len(targets), 1))) if self.fit_intercept else X
+        return Batch(rows, targets, weights / weights.sum(), len(targets))
+
+    def _model(self, columns: Array, *, grows: bool, **settings: float) -> LinearModel:
+        alpha, intercept = float(self.alpha), bool(self.fit_intercept)
+        return LinearModel(self.loss, settings, alpha, intercept, tuple(columns.tolist()), grows)
+
+    def _step(self, model: LinearModel, batch: Batch) -> tuple[Array, Array]:
+        """Take the task, and give a row of slopes and an intercept for each fitted column."""
+        try:
+            self._state, point = STRATEGIES[self.strategy](self._state, model, batch, self.slack)
+        except NoMinimizerError as error:
+            remedy = "Try alpha > 0, or a loss that always has one, such as 'squared'."
+            if self.alpha or self.strategy == "ideal":
+                remedy += (
+                    " An intercept has no penalty, so it runs off for a class or a count that is "
+                    "always 0; with strategy='ideal', the first task alone must rule that out."
+                )
+            raise NoMinimizerError(
+                f"the {self.loss} loss has no minimizer after batch {self._state.count + 1}: it "
+                f"keeps falling as the coefficients grow, as on separable classes. {remedy}",
+                error.infimum,
+            ) from error
+        if model.intercept:
+            return point[:-1].T.copy(), point[-1].copy()
+        return point.T.copy(), np.zeros(point.shape[1])
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, accept_sparse="csr")
+        return np.asarray(X @ self.coef_.T + self.intercept_)

@@ -1,0 +1,106 @@
+"""The data of one `partial_fit`, and the task that a linear model makes of them.
+
+Both are plain arrays and numbers. CVXPY numbers its variables anew in each process, so one that
+came out of a pickle could pass for another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt import families
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.modeling.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The samples of one task, or of several that are pooled.
+
+    Attributes:
+        rows: The features, and then a column of ones if there is an intercept.
+        targets: A column for each output, or one-hot classes.
+        weights: They sum to `tasks`. `None` for a factor, whose rows are no longer samples.
+        samples: How many samples it stands for.
+        tasks: How many tasks it stands for.
+        optimum: The task's least loss, once a relaxed step has found it.
+        draws: What a bootstrap found for it.
+    """
+
+    rows: Matrix
+    targets: Array
+    weights: Array | None
+    samples: int
+    tasks: int = 1
+    optimum: float | None = None
+    draws: Array | None = None
+
+    def factored(self) -> Batch:
+        """A batch with the same squared loss, and no more rows than columns in all."""
+        rows, targets = self.rows, self.targets
+        if self.weights is not None:
+            roots = np.sqrt(self.weights)
+            rows, targets = mx.scale_rows(roots, rows), mx.scale_rows(roots, targets)
+        if rows.shape[0] > rows.shape[1] + targets.shape[1]:
+            rows, targets = np.hsplit(mx.triangle(rows, targets), [rows.shape[1]])
+        return replace(self, rows=rows, targets=targets, weights=None)
+
+    def pooled(self, other: Batch) -> Batch:
+        """The batch of the two losses' sum. Both must be factors, or neither."""
+        weights = None
+        if self.weights is not None and other.weights is not None:
+            weights = np.concatenate([self.weights, other.weights])
+        rows, targets = mx.stack([self.rows, other.rows]), np.vstack([self.targets, other.targets])
+        return Batch(rows, targets, weights, self.samples + other.samples, self.tasks + other.tasks)
+
+    def widened(self, places: Array, width: int) -> Batch:
+        """The batch with its classes at `places` among `width`. The others have no samples."""
+        targets = np.zeros((len(self.targets), width))
+        targets[:, places] = self.targets
+        return replace(self, targets=targets)
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """A loss on linear predictions.
+
+    Attributes:
+        columns: The columns of the targets that are fitted, each by one column of the unknowns.
+        grows: Whether a later task may bring more columns.
+    """
+
+    loss: str
+    settings: Mapping[str, float]
+    alpha: float
+    intercept: bool
+    columns: tuple[int, ...]
+    grows: bool
+
+    @property
+    def is_squared(self) -> bool:
+        return self.loss == "squared"
+
+    def kept(self, batch: Batch) -> Batch:
+        """As little of the batch as the loss needs."""
+        return batch.factored() if self.is_squared else batch
+
+    def variable(self, batch: Batch) -> cp.Variable:
+        return cp.Variable((batch.rows.shape[1], len(self.columns)), name="coef")
+
+    def task(self, w: cp.Variable, batch: Batch, name: str | None = None) -> Task:
+        """The mean loss and the penalty; for a pooled batch, the mean of its tasks' losses."""
+        targets, slopes = batch.targets[:, list(self.columns)], w[:-1] if self.intercept else w
+        penalty = self.alpha * cp.sum_squares(slopes) if self.alpha else None
+        if batch.weights is None:
+            loss = cp.sum_squares(cp.Constant(batch.rows) @ w - targets) / batch.tasks
+            loss = loss if penalty is None else loss + penalty
+            return Task(loss, name=name, samples=batch.samples)
+        family = families.least_squares if self.is_squared else getattr(families, self.loss)
+        options = {"sample_weight": batch.weights, "penalty": penalty, **self.settings}
+        task: Task = family(w, batch.rows, targets, name=name, **options)
+        return task
