@@ -21,7 +21,8 @@ def gradient_descent(loss: SmoothLoss, max_iterations: int) -> tuple[Array, int]
     """Descend from 0 until the gradient is rounding. Returns the point and the iterations taken.
 
     A fixed step needs as many iterations as the Hessian's condition number. The two lengths of
-    Barzilai and Borwein, taken in turns, need about its square root.
+    Barzilai and Borwein, taken in turns, need about its square root. They let the loss rise at
+    times, so a descent that is cut short returns its best iterate.
     """
     with np.errstate(all="ignore"):
         x = np.zeros(len(loss.linear))
@@ -32,7 +33,8 @@ def gradient_descent(loss: SmoothLoss, max_iterations: int) -> tuple[Array, int]
                 "Use IdealLearner."
             )
         length, steepest = _first_length(loss), 0.0
-        values, short_lengths = deque([value], _PATIENCE), deque[float]([], 5)
+        values, short_lengths = deque([value], _PATIENCE), deque[float]([], 10)
+        best, least, switch = x, value, 0.5
         for iteration in range(max_iterations):
             if math.sqrt(gradient @ gradient) <= EPS * (bulk + steepest * math.sqrt(x @ x)):
                 return x, iteration
@@ -52,20 +54,25 @@ def gradient_descent(loss: SmoothLoss, max_iterations: int) -> tuple[Array, int]
                 return x, iteration
             x, gradient = moved, new
             values.append(value)
+            if value <= least:
+                best, least = x, value
             bend = float(move @ change)
             if bend > 0:
                 long, short = float(move @ move) / bend, bend / float(change @ change)
                 short_lengths.append(short)
-                length = min(short_lengths) if short < 0.8 * long else long
+                # Each choice makes the other more likely, so that neither repeats for long.
+                cautious = short < switch * long
+                length, switch = (
+                    (min(short_lengths), switch / 1.1) if cautious else (long, switch * 1.1)
+                )
                 steepest = 1 / min(short_lengths)
             else:  # a linear stretch, such as the tail of Huber's loss
                 length *= 2
-        return x, max_iterations
+        return best, max_iterations
 
 
 def _first_length(loss: SmoothLoss) -> float:
     """A step that is safe if every atom curves like a square."""
-    trace = sum(
-        float(np.repeat(term.weights, term.atom.width) @ term.rows.norms**2) for term in loss.terms
-    )
+    trace = sum(float(np.repeat(t.weights, t.atom.width) @ t.rows.norms**2) for t in loss.terms)
+    trace += sum(float(t.rows.norms @ t.rows.norms) for t in loss.inner)
     return 1 / (2 * trace) if trace else 1.0

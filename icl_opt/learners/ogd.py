@@ -30,7 +30,7 @@ class OGD(Baseline):
     """Iterate w ← w − γ·NNᵀ∇L_t(w), with N the directions that no earlier task's model sees.
 
     The memory is the span of the earlier tasks' rows: the gradients of their predictions. The
-    iteration stops when the projected gradient is rounding. `point` is the last iterate, and
+    iteration stops when the projected gradient is rounding. `point` is where it stopped, and
     `solutions` the minimizers that it was heading for. If it stopped short of them, the step is
     not exact, and an `InexactWarning` gives the distance.
 
@@ -112,15 +112,13 @@ class OGD(Baseline):
                     loss.along(point, seen), self.max_iterations
                 )
                 point = point + (seen.T @ move.reshape(len(seen), -1)).ravel()
-            self._keep(self._thinned(memory, rows, Judge()) if self.threshold else extended)
-        if judge.close and not self.threshold:
+            if self.threshold:
+                judge = Judge()  # only a close call on what is remembered reaches later steps
+                extended = _thinned(memory, rows, self.threshold, judge)
+            self._keep(extended)
+        if judge.close:
             self._doubt = judge.verdict()[0]
         return self._arrival(task, self._outcome(task, found), point)
-
-    def _thinned(self, memory: Flat, rows: Array, judge: Judge) -> Flat:
-        left, values, _ = mx.svd(memory.basis.free_part(rows))
-        strong = left[:, values > self.threshold * np.linalg.norm(rows, 2)]
-        return _extended(memory, strong.T @ rows, judge)[0] if strong.size else memory
 
     def _arrival(self, task: Task, limit: Outcome, point: Array) -> Outcome:
         """The outcome at the last iterate, given that of the exact solve."""
@@ -140,3 +138,10 @@ def _extended(memory: Flat, rows: Array, judge: Judge) -> tuple[Flat, Array]:
     """The memory with these rows in it, and the directions that are new."""
     flat, extension = memory.fit(rows, np.zeros((len(rows), memory.columns)), judge)
     return flat, extension.directions
+
+
+def _thinned(memory: Flat, rows: Array, threshold: float, judge: Judge) -> Flat:
+    """The memory with only the strong new directions of these rows in it."""
+    left, values, _ = mx.svd(memory.basis.free_part(rows))
+    strong = left[:, values > threshold * np.linalg.norm(rows, 2)]
+    return _extended(memory, strong.T @ rows, judge)[0] if strong.size else memory

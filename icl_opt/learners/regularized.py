@@ -11,7 +11,7 @@ import numpy as np
 from icl_opt.errors import naming
 from icl_opt.learners.base import solve_program
 from icl_opt.learners.baseline import Baseline
-from icl_opt.learners.memory import squares_task
+from icl_opt.learners.memory import squares_loss
 from icl_opt.learners.records import Outcome, Record
 from icl_opt.learners.smooth_loss import SmoothLoss, stacked
 from icl_opt.modeling import arguments
@@ -68,7 +68,7 @@ class Regularized(Baseline):
             self._smooth(task)
             targets = self._factor @ self._vector.reshape(self._factor.shape[1], -1)
             squares = Squares(self._factor, targets, 0.0)
-            moves = [squares_task(squares, self._space, None, None).loss] if len(targets) else []
+            moves = [squares_loss(squares, self._space)] if len(targets) else []
         return sum((self.strength * move for move in moves if self.strength), task.loss)
 
     def _step(self, task: Task) -> Outcome:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task
 from icl_opt.solvers.program import Term
-from icl_opt.tolerances import EPS, NONZERO
+from icl_opt.tolerances import EPS, MAX_DEPTH, NONZERO
 
 # An argument this close to a joint of its atom, relative to the terms it sums, is on the joint.
 _JOINT = 1e-10
@@ -23,10 +23,19 @@ _JOINT = 1e-10
 
 @dataclass(frozen=True)
 class SmoothLoss:
-    """The sum of `terms` and `linear @ w`, up to a constant. Each term's weights are a vector."""
+    """The sum of `terms`, `linear @ w` and `lifted @ u`, up to a constant.
+
+    An atom inside another has its values among the extra coordinates u.
+
+    Attributes:
+        terms: Their weights are a vector.
+        inner: The terms that add up to u. Their weights have one row for each coordinate of it.
+    """
 
     terms: tuple[Term, ...]
     linear: Array
+    inner: tuple[Term, ...] = ()
+    lifted: Array = field(default_factory=lambda: np.zeros(0))
 
     @staticmethod
     def of(task: Task, space: Space, method: str, remedy: str) -> SmoothLoss:
@@ -41,34 +50,46 @@ class SmoothLoss:
         if squares is not None:
             rows = Rows(squares.rows, -squares.targets.ravel(), None, squares.columns)
             return SmoothLoss((Term(SQUARE, rows, np.ones(len(rows))),), np.zeros(space.size))
-        terms, linear = [], np.zeros(space.size)
+        terms, linear, lifted = [], np.zeros(space.size), np.zeros(program.extra)
         for block in program.costs:
             slopes = block.atom.project(np.zeros(len(block.rows)))
             linear += block.rows.adjoint(slopes)
-            for term in block.terms:
-                used = term.take(np.flatnonzero(term.pull(slopes)))
-                terms += [replace(used, weights=used.pull(slopes))] if len(used.rows) else []
-        return SmoothLoss(tuple(terms), linear)
+            lifted += 0 if block.rows.extra is None else block.rows.extra.T @ slopes
+            terms += [replace(term, weights=term.pull(slopes)) for term in block.terms]
+        # With no constraints declared, a curved one can only be `atom − u ≤ 0`, which defines u.
+        inner = [
+            replace(term, weights=-block.rows.extra.T @ mx.sparse(term.weights))
+            for block in program.constraints
+            if block.rows.extra is not None
+            for term in block.terms
+        ]
+        return SmoothLoss(tuple(terms), linear, tuple(inner), lifted)
 
     def rows(self) -> Array:
         """A factor of the gradients of the atoms' arguments: for least squares, of X."""
-        return stacked([term.rows.main for term in self.terms], len(self.linear))
+        return stacked([term.rows.main for term in (*self.terms, *self.inner)], len(self.linear))
 
     def along(self, start: Array, directions: Array) -> SmoothLoss:
         """The loss at `start + directions.T @ a`, as a function of a. Columns share directions."""
-        columns, terms = len(start) // directions.shape[1], []
-        for term in self.terms:
+        columns = len(start) // directions.shape[1]
+
+        def moved(term: Term) -> Term:
             main = widened(term.rows.main, directions.shape[1]) @ directions.T
-            terms.append(replace(term, rows=Rows(main, term.rows.at(start), None, columns)))
-        return SmoothLoss(tuple(terms), (directions @ self.linear.reshape(-1, columns)).ravel())
+            shift = term.rows.linear(start) + term.rows.shift
+            return replace(term, rows=Rows(main, shift, term.rows.extra, columns))
+
+        linear = (directions @ self.linear.reshape(-1, columns)).ravel()
+        terms, inner = tuple(map(moved, self.terms)), tuple(map(moved, self.inner))
+        return SmoothLoss(terms, linear, inner, self.lifted)
 
     def evaluate(self, w: Array) -> tuple[float, Array, float]:
         """The value, the gradient, and the size of the parts that the gradient sums."""
-        value, gradient, bulk = float(self.linear @ w), self.linear, 0.0
-        for term in self.terms:
-            z = term.rows.at(w)
-            slopes = term.atom.gradient(z) * np.repeat(term.weights, term.atom.width)
-            value += float(term.weights @ term.atom.value(z))
+        u, terms = self._unrolled(w)
+        value, gradient, bulk = float(self.linear @ w + self.lifted @ u), self.linear, 0.0
+        for place, term in enumerate(terms):
+            z = term.rows.at(w, u)
+            slopes = _slopes(term, z)
+            value += float(term.weights @ term.atom.value(z)) if place < len(self.terms) else 0.0
             gradient = gradient + term.rows.adjoint(slopes)
             parts = term.rows.norms * slopes
             bulk += float(parts @ parts)
@@ -76,7 +97,72 @@ class SmoothLoss:
 
     def hessian_factor(self, w: Array) -> Array:
         """F with FᵀF the Hessian. If F is narrower than w, it acts on each column of w alike."""
-        return stacked([_curved_rows(term, w) for term in self.terms], len(w))
+        with np.errstate(all="ignore"):
+            terms = self._tangent_terms(w) if self.inner else self.terms
+            parts = [_curved_rows(term, w) for term in terms]
+        if not all(np.isfinite(mx.row_norms(part)).all() for part in parts):
+            raise NotApplicableError(
+                "the loss has no Hessian at the new point: its curvature there is infinite. "
+                "Use metric='identity'."
+            )
+        return stacked(parts, len(w))
+
+    def _unrolled(self, w: Array) -> tuple[Array, tuple[Term, ...]]:
+        """u at w; and all terms, an inner one weighted by the loss's derivative in its values."""
+        if not self.inner:
+            return self.lifted, self.terms
+
+        def values(u: Array) -> Array:
+            return np.sum([t.weights @ t.atom.value(t.rows.at(w, u)) for t in self.inner], axis=0)
+
+        def weighted(pull: Array) -> tuple[Term, ...]:
+            return (*self.terms, *(replace(t, weights=t.pull(pull)) for t in self.inner))
+
+        def pulls(pull: Array) -> Array:
+            return self.lifted + sum(
+                t.rows.extra.T @ _slopes(t, t.rows.at(w, u))
+                for t in weighted(pull)
+                if t.rows.extra is not None
+            )
+
+        u = _settled(values, np.zeros(len(self.lifted)))
+        return u, weighted(_settled(pulls, self.lifted))
+
+    def _tangent_terms(self, w: Array) -> tuple[Term, ...]:
+        """Terms with affine arguments, whose Hessian at w is the loss's by the chain rule."""
+        u, terms = self._unrolled(w)
+
+        def jacobian(rows: Rows, slopes: Array) -> Array:
+            return mx.dense(rows.matrix) + (0 if rows.extra is None else rows.extra @ slopes)
+
+        def derivative(slopes: Array) -> Array:
+            parts = [
+                t.chain(t.atom.gradient(t.rows.at(w, u))) @ jacobian(t.rows, slopes)
+                for t in self.inner
+            ]
+            return np.sum(parts, axis=0)
+
+        def tangent(term: Term) -> Term:
+            main = jacobian(term.rows, slopes)
+            return replace(term, rows=Rows(main, term.rows.at(w, u) - main @ w))
+
+        mx.require_room(len(u), len(w))
+        slopes = _settled(derivative, np.zeros((len(u), len(w))))
+        return tuple(map(tangent, terms))
+
+
+def _slopes(term: Term, z: Array) -> Array:
+    width = term.atom.width
+    return term.atom.gradient(z) * (term.weights if width == 1 else np.repeat(term.weights, width))
+
+
+def _settled(sweep: Callable[[Array], Array], values: Array) -> Array:
+    """The fixed point of a sweep that settles one more level of nested atoms each time."""
+    for _ in range(MAX_DEPTH):
+        before, values = values, sweep(values)
+        if np.array_equal(before, values, equal_nan=True):
+            break
+    return values
 
 
 def widened(rows: Matrix, width: int) -> Matrix:
@@ -99,16 +185,10 @@ def stacked(parts: Sequence[Matrix], size: int) -> Array:
 
 
 def _curved_rows(term: Term, w: Array) -> Matrix:
-    atom, rows, z = term.atom, term.rows, term.rows.at(w)
-    with np.errstate(all="ignore"):
-        if atom.width > 1:
-            factor = atom.curvature(z, term.weights)(rows.matrix)
-            if np.isfinite(mx.row_norms(factor)).all():
-                return factor
-            raise _infinite_curvature()
-        roots = np.sqrt(_second_derivatives(term, w))
-    if not np.isfinite(roots).all():
-        raise _infinite_curvature()
+    rows = term.rows
+    if term.atom.width > 1:
+        return term.atom.curvature(rows.at(w), term.weights)(rows.matrix)
+    roots = np.sqrt(_second_derivatives(term, w))
     table = roots.reshape(-1, rows.columns)
     if (table == table[:, :1]).all():
         return mx.scale_rows(table[:, 0], rows.main)
@@ -134,10 +214,3 @@ def _second_derivatives(term: Term, w: Array) -> Array:
     if singular is not None:
         result[singular & (np.abs(z) <= near)] = 0.0 if (atom.degree or 0) > 2 else np.inf
     return np.where(rows.norms > 0, result, 0.0)
-
-
-def _infinite_curvature() -> NotApplicableError:
-    return NotApplicableError(
-        "the loss has no Hessian at the new point: its curvature there is infinite. "
-        "Use metric='identity'."
-    )
