@@ -13,6 +13,7 @@ from icl_opt.display import Table, cell, plain
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.records import History
 from icl_opt.modeling.space import Point
+from icl_opt.plots import progress
 
 _MEASURES = ("final", "forgetting", "backward_transfer", "forward_transfer", "seconds", "nbytes")
 
@@ -129,13 +130,11 @@ class Comparison(Mapping[Any, Run]):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each learner's mean score on the tasks so far, step by step. Returns the axes."""
-        from icl_opt import plots
-
         scores = {
             name if run.error is None else f"{name} (failed at step {run.failed_at})": run.scores
             for name, run in self.items()
         }
-        return plots.progress(scores, names=self.names, label=self.metric, ax=ax)
+        return progress(scores, names=self.names, label=self.metric, ax=ax)
 
     def _repr_html_(self) -> str:
         return self._table().html()
