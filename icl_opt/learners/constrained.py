@@ -87,7 +87,8 @@ def constrained(
         try:
             found = solve_limited(within, task, pairs)
         except InfeasibleError:
-            raise _infeasible(least_slack(within, task, pairs)) from None
+            with naming("constrained"):
+                raise _infeasible(least_slack(within, task, pairs)) from None
         values = space.values(found.solutions._vector)
         losses = np.array([limit._value(values) for limit, _ in pairs])
         multipliers = multipliers_of(found, len(pairs))
