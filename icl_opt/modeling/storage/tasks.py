@@ -1,0 +1,74 @@
+"""Tasks, without the code of their families."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from icl_opt.errors import StateFileError, TaskError
+from icl_opt.modeling.lowering.freeze import freeze
+from icl_opt.modeling.lowering.trees import variables_in
+from icl_opt.modeling.storage.document import Document, Field, Json, optional
+from icl_opt.modeling.storage.expressions import ExpressionReader, ExpressionWriter
+from icl_opt.modeling.storage.values import (
+    NameWriter,
+    ValueReader,
+    ValueWriter,
+    read_attributes,
+    write_attributes,
+)
+from icl_opt.modeling.task import Source, Task, describe
+
+_FIELDS = ("name", "samples", "loss", "constraints", "local")
+
+
+def write_task(task: Task, document: Document, expressions: ExpressionWriter) -> Json:
+    if type(task) is not Task:
+        raise StateFileError(
+            f"{describe(task.name)} is a {type(task).__name__}, and a file holds no classes. Use "
+            "icl.Task itself; plain attributes that you set on it are saved."
+        )
+    loss, *constraints = expressions.add_all([task.loss, *task.constraints])
+    added = {k: v for k, v in vars(task).items() if k not in _FIELDS and not k.startswith("_")}
+    return {
+        "name": NameWriter(document).write(task.name),
+        "samples": task.samples,
+        "loss": loss,
+        "constraints": constraints,
+        "local": [expressions.variable(variable) for variable in task.local],
+        "losses": _write_losses(task, expressions),
+        "attributes": write_attributes(added, ValueWriter(document), describe(task.name)),
+    }
+
+
+def _write_losses(task: Task, expressions: ExpressionWriter) -> int | None:
+    losses = None if task._source is None else task._source.losses
+    if losses is None or expressions.holds(losses):
+        return optional(losses, expressions.add)
+    frozen = freeze(losses)  # unlike the loss, they are kept as the family gave them
+    return None if frozen.constraints or frozen.inner else expressions.add(frozen.expression)
+
+
+def read_task(field: Field, expressions: ExpressionReader) -> Task:
+    # The loss is not declared again: a later release may check declarations more strictly.
+    task = Task(0.0, name=ValueReader().read(field["name"]))
+    task.samples = field["samples"].optional(lambda count: count.integer(1))
+    task.loss = expressions.loss(field["loss"])
+    task.constraints = expressions.constraints(field["constraints"])
+    task.local = [number.entry(expressions.variables) for number in field["local"].items()]
+    own = {variable.id for variable in task.local}
+    field["local"].require(len(own) == len(task.local), "a list without repeats")
+    task._variables = [v for v in variables_in([task.loss, *task.constraints]) if v.id not in own]
+    task._check(expressions.space)
+    losses = field["losses"].optional(expressions.expression)
+    if losses is not None:
+        field["losses"].require(losses.shape == (task.samples,), "one loss for each sample")
+        task._source = Source(losses, _no_family, _no_family)
+    vars(task).update(read_attributes(field["attributes"], ValueReader(), Task, vars(task)))
+    return task
+
+
+def _no_family(*data: Any, **settings: Any) -> NoReturn:
+    raise TaskError(
+        "a task from a state file has no `subset` or `on`, since the file holds no code. Declare "
+        "it again with its family."
+    )
