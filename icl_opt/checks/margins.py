@@ -1,0 +1,80 @@
+"""The tolerances and the size limits of `verify`, with their reasons.
+
+Distances are shares of the problem's radius, and losses are shares of how much they vary over it
+(see `frame` and `gauge`), so no verdict depends on the units of the losses or of the data.
+"""
+
+# Two exact sets agree to rounding. The exact form calls a point exact up to an error of 1e-7, and
+# a comparison has two such points.
+EXACT_DISTANCE = 1e-6
+
+# Rounding in the data turns a basis by about this much times the data's condition number. It
+# widens EXACT_DISTANCE for badly conditioned data only.
+ROUNDING = 1e-14
+
+# A bound on a loss that leaves no interior passes the square root of its error on to the set, and
+# a solver's error is 1e-8 or less.
+SOLVER_DISTANCE = 1e-3
+
+# A loss at a point of an exact set, against a solver's optimum: ten times the solver's error.
+EXACT_VALUE = 1e-7
+
+# A set with no exact rule admits losses up to 1e-6 above the optimum, by another measure of
+# variation than the one here.
+LOOSE_VALUE = 1e-4
+
+# A slope is a difference over this step. Rounding in the losses is divided by the step, and a
+# slope below the step times the curvature goes unseen; this balances the two.
+SLOPE_STEP = 1e-6
+SLOPE = 1e-6
+
+# Gradient descent stops on a small gradient, which bounds the distance only through the
+# condition number.
+ITERATION_DISTANCE = 1e-4
+
+# The slacks that give a literal program an interior, tried in turn. The distance that a slack
+# alone causes falls with it, and the distance from a set that is too small does not.
+SLACKS = (1e-6, 1e-8, 1e-10)
+
+# A distance has stopped falling if a hundredth of the slack leaves this share of it. A square
+# leaves 0.1, and an eighth power 0.6.
+STALLED = 0.9
+
+# Where the distance still falls at the last slack, its limit is known to this share of it.
+EXTRAPOLATION = 0.25
+
+# A loss that bends by this share of the squared distance between two points is not flat between
+# them, however little weight it gives to the term that bends.
+BEND = 1e-2
+
+# Directions with a singular value below UNSEEN of the largest are seen by no task. Those below
+# WEAK are held fixed in literal programs: to rescale them would lift rounding to EXACT_VALUE.
+UNSEEN = 1e-14
+WEAK = 1e-7
+
+# The radius grows until each loss varies by this share of its value: a solver's error is
+# relative to the value, and must stay below the slacks.
+VISIBLE = 1e-4
+
+# The radius is at least this share of the point before its terms cancel, and so far above rounding.
+BULK = 1e-3
+
+# Probes at this many radii project onto the far ends of a bounded set.
+FAR = 30.0
+
+# How many random weightings Proposition 4 is tried with, and the largest ratio of two weights.
+WEIGHTINGS = 3
+WEIGHT_RATIO = 100.0
+
+# Literal programs hold all earlier tasks, so a longer stream gets them at this many steps.
+MAX_LITERAL_STEPS = 12
+
+# Each limit keeps one solve, the reading of one task, or the SVDs of one frame to about a second.
+MAX_LITERAL_ENTRIES = 100_000
+MAX_READING_WORK = 1e9
+MAX_FRAME_WORK = 1e9
+
+# The paper's recursion holds an n × n matrix, and each step costs n³. The first limit counts all
+# entries of a matrix variable, and the second those of one column.
+MAX_RECURSION_ENTRIES = 1500
+MAX_RECURSION_UNKNOWNS = 5000

@@ -1,0 +1,209 @@
+"""The routes that compute the sets in another way, and hold them against the exact form's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from icl_opt.checks.findings import Finding, RouteClosed
+from icl_opt.checks.margins import (
+    ITERATION_DISTANCE,
+    MAX_RECURSION_ENTRIES,
+    MAX_RECURSION_UNKNOWNS,
+    ROUNDING,
+)
+from icl_opt.checks.routes import optimality
+from icl_opt.checks.trial import Trial
+from icl_opt.errors import ICLError, SolverError, TaskError
+from icl_opt.geometry.matrices import Array
+from icl_opt.learners.base import Learner
+from icl_opt.learners.ogd import OGD
+from icl_opt.learners.svd_recursion import Recursion
+from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.solving import minimize_over
+
+
+def learned(trial: Trial, learner: Learner) -> Iterator[SolutionSet]:
+    """A learner's set after each step."""
+    for task in trial.tasks[: len(trial.sets)]:
+        learner.learn(task)
+        yield learner.solutions
+
+
+def restricted(trial: Trial) -> Iterator[SolutionSet]:
+    """Definition 1 by restricted solves. The exact form intersects instead, where tasks agree."""
+    current = trial.learner._domain
+    for task in trial.tasks:
+        current = minimize_over(current, task).solutions
+        yield current
+
+
+def conjecture(trial: Trial, learner: Learner) -> Iterator[Finding]:
+    """That a user's learner holds K_t after every step."""
+    sets = learned(trial, learner)
+    for step, ideal in enumerate(trial.sets, 1):
+        try:
+            solutions = ideal._aligned(next(sets))
+        except SolverError:
+            raise
+        except Exception as error:
+            fault = f"it raised {type(error).__name__} at step {step}: {error}"
+            yield Finding(math.inf, trial.stage(step).distance_tolerance(), fault)
+            return
+        yield from _same_set(trial, step, solutions, "its set")
+
+
+def form(trial: Trial, name: str, sets: Iterable[SolutionSet], first: int = 1) -> Iterator[Finding]:
+    """That one of the package's own ways gives K_t at every step from `first` on."""
+    step = 0
+    try:
+        for step, solutions in enumerate(sets, 1):
+            if step >= first:
+                for finding in _same_set(trial, step, solutions, f"the set of {name}"):
+                    if finding.gap > finding.tolerance:
+                        _refuse_doubts(solutions)
+                    yield finding
+    except SolverError:
+        raise
+    except TaskError as error:  # the exact form took these tasks, so this is a limit of size
+        raise RouteClosed(str(error)) from None
+    except ICLError as error:
+        if not trial.sets[-1].exact:
+            raise SolverError(str(error)) from None
+        tolerance = trial.stage(max(step, 1)).distance_tolerance()
+        yield Finding(math.inf, tolerance, f"{name} raised {type(error).__name__}: {error}")
+
+
+def value_form(trial: Trial) -> Iterator[Finding]:
+    """The last set of `form="value"`. It is a solver's own answer, so it refutes nothing."""
+    if len(trial.literal_steps) < trial.agreed:
+        raise RouteClosed("too many tasks")
+    trial.literal(trial.agreed)  # its programs are as large as these
+    sets = learned(trial, trial.fresh(form="value"))
+    try:
+        findings = list(form(trial, "form='value'", sets, first=trial.agreed))
+    except SolverError:
+        raise RouteClosed("its solver gave no usable answer") from None
+    for finding in findings:
+        if not finding.gap <= finding.tolerance:
+            raise RouteClosed(finding.fault)
+    yield from findings
+
+
+def reordered(trial: Trial) -> Iterator[Finding]:
+    """That the last set is the same with the tasks reversed, and shuffled."""
+    count = len(trial.tasks)
+    orders = {tuple(range(count))[::-1], tuple(trial.random.permutation(count).tolist())}
+
+    def sets(order: Sequence[int]) -> Iterator[SolutionSet]:
+        learner = trial.fresh(on_conflict="raise")
+        for place in order:
+            learner.learn(trial.tasks[place])
+            yield learner.solutions
+
+    for order in sorted(orders - {tuple(range(count))}):
+        yield from form(trial, "the tasks in another order", sets(order), first=count)
+
+
+def recursion(trial: Trial) -> Iterator[Finding]:
+    """Proposition 5's recursion, on X and y as CVXPY evaluates them."""
+    if trial.space.size > MAX_RECURSION_ENTRIES:
+        raise RouteClosed("too large")
+    # The recursion decides rank by one threshold, so it gets columns of equal size.
+    units = trial.stage(len(trial.sets)).frame.units
+    state = Recursion.start(trial.space.size, 1)
+
+    def project(point: Array) -> Array:
+        start = state.point[:, 0]
+        return (start + state.null @ (state.null.T @ (units * point - start))) / units
+
+    for step, reading in enumerate(trial.readings, 1):
+        data = reading.least_squares()
+        if data is None:
+            raise RouteClosed(f"{trial.name(step)} is too large, or not written as squares")
+        # The triangular factor has the same minimizers, and spares the SVD a factor of rows².
+        factor = np.asarray(np.linalg.qr(np.column_stack([data[0] / units, data[1]]), mode="r"))
+        state = state.step(factor[:, :-1], factor[:, -1:])
+        tolerance = trial.stage(step).distance_tolerance()
+        yield from _within_each_other(trial, step, project, tolerance, "the recursion's set")
+
+
+def svd_form(trial: Trial) -> Iterator[Finding]:
+    """The same recursion as `form="svd"` runs it, on the data as they were lowered."""
+    squares = [task._squares(trial.space) for task in trial.tasks]
+    columns = {each.columns for each in squares if each is not None}
+    if trial.space.size // (columns.pop() if len(columns) == 1 else 1) > MAX_RECURSION_UNKNOWNS:
+        raise RouteClosed("too large")
+    learner = trial.fresh(form="svd", on_conflict="ignore")
+    yield from form(trial, "form='svd'", learned(trial, learner))
+
+
+def descent(trial: Trial) -> Iterator[Finding]:
+    """That orthogonal gradient descent ends each step at a point of K_t."""
+    learner = OGD(trial.learner.w)
+    for step, _ in enumerate(learned(trial, learner), 1):
+        stage, point = trial.stage(step), learner._vector
+        gap = stage.distance(point, stage.solutions._project(point))
+        # The gradient along a weak direction sinks into rounding at the squared condition number.
+        tolerance = max(ITERATION_DISTANCE, stage.distance_tolerance())
+        stalled = gap <= ROUNDING * stage.frame.condition**2
+        if gap > tolerance and (stalled or learner.iterations >= learner.max_iterations):
+            raise SolverError(
+                f"at {trial.name(step)} it was still {gap:.1e} from the set after "
+                f"{learner.iterations} iterations; the data are badly conditioned"
+            )
+        fault = f"after {trial.name(step)} gradient descent stopped outside the set"
+        yield Finding(gap, tolerance, fault)
+
+
+def _same_set(trial: Trial, step: int, other: SolutionSet, name: str) -> Iterator[Finding]:
+    stage = trial.stage(step)
+    tolerance = stage.distance_tolerance(other)
+    if other._region is not None and stage.solutions._region is not None:
+        yield from _within_each_other(trial, step, other._project, tolerance, name)
+        return
+    # A sublevel set reaches further the flatter a loss is, so its points are judged by value.
+    levels = [task.level for task in stage.tasks]
+    for probe, witness in zip(stage.probes[2:], stage.witnesses[3:], strict=True):
+        for finding in optimality(trial, stage, other, other._project(probe), levels):
+            yield finding._replace(fault=f"{name} is too large: {finding.fault}")
+        nearest = other._project(witness)
+        gap = stage.distance(witness, nearest)
+        if gap <= tolerance or stage.solutions._region or not stage.bends(nearest, witness):
+            yield Finding(gap, tolerance, _lacks(trial, step, name))
+
+
+def _within_each_other(
+    trial: Trial, step: int, project: Callable[[Array], Array], tolerance: float, name: str
+) -> Iterator[Finding]:
+    """That K_t and the set with this projection each hold the other's projections of the probes."""
+    stage = trial.stage(step)
+    lacking = extra = 0.0
+    for probe, ours in zip(stage.probes, stage.witnesses[1:], strict=True):
+        theirs = project(probe)
+        if (apart := stage.distance(ours, theirs)) <= tolerance:
+            lacking = max(lacking, apart)
+        else:  # projections also differ where the sets do not: by their metric, or by a solver
+            lacking = max(lacking, stage.distance(ours, project(ours)))
+            extra = max(extra, stage.distance(theirs, stage.solutions._project(theirs)))
+    gap, where = max(lacking, extra), f"after {trial.name(step)}"
+    if gap > tolerance:
+        _refuse_doubts(stage.solutions)
+    if min(lacking, extra) > tolerance:
+        yield Finding(gap, tolerance, f"{name} differs {where}: neither it nor K_t holds the other")
+    elif extra > lacking:
+        yield Finding(gap, tolerance, f"{name} is too large {where}: it has a point outside K_t")
+    else:
+        yield Finding(gap, tolerance, _lacks(trial, step, name))
+
+
+def _lacks(trial: Trial, step: int, name: str) -> str:
+    return f"{name} is too small after {trial.name(step)}: it lacks a point of K_t"
+
+
+def _refuse_doubts(solutions: SolutionSet) -> None:
+    """A set that rests on a close call refutes nothing."""
+    if solutions._region is not None and solutions._region.doubts:
+        raise SolverError(f"the sets differ, but {'; '.join(solutions._region.doubts)}")

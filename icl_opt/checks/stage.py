@@ -1,0 +1,93 @@
+"""The stream after one step: the set under test, the scales to judge it by, and probes of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from icl_opt.checks.frame import Frame
+from icl_opt.checks.gauge import NEAR, Gauge
+from icl_opt.checks.margins import (
+    BULK,
+    EXACT_DISTANCE,
+    EXACT_VALUE,
+    FAR,
+    LOOSE_VALUE,
+    ROUNDING,
+    SOLVER_DISTANCE,
+    VISIBLE,
+)
+from icl_opt.checks.reading import Reading
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.solution_set import SolutionSet
+
+
+class Stage:
+    """A set that is claimed to minimize some tasks over a domain.
+
+    Attributes:
+        center: The set's own point.
+        radius: The problem's size, in the frame's coordinates.
+        tasks: A gauge for each task, and `domain` one for the domain.
+        probes: Points around the center, near and far, in opposite pairs.
+    """
+
+    def __init__(
+        self,
+        solutions: SolutionSet,
+        domain: Reading,
+        tasks: Sequence[Reading],
+        frame: Frame,
+        random: np.random.Generator,
+    ) -> None:
+        self.solutions, self.frame, self.random = solutions, frame, random
+        self.center = center = solutions._vector
+        directions = [frame.direction(random) for _ in range(2)]
+        least = max(frame.length(center), frame.shift, BULK * frame.bulk(center)) or frame.gain
+        self.radius = max(_reach(task, center, directions, least) for task in tasks)
+        self.moves = [self.radius * direction for direction in directions]
+        self.domain = Gauge(domain, center, self.moves)
+        self.tasks = [Gauge(task, center, self.moves) for task in tasks]
+        self.unseen = self.radius * frame.unseen(random)
+        near, far = self.moves[0] + self.unseen, FAR * self.moves[1] + self.unseen
+        self.probes = [center + move for move in (near, -near, far, -far)]
+
+    @cached_property
+    def witnesses(self) -> list[Array]:
+        """Points of the set: the center, and the projections of the probes."""
+        return [self.center, *map(self.solutions._project, self.probes)]
+
+    def distance(self, point: Array, other: Array) -> float:
+        """How far apart two points are, for the tasks or in the user's units, whichever is more."""
+        size = max(float(np.linalg.norm(p)) for p in (point, other, self.probes[0]))
+        plain = float(np.linalg.norm(point - other)) / (size or 1.0)
+        return max(plain, self.frame.length(point - other) / self.radius)
+
+    def distance_tolerance(self, *sets: SolutionSet) -> float:
+        """The distance within which these sets and the stage's own are known."""
+        exact = all(each.exact for each in (self.solutions, *sets))
+        return max(EXACT_DISTANCE if exact else SOLVER_DISTANCE, ROUNDING * self.frame.condition)
+
+    def value_tolerance(self, *sets: SolutionSet) -> float:
+        """The excess loss that points of these sets and of the stage's own may have."""
+        exact = all(each.exact for each in (self.solutions, *sets))
+        return max(EXACT_VALUE if exact else LOOSE_VALUE, ROUNDING * self.frame.condition)
+
+    def bends(self, start: Array, end: Array) -> bool:
+        """Whether some loss is curved between two points, so that not both can minimize it."""
+        distance = self.frame.length(end - start) / self.radius
+        return any(task.bends(start, end, distance) for task in self.tasks)
+
+
+def _reach(task: Reading, center: Array, directions: Sequence[Array], least: float) -> float:
+    """The shortest radius from `least` up over which the loss varies by more than rounding."""
+    if task.local:
+        return least
+    for radius in least * 10.0 ** np.arange(25):
+        gauge = Gauge(task, center, [radius * direction for direction in directions])
+        if not math.isfinite(gauge.level) or gauge.variation(NEAR) >= VISIBLE * abs(gauge.level):
+            return float(radius)
+    return least

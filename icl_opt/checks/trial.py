@@ -1,0 +1,117 @@
+"""One run of the exact form over a stream, laid out for the routes that test it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.checks.findings import RouteClosed
+from icl_opt.checks.frame import Frame
+from icl_opt.checks.literal import Literal
+from icl_opt.checks.margins import MAX_LITERAL_STEPS
+from icl_opt.checks.reading import Reading
+from icl_opt.checks.stage import Stage
+from icl_opt.errors import InfeasibleError
+from icl_opt.learners.ideal import IdealLearner
+from icl_opt.modeling.lowering.lower import attribute_constraints
+from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.task import Task, describe
+
+
+class Conflict(NamedTuple):
+    """The first step that breaks Assumption 1, and its task's excess loss."""
+
+    step: int
+    excess: float
+
+
+class Trial:
+    """The sets K_t of a fresh exact learner. Steps are numbered from 1.
+
+    Attributes:
+        sets: K_1, K_2, …; fewer than the tasks if one of those is infinite on the set before it.
+        agreed: How many tasks come before the first conflict.
+    """
+
+    def __init__(
+        self, learner: IdealLearner, tasks: Sequence[Task], random: np.random.Generator
+    ) -> None:
+        self.learner, self.tasks, self.random = learner, tasks, random
+        self.space = space = learner._space
+        self.sets: list[SolutionSet] = []
+        self.conflict: Conflict | None = None
+        self._learn()
+        self.agreed = len(tasks) if self.conflict is None else self.conflict.step - 1
+        rules = [*learner.domain, *attribute_constraints(space.variables)]
+        self.domain = Reading(space, cp.Constant(0.0), rules)
+        self.readings = [
+            Reading(space, task.loss, [*task.constraints, *attribute_constraints(task.local)])
+            for task in tasks
+        ]
+        spread = np.linspace(1, self.agreed, min(self.agreed, MAX_LITERAL_STEPS))
+        self.literal_steps: list[int] = spread.round().astype(int).tolist()
+        self._frames: dict[int, Frame] = {}
+        self._stages: dict[int, Stage] = {}
+        self._literals: dict[int, Literal] = {}
+        self._optima: dict[int, float | None] = {}
+
+    def _learn(self) -> None:
+        for number, task in enumerate(self.tasks, 1):
+            try:
+                step = self.learner.learn(task)
+            except InfeasibleError:
+                self.learner.optimum(task)  # a task that is infeasible by itself is bad input
+                self.conflict = self.conflict or Conflict(number, math.inf)
+                return
+            self.sets.append(self.learner.solutions)
+            if step.conflict and self.conflict is None:
+                # A conflict is decided on fitted values, and may be below the losses' rounding.
+                excess = max(step.value - step.optimum, math.ulp(step.value))
+                self.conflict = Conflict(number, excess)
+
+    def name(self, step: int) -> str:
+        return describe(self.tasks[step - 1].name, step)
+
+    def fresh(self, **options: Any) -> IdealLearner:
+        """Another learner over the same variables and domain."""
+        return IdealLearner(self.learner.w, domain=self.learner.domain, **options)
+
+    def stage(self, step: int) -> Stage:
+        if step not in self._stages:
+            # A frame for more tasks serves too, so a long stream needs only a few.
+            upto = min(t for t in (*self.literal_steps, len(self.sets)) if t >= step)
+            if upto not in self._frames:
+                self._frames[upto] = Frame.of([self.domain, *self.readings[:upto]])
+            self._stages[step] = Stage(
+                self.sets[step - 1],
+                self.domain,
+                self.readings[:step],
+                self._frames[upto],
+                self.random,
+            )
+        return self._stages[step]
+
+    def stages(self) -> Iterator[tuple[int, Stage]]:
+        """The steps at which Assumption 1 holds."""
+        return ((step, self.stage(step)) for step in range(1, self.agreed + 1))
+
+    def literal(self, step: int) -> Literal:
+        if step not in self._literals:
+            self._literals[step] = Literal(self.stage(step))
+        return self._literals[step]
+
+    def optimum(self, step: int) -> float | None:
+        """c_t by plain CVXPY; `None` if its program is too large."""
+        if step not in self._optima:
+            tasks = [self.readings[step - 1]]
+            frame = Frame.of([self.domain, *tasks])
+            alone = Stage(self.sets[step - 1], self.domain, tasks, frame, self.random)
+            try:
+                self._optima[step] = Literal(alone).minimum()[1] * alone.tasks[0].unit
+            except RouteClosed:
+                self._optima[step] = None
+        return self._optima[step]

@@ -1,0 +1,205 @@
+"""Claims that are true are reported as true, whatever the losses, the variables and the units."""
+
+import json
+import warnings
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import icl_opt as icl
+from icl_opt.checks import literal, reading, trial
+from icl_opt.modeling.space import Space
+from icl_opt.solvers import backend
+from tests import planted
+
+NAMES = ["assumption-1", *(f"proposition-{number}" for number in (1, 2, 3, 4, 5, 6, 10))]
+SQUARES, SMOOTH, CONVEX = set(), {5, 6}, {3, 5, 6}
+
+
+def assert_holds(report, inapplicable):
+    skipped = {f"proposition-{number}" for number in inapplicable}
+    expected = {name: "n/a" if name in skipped else "holds" for name in NAMES}
+    assert {name: check.status for name, check in report.checks.items()} == expected, report
+    for check in report.checks.values():
+        assert check.reason
+        assert check.gap is None if check.status == "n/a" else 0 <= check.gap <= check.tolerance
+    assert report.ok
+
+
+def stream(kinds, *, data=1.0, targets=1.0, loss=1.0, unit=1.0):
+    _, found = planted.stream(kinds, size=6, rows=6, rank=2)
+    w, units = cp.Variable(6), np.array([unit, 1, 1, 1, 1, 1])
+    losses = [planted.loss(kind, w, data * X * units, data * targets * y) for kind, X, y in found]
+    return w, [loss * losses[0], *losses[1:]]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "inapplicable"),
+    [
+        (["squares"] * 2, SQUARES),
+        (["logistic", "poisson"], SMOOTH),
+        (["absolute", "huber"], CONVEX),
+    ],
+)
+def test_planted_streams(kinds, inapplicable):
+    assert_holds(icl.verify(*stream(kinds)), inapplicable)
+
+
+@pytest.mark.parametrize(
+    "scale", [{"data": 1e8}, {"targets": 1e-8}, {"loss": 1e-8}, {"unit": 1e6}], ids=str
+)
+def test_units_change_no_verdict(scale):
+    report = icl.verify(*stream(["squares"] * 2, **scale))
+    assert_holds(report, SQUARES)
+    assert "SVD recursion, form='svd'" in report.checks["proposition-5"].reason
+
+
+def segment():
+    w = cp.Variable(2)
+    return w, [cp.square(cp.sum(w) - 3) + 2 * cp.norm1(w)], [], CONVEX
+
+
+def semidefinite_face():
+    X = cp.Variable((3, 3), PSD=True)
+    return X, [X[0, 0]], [cp.trace(X) == 1], CONVEX
+
+
+def unbounded_with_intercept():
+    w, b = cp.Variable(2), cp.Variable()
+    return [w, b], [icl.families.hinge(w, np.eye(2), [1, -1], intercept=b)], [], CONVEX
+
+
+def shared_local_variable():
+    w, slack = cp.Variable(2), cp.Variable(nonneg=True)
+    rules = [w[0] >= 1e6 - slack, w[1] - w[0] >= 1e6 - slack]
+    return w, [icl.Task(slack, constraints=[rule], local=[slack]) for rule in rules], [], CONVEX
+
+
+def matrix_variable():
+    W, X = cp.Variable((3, 3)), np.array([[1.0, 2, 0], [0, 1, 1]])
+    return W, [icl.families.softmax(W, X, softmax(X, axis=1))], [], SMOOTH
+
+
+def atom_with_no_rule():
+    w = cp.Variable(3)
+    return w, [cp.pnorm(w[:2] - 1, 3)], [], CONVEX
+
+
+def flat_loss():
+    w = cp.Variable(2)
+    return w, [cp.power(w[0] + w[1] - 1, 4)], [], SMOOTH
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        segment,
+        semidefinite_face,
+        unbounded_with_intercept,
+        shared_local_variable,
+        matrix_variable,
+        atom_with_no_rule,
+        flat_loss,
+    ],
+)
+def test_other_kinds_of_sets(case):
+    w, tasks, domain, inapplicable = case()
+    assert_holds(icl.verify(w, tasks, domain=domain), inapplicable)
+
+
+def test_a_ridge_too_small_for_a_solver_is_no_failure():
+    w = cp.Variable(3)
+    report = icl.verify(w, [cp.square(cp.sum(w) - 3) + 1e-11 * cp.sum_squares(w)])
+    assert "fails" not in {check.status for check in report.checks.values()}
+    assert report.checks["proposition-5"].status == "holds"
+
+
+def test_it_is_quiet_repeatable_and_leaves_the_value_alone(capsys):
+    w = cp.Variable(2, value=[7.0, 8.0])
+    tasks = [cp.square(w[0] - 1), lambda v: cp.square(v[0] - 2)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        first, second = (icl.verify(w, iter(tasks), seed=3) for _ in range(2))
+    assert first.to_dict() == second.to_dict()
+    assert w.value.tolist() == [7.0, 8.0]
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_report_as_text_html_and_json():
+    w = cp.Variable()
+    report = icl.verify(w, [cp.abs(w), icl.Task(cp.abs(w - 2), name="<b>")])
+    lines = str(report).splitlines()
+    assert lines[1].split()[:4] == ["assumption-1", "fails", "2.0e+00", "0"]
+    assert lines[-1] == "NOT OK: 1 fails, 7 n/a"
+    assert "&lt;b&gt;" in report._repr_html_() and "<b>" not in report._repr_html_()
+    facts = json.loads(json.dumps(report.to_dict(), allow_nan=False))
+    assert facts["ok"] is False and not report
+    assert list(facts["checks"]) == NAMES
+    assert facts["checks"]["assumption-1"]["gap"] == pytest.approx(2.0)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit"), [(literal, "MAX_LITERAL_ENTRIES"), (reading, "MAX_READING_WORK")]
+)
+def test_a_route_that_is_too_large_is_named(monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 0)
+    report = icl.verify(*stream(["squares"] * 2))
+    assert_holds(report, SQUARES)
+    assert "not by literal program: too large" in report.checks["proposition-4"].reason
+
+
+def test_a_long_stream_says_how_many_programs_were_solved(monkeypatch):
+    monkeypatch.setattr(trial, "MAX_LITERAL_STEPS", 2)
+    report = icl.verify(*stream(["squares"] * 3))
+    assert_holds(report, SQUARES)
+    assert "2 of 3 steps" in report.checks["proposition-2"].reason
+
+
+def test_a_solver_that_fails_leaves_its_checks_undecided(monkeypatch):
+    monkeypatch.setattr(backend, "solve", lambda *_: cp.SOLVER_ERROR)
+    report = icl.verify(*stream(["squares"] * 2))
+    holding = {name for name, check in report.checks.items() if check.status != "undecided"}
+    assert holding == {"proposition-5", "proposition-6"}
+    assert not report.ok
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda r: 3 * cp.sum_squares(r),
+        lambda r: 3 * cp.norm(r) ** 2,
+        lambda r: 12 * cp.mean(cp.square(r)) + 5,
+        lambda r: cp.quad_form(r, 3 * np.eye(4)),
+    ],
+)
+def test_least_squares_data_are_read_from_cvxpy(spell):
+    w, X, y = cp.Variable(3), np.arange(12.0).reshape(4, 3), 1e12 * np.arange(4.0)
+    rows, targets = reading.Reading(Space(w), spell(X @ w - y), []).least_squares()
+    np.testing.assert_allclose(rows.T @ rows, 3 * X.T @ X, rtol=1e-13)
+    np.testing.assert_allclose(rows.T @ targets, 3 * X.T @ y, rtol=1e-13)
+
+
+def test_bad_input_is_an_error_and_no_verdict():
+    w, other = cp.Variable(2), cp.Variable(2)
+    fit, used = [cp.sum_squares(w)], icl.IdealLearner(w)
+    used.learn(fit[0])
+    for tasks, options, error, message in [
+        ([], {}, icl.TaskError, "empty"),
+        (fit[0], {}, icl.TaskError, "list of tasks"),
+        ([*fit, -cp.norm(w)], {}, icl.TaskError, "task 2.*convex"),
+        ([w], {}, icl.TaskError, "scalar"),
+        ([cp.sum_squares(w - np.nan)], {}, icl.TaskError, "NaN"),
+        ([cp.sum_squares(other)], {}, icl.TaskError, "not the learner's"),
+        ([cp.exp(w[0])], {}, icl.NoMinimizerError, "task 1"),
+        (fit, {"domain": [w >= 1, w <= 0]}, icl.InfeasibleError, "domain"),
+        (fit, {"seed": -1}, icl.TaskError, "seed"),
+        (fit, {"forms": [used]}, icl.TaskError, "dict"),
+        (fit, {"forms": {"a": icl.IdealLearner}}, icl.TaskError, "must be a learner"),
+        (fit, {"forms": {"a": used}}, icl.TaskError, "fresh"),
+        (fit, {"forms": {"a": icl.IdealLearner(other)}}, icl.TaskError, "same w"),
+        (fit, {"forms": {"proposition-1": icl.IdealLearner(w)}}, icl.TaskError, "name"),
+    ]:
+        with pytest.raises(error, match=message):
+            icl.verify(w, tasks, **options)
