@@ -11,19 +11,26 @@ import scipy.linalg as la
 
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.flat import PROBES
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import as_data
 from icl_opt.modeling.task import describe
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import EPS, SURELY_ZERO
 
 __all__ = ["SubspaceLearner"]
 
 # A part of a task that is put down to the basis's error, and is a larger share of it than this,
-# could as well be a new direction.
+# could as well be a new direction. Past the second share it is kept, lest the task be forgotten.
 _UNEXPLAINED = 1e-10
+_NEVER_LOST = 1e-6
+
+# A smaller share is the task's own rounding, which has nothing to tell about the basis.
+_WORTH_CORRECTING = 10 * EPS
+
+# Probes that steer a correction are fitted by it, and would then understate the error.
+_PROBES = 8
+_TRACKING, _STEERING = slice(None, 3), slice(3, None)
 
 
 class SubspaceLearner:
@@ -50,11 +57,11 @@ class SubspaceLearner:
             )
             self.tol = None if tol is None else arguments.number(tol, "tol", high=1.0)
             self._dual = self._mode == "dual"
-            mx.require_room(self.n, self.n if self._dual else PROBES)
+            mx.require_room(self.n, self.n if self._dual else _PROBES)
         self._rows = np.eye(self.n if self._dual else 0, self.n)
-        # The least-norm solutions of all kept rows for random targets. A new task times these
-        # tells how much it amplifies the rounding in the basis.
-        self._probes = np.zeros((self.n, PROBES))
+        # Random samples of the basis's error, in roundings. A new task times these tells how
+        # much of it will seem to lie outside the subspace for that reason alone.
+        self._probes = np.zeros((self.n, _PROBES))
         self._steps = 0
         self.exact = True
 
@@ -156,34 +163,65 @@ class SubspaceLearner:
         if not peak or self.rank == self.n:
             return 0, ""
         rows = mx.shortened((columns[:, None] if columns.ndim == 1 else columns).T / peak)
-        remainder = rows @ self._rows.T if self._dual else self._outside(self._outside(rows))
-        left, values, right = mx.svd(remainder)
-        count, doubt = self._count(rows, values[: self.n - self.rank])
+        size = float(np.linalg.norm(rows))
+        amplified = float(np.linalg.norm(mx.rms(rows @ self._probes[:, _TRACKING])))
+        noise = EPS * math.sqrt(self.n) * math.hypot(size, amplified)
+        left, values, right = mx.svd(self._remainder(rows))
+        count, doubt = self._count(rows, values[: self.n - self.rank], noise)
+        new = left[:, :count].T @ rows
+        missed = float(np.linalg.norm(values[count:]))
+        if not doubt and _WORTH_CORRECTING * size < missed <= SURELY_ZERO * noise:
+            self._correct(rows - left[:, :count] @ new, size)
+            if count:
+                left, values, right = mx.svd(self._remainder(new))
+                new = left.T @ new
         if count:
-            left, values, right = left[:, :count], values[:count], right[:count]
-            random = np.random.default_rng(self.rank).normal(size=(count, PROBES))
-            missing = np.linalg.norm(rows) * random - left.T @ (rows @ self._probes)
-            directions = self._shrink(right) if self._dual else self._grow(right)
-            self._probes = self._probes + directions.T @ (missing / values[:, None])
+            directions = self._shrink(right[:count]) if self._dual else self._grow(right[:count])
+            self._track(directions.T / values[:count], new, size)
         return count, doubt
 
-    def _count(self, rows: Array, values: Array) -> tuple[int, str]:
+    def _count(self, rows: Array, values: Array, noise: float) -> tuple[int, str]:
         """How many of the singular values of the rows' remainder stand for new directions."""
-        size, judge = float(np.linalg.norm(rows)), Judge()
-        amplified = float(np.linalg.norm(rows @ self._probes)) / math.sqrt(PROBES)
-        noise = EPS * math.sqrt(self.n) * math.hypot(size, amplified)
+        judge = Judge()
         values = values[values > self.tol * np.linalg.norm(rows, 2)] if self.tol else values
         count = int(judge.positive(values, noise, "a singular value").sum())
-        dropped = mx.largest(values[count:]) / size
-        if dropped > _UNEXPLAINED:
-            return count, (
-                f"a share of {dropped:.1e} of the task is left out, since earlier tasks fixed the "
-                "basis no better than that"
+        shares = values[count:] / np.linalg.norm(rows)
+        if mx.largest(shares) > _UNEXPLAINED:
+            return count + int(np.sum(shares > _NEVER_LOST)), (
+                f"a share of {shares[0]:.1e} of the task lies outside the subspace, which earlier "
+                "tasks may have fixed no better than that"
             )
         return count, "".join(judge.verdict())
 
+    def _remainder(self, rows: Array) -> Array:
+        """The rows' part outside the subspace; under the dual, in the complement's coordinates."""
+        return rows @ self._rows.T if self._dual else self._outside(self._outside(rows))
+
     def _outside(self, rows: Array) -> Array:
         return rows - (rows @ self._rows.T) @ self._rows
+
+    def _track(self, gain: Array, rows: Array, size: float) -> None:
+        """Move the probes as the basis's error moved when it was fitted to these rows."""
+        random = np.random.default_rng([self._steps, self.rank]).normal(size=(len(rows), _PROBES))
+        self._probes = self._probes + gain @ (size * random - rows @ self._probes)
+
+    def _correct(self, rows: Array, size: float) -> None:
+        """Turn the subspace towards rows that lie in it, and that it misses by its own error.
+
+        Each new direction inherits the error of the old ones that its task also used, so without
+        this the error grows exponentially. The gain is Kalman's, with the steering probes and a
+        little in every direction as the error's covariance: the true one is too large to hold.
+        """
+        remainder, steering = self._remainder(rows), self._probes[:, _STEERING]
+        seen = rows @ steering
+        floor = 0.1 * (1 + np.sum(mx.rms(seen) ** 2) / size**2)
+        spread = steering @ seen.T / seen.shape[1] + floor * rows.T
+        gain = np.linalg.lstsq(rows @ spread + size**2 * np.eye(len(rows)), spread.T)[0].T
+        turn = -remainder.T @ gain.T if self._dual else (self._rows @ gain) @ remainder
+        # So small a turn keeps the basis orthonormal, and earlier tasks and codes in place.
+        if np.linalg.norm(turn) <= _UNEXPLAINED:
+            self._rows = self._rows + turn
+            self._track(gain, rows, size)
 
     def _grow(self, directions: Array) -> Array:
         """Append directions to the basis, and return them as they are held."""
