@@ -10,6 +10,10 @@ import numpy as np
 from icl_opt.geometry.matrices import Array, complement, require_room
 
 
+def _positive(units: Array) -> Array:
+    return np.maximum(units, units[units > 0].min(initial=1.0))
+
+
 @dataclass
 class _Buffer:
     """Rows with room to grow. Bases that descend from one another share it."""
@@ -57,31 +61,39 @@ class Basis:
         weights = rows @ self.inner.T
         if not len(self.inner):
             return rows, weights
-        part = weights @ self.inner
+        part = np.dot(weights, self.inner)
         return np.subtract(rows, part, out=part), weights
 
     def free_part(self, rows: Array) -> Array:
         """The projection of each row onto the free directions."""
         return self.outside(self.deflate(self.deflate(self.inside(rows))[0])[0])
 
-    def free(self) -> Array:
-        """Orthonormal rows that span the free directions."""
+    def free(self, units: Array | None = None) -> Array:
+        """Orthonormal rows that span the free directions. `units` are the data's column sizes."""
         if self.frame is not None and not len(self.inner):
             return self.frame
-        return self.outside(complement(self.inner))
+        return self._beyond(self.inner, units)
 
-    def fixed(self) -> Array:
+    def fixed(self, units: Array | None = None) -> Array:
         """Orthonormal rows that span the fixed directions."""
-        return self.inner if self.frame is None else complement(self.free())
+        if self.frame is None:
+            return self.inner
+        return complement(self.free(units), None if units is None else 1 / _positive(units))
 
-    def extended(self, rows: Array) -> Basis:
+    def _beyond(self, inner: Array, units: Array | None) -> Array:
+        if units is not None:
+            units = _positive(units)
+            units = units if self.frame is None else np.sqrt(self.frame**2 @ units**2)
+        return self.outside(complement(inner, units))
+
+    def extended(self, rows: Array, units: Array | None = None) -> Basis:
         """The basis with more fixed directions: orthonormal free `rows`, in frame coordinates."""
         held, count = len(self.inner), len(self.inner) + len(rows)
         most = self.width // 2 if self.frame is None else self.width // 4
         if count == self.width:
             return Basis(self.size, np.zeros((0, self.size)))
         if count > most:
-            return Basis(self.size, self.outside(complement(np.vstack([self.inner, rows]))))
+            return Basis(self.size, self._beyond(np.vstack([self.inner, rows]), units))
         if not held:
             return Basis(self.size, self.frame, np.ascontiguousarray(rows))
         buffer = self._buffer

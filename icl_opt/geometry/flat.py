@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -118,9 +119,14 @@ class Flat:
         offset = point.reshape(self.origin.shape) - self.origin
         return (self.origin + self.basis.free_part(offset.T).T).ravel()
 
+    @cached_property
+    def _growth(self) -> float:
+        """Rounding errors grow a little with the decades that the units span."""
+        return 1 - math.log10(self.units.min(where=self.units > 0, initial=1.0)) / 2
+
     def amplification(self, rows: Matrix) -> Array:
         """For each row, how much it amplifies the rounding in the basis."""
-        return rms(rows @ self.probes)
+        return self._growth * rms(rows @ self.probes)
 
     def blur(self, rows: Matrix) -> Array:
         """The noise in `rows @ origin`."""
@@ -146,8 +152,15 @@ class Flat:
 
     def split(self, rows: Array, bulk: Array, judge: Judge) -> Extension:
         """The free directions seen by `rows`, whose column j is known to EPS * bulk[j]."""
-        amplified = np.linalg.norm(rows @ self.probes) / math.sqrt(PROBES)
-        return extend(self.basis, rows, np.hypot(bulk, amplified * self.units), judge)
+        amplified, top = self._growth * (rows @ self.probes), self._growth * largest(bulk)
+        total = np.linalg.norm(amplified) / math.sqrt(PROBES)
+
+        def share(combinations: Array) -> Array:
+            # A weak combination of the rows inherits little, and so can be told from rounding.
+            inherited = 3 * rms(combinations @ amplified) + top
+            return np.minimum(inherited / (total or 1.0), 1.0) if total > top else np.ones(1)
+
+        return extend(self.basis, rows, np.hypot(bulk, total * self.units), judge, share)
 
     def fit(
         self,
@@ -168,7 +181,7 @@ class Flat:
             return self, extension
         origin = self.origin + extension.step(extension.reach(targets - rows @ self.origin))
         residual = targets - rows @ origin
-        if extension.weakest < 1e-2:
+        if extension.rough:
             origin = origin + extension.step(extension.reach(residual))
 
         sizes = column_norms(bulk[:, None] * origin) + column_norms(targets)
@@ -176,21 +189,22 @@ class Flat:
             sizes = sizes + column_norms(residual) / min(extension.weakest, 1.0)
         noise = np.repeat((noise + EPS * sizes) / math.sqrt(extension.rank), DRIFTS)
         top = largest(bulk)
+        units = np.maximum(self.units, bulk / top)
         random = np.random.default_rng(self.dim).normal(size=(extension.rank, PROBES + len(noise)))
-        probes = top * random[:, :PROBES] - extension.reach(rows @ self.probes)
-        drift = noise * random[:, PROBES:] - extension.reach(rows @ self.drift)
+        probes = extension.step(top * random[:, :PROBES] - extension.reach(rows @ self.probes))
+        drift = extension.step(noise * random[:, PROBES:] - extension.reach(rows @ self.drift))
         flat = Flat(
             origin,
-            self.basis.extended(extension.inner),
-            np.maximum(self.units, bulk / top),
-            self.probes + extension.step(probes),
-            self.drift + extension.step(drift),
+            self.basis.extended(extension.inner, units),
+            units,
+            np.add(probes, self.probes, out=probes),
+            np.add(drift, self.drift, out=drift),
         )
         return flat, extension
 
     def equations(self) -> tuple[Array, Array]:
         """Rows that fix this flat, scaled so that all are equally well known; and their bulk."""
-        fixed = self.basis.fixed()
+        fixed = self.basis.fixed(self.units)
         units = self.units if self.units.any() else column_norms(fixed)
         if not len(fixed):
             return fixed, units

@@ -167,7 +167,10 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
         work[:held], work[held:, :columns] = factor, part
         if targets is not None:
             work[held:, columns:] = targets[start : start + chunk]
-        packed = la.lapack.dgeqrt(min(32, *work.shape), work, overwrite_a=True)[0]
+        if width < 64:
+            packed = la.lapack.dgeqrf(work, lwork=64 * width, overwrite_a=True)[0]
+        else:  # the recursive form is three times faster on wide blocks
+            packed = la.lapack.dgeqrt(min(32, len(work)), work, overwrite_a=True)[0]
         factor = np.triu(packed[:width])
     return factor
 
@@ -191,16 +194,24 @@ def graded_qr(matrix: Array) -> tuple[Array, Array, Array]:
     return q, r, pivots
 
 
-def complement(rows: Array) -> Array:
-    """Orthonormal rows that complete the orthonormal `rows` to a basis."""
+def complement(rows: Array, units: Array | None = None) -> Array:
+    """Orthonormal rows that complete the orthonormal `rows` to a basis.
+
+    The result is orthogonal to rounding even to vectors whose entries have the sizes `units`.
+    """
     rank, size = rows.shape
     require_room(size - rank, size)
     if rank in (0, size):
         return np.eye(size - rank, size)
-    order = np.argsort(-column_norms(rows), kind="stable")
-    (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
+    if units is not None:  # give the rows back the grading of the data that they came from
+        rows = rows * nonzero(row_norms(rows * units))[:, None]
+    sizes = column_norms(rows)
+    order = np.argsort(-sizes, kind="stable")
     tail = np.eye(size, size - rank, k=-rank, order="F")
-    tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
-    result = np.empty((size - rank, size))
-    result[:, order] = tail.T
-    return result
+    if rows.size > 5 * SMALL and sizes.max() < 10 * sizes.min():  # no small entries to protect
+        packed, blocks, _ = la.lapack.dgeqrt(min(96, rank), rows[:, order].T, overwrite_a=True)
+        tail = la.lapack.dgemqrt(packed, blocks, tail, overwrite_c=True)[0]
+    else:
+        (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
+        tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
+    return np.take(tail.T, np.argsort(order), axis=1)

@@ -25,6 +25,7 @@ class Extension:
         left: Orthonormal columns that span the values which the rows can reach; `None` for all.
         coefficients: Maps values, in the coordinates of `left`, to weights of `directions`.
         weakest: The least singular value kept, with the columns scaled.
+        rough: Whether a step is worth a second one on its residual.
     """
 
     inner: Array
@@ -32,6 +33,7 @@ class Extension:
     left: Array | None
     coefficients: Callable[[Array], Array]
     weakest: float
+    rough: bool = True
 
     @property
     def rank(self) -> int:
@@ -43,11 +45,15 @@ class Extension:
 
     def step(self, reached: Array) -> Array:
         """The least free move that changes the rows' values by `reached`, column by column."""
-        return self.directions.T @ self.coefficients(reached)
+        # `@` leaves BLAS for a single direction, and is then several times slower than `dot`.
+        return np.dot(self.directions.T, self.coefficients(reached))
 
 
-def extend(basis: Basis, rows: Array, scale: Array, judge: Judge) -> Extension:
-    """Split the dense `rows`, whose column j is known to within EPS * scale[j], at `basis`."""
+def extend(basis: Basis, rows: Array, scale: Array, judge: Judge, share: Callable[[Array], Array] | None = None) -> Extension:
+    """Split the dense `rows`, whose column j is known to within EPS * scale[j], at `basis`.
+
+    `share` gives, for combinations of the rows, how much of that error each really has.
+    """
     noise = EPS * math.sqrt(basis.size)
     remainder, weights = basis.deflate(basis.inside(rows))
     if 0 < len(rows) <= basis.dim:
@@ -61,9 +67,10 @@ def extend(basis: Basis, rows: Array, scale: Array, judge: Judge) -> Extension:
     else:
         wide = scaled.shape[1] > 2 * len(scaled)
         left, values, _ = svd(np.linalg.qr(scaled.T, mode="r").T if wide else scaled)
-    rank = int(judge.positive(values[: basis.dim], noise, "a singular value").sum())
-    left = left[:, :rank]
-    if not rank:
+    left, values = left[:, : basis.dim], values[: basis.dim]
+    kept = judge.positive(values, noise * (1.0 if share is None else share(left.T)), "a singular value")
+    left = left[:, kept]
+    if not kept.any():
         nothing = np.zeros((0, basis.size))
         return Extension(np.zeros((0, basis.width)), nothing, left, np.asarray, math.inf)
 
@@ -79,7 +86,7 @@ def extend(basis: Basis, rows: Array, scale: Array, judge: Judge) -> Extension:
     def coefficients(reached: Array) -> Array:
         return la.solve_triangular(r, reached[pivots], trans="T", check_finite=False)
 
-    return Extension(inner, directions, left, coefficients, float(values[rank - 1]))
+    return Extension(inner, directions, left, coefficients, float(values[kept][-1]))
 
 
 def _independent(
@@ -91,16 +98,16 @@ def _independent(
         return None
     transform = vectors.T / np.sqrt(squares)[:, None]
     inner = transform @ remainder
-    # One pass is enough if it cancelled little and the rows are near orthogonal already.
-    cancelled = _spectrum(transform @ weights)[0][-1] > 0.5 if weights.size else False
-    if cancelled:
+    # One pass is enough if the rows are near orthogonal, and it removed less than it left.
+    uneven = bool(squares[-1] > 16 * squares[0])
+    if uneven or (weights.size and _spectrum(transform @ weights)[0][-1] > 1):
         inner = basis.deflate(inner)[0]
-    if cancelled or squares[-1] > 16 * squares[0]:
         again, vectors = _spectrum(inner)
-        correction = vectors.T / np.sqrt(again)[:, None]
+        # The symmetric root turns no row, which would mix large entries into small ones.
+        correction = (vectors / np.sqrt(again)) @ vectors.T
         inner, transform = correction @ inner, correction @ transform
     weakest = math.sqrt(squares[0]) / scale
-    return Extension(inner, basis.outside(inner), None, transform.__matmul__, weakest)
+    return Extension(inner, basis.outside(inner), None, transform.__matmul__, weakest, uneven)
 
 
 def _spectrum(rows: Array) -> tuple[Array, Array]:

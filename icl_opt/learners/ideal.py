@@ -29,7 +29,7 @@ from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.solving import Advance, advance, exceeds, minimize_over
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task
-from icl_opt.solvers.least_squares import Squares
+from icl_opt.solvers.least_squares import Squares, completed, split_linear
 from icl_opt.solvers.region import Region
 
 FORMS = ("exact", "value", "gradient", "multitask", "intersection", "svd")
@@ -165,7 +165,11 @@ class IdealLearner(Learner):
             raise TaskError(f"weights has {len(self.weights)} entries; give one for each task.")
 
     def _squares(self, task: Task) -> Squares:
-        squares = task._squares(self._space)
+        program = task._program(self._space)
+        if program is not None:  # a lone norm has the minimizers of its square
+            program = replace(program, root=None, doubts=())
+        parts = None if program is None else split_linear(program)
+        squares = None if parts is None else completed(*parts)
         if squares is None:
             raise NotApplicableError("form='svd' needs a least-squares loss. Use form='exact'.")
         return squares

@@ -51,11 +51,16 @@ def compacted(task: Task, space: Space) -> Task:
 
 def squares_task(squares: Squares, space: Space, name: Any, samples: int | None) -> Task:
     """The task whose loss is these squares."""
+    task = Task(squares_loss(squares, space), name=name, samples=samples)
+    task._check(space)
+    return task
+
+
+def squares_loss(squares: Squares, space: Space) -> cp.Expression:
+    """These squares in CVXPY."""
     if squares.columns == 1:
         residual = squares.rows @ space.vector() - squares.targets.ravel()
     else:
         shape = (squares.rows.shape[1], squares.columns)
         residual = squares.rows @ cp.reshape(space.vector(), shape, order="C") - squares.targets
-    task = Task(cp.sum_squares(residual) + squares.constant, name=name, samples=samples)
-    task._check(space)
-    return task
+    return cp.sum_squares(residual) + squares.constant

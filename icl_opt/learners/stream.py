@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
 
 from icl_opt.errors import ICLError, TaskError, naming
 from icl_opt.learners.records import Step
@@ -16,8 +18,6 @@ if TYPE_CHECKING:
 def learn_stream(
     learner: Learner, tasks: Iterable[Any], progress: bool | None, executor: Any
 ) -> list[Step]:
-    from tqdm import tqdm
-
     if (
         isinstance(tasks, Task | str | dict)
         or hasattr(tasks, "is_convex")
@@ -26,10 +26,20 @@ def learn_stream(
         raise TaskError(
             f"learn_all takes a list of tasks; got {type(tasks).__name__}. For one task, use learn."
         )
-    steps = (learner.learn(load(item, learner.w, len(learner._history) + 1)) for item in tasks)
+    if executor is None:
+        steps = sequential(learner, tasks)
+    else:
+        from icl_opt.learners.workers import parallel  # it imports the learners
+
+        steps = parallel(learner, tasks, executor)
     total = len(tasks) if isinstance(tasks, Sized) else None
     hidden = None if progress is None else not progress
     return list(tqdm(steps, total=total, disable=hidden, unit="task", delay=0 if progress else 1))
+
+
+def sequential(learner: Learner, items: Iterable[Any]) -> Iterator[Step]:
+    for item in items:
+        yield learner.learn(load(item, learner.w, len(learner._history) + 1))
 
 
 def load(item: Any, w: Any, step: int) -> Any:

@@ -130,7 +130,7 @@ def advance(
         and domain._is_affine
         and len(program.blocks) == 1
     ):
-        squares = as_squares(program)
+        squares = as_squares(program, short=False)
         if squares is not None and not program.doubts:
             step = _advance_squares(current, domain, squares)
             value, optimum = program.value(step.value), program.value(step.optimum)

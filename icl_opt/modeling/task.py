@@ -83,6 +83,8 @@ class Task:
         self._variables = [variable for variable in frozen.variables if variable.id not in own]
         self._source: Source | None = None
         self._space: Space | None = None
+        # For a stand-in from a worker: the part of the task to remember, and its resampled losses.
+        self._prepared: tuple[Task, Array | None] | None = None
 
     def __repr__(self) -> str:
         facts = [f"name={self.name!r}"] if self.name is not None else []
@@ -93,7 +95,8 @@ class Task:
     @property
     def losses(self) -> cp.Expression:
         """For a family's task, the vector of per-sample losses."""
-        losses = self._family("losses").losses
+        with naming(describe(self.name)):
+            losses = self._family("losses").losses
         if losses is None:
             raise TaskError(
                 f"{describe(self.name)}: its family gives a whole Task, not one loss per sample."
@@ -102,11 +105,13 @@ class Task:
 
     def subset(self, rows: Any) -> Task:
         """For a family's task, the same task on some rows: indices, a mask or a slice."""
-        return self._bound(self._family("subset").subset(rows))
+        with naming(describe(self.name)):
+            return self._bound(self._family("subset").subset(rows))
 
     def on(self, *data: Any, sample_weight: Any = None) -> Task:
         """For a family's task, the same task on other data, such as a held-out set."""
-        return self._bound(self._family("on").on(*data, sample_weight=sample_weight))
+        with naming(describe(self.name)):
+            return self._bound(self._family("on").on(*data, sample_weight=sample_weight))
 
     def value(self, point: Point) -> float:
         """The loss at a point; infinite outside its domain. Leaves `w.value` alone.
@@ -125,8 +130,8 @@ class Task:
     def _family(self, what: str) -> Source:
         if self._source is None:
             raise TaskError(
-                f"{describe(self.name)}: `{what}` needs the task's samples, and it keeps none. "
-                "Declare it with a family, such as icl.families.least_squares."
+                f"`{what}` needs the task's samples, and it keeps none. Declare it with a "
+                "family, such as icl.families.least_squares."
             )
         return self._source
 

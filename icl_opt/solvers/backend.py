@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import logging
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -20,6 +23,17 @@ SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
 
 # CVXPY's own choice for quadratic programs, OSQP, is too coarse to show the active set.
 _PREFERRED = ("CLARABEL", "MOSEK", "ECOS", "SCS")
+
+
+_FILTERS = threading.RLock()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Silence the solvers' remarks. The filters are global, so threads must take turns."""
+    with _FILTERS, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"(cvxpy|scipy|numpy|scs|osqp|icl_opt)\b")
+        yield
 
 
 @cache
@@ -60,8 +74,7 @@ def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: flo
 
     Clarabel calls an answer inaccurate if it misses `accuracy`, and fails if it misses `worst`.
     """
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _quietly():
         try:
             problem.solve(solver=solver, **_options(solver, accuracy, worst))
         except (KeyboardInterrupt, SystemExit, MemoryError):
@@ -78,8 +91,7 @@ def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: flo
 def simplex(cost: Array, **constraints: Any) -> OptimizeResult:
     """Minimize `cost` by HiGHS's dual simplex; `constraints` are those of SciPy's `linprog`."""
     options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _quietly():
         result = linprog(
             cost, method="highs-ds", options={**options, "presolve": False}, **constraints
         )

@@ -52,7 +52,7 @@ def hidden_equalities(model: Model, solver: str | None, judge: Judge) -> Conditi
     def enough(guess: Guess) -> bool:
         if fades and guess.x[-1] > 1e-5 and residual(loosened, guess) < 1e-9:
             raise InfeasibleError(_EMPTY)  # the least s may not be attained, and is not needed
-        return guess.x[-1] < 0 and is_inside(model, guess.x[:-1])
+        return is_inside(model, guess.x[:-1])
 
     try:
         solution = search(loosened, solver, enough)

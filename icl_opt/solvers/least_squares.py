@@ -15,15 +15,17 @@ from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
 from icl_opt.solvers.equations import Equations
 from icl_opt.solvers.program import Program, Term
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import EPS, NONZERO
 
 # Terms further apart in size need their rank decided apart from their weights.
 _SPREAD = 1e7
+# Up to this many entries, a factorization of all the rows costs next to nothing.
+_FEW = 5000
 
 
 @dataclass(frozen=True)
 class Squares:
-    """The cost ‖rows @ W − targets‖² + constant, with at most one row more than unknowns.
+    """The cost ‖rows @ W − targets‖² + constant.
 
     Attributes:
         grain: The relative error of `rows`, in roundings.
@@ -67,8 +69,11 @@ class Squares:
         return Equations.of(Rows(self.rows, shift, None, self.columns, noise, self.grain))
 
 
-def as_squares(costs: Program) -> Squares | None:
-    """The costs of a program as one sum of squares, if that is what they are."""
+def as_squares(costs: Program, *, short: bool = True) -> Squares | None:
+    """The costs of a program as one sum of squares, if that is what they are.
+
+    Without `short`, few rows stay as they are: refining against them gains a digit.
+    """
     blocks = costs.costs
     terms = [term for block in blocks for term in block.terms]
     if not terms or any(term.atom != SQUARE for term in terms):
@@ -77,18 +82,42 @@ def as_squares(costs: Program) -> Squares | None:
         return None
     if any(rows.extra is not None for block in blocks for rows in block.all_rows()):
         return None
-    columns = terms[0].rows.columns
+    columns, spare = terms[0].rows.columns, 0 if short else _FEW
     if columns > 1 and not all(_shares(term, columns) for term in terms):
         columns = 1
-    parts = [_weighted(term, columns) for term in terms]
+    parts = [_weighted(term, columns, spare) for term in terms]
     if len(parts) > 1:
         sizes = [float(mx.row_norms(rows).max()) for rows, _ in parts]
         if max(sizes) > _SPREAD * min(filter(None, sizes), default=np.inf):
             return None
         parts = [parts[index] for index in np.argsort(sizes)[::-1]]
-    rows, targets = _short(mx.stack([p[0] for p in parts]), mx.stack([p[1] for p in parts]))
+    rows, targets = _short(mx.stack([p[0] for p in parts]), mx.stack([p[1] for p in parts]), spare)
     constant = sum(float(block.rows.shift[0]) for block in blocks)
     return Squares(rows, targets, constant, max(float(np.max(t.rows.grain)) for t in terms))
+
+
+def split_linear(program: Program) -> tuple[Squares, Array] | None:
+    """A quadratic with no constraints as a sum of squares and the vector of its linear part."""
+    if len(program.blocks) != 1 or program.root or program.doubts or program.extra:
+        return None
+    block = program.blocks[0]
+    linear = mx.dense(block.rows.main)
+    rest = replace(block, rows=replace(block.rows, main=np.zeros_like(linear)))
+    squares = as_squares(program.with_blocks([rest]))
+    return None if squares is None else (squares, linear[0])
+
+
+def completed(squares: Squares, linear: Array) -> Squares | None:
+    """The squares that equal `squares` plus `linear @ w`; `None` if that is unbounded below."""
+    if not linear.any():
+        return squares
+    units = mx.nonzero(mx.column_norms(squares.rows))[:, None]
+    basis, wanted = squares.rows.T / units, linear.reshape(-1, squares.columns) / units / 2
+    move = np.linalg.lstsq(basis, wanted, rcond=NONZERO * EPS)[0]
+    if np.linalg.norm(basis @ move - wanted) > NONZERO * EPS * squares.grain * np.linalg.norm(move):
+        return None
+    constant = squares.constant + float(np.sum(move * (2 * squares.targets - move)))
+    return replace(squares, targets=squares.targets - move, constant=constant)
 
 
 def _shares(term: Term, columns: int) -> bool:
@@ -98,20 +127,20 @@ def _shares(term: Term, columns: int) -> bool:
     return bool((weights == weights[:, :1]).all())
 
 
-def _weighted(term: Term, columns: int) -> tuple[Matrix, Array]:
+def _weighted(term: Term, columns: int, spare: int) -> tuple[Matrix, Array]:
     rows = term.rows if columns > 1 else term.rows.expanded()
     roots = np.sqrt(mx.dense(term.weights)[0, ::columns])
     main, targets = rows.main, -rows.shift.reshape(-1, columns)
     if roots.min() < roots.max():
-        return _short(mx.scale_rows(roots, main), roots[:, None] * targets)
-    main, targets = _short(main, targets)
+        return _short(mx.scale_rows(roots, main), roots[:, None] * targets, spare)
+    main, targets = _short(main, targets, spare)
     return (main, targets) if roots[0] == 1 else (roots[0] * main, roots[0] * targets)
 
 
-def _short(rows: Matrix, targets: Array) -> tuple[Array, Array]:
+def _short(rows: Matrix, targets: Array, spare: int) -> tuple[Array, Array]:
     """A triangular factor in place of many rows, with the residual in one last row."""
     height = rows.shape[1]
-    if rows.shape[0] <= height + 1:
+    if rows.shape[0] <= height + 1 or rows.shape[0] * height <= spare:
         return mx.dense(rows), targets
     factor = mx.triangle(rows, targets)
     residual = mx.column_norms(factor[height:, height:])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.solvers import backend
 from icl_opt.solvers.escape import refuse_escape
 from icl_opt.solvers.model import Model, make_model
-from icl_opt.solvers.newton import FAR, Guess, multiplier_rounds, origin, residual
+from icl_opt.solvers.newton import FAR, Guess, Stop, multiplier_rounds, origin, residual
 from icl_opt.solvers.polish import Solution, polish
 from icl_opt.solvers.program import Block
 from icl_opt.solvers.starts import by_cvxpy, by_simplex, is_linear
@@ -53,7 +53,7 @@ def locate(model: Model, solver: str | None) -> Solution:
     return solution
 
 
-def search(model: Model, solver: str | None, enough: Callable[[Guess], bool] | None = None) -> Solution | None:
+def search(model: Model, solver: str | None, enough: Stop | None = None) -> Solution | None:
     """A checked minimizer, or `NoMinimizerError`.
 
     A caller that needs less gives `enough`. It gets `None` as soon as some guess is, and must
@@ -62,7 +62,7 @@ def search(model: Model, solver: str | None, enough: Callable[[Guess], bool] | N
     best, least, loose, examined = None, math.inf, None, enough is not None
     fades = any(term.atom.fades for term in model.terms)
     with np.errstate(all="ignore"):
-        for guess, distance in _guesses(model, solver):
+        for guess, distance in _guesses(model, solver, enough):
             if enough is not None and enough(guess):
                 return None
             far = not mx.largest(guess.x) < FAR
@@ -92,7 +92,7 @@ def search(model: Model, solver: str | None, enough: Callable[[Guess], bool] | N
     return loose
 
 
-def _guesses(model: Model, solver: str | None) -> Iterator[tuple[Guess, float]]:
+def _guesses(model: Model, solver: str | None, enough: Stop | None) -> Iterator[tuple[Guess, float]]:
     """Guesses with their distances from optimal, from the cheapest kernel that fits onward."""
     if not model.size:
         yield origin(model), 0.0
@@ -101,7 +101,7 @@ def _guesses(model: Model, solver: str | None) -> Iterator[tuple[Guess, float]]:
     own = small and not any(term.atom.restricted for term in model.terms)
     early = own and solver is None and _suits_newton(model)
     if early:
-        yield from multiplier_rounds(model, origin(model), 10.0)
+        yield from multiplier_rounds(model, origin(model), 10.0, enough)
     names = backend.candidates(solver)
     if is_linear(model) and solver is None:
         names.insert(0, "simplex")
@@ -114,7 +114,7 @@ def _guesses(model: Model, solver: str | None) -> Iterator[tuple[Guess, float]]:
                 yield from multiplier_rounds(model, guess, 1e3)
         elif own and not early:  # if the cost is unbounded, descent shows the way
             early = True
-            yield from multiplier_rounds(model, origin(model), 10.0)
+            yield from multiplier_rounds(model, origin(model), 10.0, enough)
 
 
 def _suits_newton(model: Model) -> bool:

@@ -25,6 +25,9 @@ class Guess(NamedTuple):
     ys: list[Array]
 
 
+Stop = Callable[[Guess], bool]
+
+
 class _Trial(NamedTuple):
     state: State
     us: list[Array]
@@ -47,14 +50,14 @@ def residual(model: Model, guess: Guess) -> float:
     return worst if math.isfinite(worst) else math.inf
 
 
-def multiplier_rounds(model: Model, guess: Guess, penalty: float) -> Iterator[tuple[Guess, float]]:
+def multiplier_rounds(model: Model, guess: Guess, penalty: float, stop: Stop | None = None) -> Iterator[tuple[Guess, float]]:
     """Ever better guesses, each with its distance from meeting the optimality conditions."""
     if model.is_smooth:
         yield descend(model, guess, 1.0, 0.0), 0.0
         return
     distance = 1.0 / penalty
     for _ in range(16):
-        better = descend(model, guess, penalty, max(1e-3 * min(distance, 1.0), 1e-13))
+        better = descend(model, guess, penalty, max(1e-3 * min(distance, 1.0), 1e-13), stop)
         change = max(mx.largest(new - old) for new, old in zip(better.ys, guess.ys, strict=True))
         guess, distance = better, change / penalty
         yield guess, distance
@@ -63,14 +66,14 @@ def multiplier_rounds(model: Model, guess: Guess, penalty: float) -> Iterator[tu
         penalty = min(8 * penalty, 1e9)
 
 
-def descend(model: Model, guess: Guess, penalty: float, tolerance: float) -> Guess:
+def descend(model: Model, guess: Guess, penalty: float, tolerance: float, stop: Stop | None = None) -> Guess:
     """Minimize the augmented Lagrangian, until its gradient is within `tolerance` or noise."""
 
     def evaluate(x: Array) -> _Trial:
         state = State(model, x)
         us = [y + penalty * z for y, z in zip(guess.ys, state.z, strict=True)]
         ys = [
-            block.atom.project(np.nan_to_num(u)) for block, u in zip(model.blocks, us, strict=True)
+            block.atom.project(np.where(np.isfinite(u), u, FAR)) for block, u in zip(model.blocks, us, strict=True)
         ]
         return _Trial(state, us, ys, state.gradient(ys))
 
@@ -78,6 +81,8 @@ def descend(model: Model, guess: Guess, penalty: float, tolerance: float) -> Gue
     for _ in range(200 if model.is_smooth else 60):
         x, size = trial.state.x, float(np.linalg.norm(trial.gradient))
         if not tolerance < size < math.inf or mx.largest(x) > FAR:
+            break
+        if stop is not None and stop(Guess(x, trial.ys)):
             break
         if size < 1e-9 and size <= trial.state.gradient_noise(trial.ys):
             break

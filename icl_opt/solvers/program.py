@@ -148,7 +148,8 @@ class Program:
             yield from block.all_rows()
 
     def with_blocks(self, blocks: tuple[Block, ...] | list[Block]) -> Program:
-        return replace(self, blocks=tuple(block for block in blocks if len(block.rows)))
+        kept = tuple([block for block in blocks if len(block.rows)])
+        return Program(self.size, self.extra, kept, self.confined, self.root, self.doubts)
 
     def with_rows(self, change: Callable[[Rows], Rows], **sizes: int) -> Program:
         blocks = tuple(block.with_rows(change) for block in self.blocks)
@@ -164,6 +165,8 @@ class Program:
 
     def trimmed(self) -> Program:
         """The program without the extra coordinates that nothing uses."""
+        if not self.extra:
+            return self
         used = np.zeros(self.extra, dtype=bool)
         for rows in self.all_rows():
             if rows.extra is not None:

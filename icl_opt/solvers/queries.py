@@ -77,11 +77,11 @@ def as_constraints(region: Region, w: cp.Expression) -> list[cp.Constraint]:
     if not flat.dim:
         constraints.append(w == flat.point)
     elif flat.basis.frame is not None:
-        free = flat.basis.free()
+        free = flat.basis.free(flat.units)
         weights = cp.Variable((len(free), flat.columns))
         constraints.append(matrix == flat.origin + free.T @ weights)
     elif not flat.is_whole:
-        fixed = flat.basis.fixed()
+        fixed = flat.basis.fixed(flat.units)
         constraints.append(fixed @ matrix == fixed @ flat.origin)
     extra = cp.Variable(region.program.extra) if region.program.extra else None
     for block in region.program.blocks:

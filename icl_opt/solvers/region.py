@@ -134,7 +134,7 @@ def minimize(region: Region, program: Program, solver: str | None) -> Optimum:
     """All minimizers of the program over the region."""
     inherited = [replace(block, inherited=True, labels=None) for block in region.program.blocks]
     joined = region.program.with_blocks(inherited).joined(program)
-    squares = as_squares(joined)
+    squares = as_squares(joined, short=False)
 
     def run(judge: Judge) -> Optimum:
         draft = _Draft(region.flat, joined, solver, judge)

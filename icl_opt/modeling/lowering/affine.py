@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -117,6 +118,8 @@ class Affine(NamedTuple):
         return Affine(positions.shape, pieces, self.shift[index])
 
     def broadcast(self, shape: tuple[int, ...]) -> Affine:
+        if shape == self.shape:
+            return self
         if math.prod(shape) == self.size:
             return self.reshaped(shape)
         return self.gather(np.broadcast_to(self.positions(), shape))
@@ -130,7 +133,8 @@ class Affine(NamedTuple):
         return Affine(self.shape, pieces, self.shift * factors)
 
     def plus(self, *others: Affine) -> Affine:
-        shape = np.broadcast_shapes(*{part.shape for part in (self, *others)})
+        shapes = {part.shape for part in (self, *others)}
+        shape = self.shape if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         parts = [part.broadcast(shape) for part in (self, *others)]
         pieces = tuple(piece for part in parts for piece in part.pieces)
         return Affine(shape, pieces, sum((part.shift for part in parts[1:]), parts[0].shift))
@@ -240,6 +244,6 @@ def interleave(*parts: Affine) -> Affine:
     starts = np.cumsum([0, *(part.size for part in parts)])
     count = parts[0].shape[0]
     places = [
-        np.arange(a, b).reshape(count, -1) for a, b in zip(starts[:-1], starts[1:], strict=True)
+        np.arange(a, b).reshape(count, -1) for a, b in itertools.pairwise(starts)
     ]
     return concatenate(parts).gather(np.hstack(places))

@@ -106,9 +106,9 @@ class Builder:
 
     def finish(self, objective: Affine) -> Program:
         objective, root = self._unwrap(objective)
-        direct = self._lift(objective)
-        cost = self._created([objective])
-        bounds = self._created([values for values, _ in self.inequalities])
+        cost, known = self._created([objective]), self.created
+        direct = self._lift(mx.dense(cost)[0] != 0)
+        cost = cost if known == self.created else self._created([objective])
         keep = np.ones(self.created, dtype=bool)
         for use in self.uses.values():
             keep[use.span] = False
@@ -121,7 +121,7 @@ class Builder:
             low, high = uses[0].atom  # type: ignore[misc]
             block = Block(Kink(low * weights, high * weights), self._rows(uses).expanded())
             blocks.append(block.take(np.flatnonzero(weights)))
-        blocks += self._inequality_blocks(bounds, smooth)
+        blocks += self._inequality_blocks(smooth)
         if self.equalities:
             rows = self._plain(self.equalities)
             blocks.append(Block(Kink.zero(len(rows)), rows))
@@ -151,10 +151,9 @@ class Builder:
     def _created(self, parts: Sequence[Affine]) -> Matrix:
         return assemble(parts, True, self.created)
 
-    def _lift(self, objective: Affine) -> list[Use]:
+    def _lift(self, costed: Array) -> list[Use]:
         """Give extra coordinates to the uses that need them, and return those that remain."""
-        costed, bounded, nested = np.zeros((3, self.created), dtype=bool)
-        costed[self._touched([objective])] = True
+        bounded, nested = np.zeros((2, self.created), dtype=bool)
         bounded[self._touched([values for values, _ in self.inequalities])] = True
         nested[self._touched([*self.equalities, *(values for _, values in self.cones)])] = True
         direct = []
@@ -213,13 +212,14 @@ class Builder:
         rows, terms = self._plain(parts, created), []
         entered = mx.column_norms(created) > 0
         for batch in _batches([use for use in uses if entered[use.span].any()]):
-            smooth, weights = batch[0].atom, mx.cheapest(created[:, _columns(batch)])
+            smooth, columns = batch[0].atom, _columns(batch)
+            weights = mx.cheapest(created[:, columns])
             assert isinstance(smooth, Smooth)
             term = Term(smooth, self._rows(batch), weights)
-            terms.append(term.take(np.flatnonzero(entered[_columns(batch)])))
+            terms.append(term.take(np.flatnonzero(entered[columns])))
         return Block(atom, rows, tuple(terms))
 
-    def _inequality_blocks(self, created: Matrix, uses: Sequence[Use]) -> list[Block]:
+    def _inequality_blocks(self, uses: Sequence[Use]) -> list[Block]:
         if not self.inequalities:
             return []
         parts = [values for values, _ in self.inequalities]
@@ -229,7 +229,7 @@ class Builder:
                 for v, at in self.inequalities
             ]
         )
-        block = self._function(Kink.nonpositive(len(labels)), parts, created, uses)
+        block = self._function(Kink.nonpositive(len(labels)), parts, self._created(parts), uses)
         block = replace(block.with_rows(Rows.expanded), labels=labels)
         curved = np.zeros(len(labels), dtype=bool)
         for term in block.terms:

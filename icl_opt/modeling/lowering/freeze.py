@@ -75,11 +75,10 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
             _check_broadcast(node)
         return None
 
-    order = walk([expression, *constraints])
-    if any(not {"PartialProblem", "indicator"}.isdisjoint(kinds(node)) for node in order):
+    roots = rewrite([expression, *(kept for c in constraints for kept in _bounded(c))], change)
+    if frozen.inner or frozen.constraints:
         # Minimizing over inner variables last is right only where the whole is convex.
         check_convex(Frozen(expression, list(constraints)))
-    roots = rewrite([expression, *(kept for c in constraints for kept in _bounded(c))], change)
     frozen.expression, frozen.constraints = roots[0], roots[1:] + frozen.constraints
     frozen.variables = [found[key] for key in sorted(found)]
     return frozen
@@ -98,15 +97,19 @@ def check_variable(variable: cp.Variable) -> cp.Variable:
 
 def check_convex(frozen: Frozen) -> None:
     """Refuse a loss or a constraint that the rules of DCP cannot show to be convex."""
-    roots = [frozen.expression, *frozen.constraints]
-    for node in walk(roots):  # children first, so that CVXPY's cached recursion stays shallow
-        if node.args and not node.is_dcp():
+    # Children come first, so that CVXPY's cached recursion stays shallow.
+    for node in filter(lambda node: node.args, walk([frozen.expression, *frozen.constraints])):
+        if isinstance(node, cp.Constraint):
+            sound = node.is_dcp()
+        else:
+            sound = node.is_convex() or node.is_concave()
+        if not sound:
             kind = "constraint" if isinstance(node, cp.Constraint) else "subexpression"
             raise TaskError(
                 f"this {kind} is not convex by the rules of DCP: {show(node)}. Rewrite it "
                 "with CVXPY's atoms; a loss that is truly not convex cannot be used."
             )
-        if node.args and "Atom" in kinds(node) and not node.is_constant():
+        if "Atom" in kinds(node) and not node.is_constant():
             _check_operands(node)
     if not frozen.expression.is_convex():
         raise TaskError(
@@ -117,7 +120,8 @@ def check_convex(frozen: Frozen) -> None:
 
 def _check_operands(node: Node) -> None:
     for arg in node.args:
-        if arg.args and arg.is_constant() and "Wrap" not in kinds(arg) and not arg.parameters():
+        plain = not arg.args or ("NegExpression" in kinds(arg) and not arg.args[0].args)
+        if not plain and arg.is_constant() and "Wrap" not in kinds(arg) and not arg.parameters():
             _finite(evaluate(arg, {}), arg, bounded=False)
     if "DivExpression" in kinds(node) and np.any(node.args[1].value == 0):
         raise TaskError(f"this divides by zero: {show(node)}.")

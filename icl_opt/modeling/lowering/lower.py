@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -60,7 +61,7 @@ def _start(variables: Sequence[cp.Variable], local: Sequence[cp.Variable]) -> tu
     size = sum(variable.size for variable in variables)
     columns = next((v.shape[1] for v in variables if v.ndim == 2 and size % v.shape[1] == 0), 1)
     builder, done = Builder(size, columns), {}
-    offsets = np.cumsum([0, *(variable.size for variable in variables)]).tolist()
+    offsets = itertools.accumulate((variable.size for variable in variables), initial=0)
     places = {
         v.id: Affine.columns(v.shape, False, at) for v, at in zip(variables, offsets, strict=False)
     }
@@ -78,7 +79,9 @@ def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Af
     if isinstance(node, cp.Variable):
         return places[node.id]
     if node.is_constant():
-        value = np.ones(node.shape) if node.variables() else as_array(evaluate(node, {}))  # x**0
+        # A constant may hold variables, as x**0 does, and then any values will do.
+        values = {v.id: np.ones(v.shape) for v in node.variables()} if node.args else {}
+        value = as_array(evaluate(node, values))
         return Affine.constant(value.reshape(node.shape))
     name = type(node).__name__.removesuffix("Approx")
     name = "Wrap" if "Wrap" in kinds(node) else name

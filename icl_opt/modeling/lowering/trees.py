@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
@@ -31,9 +32,10 @@ def kinds(node: Node) -> tuple[str, ...]:
 
 
 def children(node: Node) -> Sequence[Node]:
-    if "PartialProblem" in kinds(node):
-        return [node.args[0].objective.args[0], *node.args[0].constraints]
-    return node.args
+    args = node.args
+    if args and type(args[0]) is cp.Problem:  # partial_optimize
+        return [args[0].objective.args[0], *args[0].constraints]
+    return args
 
 
 def walk(roots: Iterable[Node]) -> list[Node]:
@@ -46,11 +48,15 @@ def walk(roots: Iterable[Node]) -> list[Node]:
         if id(node) in depths:
             continue
         below = children(node)
-        if below and not entered:
-            pending.append((node, True))
-            pending.extend((child, False) for child in reversed(below))
+        if not below:
+            depths[id(node)] = 1
+            order.append(node)
             continue
-        depths[id(node)] = depth = 1 + max((depths[id(child)] for child in below), default=0)
+        if not entered:
+            pending.append((node, True))
+            pending += [(child, False) for child in reversed(below)]
+            continue
+        depths[id(node)] = depth = 1 + max([depths[id(child)] for child in below])
         if depth > MAX_DEPTH:
             raise TaskError(
                 f"the expression is nested more than {MAX_DEPTH} levels deep. Build it with "
@@ -88,7 +94,7 @@ def rewrite(roots: Sequence[Node], change: Callable[[Node, list[Node]], Node]) -
         args = [done[id(child)] for child in below]
         new = change(node, args)
         if new is None:
-            same = all(arg is child for arg, child in zip(args, below, strict=True))
+            same = all(map(operator.is_, args, below))
             new = node if same else rebuild(node, args)
         done[id(node)] = new
     return [done[id(root)] for root in roots]
@@ -108,6 +114,8 @@ def domain_constraints(expression: cp.Expression) -> list[cp.Constraint]:
 
 def evaluate(expression: cp.Expression, values: Mapping[int, Array]) -> Any:
     """The value where variables, by id, have these values; NaN outside the domain."""
+    if isinstance(expression, cp.Constant):
+        return expression.value
     done: dict[int, Any] = {}
     with np.errstate(all="ignore"):
         for node in walk([expression]):
