@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,11 +19,12 @@ from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task
 
 
-class Baseline(Learner):
+class Baseline(Learner, ABC):
     """A learner with a path. A subclass gives `compile`, and `_step` to solve that program."""
 
+    @abstractmethod
     def _step(self, task: Task) -> Outcome:
-        raise NotImplementedError
+        """Solve the program of the `compile` that is defined beside this method."""
 
     @property
     def _is_variant(self) -> bool:

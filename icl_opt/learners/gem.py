@@ -11,7 +11,7 @@ from icl_opt.learners.base import multipliers_of, solve_program
 from icl_opt.learners.baseline import Episodic
 from icl_opt.learners.records import Outcome
 from icl_opt.modeling.solution_set import SolutionSet
-from icl_opt.modeling.solving import Minimum, advance
+from icl_opt.modeling.solving import Minimum, advance, exceeds
 from icl_opt.modeling.task import Task
 
 
@@ -52,20 +52,25 @@ class GEM(Episodic):
         while True:  # on a smaller set, a loss that could fall before may be at its minimum
             rest = []
             for task in bounded:
-                best = self._minimizers(within, task)
-                if best is not None and best._contains(self._vector):
-                    within = best
-                else:
+                best = self._reached(within, task)
+                if best is None:
                     rest.append(task)
+                else:
+                    within = best
             if len(rest) == len(bounded):
                 return _Allowed(within, rest)
             bounded = rest
 
-    def _minimizers(self, within: SolutionSet, task: Task) -> SolutionSet | None:
+    def _reached(self, within: SolutionSet, task: Task) -> SolutionSet | None:
+        """The task's minimizers over `within`, if the current point is among them."""
         try:
-            return advance(within, self._domain, task).solutions
+            best, least, *_ = advance(within, self._domain, task)
         except NoMinimizerError:
             return None
+        # A value can rule the point out cheaply, but only a distance can rule it in.
+        if exceeds(task, best, task._value(self._space.values(self._vector)), least):
+            return None
+        return best if best._contains(self._vector) else None
 
     def _bounds(self, tasks: list[Task]) -> list[cp.Constraint]:
         values = self._space.values(self._vector)

@@ -87,7 +87,7 @@ def test_the_rank_is_right_or_doubted(representation):
 def test_a_close_call_warns_and_can_be_refused():
     learner = icl.SubspaceLearner(3)
     learner.learn([1, 0, 0])
-    with pytest.raises(icl.InexactWarning, match="task 2.*too close"):  # warnings are errors here
+    with pytest.raises(icl.InexactWarning, match=r"task 2.*too close"):  # warnings are errors here
         learner.learn([[1, 0], [1e-12, 0], [0, 1]])
     assert learner.rank == 1 and learner.exact and learner.representation == "primal"
 
