@@ -5,6 +5,9 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Sequence
+from datetime import date, timedelta
+from fractions import Fraction
+from pathlib import PurePath
 from typing import Any
 
 import cvxpy as cp
@@ -93,7 +96,7 @@ def _check_settings(saved: Saved, into: Any) -> None:
 
 def _report_arguments(saved: Saved, into: Any) -> None:
     """A subclass may have changed an argument as it learned, so a difference is no error."""
-    arguments = inspect.signature(type(into).__init__).parameters
+    arguments = inspect.signature(type(into).__init__).parameters.keys() - {"seed"}
     for key, value in saved.attributes.items():
         own = vars(into).get(key, value)
         if key.lstrip("_") in arguments and not _same_value(value, own):
@@ -111,6 +114,8 @@ def _same_value(saved: Any, own: Any) -> bool:
         return saved.keys() == own.keys() and all(_same_value(saved[k], own[k]) for k in saved)
     if isinstance(saved, np.ndarray | np.generic | int | float | str | None):
         return not isinstance(own, cp.Expression) and np.array_equal(saved, own)  # type: ignore[arg-type]
+    if isinstance(saved, set | frozenset | bytes | date | timedelta | Fraction | PurePath):
+        return type(saved) is type(own) and saved == own
     return type(saved) is type(own)  # tasks, expressions and generators have no equality
 
 

@@ -19,7 +19,6 @@ from icl_opt.tolerances import MAX_DEPTH
 
 _LEAVES = ("variable", "constant")
 _KINDS = {*_LEAVES, *OPERATIONS}
-_BROADCASTING = ("multiply", "divide", "equality", "inequality")
 
 
 class ExpressionWriter:
@@ -133,9 +132,8 @@ def _operation(name: str, field: Field, args: list[Node]) -> Node:
     fitting = args and operation.arity in (None, len(args))
     if not fitting or not all(isinstance(arg, cp.Expression) for arg in args):
         field["args"].refuse(f"the arguments of {name}")
-    shapes = {arg.shape for arg in args if not arg.is_scalar()}
-    if name in _BROADCASTING and len(shapes) > 1:  # CVXPY multiplies by vectors of ones
-        field.allowance.spend(16 * sum(map(sum, shapes)), f"broadcasting {field.place}")
+    if operation.implied is not None:
+        field.allowance.spend(operation.implied(field, args), f"the {name} at {field.place}")
     settings = [setting.read(field[key], args) for key, setting in operation.settings.items()]
     build: Any = operation.build or cvxpy_class(operation.kind)
     try:

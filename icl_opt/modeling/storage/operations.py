@@ -33,12 +33,14 @@ class Operation(NamedTuple):
         kind: The name of its class in CVXPY.
         arity: The number of its arguments; `None` for any.
         build: Makes it from the arguments and then the settings; by default the class does.
+        implied: The bytes that making it takes, where a short entry can ask for many.
     """
 
     kind: str
     arity: int | None = 1
     settings: Mapping[str, Setting] = {}
     build: Callable[..., Node] | None = None
+    implied: Callable[[Field, list[Node]], int] | None = None
 
 
 @cache
@@ -130,10 +132,18 @@ def _weights(node: Node, _: Document) -> Json:
 
 
 def _read_weights(field: Field, _: list[Node]) -> list[Any]:
-    weights = [_read_exact(item) for item in field.items()]
-    # CVXPY splits the mean into a tree of cones, with a tuple of all weights for each.
-    field.allowance.spend(64 * len(weights) ** 2, f"a geometric mean of {len(weights)} entries")
-    return weights
+    return [_read_exact(item) for item in field.items()]
+
+
+def _cone_tree(field: Field, _: list[Node]) -> int:
+    """CVXPY builds a cone for each bit of each weight, with a tuple of all weights in each."""
+    return 32 * len(field["p"].items()) ** 2 * field["max_denom"].integer(1).bit_length()
+
+
+def _ones(_: Field, args: list[Node]) -> int:
+    """CVXPY broadcasts by products with vectors of ones."""
+    shapes = {arg.shape for arg in args if not arg.is_scalar()}
+    return 16 * sum(map(sum, shapes)) if len(shapes) > 1 else 0
 
 
 def _geo_mean(kind: str) -> Operation:
@@ -218,8 +228,8 @@ OPERATIONS: dict[str, Operation] = {
     "add": Operation("AddExpression", None, build=_add),
     "neg": Operation("NegExpression"),
     "matmul": Operation("MulExpression", 2),
-    "multiply": Operation("multiply", 2),
-    "divide": Operation("DivExpression", 2),
+    "multiply": Operation("multiply", 2, implied=_ones),
+    "divide": Operation("DivExpression", 2, implied=_ones),
     "kron": Operation("kron", 2),
     "conv": Operation("conv", 2),
     "convolve": Operation("convolve", 2),
@@ -267,7 +277,7 @@ OPERATIONS: dict[str, Operation] = {
     "cummax": Operation("cummax", 1, _AXIS),
     "dotsort": Operation("dotsort", 2),
     "geo_mean": _geo_mean("GeoMean"),
-    "geo_mean_approx": _geo_mean("GeoMeanApprox"),
+    "geo_mean_approx": _geo_mean("GeoMeanApprox")._replace(implied=_cone_tree),
     "log_sum_exp": Operation("log_sum_exp", 1, _REDUCTION),
     "max": Operation("max", 1, _REDUCTION),
     "min": Operation("min", 1, _REDUCTION),
@@ -289,8 +299,8 @@ OPERATIONS: dict[str, Operation] = {
     "tr_inv": Operation("tr_inv"),
     "von_neumann_entr": Operation("von_neumann_entr", 1, _QUADRATURE),
     # Constraints
-    "equality": Operation("Equality", 2),
-    "inequality": Operation("Inequality", 2),
+    "equality": Operation("Equality", 2, implied=_ones),
+    "inequality": Operation("Inequality", 2, implied=_ones),
     "zero": Operation("Zero"),
     "nonneg": Operation("NonNeg"),
     "nonpos": Operation("NonPos"),
