@@ -340,6 +340,12 @@ def test_separable_classes_need_a_penalty():
         model.predict([[0]])
 
 
+def test_the_ideal_strategy_cannot_add_a_class_to_a_likelihood():
+    model = ContinualClassifier(loss="softmax", strategy="ideal", alpha=0.1)
+    with pytest.raises(icl.NoMinimizerError, match=r"batch 2 .* an intercept"):
+        fed(model, classifications(["ab", "bc"]))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

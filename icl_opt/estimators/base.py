@@ -121,15 +121,15 @@ class ContinualEstimator(BaseEstimator, ABC):
         try:
             self._state, point = STRATEGIES[self.strategy](self._state, model, batch, self.slack)
         except NoMinimizerError as error:
-            remedy = "Try alpha > 0, or a loss that always has one, such as 'squared'."
-            if self.alpha or self.strategy == "ideal":
-                remedy += (
-                    " An intercept has no penalty, so it runs off for a class or a count that is "
-                    "always 0; with strategy='ideal', the first task alone must rule that out."
+            cause = "the coefficients grow, as on separable classes. Try alpha > 0, or"
+            if self.alpha:
+                cause = (
+                    "an intercept, which has no penalty, runs off for a class or a count that the "
+                    "task lacks. Try strategy='joint', fit_intercept=False, or"
                 )
             raise NoMinimizerError(
-                f"the {self.loss} loss has no minimizer after batch {self._state.count + 1}: it "
-                f"keeps falling as the coefficients grow, as on separable classes. {remedy}",
+                f"batch {self._state.count + 1} leaves the {self.loss} loss with no minimizer: it "
+                f"keeps falling as {cause} loss='squared'.",
                 error.infimum,
             ) from error
         if model.intercept:

@@ -89,6 +89,12 @@ class LinearModel:
         """As little of the batch as the loss needs."""
         return batch.factored() if self.is_squared else batch
 
+    def parts(self) -> list[LinearModel]:
+        """Models of one column each where that is faster, whose losses add up to this one's."""
+        if self.loss in ("squared", "softmax"):  # one shares a factorization, and one is not a sum
+            return [self]
+        return [replace(self, columns=(column,)) for column in self.columns]
+
     def variable(self, batch: Batch) -> cp.Variable:
         return cp.Variable((batch.rows.shape[1], len(self.columns)), name="coef")
 

@@ -52,13 +52,17 @@ def joint(state: State, model: LinearModel, batch: Batch, slack: Any) -> tuple[S
     """Minimize the sum of all tasks' losses."""
     batch = model.kept(functools.reduce(Batch.pooled, [*state.batches, model.kept(batch)]))
     narrow, basis = _narrowed(model, batch)
-    w = model.variable(narrow)
     with naming(f"the sum of the tasks up to {_name(state.count)}"):
-        found = minimize_over(domain_set(Space(w), (), None), model.task(w, narrow))
-        point = deliver(found.solutions).point
+        point = np.hstack([_minimizer(part, narrow) for part in model.parts()])
     if basis is not None:
         point = np.vstack([basis @ point[: basis.shape[1]], point[basis.shape[1] :]])
     return State((batch,), state.count + 1, model), point
+
+
+def _minimizer(model: LinearModel, batch: Batch) -> Array:
+    w = model.variable(batch)
+    found = minimize_over(domain_set(Space(w), (), None), model.task(w, batch))
+    return deliver(found.solutions).point
 
 
 def _narrowed(model: LinearModel, batch: Batch) -> tuple[Batch, Array | None]:
