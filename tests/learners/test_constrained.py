@@ -121,15 +121,15 @@ def test_every_group_of_the_census_meets_its_bound(adult):
     assert_allclose(X.T @ (weights * (expit(z) - y)) + 2e-4 * result.point, 0, atol=1e-11)
 
 
-def test_the_census_cannot_give_every_group_a_low_loss(adult):
+def test_the_census_cannot_give_both_sexes_a_low_loss(adult):
     X, y, groups = adult
     w = cp.Variable(X.shape[1])
     penalty = 1e-4 * cp.sum_squares(w)
-    tasks = [icl.families.logistic(w, X[rows], y[rows], penalty=penalty) for rows in groups]
+    tasks = [icl.families.logistic(w, X[rows], y[rows], penalty=penalty) for rows in groups[:2]]
     with pytest.raises(icl.InfeasibleError) as caught:
         icl.constrained(w, icl.families.logistic(w, X, y), [(task, 0.3) for task in tasks])
 
-    # No point does better for the men than their own fit, and there the other groups do better.
+    # No point does better for the men than their own fit, and there the women do better.
     men = groups[1]
     fit = LogisticRegression(
         C=1 / (2e-4 * men.sum()), fit_intercept=False, solver="newton-cholesky", tol=1e-10

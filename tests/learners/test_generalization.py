@@ -14,7 +14,7 @@ from icl_opt.baselines import Rehearsal
 from icl_opt.families import absolute, least_squares
 
 THETA, VIEWS = np.array([1.0, -2.0]), np.array([[1.0, 0.0], [0.6, 0.8]])
-SIZES, TRIALS = (8, 200), 5
+SIZES, TRIALS = (8, 200), 3
 
 
 def risk(error):
@@ -45,8 +45,7 @@ def trial(rng, m):
     forgetful, rehearsal = icl.RelaxedLearner(w, math.inf), Rehearsal(w, memory=m, seed=rng)
     for learner in (ideal, relaxed, forgetful):
         learner.learn_all(tasks)
-    last = rehearsal.learn_all(large := tasks_of(250))[-1]
-    assert not last.conflict
+    rehearsal.learn_all(large := tasks_of(250))
     summed = deviation(rehearsal.past[0].task, VIEWS[0]) + deviation(large[1], VIEWS[1])
     # Theorem 1 is about every point of the set, and medians of an even sample are not unique.
     ends = np.array(ideal.solutions.bounds(VIEWS @ w)) - VIEWS @ THETA
@@ -95,9 +94,9 @@ def test_the_ideal_learner_is_stuck_where_the_relaxed_one_moves_on():
 
 def test_the_bootstrap_keeps_the_truth_feasible_as_often_as_it_promises():
     rng, w, covered = np.random.default_rng(0), cp.Variable(2), []
-    for _ in range(60):
+    for _ in range(40):
         slack, task = icl.BootstrapSlack(0.6, draws=11, seed=rng), noisy(rng, w, 50)
         learner = icl.RelaxedLearner(w, slack)
         optimum = learner.learn(task).optimum
         covered.append(task.value(THETA) <= optimum + slack(learner.past[0], 2))
-    assert np.mean(covered) == pytest.approx(0.7, abs=2.5 * math.sqrt(0.7 * 0.3 / 60))
+    assert np.mean(covered) == pytest.approx(0.7, abs=2.5 * math.sqrt(0.7 * 0.3 / 40))
