@@ -6,7 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from icl_opt.checks import rivals, routes
-from icl_opt.checks.findings import Finding, Route, judge, not_applicable, shared, undecided
+from icl_opt.checks.findings import (
+    Finding,
+    Route,
+    RouteClosed,
+    judge,
+    not_applicable,
+    shared,
+    undecided,
+)
 from icl_opt.checks.margins import WEIGHT_RATIO, WEIGHTINGS
 from icl_opt.checks.report import Check
 from icl_opt.checks.trial import Trial
@@ -81,6 +89,8 @@ class Claims:
         draws = WEIGHT_RATIO ** trial.random.uniform(size=(WEIGHTINGS, len(trial.tasks)))
 
         def sums() -> Iterator[Finding]:
+            if trial.is_long:
+                raise RouteClosed("too many tasks")
             # Weights in the losses' own units, or a small loss would be lost in a large one.
             units = [task.unit for task in trial.stage(len(trial.tasks)).tasks]
             for draw in draws:

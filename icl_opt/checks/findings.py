@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from icl_opt.checks.report import Check
-from icl_opt.errors import SolverError
+from icl_opt.errors import ICLError
 
 
 class RouteClosed(Exception):
@@ -46,7 +46,7 @@ def shared(name: str, findings: Callable[[], Iterable[Finding]]) -> Route:
                 found.append(finding)
                 if not finding.gap <= finding.tolerance:
                     break
-        except (RouteClosed, SolverError) as error:
+        except (RouteClosed, ICLError) as error:
             return found, error
         return found, None
 
@@ -76,7 +76,7 @@ def judge(routes: Sequence[Route]) -> Check:
             notes.append(
                 f"{'only in part' if measured[before:] else 'not'} by {route.name}: {closed}"
             )
-        except SolverError as error:
+        except ICLError as error:  # the input was accepted, so this is a solver's trouble
             (doubts if route.needed else notes).append(f"not by {route.name}: {error}")
         else:
             taken += [route.name] if measured[before:] else []

@@ -69,6 +69,11 @@ WEIGHT_RATIO = 100.0
 # Literal programs hold all earlier tasks, so a longer stream gets them at this many steps.
 MAX_LITERAL_STEPS = 12
 
+# Work on all earlier tasks at every step grows as the square of a stream's length. Past this
+# length it is done at a few steps only, and so are the literal programs.
+MAX_FULL_STEPS = 30
+SPOT_CHECKS = 4
+
 # Each limit keeps one solve, the reading of one task, or the SVDs of one frame to about a second.
 MAX_LITERAL_ENTRIES = 100_000
 MAX_READING_WORK = 1e9

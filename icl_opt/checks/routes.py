@@ -17,9 +17,8 @@ from icl_opt.modeling.solution_set import SolutionSet
 
 def common_point(trial: Trial) -> Iterator[Finding]:
     """Assumption 1, by a witness: a point at which every loss so far is at its optimum."""
-    for step, stage in trial.stages():
-        if step not in trial.literal_steps:
-            continue
+    for step in trial.literal_steps:
+        stage = trial.stage(step)
         tolerance = stage.value_tolerance()
         gap = max(_excesses(trial, stage, stage.center))
         if gap > tolerance:  # the set may be wrong and the assumption right
@@ -79,8 +78,8 @@ def slopes(trial: Trial) -> Iterator[Finding]:
 
 def unseen_directions(trial: Trial) -> Iterator[Finding]:
     """No set is too small in the plainest way: it is free in the directions that no task sees."""
-    for step, stage in trial.stages():
-        if stage.unseen.any():
+    for step in range(1, trial.agreed + 1):
+        if (stage := trial.stage(step)).unseen.any():
             point = stage.center + stage.unseen
             yield Finding(
                 stage.distance(point, stage.solutions._project(point)),

@@ -28,6 +28,8 @@ from icl_opt.modeling.solution_set import SolutionSet
 class Stage:
     """A set that is claimed to minimize some tasks over a domain.
 
+    Unless `thorough`, only the last task has a say in the radius.
+
     Attributes:
         center: The set's own point.
         radius: The problem's size, in the frame's coordinates.
@@ -42,12 +44,14 @@ class Stage:
         tasks: Sequence[Reading],
         frame: Frame,
         random: np.random.Generator,
+        thorough: bool = True,
     ) -> None:
         self.solutions, self.frame, self.random = solutions, frame, random
         self.center = center = solutions._vector
         directions = [frame.direction(random) for _ in range(2)]
         least = max(frame.length(center), frame.shift, BULK * frame.bulk(center)) or frame.gain
-        self.radius = max(_reach(task, center, directions, least) for task in tasks)
+        sized = tasks if thorough else tasks[-1:]
+        self.radius = max(_reach(task, center, directions, least) for task in sized)
         self.moves = [self.radius * direction for direction in directions]
         self.domain = Gauge(domain, center, self.moves)
         self.tasks = [Gauge(task, center, self.moves) for task in tasks]

@@ -12,7 +12,7 @@ import numpy as np
 from icl_opt.checks.findings import RouteClosed
 from icl_opt.checks.frame import Frame
 from icl_opt.checks.literal import Literal
-from icl_opt.checks.margins import MAX_LITERAL_STEPS
+from icl_opt.checks.margins import MAX_FULL_STEPS, MAX_LITERAL_STEPS, SPOT_CHECKS
 from icl_opt.checks.reading import Reading
 from icl_opt.checks.stage import Stage
 from icl_opt.errors import InfeasibleError
@@ -35,6 +35,7 @@ class Trial:
     Attributes:
         sets: K_1, K_2, …; fewer than the tasks if one of those is infinite on the set before it.
         agreed: How many tasks come before the first conflict.
+        literal_steps: The steps among those at which literal programs are solved.
     """
 
     def __init__(
@@ -52,7 +53,9 @@ class Trial:
             Reading(space, task.loss, [*task.constraints, *attribute_constraints(task.local)])
             for task in tasks
         ]
-        spread = np.linspace(1, self.agreed, min(self.agreed, MAX_LITERAL_STEPS))
+        self.is_long = self.agreed > MAX_FULL_STEPS
+        count = SPOT_CHECKS if self.is_long else min(self.agreed, MAX_LITERAL_STEPS)
+        spread = np.linspace(1, self.agreed, count)
         self.literal_steps: list[int] = spread.round().astype(int).tolist()
         self._frames: dict[int, Frame] = {}
         self._stages: dict[int, Stage] = {}
@@ -92,12 +95,20 @@ class Trial:
                 self.readings[:step],
                 self._frames[upto],
                 self.random,
+                thorough=step <= MAX_FULL_STEPS or step == upto,
             )
         return self._stages[step]
 
     def stages(self) -> Iterator[tuple[int, Stage]]:
-        """The steps at which Assumption 1 holds."""
-        return ((step, self.stage(step)) for step in range(1, self.agreed + 1))
+        """The steps at which Assumption 1 holds, for a route that looks at all earlier tasks.
+
+        Raises:
+            RouteClosed: At the end, if the stream is so long that some were left out.
+        """
+        steps = self.literal_steps if self.is_long else range(1, self.agreed + 1)
+        yield from ((step, self.stage(step)) for step in steps)
+        if self.is_long:
+            raise RouteClosed(f"taken at {len(steps)} of {self.agreed} steps")
 
     def literal(self, step: int) -> Literal:
         if step not in self._literals:

@@ -150,11 +150,12 @@ def test_a_route_that_is_too_large_is_named(monkeypatch, module, limit):
     assert "not by literal program: too large" in report.checks["proposition-4"].reason
 
 
-def test_a_long_stream_says_how_many_programs_were_solved(monkeypatch):
-    monkeypatch.setattr(trial, "MAX_LITERAL_STEPS", 2)
+def test_a_long_stream_says_how_many_steps_were_taken(monkeypatch):
+    monkeypatch.setattr(trial, "MAX_FULL_STEPS", 2)
+    monkeypatch.setattr(trial, "SPOT_CHECKS", 2)
     report = icl.verify(*stream(["squares"] * 3))
     assert_holds(report, SQUARES)
-    assert "2 of 3 steps" in report.checks["proposition-2"].reason
+    assert report.checks["proposition-2"].reason.count("2 of 3 steps") == 2
 
 
 def test_a_solver_that_fails_leaves_its_checks_undecided(monkeypatch):

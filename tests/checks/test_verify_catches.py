@@ -117,10 +117,10 @@ def test_a_users_forms_where_no_set_is_exact():
 def test_a_wrong_rank_decision(monkeypatch, fault):
     extend = flat.extend
 
-    def wrong(basis, rows, scale, judge):
+    def wrong(basis, rows, *rest):
         left, values, right = np.linalg.svd(rows, full_matrices=False)
         values[1:3] = (0, 0) if fault == "drops a direction" else values[1]
-        return extend(basis, left * values @ right, scale, judge)
+        return extend(basis, left * values @ right, *rest)
 
     monkeypatch.setattr(flat, "extend", wrong)
     w, tasks = squares()
