@@ -27,6 +27,11 @@ from icl_opt.tolerances import EPS
 PROBES = 8
 DRIFTS = 4
 
+# A remainder this large beside its rows is plain to see. If even that is within the basis's error,
+# a new direction could be too.
+_PLAIN = 1e-5
+_WORN = "earlier tasks fix their directions too weakly to tell if this one brings a new direction"
+
 
 @dataclass(frozen=True)
 class Flat:
@@ -148,19 +153,27 @@ class Flat:
         scale = np.hypot(own, np.outer(self.amplification(rows), self.units))
         sizes = row_norms(self.basis.free_part(rows) / nonzero(scale))
         # One row's estimate of its noise is rougher than that of many rows together.
-        return judge.positive(sizes, 10 * EPS * math.sqrt(self.basis.size), "a row's slope")
+        moves = judge.positive(sizes, 10 * EPS * math.sqrt(self.basis.size), "a row's slope")
+        if np.any(~moves & (sizes * self.amplification(rows) > _PLAIN * row_norms(own))):
+            judge.doubt(_WORN)
+        return moves
 
     def split(self, rows: Array, bulk: Array, judge: Judge) -> Extension:
         """The free directions seen by `rows`, whose column j is known to EPS * bulk[j]."""
         amplified, top = self._growth * (rows @ self.probes), self._growth * largest(bulk)
         total = np.linalg.norm(amplified) / math.sqrt(PROBES)
 
+        scale = np.hypot(bulk, total * self.units)
+
         def share(combinations: Array) -> Array:
             # A weak combination of the rows inherits little, and so can be told from rounding.
-            inherited = 3 * rms(combinations @ amplified) + top
-            return np.minimum(inherited / (total or 1.0), 1.0) if total > top else np.ones(1)
+            inherited = (3 * rms(combinations @ amplified) + top) / max(total, top, 1e-300)
+            return np.clip(inherited, largest(bulk / nonzero(scale)), 1.0)
 
-        return extend(self.basis, rows, np.hypot(bulk, total * self.units), judge, share)
+        extension = extend(self.basis, rows, scale, judge, share)
+        if extension.dropped * total > _PLAIN * top:
+            judge.doubt(_WORN)
+        return extension
 
     def fit(
         self,

@@ -25,6 +25,7 @@ class Extension:
         left: Orthonormal columns that span the values which the rows can reach; `None` for all.
         coefficients: Maps values, in the coordinates of `left`, to weights of `directions`.
         weakest: The least singular value kept, with the columns scaled.
+        dropped: The largest one that was taken for rounding.
         rough: Whether a step is worth a second one on its residual.
     """
 
@@ -33,6 +34,7 @@ class Extension:
     left: Array | None
     coefficients: Callable[[Array], Array]
     weakest: float
+    dropped: float = 0.0
     rough: bool = True
 
     @property
@@ -49,15 +51,25 @@ class Extension:
         return np.dot(self.directions.T, self.coefficients(reached))
 
 
-def extend(basis: Basis, rows: Array, scale: Array, judge: Judge, share: Callable[[Array], Array] | None = None) -> Extension:
+def extend(
+    basis: Basis,
+    rows: Array,
+    scale: Array,
+    judge: Judge,
+    share: Callable[[Array], Array] | None = None,
+) -> Extension:
     """Split the dense `rows`, whose column j is known to within EPS * scale[j], at `basis`.
 
     `share` gives, for combinations of the rows, how much of that error each really has.
     """
     noise = EPS * math.sqrt(basis.size)
     remainder, weights = basis.deflate(basis.inside(rows))
-    if 0 < len(rows) <= basis.dim:
+    if 0 < len(rows) <= min(basis.dim, basis.size - 1):
         extension = _independent(basis, remainder, weights, largest(scale), noise)
+        if extension is not None:
+            return extension
+    if len(rows) >= basis.dim == basis.size > 150:
+        extension = _determined(rows, nonzero(scale), noise)
         if extension is not None:
             return extension
     remainder = basis.outside(basis.deflate(remainder)[0])
@@ -68,11 +80,13 @@ def extend(basis: Basis, rows: Array, scale: Array, judge: Judge, share: Callabl
         wide = scaled.shape[1] > 2 * len(scaled)
         left, values, _ = svd(np.linalg.qr(scaled.T, mode="r").T if wide else scaled)
     left, values = left[:, : basis.dim], values[: basis.dim]
-    kept = judge.positive(values, noise * (1.0 if share is None else share(left.T)), "a singular value")
-    left = left[:, kept]
+    kept = judge.positive(
+        values, noise * (1.0 if share is None else share(left.T)), "a singular value"
+    )
+    left, dropped = left[:, kept], largest(values[~kept])
     if not kept.any():
         nothing = np.zeros((0, basis.size))
-        return Extension(np.zeros((0, basis.width)), nothing, left, np.asarray, math.inf)
+        return Extension(np.zeros((0, basis.width)), nothing, left, np.asarray, math.inf, dropped)
 
     q, r, pivots = graded_qr(basis.free_part(left.T @ remainder).T)
     inner = directions = q.T
@@ -86,7 +100,7 @@ def extend(basis: Basis, rows: Array, scale: Array, judge: Judge, share: Callabl
     def coefficients(reached: Array) -> Array:
         return la.solve_triangular(r, reached[pivots], trans="T", check_finite=False)
 
-    return Extension(inner, directions, left, coefficients, float(values[kept][-1]))
+    return Extension(inner, directions, left, coefficients, float(values[kept][-1]), dropped)
 
 
 def _independent(
@@ -107,7 +121,21 @@ def _independent(
         correction = (vectors / np.sqrt(again)) @ vectors.T
         inner, transform = correction @ inner, correction @ transform
     weakest = math.sqrt(squares[0]) / scale
-    return Extension(inner, basis.outside(inner), None, transform.__matmul__, weakest, uneven)
+    return Extension(inner, basis.outside(inner), None, transform.__matmul__, weakest, rough=uneven)
+
+
+def _determined(rows: Array, scale: Array, noise: float) -> Extension | None:
+    """The shortcut for many rows that plainly fix every unknown: QR, and no singular values."""
+    q, r = la.qr(rows / scale, mode="economic", overwrite_a=True, check_finite=False)
+    weakest = la.lapack.dtrcon(r)[0] * np.abs(r).sum(axis=0).max()
+    if not weakest > 100 * SURELY_NONZERO * noise * math.sqrt(len(r)):
+        return None
+
+    def coefficients(reached: Array) -> Array:
+        return la.solve_triangular(r, reached, check_finite=False) / scale[:, None]
+
+    everything = np.eye(len(r))
+    return Extension(everything, everything, q, coefficients, float(weakest))
 
 
 def _spectrum(rows: Array) -> tuple[Array, Array]:

@@ -271,7 +271,12 @@ def solve_program(
 
 def multipliers_of(found: Minimum, count: int) -> tuple[float, ...] | None:
     """The multipliers of the first `count` rows of inequalities, if they exist."""
-    if found.exact is None or found.exact.multipliers is None or found.exact.squeezed or not found.solutions.exact:
+    if (
+        found.exact is None
+        or found.exact.multipliers is None
+        or found.exact.squeezed
+        or not found.solutions.exact
+    ):
         return None
     return tuple(found.exact.multipliers.get(row, 0.0) + 0.0 for row in range(count))
 

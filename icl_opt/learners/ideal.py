@@ -24,7 +24,7 @@ from icl_opt.learners.base import Learner, solve_program
 from icl_opt.learners.records import Outcome, Record
 from icl_opt.learners.svd_recursion import Recursion
 from icl_opt.modeling import arguments
-from icl_opt.modeling.loose import Level, variation
+from icl_opt.modeling.loose import Level
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.solving import Advance, advance, exceeds, minimize_over
 from icl_opt.modeling.space import Variables
@@ -202,9 +202,7 @@ class IdealLearner(Learner):
     def _by_values(self, task: Task, step: Advance) -> SolutionSet:
         earlier = self._solutions._loose
         answer = earlier.solve(task.loss, task.constraints, self.solver)
-        level = Level(
-            task.loss, step.optimum, variation(task.loss, self._space.values(answer.point))
-        )
+        level = Level(task.loss, step.optimum, answer.unit)
         body = replace(
             earlier,
             constraints=(*earlier.constraints, *task.constraints),

@@ -147,7 +147,8 @@ class RelaxedLearner(Learner):
         )
 
     def _remember(self, task: Task, outcome: Outcome) -> Record:
-        kept = sampled(task, self.memory, self.seed, len(self._history) + 1)
+        kept, draws = task._prepared or (None, None)
+        kept = kept or sampled(task, self.memory, self.seed, len(self._history) + 1)
         kept = task if kept is task else self._admit(kept)
         optimum = outcome.optimum if kept is task else self._alone(kept)[0]
         if optimum == -math.inf:
@@ -157,7 +158,7 @@ class RelaxedLearner(Learner):
             )
         record = self._record(kept, optimum)
         # The resamples are drawn now, while the rows are still there.
-        draws = self._draws(record)
+        draws = self._draws(record) if draws is None else draws
         short = compacted(kept, self._space)
         if self._may_read_samples:
             short._source = kept._source

@@ -14,11 +14,16 @@ from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_mi
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
-from icl_opt.modeling.space import Space, values_kept
+from icl_opt.modeling.lowering.rescale import Scales
+from icl_opt.modeling.space import Space
 from icl_opt.solvers import backend
 from icl_opt.solvers.queries import as_constraints
 from icl_opt.solvers.region import Region
 from icl_opt.tolerances import EPS, LOOSE_FEASIBILITY, SUBLEVEL
+
+
+# The slack of the sublevel sets and the solver's accuracy, for one try after another.
+_ATTEMPTS = ((SUBLEVEL, 1e-10), (10 * SUBLEVEL, 1e-8), (LOOSE_FEASIBILITY, 1e-7))
 
 
 class Level(NamedTuple):
@@ -79,8 +84,11 @@ class Loose:
         answer = self.solve(objective, constraints, solver)
         level = Level(objective, answer.value, answer.unit)
         result = replace(self, constraints=(*self.constraints, *constraints))
-        if result._runs_away(level, solver):
-            raise no_minimizer(answer.value if abs(answer.value) > SUBLEVEL * answer.unit else 0.0)
+        start = Scales([objective, *constraints]).variation(objective, {})
+        if result._runs_away(level._replace(unit=max(start, answer.unit)), solver):
+            raise no_minimizer(
+                answer.value if abs(answer.value) > LOOSE_FEASIBILITY * start else 0.0
+            )
         return replace(result, levels=(*self.levels, level)), answer
 
     def infimum(
@@ -98,68 +106,40 @@ class Loose:
         self, objective: cp.Expression, constraints: Sequence[cp.Constraint], solver: str | None
     ) -> Answer:
         """Minimize by each solver in turn, with more slack each time, until an answer checks."""
-        variables = trees.variables_in([objective, *constraints, *self._roots()])
-        unit, statuses = variation(objective, {}), []
-        with values_kept([*variables, *self.space.variables]):
-            for name in backend.candidates(solver):
-                for slack, accuracy in (
-                    (SUBLEVEL, 1e-10),
-                    (10 * SUBLEVEL, 1e-8),
-                    (LOOSE_FEASIBILITY, 1e-8),
-                ):
-                    rules = [*self.all_constraints(slack), *constraints]
-                    status, answer = self._attempt(objective, unit, rules, name, accuracy)
-                    if answer is not None and not 1e-2 < answer.unit / unit < 1e2:
-                        answer = (
-                            self._attempt(objective, answer.unit, rules, name, accuracy)[1]
-                            or answer
-                        )
-                    if answer is not None:
-                        return answer
-                    statuses.append(status)
-                if statuses[-1] in (cp.INFEASIBLE, cp.UNBOUNDED):
-                    break
+        hard = [*replace(self, levels=()).all_constraints(), *constraints]
+        losses = [objective, *(level.expression for level in self.levels)]
+        scales = Scales([*losses, *hard], self.space.variables)
+        posed, fresh = scales.posed([*losses, *hard])
+        levels = [v._replace(expression=e) for v, e in zip(self.levels, posed[1:], strict=False)]
+        unit, statuses = scales.variation(objective, {}), []
+        for name in backend.trusted(solver):
+            for slack, accuracy in _ATTEMPTS:
+                rules = [*posed[len(losses) :], *(level.constraint(slack) for level in levels)]
+                problem = cp.Problem(cp.Minimize(posed[0] / unit), rules)
+                statuses.append(_checked_solve(problem, name, accuracy))
+                if statuses[-1] == cp.OPTIMAL:
+                    values = {
+                        key: scales.sizes[key] * (0.0 if new.value is None else new.value)
+                        for key, new in fresh.items()
+                    }
+                    point = np.concatenate([np.ravel(values[v.id]) for v in self.space.variables])
+                    value = _value(objective, values)
+                    if not math.isfinite(value):  # a rounding outside the objective's domain
+                        value = float(problem.solution.opt_val) * unit
+                    return Answer(point, value, scales.variation(objective, values))
+            # The set itself is known to have a point, so only new constraints can empty it.
+            empty = statuses[-1] == cp.INFEASIBLE and bool(constraints)
+            if empty or statuses[-1] == cp.UNBOUNDED:
+                break
         if cp.UNBOUNDED in statuses:
             raise no_minimizer(-math.inf)
-        if statuses[-1] == cp.INFEASIBLE:
+        if empty:
             raise InfeasibleError("no point meets all the constraints.")
+        said = ", ".join(dict.fromkeys(statuses))
         raise SolverError(
-            f"no solver's answer passed the check (they said: {', '.join(dict.fromkeys(statuses))}). "
-            "Bring the data to a common scale, or install another solver and name it in solver=."
+            f"no solver's answer passed the check (they said: {said}). Bring the data to a common "
+            "scale, or install another solver and name it in solver=."
         )
-
-    def _attempt(
-        self,
-        objective: cp.Expression,
-        unit: float,
-        rules: list[cp.Constraint],
-        solver: str,
-        accuracy: float,
-    ) -> tuple[str, Answer | None]:
-        problem = cp.Problem(cp.Minimize(objective / unit), rules)
-        for variable in self.space.variables:
-            variable._value = None
-        solver = "HIGHS" if solver == "CLARABEL" and accuracy < 1e-9 and problem.is_lp() else solver
-        status = backend.solve(problem, solver, accuracy, LOOSE_FEASIBILITY)
-        # Only Clarabel's "almost" comes with a stated accuracy.
-        if status != cp.OPTIMAL and (status not in backend.SOLVED or solver != "CLARABEL"):
-            return status, None
-        values = {
-            v.id: trees.as_array(v._value) for v in problem.variables() if v._value is not None
-        }
-        if len(values) < len(problem.variables()):
-            return status, None
-        value = _value(objective, values)
-        reported = float(problem.solution.opt_val) * unit
-        if not math.isfinite(value):  # the point is a rounding outside the objective's domain
-            value = reported
-        spread = variation(objective, values)
-        # The solver's bound on the objective must be what the objective really is there.
-        if not abs(value - reported) <= 100 * LOOSE_FEASIBILITY * max(spread, unit):
-            return "inaccurate", None
-        if not all(_holds(rule, values) for rule in rules):
-            return "inaccurate", None
-        return status, Answer(self.space.read(), value, spread)
 
     def _runs_away(self, level: Level, solver: str | None) -> bool:
         """Whether the least point of a sublevel set keeps moving out as the level comes down.
@@ -167,45 +147,42 @@ class Loose:
         Near a minimizer it settles, by steps that shrink. Towards an asymptote they do not.
         """
         sizes = []
-        for slack in (1e-3, 1e-5, 1e-7):
-            rules = [level.constraint(slack)]
+        for slack in (1e-2, 1e-3, 1e-4, 1e-5, 1e-6):
+            lowered = level._replace(bound=level.bound + slack * level.unit)
             try:
-                point = self.solve(cp.norm(self.space.vector()), rules, solver).point
+                point = replace(self, levels=(*self.levels, lowered)).nearest(
+                    np.zeros(self.space.size), solver
+                )
             except (SolverError, InfeasibleError):
-                return False
+                break
             sizes.append(float(np.linalg.norm(point)))
-        first, second = np.diff(sizes)
-        return bool(second > 0.8 * first and second > 0.05 * sizes[-1] and first > 0)
+            steps = np.diff(sizes)
+            if len(steps) > 1 and not (
+                steps[-1] > 0.8 * steps[-2] and steps[-1] > 0.03 * sizes[-1]
+            ):
+                return False
+        return len(sizes) > 2
 
 
 def _value(expression: cp.Expression, values: dict[int, Array]) -> float:
     return float(trees.as_array(trees.evaluate(expression, values)).max())
 
 
-def variation(expression: cp.Expression, values: dict[int, Array]) -> float:
-    """How much an expression changes near a point: over small moves, and halfway to 0."""
-    random, changes = np.random.default_rng(0), []
-    variables = trees.variables_in([expression])
-    center = {v.id: values.get(v.id, np.zeros(v.shape)) for v in variables}
-    # A solver may wander far along a flat direction, so the point's size is no guide above 1.
-    radius = max(map(mx.largest, center.values()), default=0.0)
-    radius = radius if 1e-4 < radius < 1 else 1.0
-
-    def moved(share: float) -> float:
-        point = {}
-        for variable in variables:
-            step = random.uniform(size=variable.shape)  # positive, to stay in most domains
-            if variable.ndim == 2 and variable.shape[0] == variable.shape[1]:
-                step = step @ step.T / len(step) + np.eye(len(step))
-            point[variable.id] = center[variable.id] + share * radius * step
-        return _value(expression, point)
-
-    changes = [abs(moved(0.5) - moved(0.05)) for _ in range(3)]
-    usable = [change for change in changes if 0 < change < math.inf]
-    halved = {key: value / 2 for key, value in center.items()}
-    inward = abs(_value(expression, halved) - _value(expression, center))
-    near = float(np.median(usable)) if usable else 0.0
-    return max(near, inward if math.isfinite(inward) else 0.0) or 1.0
+def _checked_solve(problem: cp.Problem, solver: str, accuracy: float) -> str:
+    """The solver's status, which is `cp.OPTIMAL` only if its answer also passes our check."""
+    status = backend.solve(problem, solver, accuracy, LOOSE_FEASIBILITY)
+    # Only Clarabel's "almost" comes with a stated accuracy.
+    if status != cp.OPTIMAL and (status not in backend.SOLVED or solver != "CLARABEL"):
+        return status
+    if any(variable.value is None for variable in problem.variables()):
+        return "inaccurate"
+    values = {variable.id: variable.value for variable in problem.variables()}
+    value, claimed = _value(problem.objective.expr, values), float(problem.solution.opt_val)
+    if math.isfinite(value) and not abs(value - claimed) <= 100 * LOOSE_FEASIBILITY * (
+        1 + abs(value)
+    ):
+        return "inaccurate"
+    return cp.OPTIMAL if all(_holds(rule, values) for rule in problem.constraints) else "inaccurate"
 
 
 def _holds(constraint: cp.Constraint, values: dict[int, Array]) -> bool:
@@ -219,5 +196,4 @@ def _holds(constraint: cp.Constraint, values: dict[int, Array]) -> bool:
     if math.isnan(violation):  # outside an atom's domain, which rounding alone may cause
         domain = [rule for arg in constraint.args for rule in arg.domain]
         return bool(domain) and all(_holds(rule, values) for rule in domain)
-    reach = 1e-3 * max(map(mx.largest, values.values()), default=0.0)
-    return violation <= LOOSE_FEASIBILITY * max(1.0, reach, *sizes)
+    return violation <= LOOSE_FEASIBILITY * max(1.0, *sizes)

@@ -28,7 +28,7 @@ from icl_opt.solvers import queries
 from icl_opt.solvers.chart import Chart
 from icl_opt.solvers.program import Program, plain_sum
 from icl_opt.solvers.region import Region, intersect, shadow
-from icl_opt.tolerances import CONTAINS, LOOSE_CONTAINS
+from icl_opt.tolerances import CONTAINS, LOOSE_CONTAINS, SUBLEVEL
 
 _SUBJECT = "the solution set"
 
@@ -362,8 +362,9 @@ class SolutionSet:
                 reasons.append(str(error))
         mine, theirs = self._loose, other._loose.detached()
         rules = replace(theirs, levels=()).all_constraints()
+        bounds = [level.constraint(SUBLEVEL) for level in theirs.levels]
+        point = mine.solve(cp.norm(self._space.vector()), [*rules, *bounds], self._solver).point
         body = replace(mine, levels=mine.levels + theirs.levels)
-        point = body.solve(cp.norm(self._space.vector()), rules, self._solver).point
         return self._like(
             replace(body, constraints=(*body.constraints, *rules)), (), reasons, point
         )

@@ -14,7 +14,7 @@ from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.judge import Judge
-from icl_opt.modeling.loose import variation
+from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.lowering.lower import attribute_constraints
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.space import Space
@@ -67,7 +67,8 @@ def domain_set(
         except (SolverError, np.linalg.LinAlgError) as error:
             reason = str(error)
     loose = replace(whole._loose, constraints=tuple(task.constraints))
-    return whole._like(loose, (), [reason], loose.nearest(np.zeros(space.size), solver))
+    point = whole._loose.solve(cp.norm(space.vector()), task.constraints, solver).point
+    return whole._like(loose, (), [reason], point)
 
 
 def _no_rule(task: Task) -> str:
@@ -155,7 +156,8 @@ def advance(
 
 def exceeds(task: Task, solutions: SolutionSet, value: float, optimum: float) -> bool:
     """Whether a value is above the optimum by more than a solver's tolerance."""
-    unit = variation(task.loss, solutions._space.values(solutions._vector))
+    values = solutions._space.values(solutions._vector)
+    unit = Scales([task.loss, *task.constraints]).variation(task.loss, values)
     return value - optimum > 10 * LOOSE_FEASIBILITY * unit + CONFLICT * EPS * abs(value)
 
 

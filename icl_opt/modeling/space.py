@@ -96,15 +96,6 @@ class Space:
         arrays.variables = self.variables
         return arrays[0] if len(arrays) == 1 else arrays
 
-    def read(self) -> Array:
-        """The variables' values after a solve. One that the problem left out is 0."""
-        values = [v._value for v in self.variables]
-        parts = [
-            np.zeros(v.size) if x is None else as_array(x).ravel()
-            for v, x in zip(self.variables, values, strict=True)
-        ]
-        return np.concatenate(parts)
-
     def assign(self, vector: Array) -> None:
         for variable, value in zip(self.variables, self.values(vector).values(), strict=True):
             variable.project_and_assign(value)

@@ -57,12 +57,23 @@ def candidates(solver: str | None) -> list[str]:
     return names if solver is None else [solver, *names]
 
 
+def trusted(solver: str | None) -> list[str]:
+    """The candidates whose word on optimality is taken, where there is no polish to check it.
+
+    For solvers that take bounds on variables, CVXPY derives such bounds for its own variables,
+    and gets them wrong for a product with an unbounded vector. The answer is then not optimal.
+    """
+    return [name for name in candidates(solver) if name in _PREFERRED]
+
+
 def _options(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
     if solver == "CLARABEL":
         names = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
         return dict.fromkeys(names, accuracy) | {f"reduced_{name}": worst for name in names}
     if solver == "HIGHS":
-        return {f"{side}_feasibility_tolerance": max(accuracy, 1e-10) for side in ("primal", "dual")}
+        return {
+            f"{side}_feasibility_tolerance": max(accuracy, 1e-10) for side in ("primal", "dual")
+        }
     if solver in ("SCS", "OSQP"):
         steps = "max_iters" if solver == "SCS" else "max_iter"
         return {"eps_abs": max(accuracy, 1e-9), "eps_rel": max(accuracy, 1e-9), steps: 20_000}

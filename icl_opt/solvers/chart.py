@@ -81,18 +81,26 @@ def prune(program: Program, flat: Flat, judge: Judge) -> Program:
     if flat.columns > 1:
         return program
 
-    def moving(rows: Rows, width: int) -> Array:
-        moves = flat.moves(rows.main, rows.grain, judge)
-        if rows.extra is not None:
-            moves = moves | (mx.row_norms(rows.extra) > 0)
-        return moves.reshape(-1, width).any(axis=1)
-
     point, rest = flat.point, np.zeros(program.extra)
+
+    def stilled(rows: Rows) -> Rows:
+        """The rows with no slope where they are constant, so that rounding cannot pass for one."""
+        moves = flat.moves(rows.main, rows.grain, judge)
+        if not rows.norms[~moves].any():
+            return rows
+        shift = np.where(moves, rows.shift, rows.shift + rows.linear(point))
+        noise = np.where(moves, rows.noise, shift_noise(rows, flat, point))
+        return replace(rows, main=mx.scale_rows(moves * 1.0, rows.main), shift=shift, noise=noise)
+
+    def moving(rows: Rows, width: int) -> Array:
+        lengths = rows.norms if rows.extra is None else rows.norms + mx.row_norms(rows.extra)
+        return (lengths > 0).reshape(-1, width).any(axis=1)
+
     blocks, constant = [], 0.0
     for block in program.blocks:
+        block = block.with_rows(stilled)
         block = _fold(block, [moving(t.rows, t.atom.width) for t in block.terms], flat, rest)
-        own = moving(block.rows, block.atom.width)
-        alive = own.copy()
+        alive = moving(block.rows, block.atom.width)
         for term in block.terms:
             alive |= term.weights @ np.ones(term.weights.shape[1]) > 0
         still = block.take(np.flatnonzero(~alive)) if not alive.all() else None
@@ -100,11 +108,6 @@ def prune(program: Program, flat: Flat, judge: Judge) -> Program:
             _check(still, point, rest, flat, judge)
         elif still is not None:
             constant += Program(program.size, 0, (still,)).cost(point, rest)
-        if np.any(alive & ~own):  # rounding must not pass for a slope
-            rows = block.rows
-            shift = np.where(own, rows.shift, rows.at(point, rest))
-            rows = replace(rows, main=mx.scale_rows(own * 1.0, rows.main), shift=shift)
-            block = replace(block, rows=rows)
         blocks.append(block.take(np.flatnonzero(alive)))
     if constant:
         blocks.append(Block(Kink.linear(), Rows(np.zeros((1, flat.size)), np.array([constant]))))

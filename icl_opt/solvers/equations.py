@@ -142,15 +142,22 @@ def _by_factoring(equations: Equations, bulk: Array, judge: Judge) -> tuple[Rows
     known = np.column_stack([mx.dense(rows.main), rows.shift])
     reached = extension.reach(known)
     solved, growth = -extension.step(reached), 1 + 1 / extension.weakest
+    bulk = np.hypot(equations.bulk, mx.column_norms(solved[:, :-1]))
+    noise = float(np.linalg.norm(rows.noise + EPS * np.abs(rows.shift)))
+    noise += EPS * float(np.linalg.norm(solved[:, -1]))
     floor = CANCELLED * np.append(equations.bulk, np.linalg.norm(rows.shift))
     solved = np.where(np.abs(solved) > floor, solved, 0.0) / units[:, None]
     free = mx.complement(extension.directions).T
     free = np.where(np.abs(free) > CANCELLED, free, 0.0) / units[:, None]
     place = _scatter(touched, count)
     extra = sp.hstack([_scatter(rest, count), place @ mx.sparse(free)], format="csr")
-    noise = float(np.linalg.norm(rows.noise + EPS * np.abs(rows.shift))) * growth
     change = Rows(
-        place @ solved[:, :-1], place @ solved[:, -1], extra, 1, place @ (noise / units), growth
+        place @ solved[:, :-1],
+        place @ solved[:, -1],
+        extra,
+        1,
+        place @ (noise * growth / units),
+        growth,
     )
     left = (
         np.zeros((0, known.shape[1]))
@@ -158,7 +165,7 @@ def _by_factoring(equations: Equations, bulk: Array, judge: Judge) -> tuple[Rows
         else known - extension.left @ reached
     )
     remaining = Rows(left[:, :-1], left[:, -1], noise=noise / math.sqrt(max(len(left), 1)))
-    return change, Equations(remaining, equations.bulk * growth)
+    return change, Equations(remaining, bulk)
 
 
 def substitute(rows: Rows, change: Rows) -> Rows:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import lsqr
 
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
@@ -43,7 +46,7 @@ def hidden_equalities(model: Model, solver: str | None, judge: Judge) -> Conditi
     It loosens every constraint by s and minimizes s. A negative minimum shows an interior, and a
     positive one an empty set. At 0, the set is the face of that program.
     """
-    if is_inside(model, np.zeros(model.size)):
+    if any(is_inside(model, x) for x in _likely_points(model)):
         return None
 
     loosened = model.with_margin()
@@ -77,6 +80,15 @@ def hidden_equalities(model: Model, solver: str | None, judge: Judge) -> Conditi
     if not result.equations:
         raise SolverError("the constraints have no interior, and no equality explains it")
     return result
+
+
+def _likely_points(model: Model) -> Iterator[Array]:
+    """The origin, and the points that come nearest to a margin of 1 in every linear constraint."""
+    yield np.zeros(model.size)
+    if model.size and not model.is_curved:
+        matrix = mx.stack([block.rows.main for block in model.blocks])
+        shift = np.concatenate([block.rows.shift for block in model.blocks])
+        yield lsqr(matrix, -1 - shift, iter_lim=10)[0]
 
 
 def _refuse_asymptote(loosened: Model, guess: Guess | None) -> None:

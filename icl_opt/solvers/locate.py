@@ -92,7 +92,9 @@ def search(model: Model, solver: str | None, enough: Stop | None = None) -> Solu
     return loose
 
 
-def _guesses(model: Model, solver: str | None, enough: Stop | None) -> Iterator[tuple[Guess, float]]:
+def _guesses(
+    model: Model, solver: str | None, enough: Stop | None
+) -> Iterator[tuple[Guess, float]]:
     """Guesses with their distances from optimal, from the cheapest kernel that fits onward."""
     if not model.size:
         yield origin(model), 0.0
@@ -101,7 +103,10 @@ def _guesses(model: Model, solver: str | None, enough: Stop | None) -> Iterator[
     own = small and not any(term.atom.restricted for term in model.terms)
     early = own and solver is None and _suits_newton(model)
     if early:
-        yield from multiplier_rounds(model, origin(model), 10.0, enough)
+        rounds = multiplier_rounds(model, origin(model), 10.0, enough)
+        yield from itertools.islice(rounds, 11)
+    elif enough is not None and _is_dense(model):  # a first descent often finds an inner point
+        yield next(multiplier_rounds(model, origin(model), 1e3, enough))[0], math.inf
     names = backend.candidates(solver)
     if is_linear(model) and solver is None:
         names.insert(0, "simplex")
@@ -122,9 +127,16 @@ def _suits_newton(model: Model) -> bool:
     if model.is_smooth:
         return True
     if not model.terms or model.size > 400:
-        return False
+        return bool(model.terms) and _is_dense(model)
     kinks = sum(len(block.rows) for block in model.blocks)
-    return kinks <= 40 or any(term.atom != SQUARE for term in model.terms)
+    return kinks <= 40 or any(term.atom != SQUARE for term in model.terms) or _is_dense(model)
+
+
+def _is_dense(model: Model) -> bool:
+    """Whether the constraints fill a large matrix, on which sparse solvers are slow."""
+    matrices = [block.rows.main for block in model.blocks]
+    entries = sum(int(mx.row_counts(matrix).sum()) for matrix in matrices)
+    return 150 < model.size <= _DENSE and entries > 0.8 * model.size**2
 
 
 def _polish(model: Model, guess: Guess) -> Solution | None:

@@ -159,21 +159,24 @@ def _scale(block: Block, unit: Array, cost_unit: float) -> Block:
     return replace(block, atom=atom, rows=block.rows.scaled(1 / unit), terms=terms)
 
 
-def _distances(rows: Rows, width: int) -> Array:
-    """How far one must go for each group of rows to be 0, where that is more than rounding."""
+def _distances(rows: Rows, width: int, floor: float = 1e-6) -> Array:
+    """How far one must go for each group of rows to be 0, where that is more than rounding.
+
+    Rows below the share `floor` of the longest hardly count in a loss, however far that is.
+    """
     shift, norms = by_group(np.abs(rows.shift), width), by_group(rows.norms, width)
-    usable = (norms > 0) & (shift > NONZERO * rows.noise)
+    usable = (norms > floor * mx.largest(norms)) & (shift > NONZERO * rows.noise)
     return shift[usable] / norms[usable]
 
 
 def _lengths(block: Block) -> Iterator[Array]:
     """The lengths that a block suggests for the solution."""
     if not block.terms and not block.is_sum:
-        yield _distances(block.rows, block.atom.width)
+        yield _distances(block.rows, block.atom.width, 0.0 if block.atom.is_constraint else 1e-6)
     for term in block.terms:
         degree, norms = term.atom.degree, term.rows.norms
         if degree is None:
-            yield 1 / norms[norms > 0]
+            yield 1 / norms[norms > 1e-6 * mx.largest(norms)]
             continue
         yield _distances(term.rows, term.atom.width)
         strength = term.weights @ mx.nonzero(norms[:: term.atom.width]) ** degree

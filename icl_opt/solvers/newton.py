@@ -50,7 +50,9 @@ def residual(model: Model, guess: Guess) -> float:
     return worst if math.isfinite(worst) else math.inf
 
 
-def multiplier_rounds(model: Model, guess: Guess, penalty: float, stop: Stop | None = None) -> Iterator[tuple[Guess, float]]:
+def multiplier_rounds(
+    model: Model, guess: Guess, penalty: float, stop: Stop | None = None
+) -> Iterator[tuple[Guess, float]]:
     """Ever better guesses, each with its distance from meeting the optimality conditions."""
     if model.is_smooth:
         yield descend(model, guess, 1.0, 0.0), 0.0
@@ -66,14 +68,17 @@ def multiplier_rounds(model: Model, guess: Guess, penalty: float, stop: Stop | N
         penalty = min(8 * penalty, 1e9)
 
 
-def descend(model: Model, guess: Guess, penalty: float, tolerance: float, stop: Stop | None = None) -> Guess:
+def descend(
+    model: Model, guess: Guess, penalty: float, tolerance: float, stop: Stop | None = None
+) -> Guess:
     """Minimize the augmented Lagrangian, until its gradient is within `tolerance` or noise."""
 
     def evaluate(x: Array) -> _Trial:
         state = State(model, x)
         us = [y + penalty * z for y, z in zip(guess.ys, state.z, strict=True)]
         ys = [
-            block.atom.project(np.where(np.isfinite(u), u, FAR)) for block, u in zip(model.blocks, us, strict=True)
+            block.atom.project(np.where(np.isfinite(u), u, FAR))
+            for block, u in zip(model.blocks, us, strict=True)
         ]
         return _Trial(state, us, ys, state.gradient(ys))
 

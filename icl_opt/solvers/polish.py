@@ -67,7 +67,9 @@ class Solution:
         for index, (block, y) in enumerate(zip(self.model.blocks, self.ys, strict=True)):
             if block.atom.curved:
                 fixed = block.atom.face(y, self.y_noise[index], Judge()).fixed
-                if mx.largest(fixed(block.rows.linear(self.wander))) > 1e-9 * mx.largest(self.wander):
+                if mx.largest(fixed(block.rows.linear(self.wander))) > 1e-9 * mx.largest(
+                    self.wander
+                ):
                     return True
             for term, z, _ in self.state.terms(index):
                 firm = np.where(y > 1e3 * self.y_noise[index], y, 0.0)

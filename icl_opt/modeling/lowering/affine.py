@@ -243,7 +243,5 @@ def interleave(*parts: Affine) -> Affine:
     """Groups that join one row of each part. Every part has as many rows as the first."""
     starts = np.cumsum([0, *(part.size for part in parts)])
     count = parts[0].shape[0]
-    places = [
-        np.arange(a, b).reshape(count, -1) for a, b in itertools.pairwise(starts)
-    ]
+    places = [np.arange(a, b).reshape(count, -1) for a, b in itertools.pairwise(starts)]
     return concatenate(parts).gather(np.hstack(places))

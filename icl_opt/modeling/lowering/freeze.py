@@ -15,7 +15,7 @@ from icl_opt.modeling.lowering.quadratic import Root, square_root
 from icl_opt.modeling.lowering.trees import (
     Node,
     as_array,
-    evaluate,
+    constant_value,
     kinds,
     rebuild,
     rewrite,
@@ -60,6 +60,11 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
         elif "indicator" in names:
             frozen.constraints += args
             return cp.Constant(0.0)
+        elif "special_index" in names and not hasattr(node, "icl_frozen"):
+            # CVXPY keeps the caller's index array, and reads it again at every evaluation.
+            own = type(node)(args[0], np.unravel_index(node._select_mat, args[0].shape, order="F"))
+            own.icl_frozen = True
+            return own
         elif "QuadForm" in names:
             return _quadratic(node, args)
         elif "psd_wrap" in names and args[0].is_constant() and not hasattr(node, "icl_root"):
@@ -122,7 +127,7 @@ def _check_operands(node: Node) -> None:
     for arg in node.args:
         plain = not arg.args or ("NegExpression" in kinds(arg) and not arg.args[0].args)
         if not plain and arg.is_constant() and "Wrap" not in kinds(arg) and not arg.parameters():
-            _finite(evaluate(arg, {}), arg, bounded=False)
+            _finite(constant_value(arg), arg, bounded=False)
     if "DivExpression" in kinds(node) and np.any(node.args[1].value == 0):
         raise TaskError(f"this divides by zero: {show(node)}.")
 
@@ -158,7 +163,7 @@ def _finite(value: Any, node: Node, bounded: bool = True) -> Any:
 
 
 def _constant(node: Node) -> Any:
-    return _finite(evaluate(node, {}), node)
+    return _finite(constant_value(node), node)
 
 
 def _bounded(constraint: cp.Constraint) -> list[cp.Constraint]:

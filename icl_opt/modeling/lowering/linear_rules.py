@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.modeling.lowering.affine import Affine, concatenate
-from icl_opt.modeling.lowering.trees import Node, as_array, evaluate
+from icl_opt.modeling.lowering.trees import Node, as_array, constant_value
 
 Lower = Callable[[Node], Affine]
 
@@ -38,7 +38,7 @@ def _add(node: Node, lower: Lower) -> Affine:
 
 
 def _constant(node: Node) -> Any:
-    value = evaluate(node, {})
+    value = constant_value(node)
     return mx.sparse(value).astype(float) if sp.issparse(value) else as_array(value)
 
 

@@ -18,7 +18,7 @@ from icl_opt.modeling.lowering.builder import Builder
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES, Lower, probed
 from icl_opt.modeling.lowering.rules import RULES, NoRule, symmetric_part
-from icl_opt.modeling.lowering.trees import Node, as_array, evaluate, kinds
+from icl_opt.modeling.lowering.trees import Node, as_array, constant_value, kinds
 from icl_opt.solvers.program import Block, Program
 
 
@@ -79,10 +79,7 @@ def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Af
     if isinstance(node, cp.Variable):
         return places[node.id]
     if node.is_constant():
-        # A constant may hold variables, as x**0 does, and then any values will do.
-        values = {v.id: np.ones(v.shape) for v in node.variables()} if node.args else {}
-        value = as_array(evaluate(node, values))
-        return Affine.constant(value.reshape(node.shape))
+        return Affine.constant(as_array(constant_value(node)).reshape(node.shape))
     name = type(node).__name__.removesuffix("Approx")
     name = "Wrap" if "Wrap" in kinds(node) else name
     if not type(node).__module__.startswith("cvxpy."):

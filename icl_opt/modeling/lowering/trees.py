@@ -57,7 +57,7 @@ def walk(roots: Iterable[Node]) -> list[Node]:
             pending += [(child, False) for child in reversed(below)]
             continue
         depths[id(node)] = depth = 1 + max([depths[id(child)] for child in below])
-        if depth > MAX_DEPTH:
+        if depth > MAX_DEPTH + 20:  # the package adds a few levels of its own
             raise TaskError(
                 f"the expression is nested more than {MAX_DEPTH} levels deep. Build it with "
                 "matrix operations, or add its terms in one flat sum."
@@ -126,6 +126,12 @@ def evaluate(expression: cp.Expression, values: Mapping[int, Array]) -> Any:
             else:
                 done[id(node)] = _apply(node, [done[id(arg)] for arg in node.args])
     return done[id(expression)]
+
+
+def constant_value(expression: cp.Expression) -> Any:
+    """The value of a constant expression. It may hold variables, as x**0 does."""
+    variables = expression.variables() if expression.args else []
+    return evaluate(expression, {variable.id: np.ones(variable.shape) for variable in variables})
 
 
 def _apply(node: Node, args: list[Any]) -> Any:

@@ -1,0 +1,117 @@
+"""What a worker makes of a task: a summary whose size does not grow with the task's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import ICLError, naming
+from icl_opt.geometry.matrices import Array, dense
+from icl_opt.learners.memory import sampled, squares_loss
+from icl_opt.learners.records import Record
+from icl_opt.learners.slack import BootstrapSlack
+from icl_opt.learners.stream import load
+from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.solving import infimum_over
+from icl_opt.modeling.space import Space
+from icl_opt.modeling.task import Task, as_task, describe
+from icl_opt.solvers.least_squares import Squares, split_linear
+from icl_opt.solvers.region import Optimum, Region
+
+
+class Brief(NamedTuple):
+    """What a worker must know of the learner. It holds no CVXPY variable: their ids are numbered
+    by each process, and would collide with the worker's own.
+
+    Attributes:
+        variables: The shape and the attributes of each.
+        listed: Whether the learner's `w` is a list.
+        wants_sets: Whether the minimizers of a task that is not quadratic are of any use.
+    """
+
+    variables: list[tuple[tuple[int, ...], dict[str, Any]]]
+    listed: bool
+    domain: Region | None
+    solver: str | None
+    wants_sets: bool = False
+    memory: int | None = None
+    seed: int = 0
+    bootstrap: BootstrapSlack | None = None
+
+
+class Quadratic(NamedTuple):
+    """A quadratic loss: its triangular factor, and its linear part if it has one."""
+
+    squares: Squares
+    linear: Array | None
+    samples: int | None
+
+    @staticmethod
+    def of(task: Task, space: Space) -> Quadratic | None:
+        program = task._program(space)
+        parts = None if program is None else split_linear(program)
+        if parts is None:
+            return None
+        return Quadratic(parts[0], parts[1] if parts[1].any() else None, task.samples)
+
+    def task(self, space: Space, name: Any) -> Task:
+        """A task with the same loss."""
+        squares, w = self.squares, space.vector()
+        if squares.grain > 1:  # the factor came from a matrix, and is known only as well as that
+            pull = 2 * (squares.targets.T @ squares.rows).ravel()
+            gram = cp.psd_wrap(squares.rows.T @ squares.rows)
+            loss = cp.quad_form(w, gram) - pull @ w + squares.cost(np.zeros(space.size))
+        else:
+            loss = squares_loss(squares, space)
+        loss = loss if self.linear is None else loss + self.linear @ w
+        return Task(loss, name=name, samples=self.samples)
+
+
+class Digest(NamedTuple):
+    """A task as a quadratic or as its minimizers. With neither, the driver must load it itself.
+
+    Attributes:
+        kept: The quadratic on the samples that the learner remembers, if those are fewer.
+        draws: The bootstrap's excess losses.
+    """
+
+    name: Any = None
+    quadratic: Quadratic | None = None
+    minimizers: Optimum | None = None
+    kept: Quadratic | None = None
+    draws: Array | None = None
+
+
+def digest(loader: Callable[[Any], Any], brief: Brief, step: int) -> Digest:
+    """Run a loader, and summarize its task. This is the function that workers run."""
+    space = Space([cp.Variable(shape, **attributes) for shape, attributes in brief.variables])
+    loaded = load(loader, space.variables if brief.listed else space.variables[0], step)
+    with naming(describe(None, step)):
+        task = as_task(loaded)
+    try:
+        task._check(space)
+        return _summary(task, space, brief, step)
+    except ICLError:  # the driver will meet the same trouble, and knows the steps before it
+        return Digest(task.name)
+
+
+def _summary(task: Task, space: Space, brief: Brief, step: int) -> Digest:
+    domain = brief.domain and SolutionSet(space, brief.domain, solver=brief.solver)
+    quadratic = Quadratic.of(task, space)
+    if quadratic is None:
+        own = infimum_over(domain, task)[1] if domain and brief.wants_sets else None
+        return Digest(task.name, minimizers=own.exact if own else None)
+    kept, draws = sampled(task, brief.memory, brief.seed, step), None
+    if brief.bootstrap is not None:
+        if domain is None:
+            return Digest(task.name)
+        record = Record(kept, infimum_over(domain, kept)[0], None, domain, step)
+        draws = brief.bootstrap._excesses(record)
+    short = None if kept is task else Quadratic.of(kept, space)
+    if short is None and kept is not task:
+        return Digest(task.name)
+    return Digest(task.name, quadratic, None, short, draws)

@@ -1,0 +1,135 @@
+"""A step is a transaction, and a solver's word is never enough."""
+
+import sys
+import warnings
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import icl_opt as icl
+from icl_opt.solvers import backend, locate
+from icl_opt.solvers.newton import Guess
+
+rng = np.random.default_rng(0)
+X, truth = rng.normal(size=(5, 12)), rng.normal(size=12)
+
+
+def interrupted(call, line):
+    """Run `call` with Ctrl-C before the given line of the package; return how many lines ran."""
+    count = 0
+
+    def trace(frame, event, _):
+        nonlocal count
+        count += event == "line"
+        if event == "line" and count == line:
+            raise KeyboardInterrupt
+        return trace if frame.f_globals["__name__"].startswith("icl_opt.") else None
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        call()
+    finally:
+        sys.settrace(previous)
+    return count
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        icl.IdealLearner,
+        lambda w: icl.IdealLearner(w, form="svd"),
+        lambda w: icl.IdealLearner(w, form="multitask"),
+        lambda w: icl.RelaxedLearner(w, 0.1, memory=1, seed=0),
+    ],
+)
+def test_ctrl_c_anywhere_leaves_the_learner_as_it_was(make):
+    w = cp.Variable(12)
+    parts = [slice(0, 2), slice(2, 3), slice(3, 4), slice(4, 5)]
+
+    def task(place):
+        return icl.families.least_squares(w, X[parts[place]], X[parts[place]] @ truth)
+
+    calm, shaken = make(w), make(w)
+    for learner in (calm, shaken):
+        learner.learn_all([task(0), task(1)])
+    third = task(2)
+    lines = interrupted(lambda: calm.learn(third), 0)
+    before, w.value = (shaken.solutions, shaken.history, shaken.past), np.ones(12)
+    for line in [
+        *np.linspace(1, lines - 60, 15).astype(int),
+        *range(lines - 60, lines + 1, 3),
+        lines,
+    ]:
+        third = task(2)
+        with pytest.raises(KeyboardInterrupt):
+            interrupted(lambda third=third: shaken.learn(third), line)
+        assert (shaken.solutions, shaken.history, shaken.past) == before
+        assert_array_equal(w.value, 1)
+    shaken.learn_all([task(2), task(3)])
+    calm.learn(task(3))
+    assert_array_equal(shaken.point, calm.point)
+
+
+def test_a_warning_that_is_an_error_takes_the_step_back():
+    w = cp.Variable(2)
+    learner = icl.IdealLearner(w)
+    learner.learn(cp.square(w[0] - 1))
+    with warnings.catch_warnings(), pytest.raises(icl.ConflictWarning):
+        warnings.simplefilter("error")
+        learner.learn(cp.sum_squares(w - 5))
+    assert learner.solutions.dim == 1 and list(w.value) == [1, 0]
+
+
+@pytest.fixture
+def entropy():
+    """A program that needs an outside solver, and its answer."""
+    w, prices = cp.Variable(3), np.array([1.0, 2, 3])
+    problem = cp.Problem(cp.Minimize(prices @ w - cp.sum(cp.entr(w))), [cp.sum(w) == 1])
+    return problem, np.exp(-prices) / np.exp(-prices).sum()
+
+
+@pytest.mark.parametrize("solver", ["SCS", "clarabel", "OSQP"])
+def test_the_answer_does_not_depend_on_the_solver(entropy, solver):
+    assert_allclose(icl.argmin(entropy[0], solver=solver).point, entropy[1], atol=1e-14)
+
+
+def test_the_next_solver_steps_in(entropy, monkeypatch):
+    real = cp.Problem.solve
+
+    def solve(problem, solver, **options):
+        if solver == "CLARABEL":
+            raise cp.SolverError("down")
+        return real(problem, solver=solver, **options)
+
+    monkeypatch.setattr(cp.Problem, "solve", solve)
+    assert_allclose(icl.argmin(entropy[0]).point, entropy[1], atol=1e-14)
+
+
+def test_when_every_solver_fails_the_error_is_ours(entropy, monkeypatch):
+    monkeypatch.setattr(backend, "solve", lambda *_: cp.SOLVER_ERROR)
+    w = entropy[0].variables()[0]
+    learner, w.value = icl.IdealLearner(w, domain=entropy[0].constraints), np.ones(3)
+    with pytest.raises(icl.SolverError, match="task 1"):
+        learner.learn(entropy[0].objective.expr)
+    assert not learner.history and list(w.value) == [1, 1, 1]
+
+
+def test_a_solver_that_calls_a_wrong_point_optimal_is_not_believed(monkeypatch):
+    def lie(model):
+        return Guess(np.full(model.size, 7.0), [np.zeros(len(b.rows)) for b in model.blocks])
+
+    monkeypatch.setattr(locate, "by_simplex", lie)
+    w = cp.Variable()
+    found = icl.argmin(cp.Problem(cp.Minimize(cp.norm1(w - np.array([1, 2, 5, 9])))))
+    assert found.exact and found.bounds(w) == pytest.approx((2, 5))
+
+
+def test_an_answer_that_cannot_be_polished_is_not_called_exact(entropy, monkeypatch):
+    monkeypatch.setattr(locate, "polish", lambda *_: None)
+    with pytest.warns(icl.InexactWarning, match="polished"):
+        found = icl.argmin(entropy[0])
+    assert not found.exact
+    assert_allclose(found.point, entropy[1], atol=1e-4)
