@@ -11,18 +11,22 @@ from tests import planted
 
 ONE_SIDED = ("hinge", "squared_hinge")
 KINDS = (*planted.KINDS, *ONE_SIDED, "quad_form", "pinball", "norm_inf", "lasso")
-DOMAINS = ("none", "box", "orthant", "plane", "halfspaces", "ball", "l1_ball")
+DOMAINS = ("none", "box", "orthant", "plane", "halfspaces", "ball", "l1_ball", "cone", "matrix")
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A stream. If `agree`, a planted point minimizes every task."""
+    """A stream. If `agree`, a planted point minimizes every task.
+
+    With `whole`, the data are small whole numbers, most of them 0, and so are full of exact ties.
+    """
 
     seed: int
     size: int
     tasks: tuple[tuple[str, int, int], ...]  # kind, rank, and the power of ten that scales it
     domain: str
     agree: bool
+    whole: bool
 
     @staticmethod
     def random(seed):
@@ -32,22 +36,29 @@ class Spec:
             (str(rng.choice(KINDS)), int(rng.integers(1, 5)), int(rng.integers(-6, 7)))
             for _ in range(rng.integers(1, 5))
         )
-        return Spec(seed, size, tasks, str(rng.choice(DOMAINS)), bool(rng.integers(2)))
+        return Spec(seed, size, tasks, str(rng.choice(DOMAINS)), *(rng.random(2) < 0.5).tolist())
 
 
 class Stream:
     def __init__(self, spec):
         rng = self.rng = np.random.default_rng(spec.seed)
-        self.spec, self.truth = spec, rng.normal(size=spec.size)
+        self.spec = spec
+        self.truth = self._draw(spec.size)
         # About half of the constraints pass through the planted point.
         self.room = rng.uniform(0.1, 1, 3 * spec.size) * rng.integers(2, size=3 * spec.size)
-        self.normals = rng.normal(size=(spec.size, spec.size))
+        self.normals = self._draw(spec.size, spec.size)
+        self.pencil = self._draw(9, spec.size)
         self.data = [self._data(kind, min(rank, spec.size)) for kind, rank, _ in spec.tasks]
+
+    def _draw(self, *shape):
+        values = self.rng.normal(size=shape)
+        return np.trunc(values * 1.2) if self.spec.whole else values
 
     def _data(self, kind, rank):
         rng, size = self.rng, self.spec.size
         X = planted.low_rank(rng, int(rng.integers(rank, 3 * rank + 3)), size, rank)
-        aim = self.truth if self.spec.agree else 1.5 * rng.normal(size=size)
+        X = self._draw(rank, size)[rng.integers(rank, size=len(X))] if self.spec.whole else X
+        aim = self.truth if self.spec.agree else 1.5 * self._draw(size)
         if kind in ONE_SIDED:
             margins = rng.uniform(0.1, 1, len(X)) * rng.integers(2, size=len(X))
             return kind, X, X @ aim - margins + (not self.spec.agree) * rng.normal(size=len(X))
@@ -73,6 +84,7 @@ class Stream:
 
     def domain(self, w):
         truth, (low, high, slack) = self.truth, np.split(self.room, 3)
+        moved = self.pencil @ (w - truth)
         return {
             "none": lambda: [],
             "box": lambda: [w >= truth - low, w <= truth + high],
@@ -80,6 +92,8 @@ class Stream:
             "plane": lambda: [self.normals[0] @ w == self.normals[0] @ truth],
             "halfspaces": lambda: [self.normals @ w <= self.normals @ truth + slack],
             "ball": lambda: [cp.norm(w - truth - self.normals[0]) <= self._reach(2)],
+            "cone": lambda: [cp.SOC(moved[0] + self.room[0], moved[1:4])],
+            "matrix": lambda: [cp.reshape(moved, (3, 3), order="C") + np.diag(self.room[:3]) >> 0],
             "l1_ball": lambda: [cp.norm1(w - truth - self.normals[0]) <= self._reach(1)],
         }[self.spec.domain]()
 
@@ -137,7 +151,8 @@ def check_steps(stream):
             assert best is None or value_at(w, point, loss) <= best + 1e-6 * size * (1 + abs(best))
             for earlier, value in zip(losses, reached, strict=False):
                 assert abs(value_at(w, point, earlier) - value) <= 1e-9 * size**2 * (1 + abs(value))
-            assert all(np.max(rule.violation()) <= 1e-9 * size for rule in stream.domain(w))
+            with np.errstate(all="ignore"):  # CVXPY divides by a cone's radius
+                assert all(np.max(rule.violation()) <= 1e-9 * size for rule in stream.domain(w))
     if stream.spec.agree:
         close(learner.solutions.project(stream.truth), stream.truth)
     return learner.solutions

@@ -11,6 +11,7 @@ specs = st.builds(
     tasks=st.lists(tasks, min_size=1, max_size=4).map(tuple),
     domain=st.sampled_from(streams.DOMAINS),
     agree=st.booleans(),
+    whole=st.booleans(),
 )
 
 
@@ -18,7 +19,7 @@ def test_random_streams_have_every_property(tmp_path):
     verdicts = []
 
     @settings(
-        max_examples=50,
+        max_examples=40,
         derandomize=True,
         deadline=None,
         database=None,

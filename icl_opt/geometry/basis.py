@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from icl_opt.geometry.matrices import Array, complement, require_room
+from icl_opt.geometry.matrices import Array, complement, require_room, rms
 
 
 def _positive(units: Array) -> Array:
@@ -67,6 +67,13 @@ class Basis:
     def free_part(self, rows: Array) -> Array:
         """The projection of each row onto the free directions."""
         return self.outside(self.deflate(self.deflate(self.inside(rows))[0])[0])
+
+    def spread(self, errors: Array) -> Array:
+        """The size of each entry's error after `free_part`, given its size before."""
+        if self.dim == self.size:
+            return errors
+        signs = np.random.default_rng(0).normal(size=(4, self.size))
+        return np.maximum(errors, rms(self.free_part(signs * errors).T))
 
     def free(self, units: Array | None = None) -> Array:
         """Orthonormal rows that span the free directions. `units` are the data's column sizes."""

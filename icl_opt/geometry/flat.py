@@ -149,7 +149,7 @@ class Flat:
         rows = dense(rows)
         # Entries differ in their units; an absent entry still picks up the basis's rounding.
         columns = column_norms(rows / nonzero(row_norms(rows))[:, None])
-        own = np.outer(row_norms(rows / nonzero(columns)) * grain, columns)
+        own = np.outer(row_norms(rows / nonzero(columns)) * grain, self.basis.spread(columns))
         scale = np.hypot(own, np.outer(self.amplification(rows), self.units))
         sizes = row_norms(self.basis.free_part(rows) / nonzero(scale))
         # One row's estimate of its noise is rougher than that of many rows together.

@@ -73,7 +73,7 @@ def extend(
         if extension is not None:
             return extension
     remainder = basis.outside(basis.deflate(remainder)[0])
-    scaled = remainder / nonzero(scale)
+    scaled = remainder / nonzero(basis.spread(scale))
     if np.linalg.norm(scaled) <= noise:
         left, values = np.zeros((len(rows), 0)), np.zeros(0)
     else:

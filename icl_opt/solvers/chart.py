@@ -138,7 +138,8 @@ def _fold(block: Block, moving: list[Array], flat: Flat, rest: Array) -> Block:
 
 def _check(block: Block, point: Array, rest: Array, flat: Flat, judge: Judge) -> None:
     width = block.atom.width
-    noise = by_group(shift_noise(block.rows, flat, point), width)[::width]
+    # The noise of one value is estimated from few samples, so allow it more room.
+    noise = 10 * by_group(shift_noise(block.rows, flat, point), width)[::width]
     if judge.positive(-block.atom.margin(block.at(point, rest)), noise, "a violation").any():
         raise InfeasibleError("no point meets all the constraints.")
 

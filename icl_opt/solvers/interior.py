@@ -53,7 +53,8 @@ def hidden_equalities(model: Model, solver: str | None, judge: Judge) -> Conditi
     fades = any(term.atom.fades for term in model.terms)
 
     def enough(guess: Guess) -> bool:
-        if fades and guess.x[-1] > 1e-5 and residual(loosened, guess) < 1e-9:
+        s = guess.x[-1]
+        if fades and s > 1e-5 and 1e3 * residual(loosened, guess) * (1 + mx.largest(guess.x)) < s:
             raise InfeasibleError(_EMPTY)  # the least s may not be attained, and is not needed
         return is_inside(model, guess.x[:-1])
 

@@ -46,7 +46,9 @@ def locate(model: Model, solver: str | None) -> Solution:
         extent = 0.0 if failure.guess is None else mx.largest(failure.guess.x[: model.chart.rank])
         if not model.chart.rank or 0.1 < extent < 10:
             raise
-        length = model.scales[0] * (extent if 1e-13 < extent < 1e9 else max(model.finest, 1e-3))
+        length = model.scales[0] * extent if 1e-13 < extent < 1e9 else model.coarse
+        if length == model.scales[0]:
+            length *= max(model.finest, 1e-3)
     logger.debug("rescaling from length %g to %g", model.scales[0], length)
     solution = search(make_model(model.program, replace(model.chart, length=length)), solver)
     assert solution is not None

@@ -28,6 +28,7 @@ class Model:
         row_units: What each block's rows were divided by.
         cost_unit: What the cost was divided by.
         finest: The shortest length in the data, at most 1. A smaller x is as good as 0.
+        coarse: The length that the constraints alone suggest, as a second guess.
     """
 
     program: Program
@@ -37,6 +38,7 @@ class Model:
     row_units: tuple[Array, ...]
     cost_unit: float
     finest: float
+    coarse: float
 
     @property
     def size(self) -> int:
@@ -83,7 +85,7 @@ class Model:
 
 def make_model(program: Program, chart: Chart) -> Model:
     blocks = [block.with_rows(lambda rows: _restrict(rows, chart)) for block in program.blocks]
-    length, shortest = _length(blocks)
+    length, shortest, coarse = _length(blocks)
     length = chart.length or length
     sizes = [_sizes(block, length) for block in blocks]
     links = [
@@ -115,7 +117,7 @@ def make_model(program: Program, chart: Chart) -> Model:
     scaled = [_scale(b, unit, cost_unit) for b, unit in zip(blocks, row_units, strict=True)]
     scales = np.concatenate([np.full(chart.rank, length), extra])
     finest = min(1.0, shortest / length)
-    return Model(program, chart, tuple(scaled), scales, tuple(row_units), cost_unit, finest)
+    return Model(program, chart, tuple(scaled), scales, tuple(row_units), cost_unit, finest, coarse)
 
 
 def _restrict(rows: Rows, chart: Chart) -> Rows:
@@ -189,8 +191,8 @@ def _lengths(block: Block) -> Iterator[Array]:
             yield (rival[usable] / strength[usable]) ** (1 / power)
 
 
-def _length(blocks: list[Block]) -> tuple[float, float]:
-    """A guess at the size of the solution, and the shortest length in the data."""
+def _length(blocks: list[Block]) -> tuple[float, float, float]:
+    """A guess at the size of the solution, the shortest length in the data, and a second guess."""
     costs, limits, shortest, violation = [], [], np.inf, 0.0
     for block in blocks:
         for lengths in filter(len, _lengths(block)):
@@ -204,4 +206,4 @@ def _length(blocks: list[Block]) -> tuple[float, float]:
             violation = max(violation, (excess / mx.nonzero(block.rows.norms)).max())
     guesses = sorted(costs or limits or [1.0])
     length = float(max(guesses[len(guesses) // 2], violation))
-    return length, float(min(shortest, length))
+    return length, float(min(shortest, length)), float(np.median(limits or [length]))

@@ -25,7 +25,7 @@ from icl_opt.solvers.program import Block
 from icl_opt.solvers.saddle import Cuts, Move, solve_gram, solve_saddle
 from icl_opt.solvers.state import State, hessian
 from icl_opt.solvers.units import by_group
-from icl_opt.tolerances import EPS, LOOSE_POINT, OPTIMALITY
+from icl_opt.tolerances import EPS, LOOSE_POINT, NONZERO, OPTIMALITY
 
 _SAMPLES = 4
 
@@ -38,6 +38,7 @@ class Solution:
         y_noise: The error of each multiplier.
         errors: Random samples of the error in x, as columns.
         wander: A random direction along which the optimality conditions do not change.
+        rough: Whether those conditions hold only nearly: well enough for a point, not for a face.
     """
 
     state: State
@@ -45,6 +46,7 @@ class Solution:
     y_noise: list[Array]
     errors: Array
     wander: Array
+    rough: bool = False
 
     @property
     def model(self) -> Model:
@@ -60,24 +62,31 @@ class Solution:
 
     def is_loose(self) -> bool:
         """Whether rounding hides where the minimizer is, in a direction that fixes the set."""
-        if mx.largest(mx.rms(self.errors)) > LOOSE_POINT * self.state.extent:
+        if self.rough:
             return True
-        if not self.wander.any():
+        blurred = mx.largest(mx.rms(self.errors)) > LOOSE_POINT * self.state.extent
+        if not blurred and not self.wander.any():
             return False
+        # A move along the face is harmless. One that changes what the face fixes is not.
+        moves = np.column_stack(
+            [
+                self.errors / (LOOSE_POINT * self.state.extent),
+                self.wander / (mx.largest(self.wander) or 1.0) * 1e6,
+            ]
+        )
         for index, (block, y) in enumerate(zip(self.model.blocks, self.ys, strict=True)):
             if block.atom.curved:
                 fixed = block.atom.face(y, self.y_noise[index], Judge()).fixed
-                if mx.largest(fixed(block.rows.linear(self.wander))) > 1e-9 * mx.largest(
-                    self.wander
+                if len(fixed) and (
+                    blurred or mx.largest(fixed(block.rows.linear(moves[:, -1]))) > 1e-3
                 ):
                     return True
+            firm = y if block.is_sum else y * (y > NONZERO * self.y_noise[index])
             for term, z, _ in self.state.terms(index):
-                firm = np.where(y > 1e3 * self.y_noise[index], y, 0.0)
-                firm = y if block.is_sum else firm
                 active = np.repeat(term.pull(firm) > 0, term.atom.width)
-                fixed = term.atom.face(z, self.noise(term.rows), Judge()).fixed
-                slip = fixed(active * term.rows.linear(self.wander))
-                if mx.largest(slip) > 1e-6 * mx.largest(term.rows.norms) * mx.largest(self.wander):
+                fixed = term.atom.face(z, self.state.rounding(term.rows), Judge()).fixed
+                slip = fixed(active[:, None] * term.rows.linear(moves))
+                if mx.largest(slip) > mx.largest(term.rows.norms):
                     return True
         return False
 
@@ -120,13 +129,15 @@ def polish(model: Model, guess: Guess) -> Solution | None:
         ys = [side.y + change[:, 0] for side, change in zip(sides, changes, strict=True)]
         y_noise = [mx.rms(change[:, 1:]) + noise for change in changes]
         error = _error(state, sides, move, changes, y_noise, noise)
-        if error <= OPTIMALITY:
+        if error <= (NONZERO if solution is None or solution.rough else OPTIMALITY):
             tiny = mx.largest(move.dx[:, 0]) <= 1e-12 * state.extent
             final = [block.atom.project(y) for block, y in zip(model.blocks, ys, strict=True)]
             state = State(model, x) if tiny else state
-            solution = Solution(state, final, y_noise, move.dx[:, 1:], move.wander)
+            solution = Solution(
+                state, final, y_noise, move.dx[:, 1:], move.wander, error > OPTIMALITY
+            )
         # An accepted point may still be further from 0 than the decisions on its face can bear.
-        spare -= solution is not None
+        spare -= solution is not None and not solution.rough
         if error <= 2 or spare < 0:
             break
         best, stalled = (residual, 0) if residual < 0.7 * best else (best, stalled + 1)

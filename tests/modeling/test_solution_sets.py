@@ -78,6 +78,14 @@ def test_a_face_of_the_spectraplex():
     assert_set(argmin(X[0, 0], cp.trace(X) == 1), 2, X, low, high)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_segment_of_the_spectraplex_in_either_order(order):
+    X = cp.Variable((3, 3), PSD=True)
+    learner = icl.IdealLearner(X, domain=[cp.trace(X) == 1])
+    learner.learn_all([cp.square(X[1, 1] - 0.3), X[0, 0]][::order])
+    assert_set(learner.solutions, 1, X[1, 2], -np.sqrt(0.21), np.sqrt(0.21))
+
+
 def test_faces_of_matrix_norms():
     Z, S = cp.Variable((3, 3)), cp.Variable((3, 3), symmetric=True)
     # The nuclear norm equals the trace on the positive semidefinite matrices, and only there.
