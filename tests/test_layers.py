@@ -1,0 +1,122 @@
+"""The package keeps to the layers of docs/architecture.md."""
+
+import ast
+import re
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# Imports inside functions of a module that itself imports the importer, or lies in a higher layer.
+UPWARD = {
+    ("modeling.solution_set", "modeling.storage"): "`save` is a method; the reader builds sets",
+    ("learners.base", "learners.storage"): "`save` is a method; the reader builds every learner",
+    ("learners.subspace", "learners.storage"): "the same",
+    ("learners.stream", "learners.workers"): "`learn_all` is a method; workers know the learners",
+}
+
+
+class Import(NamedTuple):
+    source: str
+    target: str
+    deferred: bool
+
+
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+TREES = {name_of(path): ast.parse(path.read_bytes()) for path in ROOT.glob("icl_opt/**/*.py")}
+
+
+def imports(source, node, deferred=False):
+    """The imports that run, which leaves out those for type checkers."""
+    if isinstance(node, ast.Import):
+        yield from (Import(source, alias.name, deferred) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert not node.level, f"{source} has a relative import"
+        for alias in node.names:
+            inner = f"{node.module}.{alias.name}"
+            yield Import(source, inner if inner in TREES else node.module, deferred)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports(source, child, deferred or isinstance(node, ast.FunctionDef))
+
+
+IMPORTS = {item for name, tree in TREES.items() for item in imports(name, tree)}
+# The package's own `__init__` and `__main__` stand above all layers.
+FRONT = {"icl_opt", "icl_opt.__main__"}
+INNER = {item for item in IMPORTS if item.target in TREES and item.source not in FRONT}
+
+
+def part(module):
+    return module.split(".")[1]
+
+
+def pair(item):
+    return item.source.removeprefix("icl_opt."), item.target.removeprefix("icl_opt.")
+
+
+def depths():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    cells = re.findall(r"^\| (`[^|]+)\|", page.split("## Layers")[1].split("\n## ")[0], re.M)
+    return {name: row for row, cell in enumerate(cells) for name in re.findall(r"`(\w+)`", cell)}
+
+
+def test_every_part_has_a_layer():
+    assert set(depths()) == {part(name) for name in TREES.keys() - FRONT}
+
+
+def test_imports_point_down():
+    depth = depths()
+
+    def allowed(item):
+        if item.target in FRONT:
+            return part(item.source) == "cli"
+        source, target = part(item.source), part(item.target)
+        return source == target or depth[source] < depth[target]
+
+    wrong = [i for i in INNER if not allowed(i) and not (i.deferred and pair(i) in UPWARD)]
+    assert wrong == []
+
+
+def test_only_the_listed_imports_close_a_cycle():
+    assert UPWARD.keys() <= {pair(item) for item in INNER if item.deferred}
+    graph = TopologicalSorter()
+    for item in INNER:
+        if pair(item) not in UPWARD:
+            graph.add(item.source, item.target)
+    graph.prepare()
+
+
+def test_geometry_needs_only_numpy_and_scipy():
+    targets = {i.target for i in IMPORTS if i.source.startswith("icl_opt.geometry")}
+    packages = {target.split(".")[0] for target in targets}
+    assert packages - sys.stdlib_module_names == {"icl_opt", "numpy", "scipy"}
+    below = {i.target.split(".")[0] for i in IMPORTS if i.source in targets}
+    assert below <= packages | sys.stdlib_module_names
+
+
+def test_importing_the_package_imports_no_extra():
+    code = "import sys, icl_opt, icl_opt.cli, icl_opt.plots, icl_opt.scenarios; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, check=True)
+    loaded = set(done.stdout.decode().split())
+    assert "icl_opt" in loaded
+    assert not loaded & {"matplotlib", "sklearn", "dask", "distributed", "pandas"}
+
+
+def test_problem_solve_is_called_in_one_place():
+    """Any other `solve`, ours or NumPy's, takes at least two positional arguments."""
+    callers = [
+        name
+        for name, tree in TREES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+        and isinstance(node.func, ast.Attribute)
+        and node.func.attr == "solve"
+        and (len(node.args) < 2 or "problem" in ast.unparse(node.func.value).lower())
+    ]
+    assert callers == ["icl_opt.solvers.backend"]
