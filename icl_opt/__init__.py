@@ -1,6 +1,8 @@
 """The Ideal Continual Learner on CVXPY: exact sets of minimizers of convex losses."""
 
+import importlib
 import logging
+from typing import TYPE_CHECKING
 
 from icl_opt import families
 from icl_opt.errors import (
@@ -30,6 +32,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BootstrapSlack",
+    "Comparison",
     "ConflictError",
     "ConflictWarning",
     "ICLError",
@@ -40,36 +43,57 @@ __all__ = [
     "NoMinimizerError",
     "NotApplicableError",
     "RelaxedLearner",
+    "Report",
     "SolutionSet",
     "SolverError",
     "StateFileError",
     "Step",
+    "SubspaceLearner",
     "Task",
     "TaskError",
     "UniformSlack",
     "argmin",
+    "baselines",
+    "compare",
     "constrained",
     "families",
     "family",
     "lexicographic",
+    "load",
+    "plots",
+    "scenarios",
+    "verify",
 ]
 
+# These are imported on first use, which keeps `import icl_opt` quick.
+_LAZY = {
+    "Comparison": "checks.compare",
+    "Report": "checks.report",
+    "SubspaceLearner": "learners.subspace",
+    "compare": "checks.compare",
+    "load": "learners.storage",
+    "verify": "checks.verify",
+}
+_SUBMODULES = ("baselines", "estimators", "plots", "scenarios")
+
+if TYPE_CHECKING:
+    from icl_opt import baselines, plots, scenarios
+    from icl_opt.checks.compare import Comparison, compare
+    from icl_opt.checks.report import Report
+    from icl_opt.checks.verify import verify
+    from icl_opt.learners.storage import load
+    from icl_opt.learners.subspace import SubspaceLearner
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _LAZY:
+            return getattr(importlib.import_module(f"icl_opt.{_LAZY[name]}"), name)
+        if name in _SUBMODULES:
+            return importlib.import_module(f"icl_opt.{name}")
+        raise AttributeError(f"module 'icl_opt' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted([*__all__, "__version__"])
+
+
 logging.getLogger(__name__).addHandler(logging.NullHandler())
-
-
-def __getattr__(name: str) -> object:
-    import importlib
-
-    homes = {
-        "verify": "checks.verify",
-        "Report": "checks.report",
-        "compare": "checks.compare",
-        "Comparison": "checks.compare",
-        "SubspaceLearner": "learners.subspace",
-        "load": "learners.storage",
-    }
-    if name in homes:
-        return getattr(importlib.import_module(f"icl_opt.{homes[name]}"), name)
-    if name in ("baselines", "scenarios", "plots"):
-        return importlib.import_module(f"icl_opt.{name}")
-    raise AttributeError(name)

@@ -128,7 +128,8 @@ def _predictions(w: Any, X: Matrix, intercept: Any) -> cp.Expression:
     X = X[:, None] if X.ndim == 1 and vector.shape[0] == 1 else X
     if X.ndim != 2 or X.shape[1] != vector.shape[0]:
         raise TaskError(
-            f"X must have one column for each row of w: X has shape {X.shape}, and w has shape {w.shape}."
+            f"X must have one column for each row of w: X has shape {X.shape}, and w has "
+            f"shape {w.shape}."
         )
     z = cp.Constant(X) @ vector
     if intercept is None:
@@ -142,7 +143,8 @@ def _predictions(w: Any, X: Matrix, intercept: Any) -> cp.Expression:
     )
     if intercept.size != 1 and intercept.shape not in (z.shape, z.shape[1:], (1, *z.shape[1:])):
         raise TaskError(
-            f"intercept has shape {intercept.shape}, which does not fit predictions of shape {z.shape}."
+            f"intercept has shape {intercept.shape}, which does not fit predictions of shape "
+            f"{z.shape}."
         )
     return z + (cp.sum(intercept) if intercept.size == 1 and intercept.ndim else intercept)
 

@@ -85,6 +85,11 @@ def test_steps_that_change_nothing():
     assert_allclose(learner.point, 1)
 
 
+def test_a_loss_that_overflows_at_the_only_point_is_a_conflict():
+    learner = icl.IdealLearner(w, on_conflict="ignore")
+    assert learner.learn_all([cp.sum_squares(w - 1000), cp.exp(w[0]) - w[0]])[1].conflict
+
+
 def test_a_python_sum_of_many_terms():
     v = cp.Variable(5)
     found = argmin(sum(cp.square(v[i % 4] - i) for i in range(1000)))
@@ -123,6 +128,7 @@ WRONG = {
     "complex": (lambda: cp.abs(cp.Variable(complex=True)), "complex"),
     "complex data": (lambda: cp.norm1(w - 1j), "complex"),
     "no value": (lambda: cp.abs(w[0] - cp.Parameter(name="p")), "p has no value"),
+    "finite set": (lambda: cp.transforms.indicator([cp.FiniteSet(w, [1, 2])]), "not convex"),
     "too deep": (lambda: nested(3000), "levels deep"),
     "too large": (lambda: cp.sum_squares(1e200 * X @ w), "magnitude"),
     "no expression": (lambda: "loss", "got str"),
@@ -199,6 +205,9 @@ def separable(overlap, extra_rows):
         (lambda: cp.max(cp.exp(w)), 0),
         (lambda: cp.quad_over_lin(1, w[0]), 0),
         (lambda: cp.inv_prod(w[:2]), 0),
+        (lambda: icl.Task(w[0], constraints=[cp.bmat([[w[0], 1], [1, w[1]]]) >> 0]), 0),
+        (lambda: icl.Task(w[0], constraints=[cp.square(w[0]) <= w[1]]), -np.inf),
+        (lambda: -cp.log_det(cp.diag(w)), -np.inf),
         (lambda: cp.sum(w), -np.inf),
         (lambda: cp.abs(w[0]) + cp.square(w[1]) + 2 * w[0], -np.inf),
         (lambda: cp.norm(w) + 2 * w[0], -np.inf),
@@ -268,5 +277,5 @@ def test_a_wrong_argument_is_refused_with_what_is_accepted(call, cause):
 
 def test_too_large_a_basis_is_refused_before_it_is_allocated():
     v = cp.Variable(300_000)
-    with pytest.raises(icl.TaskError, match="task 1.*GiB"):
+    with pytest.raises(icl.TaskError, match=r"task 1.*GiB"):
         icl.IdealLearner(v).learn(cp.sum_squares(cp.diff(v)))

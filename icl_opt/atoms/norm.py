@@ -59,7 +59,7 @@ class Norm(Smooth):
         return Face(along_line(np.ones_like(ray), ray, ray), (kept,))
 
     def singular(self, z: Array, near: Array) -> Array:
-        return (np.abs(z) <= near).reshape(-1, self.width).all(axis=1)
+        return (np.abs(z) - near).reshape(-1, self.width).max(axis=1) <= 0
 
     def pin(self, count: int) -> Kink:
         return Kink.zero(count)

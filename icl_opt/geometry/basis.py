@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from icl_opt.geometry.matrices import Array, complement, require_room, rms
+from icl_opt.geometry.matrices import Array, complement, gaussian, require_room, rms
 
 
 def _positive(units: Array) -> Array:
@@ -72,7 +72,7 @@ class Basis:
         """The size of each entry's error after `free_part`, given its size before."""
         if self.dim == self.size:
             return errors
-        signs = np.random.default_rng(0).normal(size=(4, self.size))
+        signs = gaussian(4, self.size)
         return np.maximum(errors, rms(self.free_part(signs * errors).T))
 
     def free(self, units: Array | None = None) -> Array:

@@ -15,6 +15,7 @@ from icl_opt.geometry.matrices import (
     Matrix,
     column_norms,
     dense,
+    gaussian,
     largest,
     nonzero,
     rms,
@@ -71,7 +72,7 @@ class Flat:
         """One point, which was computed and so may miss a constraint by rounding."""
         flat = Flat.through(point[:, None], Basis(len(point), np.zeros((0, len(point)))))
         errors = np.random.default_rng(0).normal(size=flat.drift.shape)
-        return replace(flat, drift=10 * EPS * largest(point) * errors)
+        return replace(flat, drift=np.asarray(10 * EPS * largest(point) * errors))
 
     @property
     def point(self) -> Array:
@@ -163,7 +164,7 @@ class Flat:
         amplified, top = self._growth * (rows @ self.probes), self._growth * largest(bulk)
         total = np.linalg.norm(amplified) / math.sqrt(PROBES)
 
-        scale = np.hypot(bulk, total * self.units)
+        scale = np.sqrt(bulk**2 + (total * self.units) ** 2)
 
         def share(combinations: Array) -> Array:
             # A weak combination of the rows inherits little, and so can be told from rounding.
@@ -203,7 +204,7 @@ class Flat:
         noise = np.repeat((noise + EPS * sizes) / math.sqrt(extension.rank), DRIFTS)
         top = largest(bulk)
         units = np.maximum(self.units, bulk / top)
-        random = np.random.default_rng(self.dim).normal(size=(extension.rank, PROBES + len(noise)))
+        random = gaussian(extension.rank, PROBES + len(noise), self.dim)
         probes = extension.step(top * random[:, :PROBES] - extension.reach(rows @ self.probes))
         drift = extension.step(noise * random[:, PROBES:] - extension.reach(rows @ self.drift))
         flat = Flat(

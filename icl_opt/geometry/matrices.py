@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,21 @@ def require_room(rows: int, columns: int) -> None:
             f"this needs a dense {rows} x {columns} basis of {size / 2**30:.1f} GiB, past the "
             f"limit of {MAX_DENSE_BYTES / 2**30:g} GiB. Use fewer unknowns or fewer rows."
         )
+
+
+@cache
+def _pool() -> Array:
+    pool = np.random.default_rng(0).normal(size=2**16)
+    pool.flags.writeable = False
+    return pool
+
+
+def gaussian(rows: int, columns: int, seed: int = 0) -> Array:
+    """Random numbers to stand for rounding errors. Few are read from a pool, which is faster."""
+    count, start = rows * columns, seed * 7919 % 2**15
+    if count > 2**15:
+        return np.random.default_rng(seed).normal(size=(rows, columns))
+    return _pool()[start : start + count].reshape(rows, columns)
 
 
 def is_dense(matrix: Matrix) -> bool:
@@ -208,8 +224,8 @@ def complement(rows: Array, units: Array | None = None) -> Array:
     sizes = column_norms(rows)
     order = np.argsort(-sizes, kind="stable")
     tail = np.eye(size, size - rank, k=-rank, order="F")
-    if rows.size > 5 * SMALL and sizes.max() < 10 * sizes.min():  # no small entries to protect
-        packed, blocks, _ = la.lapack.dgeqrt(min(96, rank), rows[:, order].T, overwrite_a=True)
+    if rank > 50 and sizes.max() < 10 * sizes.min():  # no small entries to protect
+        packed, blocks, _ = la.lapack.dgeqrt(min(96, rank // 6), rows[:, order].T, overwrite_a=True)
         tail = la.lapack.dgemqrt(packed, blocks, tail, overwrite_c=True)[0]
     else:
         (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)

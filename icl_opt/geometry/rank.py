@@ -11,7 +11,7 @@ import scipy.linalg as la
 
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array, graded_qr, largest, nonzero, svd
+from icl_opt.geometry.matrices import Array, graded_qr, largest, nonzero, svd, triangle
 from icl_opt.tolerances import EPS, SURELY_NONZERO
 
 
@@ -78,7 +78,7 @@ def extend(
         left, values = np.zeros((len(rows), 0)), np.zeros(0)
     else:
         wide = scaled.shape[1] > 2 * len(scaled)
-        left, values, _ = svd(np.linalg.qr(scaled.T, mode="r").T if wide else scaled)
+        left, values, _ = svd(triangle(scaled.T).T if wide else scaled)
     left, values = left[:, : basis.dim], values[: basis.dim]
     kept = judge.positive(
         values, noise * (1.0 if share is None else share(left.T)), "a singular value"

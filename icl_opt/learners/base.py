@@ -63,7 +63,7 @@ class Learner:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "compile" in vars(cls):
-            cls.compile = _admitting(vars(cls)["compile"])  # type: ignore[method-assign]
+            cls.compile = _admitting(vars(cls)["compile"])  # type: ignore[method-assign, assignment]
 
     def __repr__(self) -> str:
         facts = [
@@ -151,7 +151,7 @@ class Learner:
         return task
 
     def _transact(self, task: Any, solve: Callable[[Task], Outcome]) -> Step:
-        logs = (self._history, self._past)
+        logs: list[list[Any]] = [self._history, self._past]
         counts, values = [len(log) for log in logs], snapshot(self._space.variables)
         state = {
             key: copy.copy(value)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from icl_opt.errors import ICLError, naming
-from icl_opt.geometry.matrices import Array, dense
+from icl_opt.geometry.matrices import Array
 from icl_opt.learners.memory import sampled, squares_loss
 from icl_opt.learners.records import Record
 from icl_opt.learners.slack import BootstrapSlack
@@ -100,7 +99,7 @@ def digest(loader: Callable[[Any], Any], brief: Brief, step: int) -> Digest:
 
 
 def _summary(task: Task, space: Space, brief: Brief, step: int) -> Digest:
-    domain = brief.domain and SolutionSet(space, brief.domain, solver=brief.solver)
+    domain = None if brief.domain is None else SolutionSet(space, brief.domain, solver=brief.solver)
     quadratic = Quadratic.of(task, space)
     if quadratic is None:
         own = infimum_over(domain, task)[1] if domain and brief.wants_sets else None

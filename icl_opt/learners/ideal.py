@@ -231,7 +231,8 @@ class IdealLearner(Learner):
 
 
 def _cross_checked(literal: SolutionSet, ideal: SolutionSet) -> SolutionSet:
-    """A literal form's set, marked as inexact if its rank decisions differ from the exact form's."""
+    """A literal form's set, marked as inexact if its rank decisions differ from the exact "
+    "form's."""
     reasons = ideal.reasons
     if ideal.exact and literal.dim != ideal.dim:
         reasons = [f"this form finds dimension {literal.dim} and form='exact' finds {ideal.dim}"]

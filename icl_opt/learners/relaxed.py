@@ -10,7 +10,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from icl_opt.errors import InfeasibleError, NoMinimizerError, TaskError, naming
+from icl_opt.errors import InfeasibleError, TaskError, naming
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import Learner, multipliers_of
 from icl_opt.learners.constrained import Limits, least_slack, solve_limited
@@ -74,6 +74,17 @@ class RelaxedLearner(Learner):
         return {"slack": self.slack} | ({} if self.memory is None else {"memory": self.memory})
 
     def _slacks(self) -> list[float]:
+        slacks = self._given_slacks()
+        for record, slack in zip(self._past, slacks, strict=True):
+            if record.optimum == -math.inf and slack < math.inf:
+                raise InfeasibleError(
+                    f"{describe(record.task.name, record._step)} alone is unbounded below, so no "
+                    "point is within a finite slack of its best. Try a bounded domain or a penalty.",
+                    math.inf,
+                )
+        return slacks
+
+    def _given_slacks(self) -> list[float]:
         if callable(self.slack):
             t = len(self._past) + 1
             return [
@@ -151,11 +162,6 @@ class RelaxedLearner(Learner):
         kept = kept or sampled(task, self.memory, self.seed, len(self._history) + 1)
         kept = task if kept is task else self._admit(kept)
         optimum = outcome.optimum if kept is task else self._alone(kept)[0]
-        if optimum == -math.inf:
-            raise NoMinimizerError(
-                "the loss alone is unbounded below on the samples that are kept, so no slack can "
-                "bound it in later steps. Try a bounded domain or a penalty."
-            )
         record = self._record(kept, optimum)
         # The resamples are drawn now, while the rows are still there.
         draws = self._draws(record) if draws is None else draws

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
-
-from tqdm import tqdm
 
 from icl_opt.errors import ICLError, TaskError, naming
 from icl_opt.learners.records import Step
@@ -32,9 +31,14 @@ def learn_stream(
         from icl_opt.learners.workers import parallel  # it imports the learners
 
         steps = parallel(learner, tasks, executor)
+    if progress is None and not (sys.stderr and sys.stderr.isatty()):
+        progress = False
+    if progress is False:
+        return list(steps)
+    from tqdm import tqdm  # slow to import, and seldom needed
+
     total = len(tasks) if isinstance(tasks, Sized) else None
-    hidden = None if progress is None else not progress
-    return list(tqdm(steps, total=total, disable=hidden, unit="task", delay=0 if progress else 1))
+    return list(tqdm(steps, total=total, unit="task", delay=0 if progress else 1))
 
 
 def sequential(learner: Learner, items: Iterable[Any]) -> Iterator[Step]:

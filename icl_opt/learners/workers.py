@@ -22,7 +22,6 @@ from icl_opt.modeling.solving import Minimum, meet
 from icl_opt.modeling.task import Task, describe
 from icl_opt.solvers.region import Optimum
 
-
 _BROKEN = object()  # in place of an item: the iterable itself raised
 
 

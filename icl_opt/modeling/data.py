@@ -18,10 +18,13 @@ def as_data(value: Any, name: str) -> Matrix:
         if value.value is None:
             raise TaskError(f"{name} is a parameter with no value. Set its .value first.")
         value = value.value
-    data = _sparse(value, name) if sp.issparse(value) and value.ndim == 2 else _dense(value, name)
+    data: Matrix = (
+        _sparse(value, name) if sp.issparse(value) and value.ndim == 2 else _dense(value, name)
+    )
     if not data.ndim:
         raise TaskError(
-            f"{name} must have one row for each sample; got a single {type(value).__name__}. Pass settings by keyword."
+            f"{name} must have one row for each sample; got a single {type(value).__name__}. "
+            "Pass settings by keyword."
         )
     entries = data.data if sp.issparse(data) else data
     if entries.size and not np.isfinite(entries.min() + entries.max()):
@@ -49,7 +52,7 @@ def _dense(value: Any, name: str) -> Array:
         value = value.toarray()
     try:
         if np.ma.isMaskedArray(value):
-            value = value.astype(float).filled(np.nan)
+            value = np.ma.filled(value.astype(float), np.nan)
         data = np.asarray(value)
         _check_real(data.dtype, name)
         if data.dtype == object and hasattr(value, "isna"):  # pandas has its own missing values

@@ -11,31 +11,16 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
-from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.rescale import Scales
+from icl_opt.modeling.posed import Level, Posed, scalar
 from icl_opt.modeling.space import Space
-from icl_opt.solvers import backend
 from icl_opt.solvers.queries import as_constraints
 from icl_opt.solvers.region import Region
-from icl_opt.tolerances import EPS, LOOSE_FEASIBILITY, SUBLEVEL
+from icl_opt.tolerances import LOOSE_FEASIBILITY, SUBLEVEL
 
-
-# The slack of the sublevel sets and the solver's accuracy, for one try after another.
-_ATTEMPTS = ((SUBLEVEL, 1e-10), (10 * SUBLEVEL, 1e-8), (LOOSE_FEASIBILITY, 1e-7))
-
-
-class Level(NamedTuple):
-    """The constraint `expression ≤ bound`, for an expression that varies by about `unit`."""
-
-    expression: cp.Expression
-    bound: float
-    unit: float
-
-    def constraint(self, slack: float) -> cp.Constraint:
-        slack += 100 * EPS * abs(self.bound) / self.unit
-        return (self.expression - self.bound) / self.unit <= slack
+__all__ = ["Answer", "Level", "Loose"]
 
 
 class Answer(NamedTuple):
@@ -111,35 +96,17 @@ class Loose:
         scales = Scales([*losses, *hard], self.space.variables)
         posed, fresh = scales.posed([*losses, *hard])
         levels = [v._replace(expression=e) for v, e in zip(self.levels, posed[1:], strict=False)]
-        unit, statuses = scales.variation(objective, {}), []
-        for name in backend.trusted(solver):
-            for slack, accuracy in _ATTEMPTS:
-                rules = [*posed[len(losses) :], *(level.constraint(slack) for level in levels)]
-                problem = cp.Problem(cp.Minimize(posed[0] / unit), rules)
-                statuses.append(_checked_solve(problem, name, accuracy))
-                if statuses[-1] == cp.OPTIMAL:
-                    values = {
-                        key: scales.sizes[key] * (0.0 if new.value is None else new.value)
-                        for key, new in fresh.items()
-                    }
-                    point = np.concatenate([np.ravel(values[v.id]) for v in self.space.variables])
-                    value = _value(objective, values)
-                    if not math.isfinite(value):  # a rounding outside the objective's domain
-                        value = float(problem.solution.opt_val) * unit
-                    return Answer(point, value, scales.variation(objective, values))
-            # The set itself is known to have a point, so only new constraints can empty it.
-            empty = statuses[-1] == cp.INFEASIBLE and bool(constraints)
-            if empty or statuses[-1] == cp.UNBOUNDED:
-                break
-        if cp.UNBOUNDED in statuses:
-            raise no_minimizer(-math.inf)
-        if empty:
-            raise InfeasibleError("no point meets all the constraints.")
-        said = ", ".join(dict.fromkeys(statuses))
-        raise SolverError(
-            f"no solver's answer passed the check (they said: {said}). Bring the data to a common "
-            "scale, or install another solver and name it in solver=."
-        )
+        unit = scales.variation(objective, {})
+        posing = Posed(posed[0] / unit, posed[len(losses) :], levels, list(fresh.values()), solver)
+        try:
+            value, found = posing.minimum(may_be_empty=bool(constraints))
+        except NoMinimizerError as error:
+            raise no_minimizer(error.infimum * unit) from None
+        values = {key: scales.sizes[key] * x for key, x in zip(fresh, found, strict=True)}
+        point = np.concatenate([np.ravel(values[v.id]) for v in self.space.variables])
+        there = scalar(objective, values)  # not finite a rounding outside the objective's domain
+        value = there if math.isfinite(there) else value * unit
+        return Answer(point, value, scales.variation(objective, values))
 
     def _runs_away(self, level: Level, solver: str | None) -> bool:
         """Whether the least point of a sublevel set keeps moving out as the level comes down.
@@ -162,38 +129,3 @@ class Loose:
             ):
                 return False
         return len(sizes) > 2
-
-
-def _value(expression: cp.Expression, values: dict[int, Array]) -> float:
-    return float(trees.as_array(trees.evaluate(expression, values)).max())
-
-
-def _checked_solve(problem: cp.Problem, solver: str, accuracy: float) -> str:
-    """The solver's status, which is `cp.OPTIMAL` only if its answer also passes our check."""
-    status = backend.solve(problem, solver, accuracy, LOOSE_FEASIBILITY)
-    # Only Clarabel's "almost" comes with a stated accuracy.
-    if status != cp.OPTIMAL and (status not in backend.SOLVED or solver != "CLARABEL"):
-        return status
-    if any(variable.value is None for variable in problem.variables()):
-        return "inaccurate"
-    values = {variable.id: variable.value for variable in problem.variables()}
-    value, claimed = _value(problem.objective.expr, values), float(problem.solution.opt_val)
-    if math.isfinite(value) and not abs(value - claimed) <= 100 * LOOSE_FEASIBILITY * (
-        1 + abs(value)
-    ):
-        return "inaccurate"
-    return cp.OPTIMAL if all(_holds(rule, values) for rule in problem.constraints) else "inaccurate"
-
-
-def _holds(constraint: cp.Constraint, values: dict[int, Array]) -> bool:
-    """Whether a constraint holds, to the loose tolerance, at the variables' present values."""
-    with np.errstate(all="ignore"):
-        try:
-            violation = mx.largest(np.asarray(constraint.violation(), dtype=float))
-        except (ValueError, NotImplementedError):
-            return False
-        sizes = [mx.largest(trees.as_array(trees.evaluate(arg, values))) for arg in constraint.args]
-    if math.isnan(violation):  # outside an atom's domain, which rounding alone may cause
-        domain = [rule for arg in constraint.args for rule in arg.domain]
-        return bool(domain) and all(_holds(rule, values) for rule in domain)
-    return violation <= LOOSE_FEASIBILITY * max(1.0, *sizes)

@@ -28,7 +28,7 @@ from icl_opt.solvers import queries
 from icl_opt.solvers.chart import Chart
 from icl_opt.solvers.program import Program, plain_sum
 from icl_opt.solvers.region import Region, intersect, shadow
-from icl_opt.tolerances import CONTAINS, LOOSE_CONTAINS, SUBLEVEL
+from icl_opt.tolerances import CANCELLED, CONTAINS, LOOSE_CONTAINS, SUBLEVEL
 
 _SUBJECT = "the solution set"
 
@@ -147,6 +147,7 @@ class SolutionSet:
             points = [self._project(self._vector + move) for move in moves]
             if not self._is_affine:  # projections lie on the boundary, so draw them inwards
                 middle = np.mean([self._vector, *points], axis=0)
+                middle = middle + self._inward(middle, radius) / 2
                 points = [middle + random.uniform() ** 0.25 * (p - middle) for p in points]
             return [self._space.point(point) for point in points]
 
@@ -212,10 +213,8 @@ class SolutionSet:
     @property
     def _vector(self) -> Array:
         if self._known is None:
-            affine = isinstance(self._body, Region) and self._body.is_affine
-            self._known = (
-                self._body.flat.point if affine else self._project(np.zeros(self._space.size))
-            )  # type: ignore[union-attr]
+            region, zero = self._region, np.zeros(self._space.size)
+            self._known = region.flat.point if region and region.is_affine else self._project(zero)
         return self._known
 
     @cached_property
@@ -253,8 +252,11 @@ class SolutionSet:
     def _contains(self, vector: Array, tol: float | None = None) -> bool:
         if tol is None:
             own = float(np.linalg.norm(self._vector))
-            size = max(float(np.linalg.norm(vector)), own if own > 1e-13 else 1.0)
+            floor = CANCELLED if self.exact else LOOSE_CONTAINS  # below it, the point stands for 0
+            size = max(float(np.linalg.norm(vector)), own if own > floor else 1.0)
             tol = (CONTAINS if self.exact else LOOSE_CONTAINS) * size
+        if np.linalg.norm(self._vector - vector) <= tol:
+            return True
         return bool(np.linalg.norm(self._project(vector) - vector) <= tol)
 
     def _bounds(self, rows: Rows) -> tuple[Array, Array]:
@@ -300,15 +302,24 @@ class SolutionSet:
             direction = flat.basis.free_part(direction.reshape(flat.origin.shape).T).T.ravel()
         return direction / (np.linalg.norm(direction) or 1.0)
 
+    def _inward(self, start: Array, radius: float) -> Array:
+        """A move of at most `radius` from a point of the set into its relative interior."""
+        region = self._region
+        inner = None if region is None else queries.inner_point(region, self._chart, self._solver)
+        move = np.zeros_like(start) if inner is None else inner - start
+        return move * min(1.0, radius / (float(np.linalg.norm(move)) or 1.0))
+
     def _radius(self, random: np.random.Generator) -> float:
         """A length that reaches across the set, or as far as `point` is if the set is unbounded."""
         near = max(1.0, mx.largest(self._vector))
         if self._is_affine:
             return near
         direction = self._direction(random)
-        reaches = [
-            abs(self._least(d, rough=True) - d @ self._vector) for d in (direction, -direction)
-        ]
+        try:
+            ends = [(d, self._least(d, rough=True)) for d in (direction, -direction)]
+        except SolverError:  # too thin a set for a solver, which needs no long reach
+            return near
+        reaches = [abs(least - d @ self._vector) for d, least in ends]
         finite = 2 * sum(filter(math.isfinite, reaches))
         return finite if math.isfinite(sum(reaches)) else max(near, finite)
 

@@ -14,8 +14,8 @@ from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.judge import Judge
-from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.lowering.lower import attribute_constraints
+from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, unnamed_task
@@ -78,13 +78,23 @@ def _no_rule(task: Task) -> str:
 def minimize_over(current: SolutionSet, task: Task) -> Minimum:
     """All minimizers of the task over a set."""
     region, program = current._region, task._program(current._space)
-    reasons = [] if program is not None else [_no_rule(task)]
-    if current._is_point and (program is None or not (program.extra or program.confined)):
-        assert region is not None
-        value = task._value(current._space.values(current._vector))
-        if value == math.inf:
+    if region is None or region.flat.dim:
+        return _search(current, task)
+    # A single point stays as it is, and as exact as it is, however the value is found.
+    if program is not None and (program.extra or program.confined):
+        _, value, exact = _search(current, task)
+    else:
+        value, exact = task._value(current._space.values(current._vector)), None
+        if value == math.inf and program is None:  # with rules and no domain, it only overflowed
             raise InfeasibleError("the loss is infinite at the only point that is left.")
-        return Minimum(current._like(region, [value]), value, Optimum(region, value, (), {}))
+    optimum = Optimum(region, value, (), None if program and program.confined else {})
+    optimum = optimum if exact is None else replace(exact, region=region, squeezed=False)
+    return Minimum(current._like(region, [value]), value, optimum)
+
+
+def _search(current: SolutionSet, task: Task) -> Minimum:
+    region, program = current._region, task._program(current._space)
+    reasons = [] if program is not None else [_no_rule(task)]
     if region is not None and program is not None:
         try:
             found = minimize(region, program, current._solver)

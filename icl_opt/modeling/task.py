@@ -141,7 +141,7 @@ class Task:
         if isinstance(point, Mapping):
             options, point = [list(point)], list(point.values())
         else:
-            options = [point.variables] if isinstance(point, PointList) else []
+            options = [list(point.variables)] if isinstance(point, PointList) else []
             options += [] if self._space is None else [self._space.variables]
             options += [self._by_shape(point), self._variables]
         failure = TaskError("the point leaves out a variable of the task.")

@@ -26,6 +26,8 @@ class Chart:
         axes: Scaled so that the program's rows are well conditioned. With a flat of several
             columns they act on each column.
         directions: Orthonormal rows with the same span.
+        rows: As few rows as see the same directions as the program's, and are as well known.
+        bulk: The size of each column of those, before any cancellation.
         length: The size that a is expected to have, or `None` to guess it from the data.
     """
 
@@ -34,6 +36,8 @@ class Chart:
     axes: Matrix
     directions: Matrix
     units: Units
+    rows: Matrix
+    bulk: Array
     length: float | None = None
 
     @property
@@ -94,7 +98,7 @@ def prune(program: Program, flat: Flat, judge: Judge) -> Program:
 
     def moving(rows: Rows, width: int) -> Array:
         lengths = rows.norms if rows.extra is None else rows.norms + mx.row_norms(rows.extra)
-        return (lengths > 0).reshape(-1, width).any(axis=1)
+        return lengths.reshape(-1, width).max(axis=1) > 0
 
     blocks, constant = [], 0.0
     for block in program.blocks:
@@ -167,8 +171,12 @@ def make_chart(program: Program, flat: Flat, judge: Judge) -> Chart:
         # Every unknown has a row of its own, so nothing is gained by mixing them.
         directions = mx.diagonal(np.ones(height))[np.flatnonzero(bounded)]
         axes = mx.sparse(mx.scale_columns(directions, 1 / units.per_row(columns)).T)
-        return Chart(flat, flat.point, axes, directions, units)
+        own = mx.scale_columns(directions, units.per_row(columns))
+        return Chart(flat, flat.point, axes, directions, units, own, mx.column_norms(own))
     parts = [mx.shortened(part) if part.shape[0] > 4 * height else part for part in parts]
-    extension = flat.split(mx.shortened(mx.stack(parts)), bulk, judge)
+    stacked = mx.shortened(mx.stack(parts))
+    extension = flat.split(stacked, bulk, judge)
     axes = extension.step(np.eye(extension.rank))
-    return Chart(flat, flat.point, axes, extension.directions, units)
+    return Chart(
+        flat, flat.point, axes, extension.directions, units, extension.reach(stacked), bulk
+    )

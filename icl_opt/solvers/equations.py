@@ -175,8 +175,8 @@ def substitute(rows: Rows, change: Rows) -> Rows:
     assert change.extra is not None
     weights, size = rows.extra, abs(rows.extra)
     magnitude = mx.add(abs(rows.matrix), size @ abs(change.main))
-    main = _chopped(mx.add(rows.matrix, weights @ change.main), magnitude)
-    extra = mx.sparse(_chopped(weights @ change.extra, size @ abs(change.extra)))
+    main = chopped(mx.add(rows.matrix, weights @ change.main), magnitude)
+    extra = mx.sparse(chopped(weights @ change.extra, size @ abs(change.extra)))
     rounding = EPS * (np.abs(rows.shift) + size @ np.abs(change.shift))
     noise = rows.noise + rounding + size @ np.broadcast_to(change.noise, len(change))
     lengths = mx.row_norms(main)
@@ -186,7 +186,7 @@ def substitute(rows: Rows, change: Rows) -> Rows:
     return Rows(mx.cheapest(main), shift, extra if extra.shape[1] else None, 1, noise, grain)
 
 
-def _chopped(matrix: Matrix, magnitude: Matrix) -> Matrix:
+def chopped(matrix: Matrix, magnitude: Matrix) -> Matrix:
     """`matrix` with zeros where an entry is only what cancellation left of its `magnitude`."""
     if mx.is_dense(matrix):
         return np.where(np.abs(matrix) > CANCELLED * mx.dense(magnitude), matrix, 0.0)

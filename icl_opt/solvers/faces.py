@@ -12,7 +12,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Mix, Pick, Rows, Transform, members
-from icl_opt.solvers.equations import Equations, scaled
+from icl_opt.solvers.equations import Equations, chopped, scaled
 from icl_opt.solvers.polish import Solution
 from icl_opt.solvers.program import Block, Term
 from icl_opt.solvers.state import jacobian
@@ -45,6 +45,9 @@ class Conditions:
         for atom, transform, offset in kept:
             if len(transform):
                 new = rows.mapped(transform)
+                if isinstance(transform, Mix):  # what a rotation leaves of an entry is no slope
+                    sizes = np.broadcast_to(mx.column_norms(rows.matrix), new.main.shape)
+                    new = replace(new, main=chopped(mx.dense(new.main), sizes))
                 self.blocks.append(Block(atom, replace(new, shift=new.shift + offset)))
 
 
@@ -56,13 +59,13 @@ def conditions(solution: Solution, judge: Judge) -> Conditions:
     if solution.is_loose():
         judge.doubt("rounding hides where the minimizer lies: the loss is nearly flat there")
     if _is_pinned(solution):
-        # One term settles every direction that the program sees; the others add nothing.
+        # Strictly convex terms settle every direction that the program sees.
         chart, columns = model.chart, model.chart.flat.columns
-        rows = mx.scale_columns(chart.directions, chart.units.per_row(columns))
-        errors = chart.axes @ (solution.errors * model.scales[:, None]).reshape(rows.shape[0], -1)
-        noise = mx.rms((rows @ errors).reshape(chart.rank, -1))
-        pinned = Rows(rows, -(rows @ w.reshape(-1, columns)).ravel(), None, columns, noise)
-        result.equations.append(Equations.of(pinned))
+        moves = (solution.errors * model.scales[:, None]).reshape(chart.axes.shape[1], -1)
+        noise = mx.rms((chart.rows @ (chart.axes @ moves)).reshape(chart.rank, -1))
+        shift = -(chart.rows @ w.reshape(-1, columns)).ravel()
+        pinned = Rows(chart.rows, shift, None, columns, noise)
+        result.equations.append(Equations(pinned, np.repeat(chart.bulk, columns)))
         return result
 
     for index, block in enumerate(model.program.blocks):
@@ -90,14 +93,18 @@ def conditions(solution: Solution, judge: Judge) -> Conditions:
 
 def _is_pinned(solution: Solution) -> bool:
     model = solution.model
-    if model.program.extra or mx.is_dense(model.chart.axes) or not model.is_smooth:
+    if model.program.extra or not model.is_smooth or not model.size:
+        return False
+    if all(term.atom.strict for term in model.terms):
+        return True
+    if mx.is_dense(model.chart.axes):
         return False
     seen = np.zeros(model.chart.axes.shape[1], dtype=bool)
     for term in model.terms:
         if term.atom.strict:
             main = term.rows.main
             seen |= abs(main).T @ (mx.row_counts(main) == 1).astype(float) > 0
-    return bool(len(seen) and seen.all())
+    return bool(seen.all())
 
 
 def _turned(rows: Rows, error: float) -> Rows:

@@ -18,7 +18,7 @@ from icl_opt.solvers.escape import refuse_escape
 from icl_opt.solvers.faces import Conditions, conditions
 from icl_opt.solvers.locate import Unpolished, search
 from icl_opt.solvers.model import Model
-from icl_opt.solvers.newton import Guess, residual
+from icl_opt.solvers.newton import Guess, compromise, residual
 from icl_opt.solvers.polish import Solution
 from icl_opt.solvers.state import State
 from icl_opt.tolerances import EPS, NONZERO, SURELY_NONZERO, SURELY_ZERO
@@ -84,12 +84,14 @@ def hidden_equalities(model: Model, solver: str | None, judge: Judge) -> Conditi
 
 
 def _likely_points(model: Model) -> Iterator[Array]:
-    """The origin, and the points that come nearest to a margin of 1 in every linear constraint."""
+    """The origin, and a cheap guess at the middle of the set."""
     yield np.zeros(model.size)
     if model.size and not model.is_curved:
         matrix = mx.stack([block.rows.main for block in model.blocks])
         shift = np.concatenate([block.rows.shift for block in model.blocks])
         yield lsqr(matrix, -1 - shift, iter_lim=10)[0]
+    elif model.terms:
+        yield compromise(model).x
 
 
 def _refuse_asymptote(loosened: Model, guess: Guess | None) -> None:

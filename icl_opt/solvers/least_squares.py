@@ -93,17 +93,27 @@ def as_squares(costs: Program, *, short: bool = True) -> Squares | None:
         parts = [parts[index] for index in np.argsort(sizes)[::-1]]
     rows, targets = _short(mx.stack([p[0] for p in parts]), mx.stack([p[1] for p in parts]), spare)
     constant = sum(float(block.rows.shift[0]) for block in blocks)
-    return Squares(rows, targets, constant, max(float(np.max(t.rows.grain)) for t in terms))
+    return Squares(
+        rows, targets, constant, max(float(np.asarray(t.rows.grain).max()) for t in terms)
+    )
 
 
 def split_linear(program: Program) -> tuple[Squares, Array] | None:
     """A quadratic with no constraints as a sum of squares and the vector of its linear part."""
-    if len(program.blocks) != 1 or program.root or program.doubts or program.extra:
+    if (
+        len(program.blocks) != 1
+        or not program.blocks[0].is_sum
+        or program.root
+        or program.doubts
+        or program.extra
+    ):
         return None
     block = program.blocks[0]
     linear = mx.dense(block.rows.main)
     rest = replace(block, rows=replace(block.rows, main=np.zeros_like(linear)))
     squares = as_squares(program.with_blocks([rest]))
+    if not block.terms:
+        squares = Squares(np.zeros_like(linear), np.zeros((1, 1)), float(block.rows.shift[0]))
     return None if squares is None else (squares, linear[0])
 
 

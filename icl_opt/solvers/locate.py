@@ -6,6 +6,7 @@ import itertools
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +14,12 @@ import numpy as np
 from icl_opt.atoms import SQUARE
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array
 from icl_opt.solvers import backend
+from icl_opt.solvers.chart import Chart
 from icl_opt.solvers.escape import refuse_escape
 from icl_opt.solvers.model import Model, make_model
-from icl_opt.solvers.newton import FAR, Guess, Stop, multiplier_rounds, origin, residual
+from icl_opt.solvers.newton import FAR, Guess, Stop, compromise, multiplier_rounds, origin, residual
 from icl_opt.solvers.polish import Solution, polish
 from icl_opt.solvers.program import Block
 from icl_opt.solvers.starts import by_cvxpy, by_simplex, is_linear
@@ -37,22 +40,41 @@ class Unpolished(SolverError):
 
 
 def locate(model: Model, solver: str | None) -> Solution:
-    """A checked minimizer of the model, or of the same program at a better scale."""
+    """A checked minimizer of the model, or of the same program at a better scale or center."""
+    loose: Solution | None = None
     try:
-        solution = search(model, solver)
-        assert solution is not None
-        return solution
-    except Unpolished as failure:
-        extent = 0.0 if failure.guess is None else mx.largest(failure.guess.x[: model.chart.rank])
-        if not model.chart.rank or 0.1 < extent < 10:
-            raise
+        loose = search(model, solver)
+        assert loose is not None
+        if not loose.is_loose():
+            return loose
+        x: Array | None = loose.x
+    except Unpolished as error:
+        failure, x = error, None if error.guess is None else error.guess.x
+    for chart in _other_charts(model, x, rescale=loose is None):
+        logger.debug("solving again at length %s", chart.length)
+        with suppress(Unpolished):
+            solution = search(make_model(model.program, chart), solver)
+            assert solution is not None
+            if not solution.is_loose():
+                return solution
+            loose = loose or solution
+    if loose is None:
+        raise failure
+    return loose
+
+
+def _other_charts(model: Model, x: Array | None, rescale: bool) -> Iterator[Chart]:
+    """Charts that may suit the program better, given a rough solution x, if there is one."""
+    chart = model.chart
+    extent = 0.0 if x is None else mx.largest(x[: chart.rank])
+    if chart.rank and rescale and not 0.1 < extent < 10:
         length = model.scales[0] * extent if 1e-13 < extent < 1e9 else model.coarse
-        if length == model.scales[0]:
-            length *= max(model.finest, 1e-3)
-    logger.debug("rescaling from length %g to %g", model.scales[0], length)
-    solution = search(make_model(model.program, replace(model.chart, length=length)), solver)
-    assert solution is not None
-    return solution
+        yield replace(
+            chart, length=length * (1 if length != model.scales[0] else max(model.finest, 1e-3))
+        )
+    if x is not None and 0.1 < extent < 10 and model.is_curved:
+        # A small curved set far from the origin looks like a point from there.
+        yield replace(chart, center=model.point(x)[0], length=None)
 
 
 def search(model: Model, solver: str | None, enough: Stop | None = None) -> Solution | None:
@@ -71,6 +93,8 @@ def search(model: Model, solver: str | None, enough: Stop | None = None) -> Solu
             if distance > 1e-2 and not far:
                 continue
             solution = None if far else _polish(model, guess)
+            if solution is not None and _is_lost(solution):
+                raise SolverError("the optimum lies far out on a cone, and may not be attained")
             if solution is not None and not solution.is_loose():
                 return solution
             error = math.inf if far else residual(model, guess)
@@ -81,9 +105,6 @@ def search(model: Model, solver: str | None, enough: Stop | None = None) -> Solu
             if not examined and (far or distance < 1e-9) and (fades or not converged):
                 refuse_escape(model, guess, converged)
                 examined = converged
-            distant = mx.largest(guess.x) > 1e4 * model.finest
-            if solution is not None and distant and any(b.atom.curved for b in model.blocks):
-                raise SolverError("the optimum is flat and far away, and may not be attained")
             loose = loose or solution
             if loose is not None and distance < 1e-9:
                 return loose
@@ -92,6 +113,16 @@ def search(model: Model, solver: str | None, enough: Stop | None = None) -> Solu
     if loose is None:
         raise Unpolished(model, best)
     return loose
+
+
+def _is_lost(solution: Solution) -> bool:
+    """Whether a cone is active so far from the data that rounding could pass for optimality.
+
+    A hyperbola is within 1/x² of its asymptote, so that happens long before x reaches 1/EPS.
+    """
+    model = solution.model
+    active = (b.atom.curved and y.any() for b, y in zip(model.blocks, solution.ys, strict=True))
+    return mx.largest(solution.x) > 1e5 * model.longest and any(active)
 
 
 def _guesses(
@@ -105,7 +136,8 @@ def _guesses(
     own = small and not any(term.atom.restricted for term in model.terms)
     early = own and solver is None and _suits_newton(model)
     if early:
-        rounds = multiplier_rounds(model, origin(model), 10.0, enough)
+        start = origin(model) if enough else compromise(model)
+        rounds = multiplier_rounds(model, start, 1e3 if start.x.any() else 10.0, enough)
         yield from itertools.islice(rounds, 11)
     elif enough is not None and _is_dense(model):  # a first descent often finds an inner point
         yield next(multiplier_rounds(model, origin(model), 1e3, enough))[0], math.inf
@@ -144,7 +176,7 @@ def _is_dense(model: Model) -> bool:
 def _polish(model: Model, guess: Guess) -> Solution | None:
     """Polish, first with the arguments that are near a singular point pinned to it."""
     if len(model.blocks) == len(model.program.blocks):
-        for near in (1e-3, 1e-7):
+        for near in (1e-3, 1e-7, 3e-2):
             solution = _polish_pinned(model, guess, near)
             if solution is not None:
                 return solution

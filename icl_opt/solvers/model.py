@@ -28,6 +28,7 @@ class Model:
         row_units: What each block's rows were divided by.
         cost_unit: What the cost was divided by.
         finest: The shortest length in the data, at most 1. A smaller x is as good as 0.
+        longest: The longest one.
         coarse: The length that the constraints alone suggest, as a second guess.
     """
 
@@ -38,6 +39,7 @@ class Model:
     row_units: tuple[Array, ...]
     cost_unit: float
     finest: float
+    longest: float
     coarse: float
 
     @property
@@ -85,7 +87,7 @@ class Model:
 
 def make_model(program: Program, chart: Chart) -> Model:
     blocks = [block.with_rows(lambda rows: _restrict(rows, chart)) for block in program.blocks]
-    length, shortest, coarse = _length(blocks)
+    length, shortest, longest, coarse = _length(blocks)
     length = chart.length or length
     sizes = [_sizes(block, length) for block in blocks]
     links = [
@@ -117,7 +119,17 @@ def make_model(program: Program, chart: Chart) -> Model:
     scaled = [_scale(b, unit, cost_unit) for b, unit in zip(blocks, row_units, strict=True)]
     scales = np.concatenate([np.full(chart.rank, length), extra])
     finest = min(1.0, shortest / length)
-    return Model(program, chart, tuple(scaled), scales, tuple(row_units), cost_unit, finest, coarse)
+    return Model(
+        program,
+        chart,
+        tuple(scaled),
+        scales,
+        tuple(row_units),
+        cost_unit,
+        finest,
+        longest / length,
+        coarse,
+    )
 
 
 def _restrict(rows: Rows, chart: Chart) -> Rows:
@@ -191,12 +203,12 @@ def _lengths(block: Block) -> Iterator[Array]:
             yield (rival[usable] / strength[usable]) ** (1 / power)
 
 
-def _length(blocks: list[Block]) -> tuple[float, float, float]:
-    """A guess at the size of the solution, the shortest length in the data, and a second guess."""
-    costs, limits, shortest, violation = [], [], np.inf, 0.0
+def _length(blocks: list[Block]) -> tuple[float, float, float, float]:
+    """A guess at the solution's size, the data's shortest and longest length, a second guess."""
+    costs, limits, shortest, longest, violation = [], [], np.inf, 0.0, 0.0
     for block in blocks:
         for lengths in filter(len, _lengths(block)):
-            shortest = min(shortest, lengths.min())
+            shortest, longest = min(shortest, lengths.min()), max(longest, lengths.max())
             if block.atom.is_constraint:  # far bounds often stand for no bound
                 limits.append(np.sort(lengths)[len(lengths) // 4])
             else:
@@ -206,4 +218,5 @@ def _length(blocks: list[Block]) -> tuple[float, float, float]:
             violation = max(violation, (excess / mx.nonzero(block.rows.norms)).max())
     guesses = sorted(costs or limits or [1.0])
     length = float(max(guesses[len(guesses) // 2], violation))
-    return length, float(min(shortest, length)), float(np.median(limits or [length]))
+    coarse = float(np.median(limits or [length]))
+    return length, float(min(shortest, length)), float(max(longest, length)), coarse

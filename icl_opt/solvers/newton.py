@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg as la
 
+from icl_opt.atoms import SQUARE
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.solvers.model import Model
@@ -39,6 +40,22 @@ def origin(model: Model) -> Guess:
     return Guess(
         np.zeros(model.size), [b.atom.project(np.zeros(len(b.rows))) for b in model.blocks]
     )
+
+
+def compromise(model: Model) -> Guess:
+    """Where a program with quadratic bounds has the least sum of its cost and those bounds.
+
+    It takes one step, and is usually inside the bounds and near the solution. For any other
+    program this is the origin.
+    """
+    start = origin(model)
+    bounds = [block.is_curved and not block.atom.curved for block in model.blocks]
+    if not any(bounds) or model.program.extra or any(t.atom != SQUARE for t in model.terms):
+        return start
+    ys = [y + bound for y, bound in zip(start.ys, bounds, strict=True)]
+    with np.errstate(all="ignore"):
+        x = descend(model, Guess(start.x, ys), 0.0, 1e-3).x
+    return Guess(x, start.ys) if mx.largest(x) < 1e3 else start
 
 
 def residual(model: Model, guess: Guess) -> float:

@@ -8,6 +8,7 @@ how well the result is known.
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -176,10 +177,10 @@ def _step(
     state: State, sides: list[_Side], gradient: Array, noise: float, residual: float
 ) -> tuple[Move, list[Array]] | None:
     """Newton's step in the first column, and the effects of random rounding in the others."""
-    model, size, random = state.model, len(gradient), np.random.default_rng(0)
+    model, size, seeds = state.model, len(gradient), itertools.count(1)
 
     def columns(first: Array, spread: Array | float) -> Array:
-        errors = random.normal(size=(len(first), _SAMPLES)) * np.reshape(spread, (-1, 1))
+        errors = mx.gaussian(len(first), _SAMPLES, next(seeds)) * np.reshape(spread, (-1, 1))
         return np.column_stack([first, errors])
 
     g = columns(gradient, noise / math.sqrt(max(size, 1)))
@@ -212,7 +213,9 @@ def _step(
         else 1.0
     )
     # Away from the solution of a curved program, true zeros are as large as the distance to it.
-    cuts = Cuts(min(100 * EPS * grain, 1e-8), 0.03 * math.sqrt(residual) * model.is_curved)
+    cuts = Cuts(
+        min(100 * EPS * grain, 1e-8), max(0.03 * math.sqrt(residual) * model.is_curved, 100 * EPS)
+    )
     move = solve_saddle(
         mx.stack(roots),
         mx.scale_rows(1 / lengths, matrix),

@@ -14,8 +14,10 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.solvers.chart import Chart, agree, make_chart, prune
-from icl_opt.solvers.locate import locate
+from icl_opt.solvers.interior import is_inside
+from icl_opt.solvers.locate import locate, search
 from icl_opt.solvers.model import make_model
+from icl_opt.solvers.newton import Guess
 from icl_opt.solvers.program import Program, Term, plain_sum
 from icl_opt.solvers.region import Region
 
@@ -47,6 +49,22 @@ def nearest(region: Region, chart: Chart, point: Array, solver: str | None) -> A
     offset = point - chart.center
     unseen = offset - chart.directions.T @ (chart.directions @ offset)
     return solution.model.point(solution.x)[0] + (unseen if chart.rank < region.flat.dim else 0.0)
+
+
+def inner_point(region: Region, chart: Chart, solver: str | None) -> Array | None:
+    """A point of the region's relative interior; `None` if no solver finds one."""
+    model, found = make_model(region.program, chart), []
+
+    def enough(guess: Guess) -> bool:
+        found.append(guess.x[:-1])
+        return guess.x[-1] < -0.5
+
+    try:
+        solution = search(model.with_margin(), solver, enough)
+    except SolverError:
+        return None
+    x = found[-1] if solution is None else solution.x[:-1]
+    return model.point(x)[0] if is_inside(model, x) else None
 
 
 def varies(region: Region, rows: Rows, judge: Judge) -> Array:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -143,31 +144,33 @@ def minimize(region: Region, program: Program, solver: str | None) -> Optimum:
         labelled = draft.labelled
         if squares is not None:
             # If the constraints allow a free minimizer, the answer needs no multipliers at all.
-            flat, _ = squares.minimize(draft.flat, judge)
-            free = replace(draft, flat=flat, program=draft.constraints())
+            first = Judge(judge.level)
+            flat, _ = squares.minimize(draft.flat, first)
+            free = replace(draft, flat=flat, program=draft.constraints(), judge=Judge(judge.level))
             free.equations = [*draft.equations, squares.equations(flat)]
-            try:
+            with suppress(InfeasibleError, SolverError):
                 free.settle()
                 value = program.value(squares.cost(flat.point))
-                return free.finish(value, {} if labelled else None, draft.squeezed)
-            except (InfeasibleError, SolverError):
-                pass
+                found = free.finish(value, {} if labelled else None, draft.squeezed)
+                if not free.judge.verdict():
+                    judge.close += first.close
+                    judge.doubts += first.doubts
+                    return found
         squeezed = draft.squeezed
         solution = locate(draft.model(draft.program), solver)
         cost = solution.model.cost(solution.x)
         multipliers = _multipliers(solution, program.value_slope(cost)) if labelled else None
-        try:
+        with _known_to_have_a_point():
             draft.apply(solution.model.program, conditions(solution, judge))
             draft.settle()
-        except InfeasibleError:
-            raise SolverError("the conditions on the minimizers contradict each other") from None
         return draft.finish(program.value(cost), multipliers, squeezed)
 
     return _decide(run, region.doubts + program.doubts)
 
 
 def _multipliers(solution: Solution, slope: float) -> dict[int, float]:
-    model, result = solution.model, {}
+    model = solution.model
+    result: dict[int, float] = {}
     for block, y, unit in zip(model.program.blocks, solution.ys, model.row_units, strict=True):
         if block.labels is not None:
             values = y * slope * model.cost_unit / unit
@@ -252,7 +255,9 @@ class _Draft:
         self.labelled &= _label_count(found.blocks) == _label_count(chosen)
         self.squeezed |= _function_count(found.blocks) < _function_count(chosen)
         rest = [block for block in blocks if block.is_curved and not curved]
-        self.apply(self.program, found, [*rest, *self.program.costs])
+        with _known_to_have_a_point():
+            self.apply(self.program, found, [*rest, *self.program.costs])
+            self._prune()
         return True
 
     def finish(
@@ -262,6 +267,15 @@ class _Draft:
         program = self.constraints() if self.flat.dim else Program(self.flat.size)
         region = Region(self.flat, replace(program, confined=False, root=None))
         return Optimum(region, value, tuple(self.equations), multipliers, squeezed)
+
+
+@contextmanager
+def _known_to_have_a_point() -> Iterator[None]:
+    """If a set that holds a solver's point comes out empty, the fault is in its description."""
+    try:
+        yield
+    except InfeasibleError:
+        raise SolverError("the conditions on the set contradict each other") from None
 
 
 def _label_count(blocks: Sequence[Block]) -> int:

@@ -125,7 +125,7 @@ def _dense(root: Array, rows: Array, g: Array, r: Array, cuts: Cuts) -> Move:
 
 
 def solve_gram(hessian: Array, g: Array) -> Move | None:
-    """Solve H dx = −g from H itself, if no eigenvalue is too small to trust and too large to drop."""
+    """Solve H dx = −g from H itself, if each eigenvalue can be trusted or dropped."""
     none = np.zeros((0, g.shape[1]))
     factor, failed = la.lapack.dpotrf(hessian.T)
     if not failed and la.lapack.dpocon(factor, np.abs(hessian).sum(axis=0).max())[0] > 1e-11:
@@ -140,4 +140,4 @@ def solve_gram(hessian: Array, g: Array) -> Move | None:
 
 
 def _mixture(rows: Array) -> Array:
-    return np.random.default_rng(0).normal(size=len(rows)) @ rows
+    return mx.gaussian(1, len(rows))[0] @ rows

@@ -110,10 +110,12 @@ def hessian(curvatures: Sequence[tuple[Transform, Rows]], size: int) -> Array:
             continue
         # The columns of the unknowns share their rows, so the Kronecker product is never formed.
         main, count = rows.main, rows.columns
-        scale = (root.scale if isinstance(root, Pick) else root.direct.data).reshape(-1, count)
+        entries: Matrix = root.scale if isinstance(root, Pick) else root.direct.data
+        scale = entries.reshape(-1, count)
         for column in range(count):
             total[column::count, column::count] += gram(mx.scale_rows(scale[:, column], main))
-        if not isinstance(root, Pick):  # log_sum_exp: a diagonal, less one outer product a row
+        if not isinstance(root, Pick) and root.right is not None:
+            # log_sum_exp: a diagonal, less one outer product for each row.
             shares = root.right.data.reshape(-1, count) * mx.row_norms(scale)[:, None]
             chunk = max(1, 2**22 // size)
             for start in range(0, len(shares), chunk):

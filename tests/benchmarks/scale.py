@@ -96,7 +96,8 @@ def long_stream():
 
 
 def import_time():
-    code = "import cvxpy, time; t = time.process_time(); import icl_opt; print(time.process_time() - t)"
+    code = "import cvxpy; from time import process_time as now; t = now(); import icl_opt; "
+    code += "print(now() - t)"
     runs = [subprocess.check_output([sys.executable, "-c", code]) for _ in range(5)]
     return report("seconds that importing adds to CVXPY's", min(map(float, runs)), 0.2)
 

@@ -38,17 +38,26 @@ def ideal(shape, data, form="exact"):
     return learner.point
 
 
-def hand_written(size, data):
-    """Solve each task with Clarabel, then add `loss <= optimum` as a constraint."""
-    w, constraints = cp.Variable(size), []
-    for kind, X, y in data:
-        loss = planted.loss(kind, w, X, y)
+def loop(losses):
+    """Solve each task with Clarabel, then add `loss <= optimum`. Tell if it got to the end."""
+    constraints = []
+    for loss in losses:
         problem = cp.Problem(cp.Minimize(loss), constraints)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            problem.solve("CLARABEL")
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                problem.solve("CLARABEL")
+        except cp.SolverError:
+            return False
+        if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+            return False
         constraints.append(loss <= problem.value)
-    return w.value
+    return True
+
+
+def hand_written(size, data):
+    w = cp.Variable(size)
+    return w.value if loop(planted.loss(kind, w, X, y) for kind, X, y in data) else None
 
 
 def batch(data):
@@ -63,10 +72,7 @@ def against_loop(kind, size, tasks, rows, rank):
     # The loop breaks down on some streams. It is timed on the first one that it finishes.
     for seed in range(20):
         truth, data = planted.stream([kind] * tasks, seed, size, rows, rank)
-        try:
-            peer, theirs = timed(partial(hand_written, size, data))
-        except (cp.SolverError, ValueError):
-            continue
+        peer, theirs = timed(partial(hand_written, size, data))
         if theirs is not None:
             break
     seconds, ours = timed(partial(ideal, size, data))

@@ -143,11 +143,19 @@ def test_unmet_needs_are_not_applicable(form, loss, domain):
         icl.IdealLearner(w, form=form, domain=[domain(w)] if domain else []).learn(loss(w))
 
 
+def test_a_softmax_task_that_is_constant_on_the_set_is_an_exact_conflict():
+    W, X = cp.Variable((2, 3)), np.array([[1, 0]] * 3)
+    learner = icl.IdealLearner(W, on_conflict="ignore")
+    steps = learner.learn_all([icl.families.softmax(W, X, y) for y in ([0, 1, 2], [0, 1, 1])])
+    assert (steps[1].conflict, steps[1].dim, steps[1].value) == (True, 4, pytest.approx(np.log(3)))
+
+
 def test_the_svd_form_takes_a_quadratic_form():
     w, X = cp.Variable(3), np.array([[1.0, 2, 0], [0, 1, 1]])
     learner = icl.IdealLearner(w, form="svd")
     step = learner.learn(cp.quad_form(w, X.T @ X) - 2 * np.array([1, 2]) @ X @ w)
     assert (step.dim, step.value) == (1, pytest.approx(-5))
+    assert learner.learn(cp.Constant(3)).dim == 1
     assert_allclose(learner.point, np.linalg.pinv(X) @ [1, 2])
 
 

@@ -146,7 +146,7 @@ def test_each_atom_is_exact_as_a_cost_and_as_a_bound(name):
         W[:3] >> S @ S.T,
         cp.NonNeg(w - 1),
         cp.Zero(w - 1),
-        Z >= b,
+        b <= Z,
         w >= np.array([1, -np.inf, 2, -np.inf]),
     ],
     ids=lambda constraint: type(constraint).__name__,

@@ -86,6 +86,25 @@ def test_a_segment_of_the_spectraplex_in_either_order(order):
     assert_set(learner.solutions, 1, X[1, 2], -np.sqrt(0.21), np.sqrt(0.21))
 
 
+def test_bounds_are_infinite_along_a_curve():
+    P = cp.Variable((3, 3), PSD=True)
+    assert_set(argmin(P[0, 0], P[1, 1] == 1), 2, P[1, 2], -inf, inf)
+
+
+def test_a_slightly_negative_eigenvalue_is_clipped_beside_a_large_one():
+    Y = cp.Variable((2, 2), symmetric=True)
+    found = argmin(cp.sum_squares(Y - np.diag([1e6, -1e-5])), Y >> 0)
+    assert_allclose(found.point, np.diag([1e6, 0]), atol=1e-8, rtol=0)
+
+
+@pytest.mark.parametrize("scale, unit", [(1e-8, 1), (1e8, 1), (1, 1e6)])
+def test_the_fallback_does_not_depend_on_units(scale, unit):
+    w = cp.Variable(2)
+    with pytest.warns(icl.InexactWarning):
+        found = argmin(-cp.geo_mean(w), w[0] + unit * w[1] <= 2 * scale)
+    assert_allclose(found.project([0, 0]), [scale, scale / unit], rtol=1e-3)
+
+
 def test_faces_of_matrix_norms():
     Z, S = cp.Variable((3, 3)), cp.Variable((3, 3), symmetric=True)
     # The nuclear norm equals the trace on the positive semidefinite matrices, and only there.
@@ -186,6 +205,11 @@ def test_projection_membership_and_samples(triangle):
     assert points.min() >= 0 and np.ptp(points, axis=0).min() > 0.3
     assert_allclose(points.sum(axis=1), 1)
     assert_allclose(points, found.sample(12, seed=0))
+
+
+def test_samples_lie_inside_a_ray():
+    w = cp.Variable()
+    assert min(argmin(cp.pos(-w)).sample(3, seed=4)) > 0
 
 
 def test_constraints_describe_the_set_to_plain_cvxpy(triangle):

@@ -6,10 +6,14 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from icl_opt.baselines import GEM, OGD, Regularized, Rehearsal, Sequential
 from icl_opt.learners.base import Learner
+from icl_opt.learners.gem import GEM
 from icl_opt.learners.ideal import FORMS, IdealLearner
+from icl_opt.learners.ogd import OGD
+from icl_opt.learners.regularized import Regularized
+from icl_opt.learners.rehearsal import Rehearsal
 from icl_opt.learners.relaxed import RelaxedLearner
+from icl_opt.learners.sequential import Sequential
 from icl_opt.learners.storage.slacks import read_slack, write_slack
 from icl_opt.learners.svd_recursion import Recursion
 from icl_opt.modeling.storage.document import Field, Json, optional, real

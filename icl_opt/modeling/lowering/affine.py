@@ -15,12 +15,12 @@ from icl_opt.geometry.matrices import Array, Matrix
 
 
 class Piece(NamedTuple):
-    """The entries `scale * (base @ v)[index]`, for the `width` columns v from `offset` on.
+    """The entries `scale * (base @ v)[picks]`, for the `width` columns v from `offset` on.
 
     Attributes:
         created: Whether the columns are made by the lowering, or are the unknowns themselves.
         base: `None` for the identity. It acts on each of `columns` columns of v, read by rows.
-        index: `None` for all entries in order.
+        picks: `None` for all entries in order.
     """
 
     created: bool
@@ -28,15 +28,20 @@ class Piece(NamedTuple):
     width: int
     base: Matrix | None = None
     columns: int = 1
-    index: Array | None = None
+    picks: Array | None = None
     scale: Array | float = 1.0
 
     @property
     def height(self) -> int:
         return self.width if self.base is None else self.base.shape[0] * self.columns
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one multiple of its columns, in order."""
+        return self.base is None and self.picks is None and not isinstance(self.scale, np.ndarray)
+
     def entries(self) -> tuple[Array, Array]:
-        index = np.arange(self.height) if self.index is None else self.index
+        index = np.arange(self.height) if self.picks is None else self.picks
         return index, self.scale if isinstance(self.scale, np.ndarray) else np.full(
             len(index), self.scale
         )
@@ -48,19 +53,19 @@ class Piece(NamedTuple):
                 return scale[:, None] * (index[:, None] == np.arange(self.width))
             parts = (scale.copy(), index.copy(), np.arange(len(index) + 1))
             return sp.csr_array(parts, shape=(len(index), self.width))
-        return _scaled(mx.repeated(self.base, self.columns), self.index, self.scale)
+        return _scaled(mx.repeated(self.base, self.columns), self.picks, self.scale)
 
     def shared(self, columns: int) -> Matrix | None:
         """The matrix that acts alike on each of `columns` columns, if there is one."""
         if self.width % columns or (self.base is not None and self.columns != columns):
             return None
         rows, scale = None, self.scale
-        if self.index is not None:
-            if len(self.index) % columns:
+        if self.picks is not None:
+            if len(self.picks) % columns:
                 return None
-            rows = self.index[::columns] // columns
+            rows = self.picks[::columns] // columns
             if not np.array_equal(
-                self.index.reshape(-1, columns), rows[:, None] * columns + np.arange(columns)
+                self.picks.reshape(-1, columns), rows[:, None] * columns + np.arange(columns)
             ):
                 return None
         if isinstance(scale, np.ndarray):
@@ -110,7 +115,7 @@ class Affine(NamedTuple):
             return self.reshaped(positions.shape)
         pieces = tuple(
             piece._replace(
-                index=index if piece.index is None else piece.index[index],
+                picks=index if piece.picks is None else piece.picks[index],
                 scale=piece.scale[index] if isinstance(piece.scale, np.ndarray) else piece.scale,
             )
             for piece in self.pieces
@@ -169,12 +174,7 @@ class Affine(NamedTuple):
         """`matrix` times these entries, read as a matrix with `columns` columns."""
         pieces = []
         for piece in self.pieces:
-            plain = (
-                piece.base is None
-                and piece.index is None
-                and not isinstance(piece.scale, np.ndarray)
-            )
-            if plain:
+            if piece.is_plain:
                 pieces.append(piece._replace(base=matrix, columns=columns))
                 continue
             inner = piece.shared(columns) if columns > 1 else None

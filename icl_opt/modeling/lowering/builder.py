@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import Kink, Nonsmooth, Norm, Power, SecondOrder, Smooth
+from icl_opt.atoms import SQUARE, Huber, Kink, Nonsmooth, Norm, Power, SecondOrder, Smooth
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Rows
+from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.modeling.lowering.affine import Affine, assemble, interleave
 from icl_opt.solvers.program import Block, Program, Term
 
@@ -86,9 +86,8 @@ class Builder:
         if len(values.pieces) != 1 or values.shift.any():
             return None
         piece = values.pieces[0]
-        plain = piece.created and piece.base is None and piece.index is None
-        if plain and piece.offset in self.uses and not isinstance(piece.scale, np.ndarray):
-            return self.uses[piece.offset], piece.scale
+        if piece.created and piece.is_plain and piece.offset in self.uses:
+            return self.uses[piece.offset], float(piece.scale)
         return None
 
     def at_most_zero(self, values: Affine, label: int = -1) -> None:
@@ -106,6 +105,8 @@ class Builder:
 
     def finish(self, objective: Affine) -> Program:
         objective, root = self._unwrap(objective)
+        if (program := self._lone_term(objective, root)) is not None:
+            return program
         cost, known = self._created([objective]), self.created
         direct = self._lift(mx.dense(cost)[0] != 0)
         cost = cost if known == self.created else self._created([objective])
@@ -132,6 +133,22 @@ class Builder:
             blocks.append(Block(cones[0][0], self._plain([values for _, values in cones])))
         program = Program(self.size, len(self._extra), (), self.confined, root, tuple(self.doubts))
         return program.with_blocks(blocks).trimmed()
+
+    def _lone_term(
+        self, objective: Affine, root: tuple[float, float, float] | None
+    ) -> Program | None:
+        """The short way for one smooth atom of the unknowns, which long streams consist of."""
+        if len(self.uses) != 1 or len(objective.pieces) != 1 or self.inequalities or self.cones:
+            return None
+        (use,), (piece,) = self.uses.values(), objective.pieces
+        if self.equalities or not piece.created or not isinstance(use.atom, Power | Huber):
+            return None
+        weights = mx.dense(piece.matrix())
+        if not weights.shape[1] == use.count == self.created or not weights.all():
+            return None
+        term = Term(use.atom, self._rows([use]), weights)
+        block = Block(Kink.linear(), Rows(np.zeros((1, self.size)), objective.shift), (term,))
+        return Program(self.size, 0, (block,), False, root, tuple(self.doubts))
 
     def _unwrap(self, objective: Affine) -> tuple[Affine, tuple[float, float, float] | None]:
         """A lone norm has the minimizers of its p-th power, which is smooth."""
@@ -230,11 +247,27 @@ class Builder:
             ]
         )
         block = self._function(Kink.nonpositive(len(labels)), parts, self._created(parts), uses)
-        block = replace(block.with_rows(Rows.expanded), labels=labels)
+        block = _squares_stacked(replace(block.with_rows(Rows.expanded), labels=labels))
         curved = np.zeros(len(labels), dtype=bool)
         for term in block.terms:
             curved |= term.weights @ np.ones(term.weights.shape[1]) > 0
         return [block.take(np.flatnonzero(kind)) for kind in (~curved, curved) if kind.any()]
+
+
+def _squares_stacked(block: Block) -> Block:
+    """The block with its small sums of squares in one term, each scaled to rows of length 1."""
+    small = [
+        t
+        for t in block.terms
+        if t.atom == SQUARE and 0 < t.rows.main.size <= mx.SMALL and t.rows.norms.any()
+    ]
+    if len(small) < 2:
+        return block
+    sizes = [mx.largest(term.rows.norms) for term in small]
+    rows = [t.rows.scaled(np.full(len(t.rows), 1 / s)) for t, s in zip(small, sizes, strict=True)]
+    weights = mx.stack([(t.weights * s**2).T for t, s in zip(small, sizes, strict=True)]).T
+    others = [term for term in block.terms if not any(term is one for one in small)]
+    return replace(block, terms=(Term(SQUARE, stack_rows(rows), mx.cheapest(weights)), *others))
 
 
 def _batches(uses: Sequence[Use]) -> list[list[Use]]:

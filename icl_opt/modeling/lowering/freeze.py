@@ -105,7 +105,7 @@ def check_convex(frozen: Frozen) -> None:
     # Children come first, so that CVXPY's cached recursion stays shallow.
     for node in filter(lambda node: node.args, walk([frozen.expression, *frozen.constraints])):
         if isinstance(node, cp.Constraint):
-            sound = node.is_dcp()
+            sound = node.is_dcp() and "FiniteSet" not in kinds(node)
         else:
             sound = node.is_convex() or node.is_concave()
         if not sound:

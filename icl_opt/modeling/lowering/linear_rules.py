@@ -75,7 +75,8 @@ def _product(node: Node, lower: Lower) -> Affine:
 
 def _times(matrix: Any, values: Affine, shape: tuple[int, ...], columns: int) -> Affine:
     matrix = matrix if mx.is_dense(matrix) else mx.sparse(matrix)
-    if matrix.shape[0] == columns == 1:  # a weighted sum, which needs no matrix of the values
+    # A weighted sum of anything but a variable is cheaper without the matrix of the values.
+    if matrix.shape[0] == columns == 1 and not all(piece.is_plain for piece in values.pieces):
         return values.times(mx.dense(matrix)).total().reshaped(shape)
     return values.mapped(matrix, shape, columns)
 

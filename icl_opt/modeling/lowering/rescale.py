@@ -11,6 +11,7 @@ import numpy as np
 from icl_opt.atoms import SQUARE, Kink
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.lower import attribute_constraints, lower_affine
 from icl_opt.modeling.lowering.trees import Node, kinds
@@ -20,7 +21,7 @@ from icl_opt.tolerances import CANCELLED
 
 # The atoms with f(sz) = s·f(z).
 _HOMOGENEOUS = {
-    *("abs", "max", "min", "maximum", "minimum", "sum_largest", "dotsort", "GeoMean", "Pnorm"),
+    *("abs", "max", "min", "maximum", "minimum", "sum_largest", "GeoMean", "Pnorm"),
     *("norm1", "norm_inf", "normNuc", "sigma_max", "lambda_max", "rel_entr", "kl_div"),
 }
 # The atoms whose argument has no unit, and is near 1 whatever its constant part.
@@ -114,6 +115,8 @@ def _balanced(node: Node, args: list[Node], size: float) -> Node:
     if "huber" in names:
         size = min(size, float(node.M.value)) or size
         return size**2 * cp.huber(args[0] / size, float(node.M.value) / size)
+    if "dotsort" in names:
+        return size * trees.rebuild(node, [args[0] / size, args[1]])
     if "QuadForm" in names or "quad_over_lin" in names:
         return size**2 * trees.rebuild(node, [args[0] / size, args[1]])
     if names[0] == "log":
@@ -126,16 +129,25 @@ def _balanced(node: Node, args: list[Node], size: float) -> Node:
     return None
 
 
+def _cleaned(rows: Rows) -> Rows:
+    """The rows without entries that are only rounding, which would pass for tiny units."""
+    main = mx.sparse(rows.main).copy()
+    main.data[np.abs(main.data) < CANCELLED * np.repeat(rows.norms, np.diff(main.indptr))] = 0
+    main.eliminate_zeros()
+    return Rows(main, rows.shift)
+
+
 def _sizes(roots: Sequence[Node], variables: Sequence[cp.Variable]) -> Array:
     count = sum(variable.size for variable in variables)
-    blocks, parts = [], []
+    blocks: list[Block] = []
+    parts: list[tuple[Rows, bool, bool]] = []
     for node in trees.walk(roots):
         plain = not {"Inequality", "Equality"}.isdisjoint(kinds(node))
         if not (_is_curved(node) or isinstance(node, cp.Constraint)) or len(parts) > _ENOUGH:
             continue
         for arg in [node.expr] if plain else node.args:
             if arg.is_affine() and not arg.is_constant():
-                rows = lower_affine(arg, variables).expanded()
+                rows = _cleaned(lower_affine(arg, variables).expanded())
                 term = Term(SQUARE, rows, np.ones((1, len(rows))))
                 blocks.append(
                     Block(Kink.nonpositive(len(rows)), rows) if plain else plain_sum(count, term)

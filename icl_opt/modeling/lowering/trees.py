@@ -114,8 +114,6 @@ def domain_constraints(expression: cp.Expression) -> list[cp.Constraint]:
 
 def evaluate(expression: cp.Expression, values: Mapping[int, Array]) -> Any:
     """The value where variables, by id, have these values; NaN outside the domain."""
-    if isinstance(expression, cp.Constant):
-        return expression.value
     done: dict[int, Any] = {}
     with np.errstate(all="ignore"):
         for node in walk([expression]):
@@ -130,7 +128,11 @@ def evaluate(expression: cp.Expression, values: Mapping[int, Array]) -> Any:
 
 def constant_value(expression: cp.Expression) -> Any:
     """The value of a constant expression. It may hold variables, as x**0 does."""
-    variables = expression.variables() if expression.args else []
+    if not expression.args:
+        return expression.value
+    if "NegExpression" in kinds(expression):  # the usual form of the targets
+        return -constant_value(expression.args[0])
+    variables = expression.variables()
     return evaluate(expression, {variable.id: np.ones(variable.shape) for variable in variables})
 
 

@@ -1,0 +1,149 @@
+"""Solving a well-scaled CVXPY program that cannot be polished, and checking what comes back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import InfeasibleError, SolverError, no_minimizer
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.lowering import trees
+from icl_opt.solvers import backend
+from icl_opt.tolerances import EPS, LOOSE_FEASIBILITY, SUBLEVEL
+
+# The boxes, in units of the data, in which a doubtful program is solved again.
+_RADII = (1e1, 1e2, 1e3, 1e4)
+# The slack of the sublevel sets and the solver's accuracy, for one try after another.
+_ATTEMPTS = ((SUBLEVEL, 1e-10), (10 * SUBLEVEL, 1e-8), (LOOSE_FEASIBILITY, 1e-7))
+
+
+class Level(NamedTuple):
+    """The constraint `expression ≤ bound`, for an expression that varies by about `unit`."""
+
+    expression: cp.Expression
+    bound: float
+    unit: float
+
+    def constraint(self, slack: float) -> cp.Constraint:
+        slack += 100 * EPS * abs(self.bound) / self.unit
+        return (self.expression - self.bound) / self.unit <= slack
+
+
+@dataclass(frozen=True)
+class Posed:
+    """Minimize `objective` subject to `constraints` and `levels`, with all numbers near 1."""
+
+    objective: cp.Expression
+    constraints: Sequence[cp.Constraint]
+    levels: Sequence[Level]
+    variables: Sequence[cp.Variable]
+    solver: str | None
+
+    def minimum(self, may_be_empty: bool) -> tuple[float, list[Array]]:
+        """The least value, and the variables' values there."""
+        statuses: list[str] = []
+        found = self._solve([], statuses, may_be_empty)
+        if found is not None and max(map(mx.largest, found[1]), default=0.0) < _RADII[-2]:
+            return found
+        if cp.UNBOUNDED in statuses:
+            raise no_minimizer(-math.inf)
+        if not (may_be_empty and statuses[-1] == cp.INFEASIBLE):
+            found = self._in_boxes(statuses, may_be_empty) or found
+        if found is not None:
+            return found
+        if may_be_empty and statuses[-1] == cp.INFEASIBLE:
+            raise InfeasibleError("no point meets all the constraints.")
+        said = ", ".join(dict.fromkeys(statuses))
+        raise SolverError(
+            f"no solver's answer passed the check (they said: {said}). Bring the data to a common "
+            "scale, or install another solver and name it in solver=."
+        )
+
+    def _in_boxes(
+        self, statuses: list[str], may_be_empty: bool
+    ) -> tuple[float, list[Array]] | None:
+        """Solve in ever larger boxes. A solver cannot prove that a cost falls along a curve, but
+        it then falls with every box; and a box keeps it from wandering where the cost is flat."""
+        answers: list[tuple[float, list[Array]]] = []
+        for radius in _RADII:
+            box = [side * variable <= radius for variable in self.variables for side in (1, -1)]
+            found = self._solve(box, statuses, may_be_empty)
+            if found is None and (answers or statuses[-1] != cp.INFEASIBLE):
+                break
+            if found is not None:
+                if answers and answers[-1][0] - found[0] <= LOOSE_FEASIBILITY * (1 + abs(found[0])):
+                    return found
+                answers.append(found)
+        if (
+            len(answers) < 3
+            or max(map(mx.largest, answers[-1][1])) < 0.5 * _RADII[len(answers) - 1]
+        ):
+            return None
+        first, second, third = (value for value, _ in answers[-3:])
+        ratio = (second - third) / (first - second)
+        raise no_minimizer(
+            -math.inf if ratio > 0.8 else third - (second - third) * ratio / (1 - ratio)
+        )
+
+    def _solve(
+        self, more: list[cp.Constraint], statuses: list[str], may_be_empty: bool
+    ) -> tuple[float, list[Array]] | None:
+        """Try each solver in turn, with more slack each time, until an answer checks."""
+        for name in backend.trusted(self.solver):
+            for slack, accuracy in _ATTEMPTS:
+                levels = [level.constraint(slack) for level in self.levels]
+                problem = cp.Problem(
+                    cp.Minimize(self.objective), [*self.constraints, *levels, *more]
+                )
+                for variable in self.variables:  # CVXPY trips over values from an earlier try
+                    variable.value = None
+                statuses.append(_checked_solve(problem, name, accuracy))
+                if statuses[-1] == cp.OPTIMAL:
+                    values = [
+                        np.zeros(v.shape) if v.value is None else v.value for v in self.variables
+                    ]
+                    return float(problem.solution.opt_val), values
+            if statuses[-1] == cp.UNBOUNDED or (may_be_empty and statuses[-1] == cp.INFEASIBLE):
+                break
+        return None
+
+
+def scalar(expression: cp.Expression, values: dict[int, Array]) -> float:
+    return float(trees.as_array(trees.evaluate(expression, values)).max())
+
+
+def _checked_solve(problem: cp.Problem, solver: str, accuracy: float) -> str:
+    """The solver's status, which is `cp.OPTIMAL` only if its answer also passes our check."""
+    status = backend.solve(problem, solver, accuracy, LOOSE_FEASIBILITY)
+    # Only Clarabel's "almost" comes with a stated accuracy.
+    if status != cp.OPTIMAL and (status not in backend.SOLVED or solver != "CLARABEL"):
+        return status
+    if any(variable.value is None for variable in problem.variables()):
+        return "inaccurate"
+    values = {variable.id: variable.value for variable in problem.variables()}
+    value, claimed = scalar(problem.objective.expr, values), float(problem.solution.opt_val)
+    if math.isfinite(value) and not abs(value - claimed) <= 100 * LOOSE_FEASIBILITY * (
+        1 + abs(value)
+    ):
+        return "inaccurate"
+    return cp.OPTIMAL if all(_holds(rule, values) for rule in problem.constraints) else "inaccurate"
+
+
+def _holds(constraint: cp.Constraint, values: dict[int, Array]) -> bool:
+    """Whether a constraint holds, to the loose tolerance, at the variables' present values."""
+    with np.errstate(all="ignore"):
+        try:
+            violation = mx.largest(np.asarray(constraint.violation(), dtype=float))
+        except (ValueError, NotImplementedError):
+            return False
+        sizes = [mx.largest(trees.as_array(trees.evaluate(arg, values))) for arg in constraint.args]
+    if math.isnan(violation):  # outside an atom's domain, which rounding alone may cause
+        domain = [rule for arg in constraint.args for rule in arg.domain]
+        return bool(domain) and all(_holds(rule, values) for rule in domain)
+    return violation <= LOOSE_FEASIBILITY * max(1.0, *sizes)
