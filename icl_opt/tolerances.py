@@ -28,6 +28,10 @@ OPTIMALITY = 30.0
 # A minimizer that rounding can move by more than this share of its size is not called exact.
 LOOSE_POINT = 1e-7
 
+# Nor is a curved face whose direction rounding can turn by more than this. Later decisions allow
+# NONZERO times that error, and would become as blunt as LOOSE_POINT.
+LOOSE_FACE = 2e-10
+
 # A direction of escape must keep every sign and slope to this relative accuracy. Anything
 # looser would call barely overlapping classes separable.
 ESCAPE = 1e-13

@@ -1,5 +1,7 @@
 """Ordinary input gives the clean answer. Wrong input gives an error, in every entry point."""
 
+import warnings
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -217,7 +219,7 @@ def separable(overlap, extra_rows):
 def test_a_loss_with_no_minimizer(task, infimum):
     with pytest.raises(icl.NoMinimizerError, match=r"task 1.*bounded domain") as raised:
         icl.IdealLearner(w).learn(task())
-    assert raised.value.infimum == pytest.approx(infimum, abs=1e-4)
+    assert raised.value.infimum == pytest.approx(infimum, abs=1e-5)
 
 
 @pytest.mark.parametrize("overlap", [1e-2, 1e-6])
@@ -226,6 +228,15 @@ def test_classes_that_barely_overlap_have_a_minimizer(overlap):
     assert learner.learn(separable(overlap, 4)).dim == 0
     slope, x = np.linalg.qr(X[:3])[0][0] @ learner.point, np.array([1, 2, 1, 2, -overlap])
     assert abs(x @ (1 / (1 + np.exp(slope * x)))) < 1e-7 * overlap
+
+
+def test_minimizers_that_are_far_away_are_not_taken_for_none():
+    x, Y = cp.Variable(2), cp.Variable((2, 2), PSD=True)
+    with warnings.catch_warnings(action="ignore", category=icl.InexactWarning):
+        soft = argmin(cp.log_sum_exp(x) - np.array([1 - 1e-9, 1e-9]) @ x)
+        parabola = icl.argmin(cp.Problem(cp.Minimize(Y[1, 1] - 1e4 * Y[0, 1]), [Y[0, 0] == 1]))
+    assert soft.point @ [1, -1] == pytest.approx(np.log(1e9), rel=1e-5)
+    assert parabola.point[0, 1] == pytest.approx(5e3, rel=1e-3)
 
 
 def test_a_bounded_domain_is_a_remedy():

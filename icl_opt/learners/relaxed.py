@@ -79,7 +79,7 @@ class RelaxedLearner(Learner):
             if record.optimum == -math.inf and slack < math.inf:
                 raise InfeasibleError(
                     f"{describe(record.task.name, record._step)} alone is unbounded below, so no "
-                    "point is within a finite slack of its best. Try a bounded domain or a penalty.",
+                    "point is within a finite slack of its best. Try a bounded domain.",
                     math.inf,
                 )
         return slacks

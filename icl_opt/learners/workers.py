@@ -123,7 +123,7 @@ def _met(learner: IdealLearner, own: Optimum) -> Outcome:
     """Proposition 10: the step of a task whose minimizers meet the learner's set."""
     current = learner._ideal
     solutions = learner._domain._like(own.region, [own.value])
-    if current._region is None:
+    if current._region is None or own.region.doubts:
         raise _Reload
     if current._body is not learner._domain._body:
         try:

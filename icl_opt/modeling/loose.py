@@ -15,7 +15,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.posed import Level, Posed, scalar
-from icl_opt.modeling.space import Space
+from icl_opt.modeling.space import Space, values_kept
 from icl_opt.solvers.queries import as_constraints
 from icl_opt.solvers.region import Region
 from icl_opt.tolerances import LOOSE_FEASIBILITY, SUBLEVEL
@@ -71,7 +71,7 @@ class Loose:
         result = replace(self, constraints=(*self.constraints, *constraints))
         start = Scales([objective, *constraints]).variation(objective, {})
         if result._runs_away(level._replace(unit=max(start, answer.unit)), solver):
-            raise no_minimizer(
+            raise _no_minimizer_nearby(
                 answer.value if abs(answer.value) > LOOSE_FEASIBILITY * start else 0.0
             )
         return replace(result, levels=(*self.levels, level)), answer
@@ -99,9 +99,10 @@ class Loose:
         unit = scales.variation(objective, {})
         posing = Posed(posed[0] / unit, posed[len(losses) :], levels, list(fresh.values()), solver)
         try:
-            value, found = posing.minimum(may_be_empty=bool(constraints))
+            with values_kept(scales.variables):
+                value, found = posing.minimum(may_be_empty=bool(constraints))
         except NoMinimizerError as error:
-            raise no_minimizer(error.infimum * unit) from None
+            raise _no_minimizer_nearby(error.infimum * unit) from None
         values = {key: scales.sizes[key] * x for key, x in zip(fresh, found, strict=True)}
         point = np.concatenate([np.ravel(values[v.id]) for v in self.space.variables])
         there = scalar(objective, values)  # not finite a rounding outside the objective's domain
@@ -129,3 +130,9 @@ class Loose:
             ):
                 return False
         return len(sizes) > 2
+
+
+def _no_minimizer_nearby(infimum: float) -> NoMinimizerError:
+    """The error, with the caveat that no direction of escape was checked."""
+    caveat = "(A solver judged this; a minimizer 1e4 times further out than the data looks alike.)"
+    return NoMinimizerError(f"{no_minimizer(infimum)} {caveat}", infimum)

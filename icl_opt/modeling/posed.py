@@ -49,7 +49,7 @@ class Posed:
         """The least value, and the variables' values there."""
         statuses: list[str] = []
         found = self._solve([], statuses, may_be_empty)
-        if found is not None and max(map(mx.largest, found[1]), default=0.0) < _RADII[-2]:
+        if found is not None and self._is_settled(*found):
             return found
         if cp.UNBOUNDED in statuses:
             raise no_minimizer(-math.inf)
@@ -65,6 +65,17 @@ class Posed:
             "scale, or install another solver and name it in solver=."
         )
 
+    def _is_settled(self, value: float, point: list[Array]) -> bool:
+        """Whether an answer is near the data, or is no better in a box ten times its size."""
+        reach = max(map(mx.largest, point), default=0.0)
+        if not _RADII[-2] <= reach < 1e8:
+            return reach < 1e8
+        again = self._solve(self._box(10 * reach), [], False)
+        return again is not None and abs(again[0] - value) <= 1e-5 * abs(value)
+
+    def _box(self, radius: float) -> list[cp.Constraint]:
+        return [side * v / radius <= 1 for v in self.variables for side in (1, -1)]
+
     def _in_boxes(
         self, statuses: list[str], may_be_empty: bool
     ) -> tuple[float, list[Array]] | None:
@@ -72,8 +83,7 @@ class Posed:
         it then falls with every box; and a box keeps it from wandering where the cost is flat."""
         answers: list[tuple[float, list[Array]]] = []
         for radius in _RADII:
-            box = [side * variable <= radius for variable in self.variables for side in (1, -1)]
-            found = self._solve(box, statuses, may_be_empty)
+            found = self._solve(self._box(radius), statuses, may_be_empty)
             if found is None and (answers or statuses[-1] != cp.INFEASIBLE):
                 break
             if found is not None:

@@ -136,7 +136,7 @@ class SolutionSet:
     def constraints(self) -> list[cp.Constraint]:
         """The set as CVXPY constraints. They may bring in variables of their own."""
         with naming(_SUBJECT):
-            return self._loose.all_constraints()
+            return self._loose.detached().all_constraints()
 
     def sample(self, k: int, *, seed: Any = None) -> list[Point]:
         """k points spread over the set, and near `point` where it is unbounded. Not uniform."""
@@ -188,6 +188,9 @@ class SolutionSet:
 
     def _repr_html_(self) -> str:
         return Table(["SolutionSet", ""], list(self._summary().items())).html()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> SolutionSet:
+        return self
 
     def __repr__(self) -> str:
         names = ", ".join(variable.name() for variable in self._space.variables)

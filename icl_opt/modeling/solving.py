@@ -21,7 +21,7 @@ from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, unnamed_task
 from icl_opt.solvers.least_squares import Squares, as_squares
 from icl_opt.solvers.region import Optimum, Region, intersect, minimize, restrict
-from icl_opt.tolerances import CONFLICT, EPS, LOOSE_FEASIBILITY
+from icl_opt.tolerances import CONFLICT, EPS, LOOSE_FACE, LOOSE_FEASIBILITY
 
 
 class Minimum(NamedTuple):
@@ -102,7 +102,16 @@ def _search(current: SolutionSet, task: Task) -> Minimum:
         except (SolverError, np.linalg.LinAlgError) as error:
             reasons.append(f"{error}, so the set is held as a sublevel set")
     task = task._detached()
-    loose, answer = current._loose.minimizers(task.loss, task.constraints, current._solver)
+    try:
+        loose, answer = current._loose.minimizers(task.loss, task.constraints, current._solver)
+    except InfeasibleError:
+        if region is None or program is None:
+            raise
+        # The exact search did not find the set empty, and a solver's word is worth less.
+        raise SolverError(
+            "no answer passed the check: the constraints may be met only far away, or not at all. "
+            "Bring the data to a common scale, or bound the variables."
+        ) from None
     return Minimum(current._like(loose, [answer.value], reasons, answer.point), answer.value)
 
 
@@ -131,8 +140,9 @@ def advance(
 ) -> Advance:
     """Minimize the task over `current`, a part of `domain`, and tell whether they conflict.
 
-    Values never decide that: their gap vanishes beside a large optimal loss. The task conflicts
-    exactly when its own minimizers miss `current`; where they meet it, they are the answer.
+    The task conflicts exactly when its own minimizers miss `current`; where they meet it, they
+    are the answer. Values decide only if those are not held exactly, since a gap between values
+    vanishes beside a large optimal loss.
     """
     program = task._program(current._space)
     if (
@@ -152,23 +162,28 @@ def advance(
         return Advance(own.solutions, own.value, own.value)
     optimum, own = (own.value, own) if own else infimum_over(domain, task)
     conflict = own is None
-    if own is not None and own.exact is not None and current._region is not None:
+    if own is not None and own.solutions.exact and current._region is not None:
         try:
             return Advance(meet(current, own), optimum, optimum)
         except InfeasibleError:
             conflict = True
         except (SolverError, np.linalg.LinAlgError):
             pass
-    solutions, value, _ = minimize_over(current, task)
-    conflict = conflict or exceeds(task, solutions, value, optimum)
+    solutions, value, exact = minimize_over(current, task)
+    polished = exact is not None and own is not None and own.exact is not None
+    conflict = conflict or exceeds(task, solutions, value, optimum, polished)
     return Advance(solutions, value, optimum, max(value - optimum, 0.0) if conflict else None)
 
 
-def exceeds(task: Task, solutions: SolutionSet, value: float, optimum: float) -> bool:
-    """Whether a value is above the optimum by more than a solver's tolerance."""
+def exceeds(
+    task: Task, solutions: SolutionSet, value: float, optimum: float, polished: bool = False
+) -> bool:
+    """Whether a value is above the optimum by more than the polish or a solver leaves open."""
     values = solutions._space.values(solutions._vector)
     unit = Scales([task.loss, *task.constraints]).variation(task.loss, values)
-    return value - optimum > 10 * LOOSE_FEASIBILITY * unit + CONFLICT * EPS * abs(value)
+    return value - optimum > (
+        LOOSE_FACE if polished else 10 * LOOSE_FEASIBILITY
+    ) * unit + CONFLICT * EPS * abs(value)
 
 
 def _advance_squares(current: SolutionSet, domain: SolutionSet, squares: Squares) -> Advance:

@@ -52,6 +52,11 @@ class Space:
         if len(self.offsets) < len(variables):
             raise TaskError("w lists a variable twice. List each once.")
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Space:
+        """A copy of a learner is over the same variables, so that it takes the same tasks."""
+        memo.update({id(variable): variable for variable in self.variables})
+        return self
+
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [variable.shape for variable in self.variables]

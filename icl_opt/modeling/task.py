@@ -18,8 +18,8 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
 from icl_opt.modeling.loose import Loose
 from icl_opt.modeling.lowering import trees
-from icl_opt.modeling.lowering.freeze import check_convex, freeze
-from icl_opt.modeling.lowering.lower import Lowered, lower
+from icl_opt.modeling.lowering.freeze import Frozen, check_convex, freeze
+from icl_opt.modeling.lowering.lower import Lowered, attribute_constraints, lower
 from icl_opt.modeling.space import Point, PointList, Space
 from icl_opt.solvers.least_squares import Squares, as_squares
 from icl_opt.solvers.program import Program
@@ -76,6 +76,7 @@ class Task:
             raise TaskError("local must list CVXPY variables.")
         frozen = freeze(_scalar(loss), arguments.constraint_list(constraints, "constraints"))
         check_convex(frozen)
+        local = _with_fixed_bounds(frozen, local)
         self.loss: cp.Expression = frozen.expression
         self.constraints: list[cp.Constraint] = frozen.constraints
         own = {variable.id: variable for variable in (*local, *frozen.inner)}
@@ -85,6 +86,9 @@ class Task:
         self._space: Space | None = None
         # For a stand-in from a worker: the part of the task to remember, and its resampled losses.
         self._prepared: tuple[Task, Array | None] | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Task:
+        return self
 
     def __repr__(self) -> str:
         facts = [f"name={self.name!r}"] if self.name is not None else []
@@ -233,6 +237,22 @@ class Task:
         )
         task._source = self._source
         return self._bound(task)
+
+
+def _with_fixed_bounds(frozen: Frozen, local: list[cp.Variable]) -> list[cp.Variable]:
+    """Swap each local variable whose bounds are parameters for one with their present values."""
+    fresh = {}
+    for variable in local:
+        if any(isinstance(bound, cp.Expression) for bound in variable.bounds or ()):
+            fresh[variable.id] = cp.Variable(
+                variable.shape, **variable.attributes | {"bounds": None}
+            )
+            frozen.constraints += attribute_constraints([variable])
+    if fresh:
+        roots = trees.substitute([frozen.expression, *frozen.constraints], fresh)
+        frozen.expression, frozen.constraints = roots[0], roots[1:]
+        frozen.variables = trees.variables_in(roots)
+    return [fresh.get(variable.id, variable) for variable in local]
 
 
 def _least(region: Region, program: Program) -> float:

@@ -113,7 +113,14 @@ def _null_space(rows: Matrix) -> Array:
 def _direction(outward: Array, gain: Array, hint: Array) -> Array | None:
     """A checked direction that moves no row inward, and some row of `gain` outward."""
 
+    # A direction that moves no row at all would lend its length to one that moves them wrongly.
+    idle = _null_space(outward)
+
     def checked(direction: Array) -> Array | None:
+        length = np.linalg.norm(direction)
+        direction = direction - idle.T @ (idle @ direction)
+        if np.linalg.norm(direction) <= _MOVES * length:
+            return None
         direction = direction / (np.linalg.norm(direction) or 1.0)
         moves = outward @ direction
         return direction if moves.min() >= -ESCAPE and moves[gain].max() > _MOVES else None

@@ -17,7 +17,7 @@ from icl_opt.solvers.polish import Solution
 from icl_opt.solvers.program import Block, Term
 from icl_opt.solvers.state import jacobian
 from icl_opt.solvers.units import Units, share
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import EPS, LOOSE_FACE
 
 
 @dataclass
@@ -74,11 +74,12 @@ def conditions(solution: Solution, judge: Judge) -> Conditions:
         if block.terms and not block.is_sum:
             assert isinstance(face.fixed, Pick)
             y = face.fixed.adjoint(face.fixed(y))
-            result.equations += _tangents(solution, index, face.fixed, (w, u))
+            result.equations += _tangents(solution, index, face.fixed, (w, u), judge)
         else:
             rows = block.rows
             if block.atom.curved:
-                rows = _turned(rows, mx.largest(noise) / (mx.largest(y) or 1.0))
+                error = mx.largest(noise) / mx.largest(y) if len(face.fixed) else 0.0
+                rows = _turned(rows, error, judge)
                 blur = solution.noise(model.blocks[index].rows) * model.row_units[index]
                 rows = replace(rows, noise=blur)
             width = share(block, block.rows)
@@ -107,9 +108,11 @@ def _is_pinned(solution: Solution) -> bool:
     return bool(seen.all())
 
 
-def _turned(rows: Rows, error: float) -> Rows:
+def _turned(rows: Rows, error: float, judge: Judge) -> Rows:
     """`rows` for a face whose direction is known to the relative `error`."""
-    return replace(rows, grain=np.maximum(rows.grain, min(max(error / EPS, 4.0), 1e6)))
+    if error > LOOSE_FACE:
+        judge.doubt("rounding hides the direction of a curved face")
+    return replace(rows, grain=np.maximum(rows.grain, min(max(error, 4 * EPS), LOOSE_FACE) / EPS))
 
 
 def _term(
@@ -133,14 +136,14 @@ def _term(
         rows, z = Rows(main, np.zeros(count), None, rows.columns), np.zeros(count)
     face: Face = atom.face(z, noise, judge)
     if isinstance(face.fixed, Mix) and not atom.fades:
-        rows = _turned(rows, mx.largest(noise) / (mx.largest(z) or 1.0))
+        rows = _turned(rows, mx.largest(noise) / (mx.largest(z) or 1.0), judge)
     result.keep(rows, face.kept)
     still = replace(rows, shift=np.zeros(len(rows)))
     result.fix(replace(still, shift=-still.at(*point), noise=noise), len(rows), face.fixed)
 
 
 def _tangents(
-    solution: Solution, index: int, active: Pick, point: tuple[Array, Array]
+    solution: Solution, index: int, active: Pick, point: tuple[Array, Array], judge: Judge
 ) -> list[Equations]:
     """The equations that keep active curved constraints active, where their terms are linear."""
     if not len(active):
@@ -170,6 +173,6 @@ def _tangents(
     moved = mx.rms(active(solution.state.jacobian(index)) @ solution.errors)
     noise = (moved + active(solution.state.z_noise(index))) * active(model.row_units[index])
     error = mx.largest(mx.rms(solution.errors)) / solution.state.extent
-    rows = _turned(replace(rows, shift=-rows.at(*point), noise=noise), error)
+    rows = _turned(replace(rows, shift=-rows.at(*point), noise=noise), error, judge)
     factors = 1 / model.chart.units.sizes(source, 1)
     return [Equations.of(rows.scaled(factors), source=source.scaled(factors))]

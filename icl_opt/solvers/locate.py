@@ -122,7 +122,8 @@ def _is_lost(solution: Solution) -> bool:
     """
     model = solution.model
     active = (b.atom.curved and y.any() for b, y in zip(model.blocks, solution.ys, strict=True))
-    return mx.largest(solution.x) > 1e5 * model.longest and any(active)
+    reach = mx.largest(solution.x) / model.longest
+    return reach > 1e4 and any(active) and (reach > 3e6 or solution.is_loose())
 
 
 def _guesses(

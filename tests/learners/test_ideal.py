@@ -1,3 +1,5 @@
+import copy
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -198,6 +200,15 @@ def test_rank_in_an_ill_conditioned_stream_with_mixed_units(seed):
     for X in [*weak, *spans, rng.normal(size=(5, 12)) @ spans.reshape(12, 25)]:
         learner.learn(cp.sum_squares(X * units @ w - X @ truth))
     assert [step.dim for step in learner.history] == [21, 17, 13, 13, 13, 13, 13]
+
+
+def test_a_deep_copy_goes_its_own_way_on_the_same_variable():
+    w = cp.Variable(2)
+    learner = icl.IdealLearner(w, form="multitask", domain=[w >= 0])
+    learner.learn(cp.square(w[0] - 1))
+    twin = copy.deepcopy(learner)
+    twin.learn(cp.square(w[1] - 2))
+    assert_allclose([learner.point, twin.point], [[1, 0], [1, 2]], atol=1e-14)
 
 
 def test_history_prints_as_a_table_with_names_as_text():

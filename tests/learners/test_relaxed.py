@@ -138,11 +138,12 @@ def test_a_task_with_no_minimizer_is_bounded_from_its_infimum():
     assert_allclose([learner.past[1].optimum, learner.point], [0, 0], atol=1e-12)
 
 
-def test_a_task_that_is_unbounded_alone_is_refused():
+def test_a_task_that_is_unbounded_alone_is_learned_and_bars_the_next_step():
     learner = on_a_line(1, [0])
-    with pytest.raises(icl.NoMinimizerError, match="no slack can bound it"):
-        learner.learn(learner.w)
-    assert len(learner.history) == 1 and learner.w.value == 0
+    assert learner.learn(learner.w).optimum == -np.inf
+    with pytest.raises(icl.InfeasibleError, match="task 2 alone is unbounded"):
+        learner.learn(cp.square(learner.w))
+    assert len(learner.history) == 2 and learner.w.value == pytest.approx(-1)
 
 
 def test_tasks_that_name_one_local_variable_each_have_their_own():

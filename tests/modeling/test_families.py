@@ -173,6 +173,14 @@ def test_a_task_is_frozen_against_a_refilled_index():
     assert_allclose(fit(W, task), [[0, 1], [0, 0]])
 
 
+def test_a_task_is_frozen_against_the_bounds_of_its_local_variables():
+    w, floor = cp.Variable(), cp.Parameter(value=1.0)
+    own = cp.Variable(bounds=[floor, 9])
+    task = icl.Task(cp.square(w - own) + own, local=[own])
+    floor.value = 3.0
+    assert fit(w, task) == pytest.approx(1)
+
+
 def test_points_of_several_variables_follow_the_learners_order():
     a, b = cp.Variable(2), cp.Variable(2)
     task, held_out = icl.Task(cp.sum_squares(a - 1) + cp.sum_squares(b)), icl.Task(cp.sum(a))

@@ -86,6 +86,27 @@ def test_a_segment_of_the_spectraplex_in_either_order(order):
     assert_set(learner.solutions, 1, X[1, 2], -np.sqrt(0.21), np.sqrt(0.21))
 
 
+def test_a_nearly_double_eigenvalue_is_a_close_call():
+    x = cp.Variable()
+    with pytest.warns(icl.InexactWarning):
+        argmin(cp.lambda_max(np.diag([1, 1 - 1e-9, 0]) + x * (np.eye(3)[[0, 2, 1]] * [0, 1, 1])))
+
+
+def test_a_small_conflict_with_a_nuclear_norm_is_seen():
+    P = cp.Variable((3, 3), PSD=True)
+    learner = icl.IdealLearner(P, on_conflict="ignore")
+    learner.learn(cp.sum_squares(P - np.diag([1, 0, 0])))
+    step = learner.learn(cp.normNuc(P - np.diag([1, 1e-7, 0])))
+    assert (step.conflict, step.dim, step.value) == (True, 0, pytest.approx(1e-7, rel=1e-6))
+
+
+def test_atoms_that_hold_variables_of_their_own_fall_back():
+    w, z = cp.Variable(2), cp.Variable(2)
+    with pytest.warns(icl.InexactWarning):
+        found = argmin(cp.suppfunc(z, [cp.norm(z) <= 1])(w - 1))
+    assert_allclose(found.point, [1, 1], atol=1e-4)
+
+
 def test_bounds_are_infinite_along_a_curve():
     P = cp.Variable((3, 3), PSD=True)
     assert_set(argmin(P[0, 0], P[1, 1] == 1), 2, P[1, 2], -inf, inf)

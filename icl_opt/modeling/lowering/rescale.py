@@ -26,6 +26,7 @@ _HOMOGENEOUS = {
 }
 # The atoms whose argument has no unit, and is near 1 whatever its constant part.
 _UNITLESS = {"exp", "logistic", "log_sum_exp", "xexp", "log1p"}
+_RIGID = {"perspective", "SuppFuncAtom"}
 # So many affine parts tell the scales as well as all of them would.
 _ENOUGH = 60
 
@@ -35,7 +36,10 @@ class Scales:
 
     def __init__(self, roots: Sequence[Node], others: Sequence[cp.Variable] = ()) -> None:
         self.variables = trees.variables_in([*roots, *others])
-        sizes = _sizes(roots, self.variables) if self.variables else np.zeros(0)
+        # An atom that holds its variables outside its arguments cannot be given new ones.
+        self.rigid = any(not _RIGID.isdisjoint(kinds(node)) for node in trees.walk(roots))
+        sizes = np.ones(sum(variable.size for variable in self.variables))
+        sizes = _sizes(roots, self.variables) if len(sizes) and not self.rigid else sizes
         parts = np.split(sizes, np.cumsum([variable.size for variable in self.variables]))
         self.sizes = {}
         for variable, part in zip(self.variables, parts, strict=False):
@@ -73,6 +77,8 @@ class Scales:
 
         Constraints for the old variables' attributes follow the roots.
         """
+        if self.rigid:
+            return list(roots), {variable.id: variable for variable in self.variables}
         samples = [self.nearby({}, 1.0, seed) for seed in range(2)]
         fresh = {}
         for variable in self.variables:

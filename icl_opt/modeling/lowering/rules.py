@@ -114,6 +114,10 @@ def _huber(builder: Builder, node: Node, x: Affine) -> Affine:
 def _quad_over_lin(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
     if not y.pieces and y.shift[0] > 0:
         return summed(node, _raised(builder, x, 2.0)).times(1 / y.shift[0])
+    if not x.pieces and y.pieces:
+        builder.nonnegative(y)
+        squares = summed(node, Affine(x.shape, (), x.shift**2)).shift
+        return builder.apply(atoms.Decreasing(-1.0), y).broadcast(node.shape).times(squares)
     # ‖x‖² ≤ t·y is the cone ‖(2x, t − y)‖ ≤ t + y.
     builder.confined = True
     groups, width = grouped(node, x)

@@ -138,6 +138,8 @@ def constant_value(expression: cp.Expression) -> Any:
 
 def _apply(node: Node, args: list[Any]) -> Any:
     names = kinds(node)
+    if "SuppFuncAtom" in names:  # it has no `numeric`, and solves a problem for its value
+        return node._parent(cp.Constant(args[0])).value
     if "Power" in names:
         p = float(node.p.value)
         restricted = p not in (0, 1) and not is_even_power(p)
