@@ -10,9 +10,12 @@ import numpy as np
 from scipy.special import rel_entr
 
 from icl_opt.atoms.base import Face, Smooth, along_line
+from icl_opt.atoms.kink import Kink
+from icl_opt.errors import SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, row_norms
 from icl_opt.geometry.rows import Transform
+from icl_opt.tolerances import LOOSE_POINT, SURELY_NONZERO
 
 
 @dataclass(frozen=True)
@@ -44,5 +47,19 @@ class RelativeEntropy(Smooth):
 
     def face(self, z: Array, noise: Array, judge: Judge) -> Face:
         pairs = z.reshape(-1, 2)
-        ray = pairs / row_norms(pairs)[:, None]
+        lengths = row_norms(pairs)
+        if np.any(LOOSE_POINT * lengths <= noise.reshape(-1, 2).max(axis=1)):
+            raise SolverError("both arguments of a divergence are too near 0 to tell their ratio")
+        ray = pairs / lengths[:, None]
         return Face(along_line(np.ones_like(ray), ray, ray))
+
+    def singular(self, z: Array, near: Array) -> Array:
+        return (np.abs(z) - near).reshape(-1, 2).max(axis=1) <= 0
+
+    def pin(self, count: int) -> Kink:
+        return Kink.zero(count)
+
+    def pin_holds(self, y: Array, noise: Array) -> bool:
+        # The subgradients at 0 are the pairs (a, b) with b ≤ −exp(a − 1). Equality allows a ray.
+        worst = y + SURELY_NONZERO * noise
+        return bool(np.all(worst[1::2] + np.exp(worst[::2] - 1) < 0))

@@ -167,6 +167,8 @@ def svd(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
     try:
         return np.linalg.svd(matrix, full_matrices=full)
     except np.linalg.LinAlgError:  # divide and conquer fails on rare matrices; QR iteration doesn't
+        if not np.isfinite(matrix).all():
+            raise
         return la.svd(matrix, full_matrices=full, lapack_driver="gesvd")
 
 

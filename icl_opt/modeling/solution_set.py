@@ -217,7 +217,8 @@ class SolutionSet:
     def _vector(self) -> Array:
         if self._known is None:
             region, zero = self._region, np.zeros(self._space.size)
-            self._known = region.flat.point if region and region.is_affine else self._project(zero)
+            vector = region.flat.point if region and region.is_affine else self._project(zero)
+            self._known = vector if region is None else queries.tidied(region, vector)
         return self._known
 
     @cached_property

@@ -106,6 +106,7 @@ def simplex(cost: Array, **constraints: Any) -> OptimizeResult:
         result = linprog(
             cost, method="highs-ds", options={**options, "presolve": False}, **constraints
         )
-        if result.status == 4:
-            result = linprog(cost, method="highs", **constraints)
+        for method in ("highs", "highs-ipm"):
+            if result.status in (3, 4):  # rounding alone can make a bounded program look unbounded
+                result = linprog(cost, method=method, **constraints)
     return result

@@ -15,7 +15,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.solvers.program import Block, Program, Term
 from icl_opt.solvers.units import Units, by_group, share
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import EPS, NONZERO
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,8 @@ def _fold(block: Block, moving: list[Array], flat: Flat, rest: Array) -> Block:
         if not moves.all():
             still = term.take(np.flatnonzero(~moves))
             z, blur = still.rows.at(flat.point, rest), shift_noise(still.rows, flat, flat.point)
+            if term.atom.restricted:  # on the edge of the domain, rounding is not room
+                z = np.where(z <= NONZERO * blur, 0.0, z)
             with np.errstate(all="ignore"):
                 values = still.atom.value(z)
                 spread = np.nan_to_num(np.abs(still.atom.value(z + blur) - values), posinf=0.0)

@@ -88,7 +88,8 @@ def conditions(solution: Solution, judge: Judge) -> Conditions:
         if face.untouched is not None:
             result.blocks.append(block.take(face.untouched))
         for term, (inner, z, _) in zip(block.terms, solution.state.terms(index), strict=True):
-            _term(result, term, z, solution.noise(inner.rows), inner.pull(y) > 0, (w, u), judge)
+            errors = inner.rows.linear(solution.errors), solution.state.rounding(inner.rows)
+            _term(result, term, z, errors, inner.pull(y) > 0, (w, u), judge)
     return result
 
 
@@ -119,15 +120,17 @@ def _term(
     result: Conditions,
     term: Term,
     z: Array,
-    noise: Array,
+    errors: tuple[Array, Array],
     active: Array,
     point: tuple[Array, Array],
     judge: Judge,
 ) -> None:
+    """Add the face of a term's `active` groups. `errors` are samples of z's, and its rounding."""
     if not active.any():
         return
     atom, index = term.atom, members(np.flatnonzero(active), term.atom.width)
-    rows, z, noise = term.rows.take(index), z[index], noise[index]
+    rows, z, samples, rounding = term.rows.take(index), z[index], errors[0][index], errors[1][index]
+    noise = mx.rms(samples) + rounding
     if isinstance(atom, LogSumExp) and rows.columns > 1:
         # Only the span of the shared rows matters, and it has far fewer rows than the data.
         main = mx.shortened(rows.main)
@@ -136,6 +139,7 @@ def _term(
         rows, z = Rows(main, np.zeros(count), None, rows.columns), np.zeros(count)
     face: Face = atom.face(z, noise, judge)
     if isinstance(face.fixed, Mix) and not atom.fades:
+        noise = mx.rms(face.fixed(samples)) + rounding  # an error along the ray does no harm
         rows = _turned(rows, mx.largest(noise) / (mx.largest(z) or 1.0), judge)
     result.keep(rows, face.kept)
     still = replace(rows, shift=np.zeros(len(rows)))

@@ -135,8 +135,7 @@ def _stuck(rows: Rows, tight: Array, judge: Judge) -> tuple[Array, Array]:
         np.append(np.zeros(size), -np.ones(count)),
         A_ub=sp.hstack([mx.sparse(matrix), sp.eye_array(count)]),
         b_ub=np.zeros(count),
-        # Without a bound, the rounding in two opposite rows could open a gap between them.
-        bounds=[(-1e8, 1e8)] * size + [(0, 1)] * count,
+        bounds=[(None, None)] * size + [(0, 1)] * count,
     )
     if result.status != 0:
         raise SolverError("the search for hidden equalities failed")

@@ -20,10 +20,9 @@ from icl_opt.solvers.chart import Chart
 from icl_opt.solvers.escape import refuse_escape
 from icl_opt.solvers.model import Model, make_model
 from icl_opt.solvers.newton import FAR, Guess, Stop, compromise, multiplier_rounds, origin, residual
-from icl_opt.solvers.polish import Solution, polish
-from icl_opt.solvers.program import Block
+from icl_opt.solvers.pins import polish_with_pins
+from icl_opt.solvers.polish import Solution
 from icl_opt.solvers.starts import by_cvxpy, by_simplex, is_linear
-from icl_opt.solvers.state import State
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +91,7 @@ def search(model: Model, solver: str | None, enough: Stop | None = None) -> Solu
             far = not mx.largest(guess.x) < FAR
             if distance > 1e-2 and not far:
                 continue
-            solution = None if far else _polish(model, guess)
+            solution = None if far else polish_with_pins(model, guess)
             if solution is not None and _is_lost(solution):
                 raise SolverError("the optimum lies far out on a cone, and may not be attained")
             if solution is not None and not solution.is_loose():
@@ -105,8 +104,10 @@ def search(model: Model, solver: str | None, enough: Stop | None = None) -> Solu
             if not examined and (far or distance < 1e-9) and (fades or not converged):
                 refuse_escape(model, guess, converged)
                 examined = converged
+            # Descent can slide to the end of a curved face; a conic solver ends in its middle.
+            again = loose is None and model.is_smooth and model.is_curved
             loose = loose or solution
-            if loose is not None and distance < 1e-9:
+            if loose is not None and distance < 1e-9 and not again:
                 return loose
         if not examined:
             refuse_escape(model, best or origin(model), least < 1e-8)
@@ -172,54 +173,3 @@ def _is_dense(model: Model) -> bool:
     matrices = [block.rows.main for block in model.blocks]
     entries = sum(int(mx.row_counts(matrix).sum()) for matrix in matrices)
     return 150 < model.size <= _DENSE and entries > 0.8 * model.size**2
-
-
-def _polish(model: Model, guess: Guess) -> Solution | None:
-    """Polish, first with the arguments that are near a singular point pinned to it."""
-    if len(model.blocks) == len(model.program.blocks):
-        for near in (1e-3, 1e-7, 3e-2):
-            solution = _polish_pinned(model, guess, near)
-            if solution is not None:
-                return solution
-    return polish(model, guess)
-
-
-def _polish_pinned(model: Model, guess: Guess, near: float) -> Solution | None:
-    if all(
-        term.atom.singular(np.zeros(term.atom.width), np.ones(1)) is None for term in model.terms
-    ):
-        return None
-    state, blocks, pins = State(model, guess.x), [], []
-    for index, block in enumerate(model.program.blocks):
-        terms = []
-        for term, (scaled, z, _) in zip(block.terms, state.terms(index), strict=True):
-            found = term.atom.singular(z, near * state.extent * scaled.rows.norms)
-            if block.is_sum and found is not None and found.any():
-                pins.append(term.take(np.flatnonzero(found)))
-                term = term.take(np.flatnonzero(~found))
-            if len(term.rows):
-                terms.append(term)
-        blocks.append(replace(block, terms=tuple(terms)))
-    if not pins or model.chart.flat.columns > 1:
-        return None
-    blocks += [Block(pin.atom.pin(len(pin.rows)), pin.rows) for pin in pins]
-    length = float(model.scales[0]) if model.chart.rank else None
-    pinned = make_model(model.program.with_blocks(blocks), replace(model.chart, length=length))
-    count = len(model.blocks)
-    ys = [
-        y * new / old * model.cost_unit / pinned.cost_unit
-        for y, old, new in zip(guess.ys, model.row_units, pinned.row_units, strict=False)
-    ]
-    x = guess.x * model.scales / pinned.scales
-    start = Guess(x, ys + [np.zeros(len(pin.rows)) for pin in pins])
-    rounds = itertools.islice(multiplier_rounds(pinned, start, 1e3), 8)
-    better = next((guess for guess, distance in rounds if distance < 1e-6), None)
-    solution = None if better is None else polish(pinned, better)
-    if solution is None:
-        return None
-    for place, pin in enumerate(pins, count):
-        weights = np.repeat(pin.pull(np.ones(1)), pin.atom.width)
-        unit = pinned.cost_unit / pinned.row_units[place] / weights
-        if not pin.atom.pin_holds(solution.ys[place] * unit, solution.y_noise[place] * unit):
-            return None
-    return solution

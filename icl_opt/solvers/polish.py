@@ -26,7 +26,7 @@ from icl_opt.solvers.program import Block
 from icl_opt.solvers.saddle import Cuts, Move, solve_gram, solve_saddle
 from icl_opt.solvers.state import State, hessian
 from icl_opt.solvers.units import by_group
-from icl_opt.tolerances import EPS, LOOSE_POINT, NONZERO, OPTIMALITY
+from icl_opt.tolerances import EPS, LOOSE_FACE, LOOSE_POINT, NONZERO, OPTIMALITY
 
 _SAMPLES = 4
 
@@ -61,9 +61,24 @@ class Solution:
         """The error in the values of the model's `rows`."""
         return self.state.rounding(rows) + mx.rms(rows.linear(self.errors))
 
+    def _is_near_an_apex(self) -> bool:
+        """Whether an argument that must stay on its ray is too short to show that ray."""
+        for index, y in enumerate(self.ys):
+            for term, z, _ in self.state.terms(index):
+                width = term.atom.width
+                if width > 1 and not term.atom.fades:
+                    short = LOOSE_FACE * by_group(np.abs(z), width) <= self.state.rounding(
+                        term.rows
+                    )
+                    if np.any(short & np.repeat(term.pull(y) > 0, width)):
+                        return True
+        return False
+
     def is_loose(self) -> bool:
         """Whether rounding hides where the minimizer is, in a direction that fixes the set."""
         if self.rough:
+            return True
+        if self._is_near_an_apex():
             return True
         blurred = mx.largest(mx.rms(self.errors)) > LOOSE_POINT * self.state.extent
         if not blurred and not self.wander.any():
@@ -205,6 +220,8 @@ def _step(
         if len(bent):
             roots.append(mx.scale_rows(np.sqrt(side.stiffness), side.rows[bent]))
             g += side.rows[bent].T @ pushes[-1]
+    if not all(np.isfinite(mx.row_norms(root)).all() for root in roots):
+        return None
     matrix = mx.stack(equations)
     lengths = np.maximum(mx.row_norms(matrix), 1e-9)
     grain = (

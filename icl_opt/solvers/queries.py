@@ -20,6 +20,8 @@ from icl_opt.solvers.model import make_model
 from icl_opt.solvers.newton import Guess
 from icl_opt.solvers.program import Program, Term, plain_sum
 from icl_opt.solvers.region import Region
+from icl_opt.solvers.units import Units
+from icl_opt.tolerances import EPS
 
 
 def seen_chart(region: Region) -> Chart:
@@ -49,6 +51,17 @@ def nearest(region: Region, chart: Chart, point: Array, solver: str | None) -> A
     offset = point - chart.center
     unseen = offset - chart.directions.T @ (chart.directions @ offset)
     return solution.model.point(solution.x)[0] + (unseen if chart.rank < region.flat.dim else 0.0)
+
+
+def tidied(region: Region, point: Array) -> Array:
+    """The point with 0 for what is only rounding, since −1e-17 is outside the domain of a root."""
+    tiny = np.abs(point) <= 10 * EPS * mx.largest(point)
+    if region.is_affine and tiny.any():  # an unknown in small units is tiny, and no rounding
+        tiny &= np.abs(point) <= 10 * mx.rms(region.flat.drift.reshape(len(point), -1))
+    elif tiny.any():
+        sizes = np.abs(point) * Units.of(region.program, region.flat.units).main
+        tiny &= sizes <= 10 * EPS * sizes.max()
+    return np.where(tiny, 0.0, point)
 
 
 def inner_point(region: Region, chart: Chart, solver: str | None) -> Array | None:

@@ -128,7 +128,7 @@ def test_a_solver_that_calls_a_wrong_point_optimal_is_not_believed(monkeypatch):
 
 
 def test_an_answer_that_cannot_be_polished_is_not_called_exact(entropy, monkeypatch):
-    monkeypatch.setattr(locate, "polish", lambda *_: None)
+    monkeypatch.setattr(locate, "polish_with_pins", lambda *_: None)
     with pytest.warns(icl.InexactWarning, match="polished"):
         found = icl.argmin(entropy[0])
     assert not found.exact

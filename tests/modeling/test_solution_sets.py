@@ -114,7 +114,8 @@ def test_bounds_are_infinite_along_a_curve():
 
 def test_a_slightly_negative_eigenvalue_is_clipped_beside_a_large_one():
     Y = cp.Variable((2, 2), symmetric=True)
-    found = argmin(cp.sum_squares(Y - np.diag([1e6, -1e-5])), Y >> 0)
+    with pytest.warns(icl.InexactWarning):  # eleven decades apart, which is a close call
+        found = argmin(cp.sum_squares(Y - np.diag([1e6, -1e-5])), Y >> 0)
     assert_allclose(found.point, np.diag([1e6, 0]), atol=1e-8, rtol=0)
 
 
@@ -147,6 +148,26 @@ def test_homogeneous_atoms_keep_a_ray():
     u, v, t = cp.Variable(2), cp.Variable(2), cp.Variable()
     assert_set(argmin(cp.sum(cp.kl_div(u, v)), cp.sum(u) == 1), 1, u - v, [0, 0], [0, 0])
     assert_set(argmin(cp.quad_over_lin(u, t) + t - 2 * u[0], t <= 1), 1, u, [0, 0], [1, 0])
+
+
+def test_a_divergence_whose_optimum_is_the_apex():
+    w = cp.Variable(3)
+    found = argmin(cp.rel_entr(w[0], w[1]) + w[1], w >= 0, w <= 1)
+    assert_set(found, 1, w, [0, 0, 0], [0, 0, 1])
+    found = argmin(cp.kl_div(w[2], w[0]) - w[1] - w[2], w >= 0, cp.sum(w) == 1)
+    assert_set(found, 0, w, [0, 1, 0], [0, 1, 0])
+
+
+@pytest.mark.parametrize("loss", [lambda z: -cp.log(z), cp.inv_pos, lambda z: cp.kl_div(0.5, z)])
+def test_an_argument_that_is_forced_to_zero_is_outside_the_domain(loss):
+    w = cp.Variable(3)
+    with pytest.raises(icl.InfeasibleError):
+        argmin(loss(w[0]), w[0] + w[1] <= 1, w[1] >= 1)
+    learner = icl.IdealLearner(w, domain=[w >= 0, cp.sum(w) == 1], on_conflict="ignore")
+    learner.learn(cp.sum_squares(w - np.array([0.9, 0.3, -1])))
+    assert learner.point[2] == 0
+    with pytest.raises(icl.InfeasibleError):
+        learner.learn(loss(w[2]))
 
 
 @pytest.mark.parametrize("p", [1.5, 3, 4])

@@ -148,7 +148,8 @@ def _apply(node: Node, args: list[Any]) -> Any:
     if restricted:
         args = [_nonnegative(as_array(arg)) for arg in args]
     elif "quad_over_lin" in names:
-        args = [as_array(args[0]), _nonnegative(as_array(args[1]))]
+        top, bottom = as_array(args[0]), _nonnegative(as_array(args[1]))
+        args = [top, bottom + (not top.any())]  # its limit at 0/0 is 0
     elif "multiply" in names or "MulExpression" not in names:
         args = [
             as_array(arg) if sp.issparse(arg) and not node.is_constant() else arg for arg in args
