@@ -11,7 +11,7 @@ from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.solution_set import SolutionSet
-from icl_opt.modeling.solving import domain_set, minimize_over
+from icl_opt.modeling.solving import audited, domain_set, minimize_over
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
 from icl_opt.modeling.task import Task, unnamed_task
 from icl_opt.solvers.backend import check_solver
@@ -39,8 +39,9 @@ def argmin(
         whole = unnamed_task(loss, problem.constraints)
         space = _space(whole._variables if over is None else over)
         task = whole._localized(space)
-        found = minimize_over(domain_set(space, (), check_solver(solver)), task).solutions
-        return deliver(found._like(found._body, [sign * found.values[0]], (), found._known))
+        found, value, _ = minimize_over(domain_set(space, (), check_solver(solver)), task)
+        found = found._like(found._body, [sign * value], (), found._known)
+        return deliver(audited(found, task, value))
 
 
 def lexicographic(
@@ -82,6 +83,8 @@ def lexicographic(
                 current, value, _ = minimize_over(current, task)
                 values.append(sign * value)
         current = current._like(current._body, values, (), current._known)
+        for (task, sign), value in zip(levels, values, strict=True):
+            current = audited(current, task, sign * value)
         same = shown is None or list(shown.offsets) == list(space.offsets)
         return deliver(current if same or shown is None else current._onto(shown))
 

@@ -16,12 +16,13 @@ from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.judge import Judge
 from icl_opt.modeling.lowering.lower import attribute_constraints
 from icl_opt.modeling.lowering.rescale import Scales
+from icl_opt.modeling.posed import scalar
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, unnamed_task
 from icl_opt.solvers.least_squares import Squares, as_squares
 from icl_opt.solvers.region import Optimum, Region, intersect, minimize, restrict
-from icl_opt.tolerances import CONFLICT, EPS, LOOSE_FACE, LOOSE_FEASIBILITY
+from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, LOOSE_FACE, LOOSE_FEASIBILITY
 
 
 class Minimum(NamedTuple):
@@ -135,9 +136,7 @@ def meet(current: SolutionSet, own: Minimum) -> SolutionSet:
     return current._like(common, [own.value], own.solutions._reasons)
 
 
-def advance(
-    current: SolutionSet, domain: SolutionSet, task: Task, own: Minimum | None = None
-) -> Advance:
+def advance(current: SolutionSet, domain: SolutionSet, task: Task) -> Advance:
     """Minimize the task over `current`, a part of `domain`, and tell whether they conflict.
 
     The task conflicts exactly when its own minimizers miss `current`; where they meet it, they
@@ -157,10 +156,15 @@ def advance(
             value, optimum = program.value(step.value), program.value(step.optimum)
             excess = step.excess if step.excess is None or program.root is None else value - optimum
             return Advance(current._like(step.solutions._body, [value]), value, optimum, excess)
+    step = _advance_any(current, domain, task)
+    return step._replace(solutions=audited(step.solutions, task, step.value))
+
+
+def _advance_any(current: SolutionSet, domain: SolutionSet, task: Task) -> Advance:
     if current._body is domain._body:
-        own = own or minimize_over(domain, task)
-        return Advance(own.solutions, own.value, own.value)
-    optimum, own = (own.value, own) if own else infimum_over(domain, task)
+        solutions, value, _ = minimize_over(domain, task)
+        return Advance(solutions, value, value)
+    optimum, own = infimum_over(domain, task)
     conflict = own is None
     if own is not None and own.solutions.exact and current._region is not None:
         try:
@@ -173,6 +177,22 @@ def advance(
     polished = exact is not None and own is not None and own.exact is not None
     conflict = conflict or exceeds(task, solutions, value, optimum, polished)
     return Advance(solutions, value, optimum, max(value - optimum, 0.0) if conflict else None)
+
+
+def audited(solutions: SolutionSet, task: Task, value: float) -> SolutionSet:
+    """The set, no longer called exact if CVXPY finds another loss than `value` at its point."""
+    if task.local or not solutions.exact:
+        return solutions
+    found = scalar(task.loss, solutions._space.values(solutions._vector))
+    low, high = sorted((found, value))
+    if (
+        found == value
+        or high - low <= CONTAINS * abs(value)
+        or (high - low < math.inf and not exceeds(task, solutions, high, low))
+    ):
+        return solutions
+    reason = f"the loss at its point is {found:.6g}, where {value:.6g} was expected"
+    return solutions._like(solutions._body, solutions.values, [reason], solutions._vector)
 
 
 def exceeds(

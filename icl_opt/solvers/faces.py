@@ -22,9 +22,14 @@ from icl_opt.tolerances import EPS, LOOSE_FACE
 
 @dataclass
 class Conditions:
-    """The equations and the constraints that make up a set of minimizers."""
+    """The equations and the constraints that make up a set of minimizers.
+
+    Attributes:
+        settled: Whether the constraints are known to hide no more equalities.
+    """
 
     units: Units
+    settled: bool = False
     equations: list[Equations] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
 

@@ -77,7 +77,9 @@ def hidden_equalities(model: Model, solver: str | None, judge: Judge) -> Conditi
         return None
     if judge.positive(margin, noise, "the gap between constraints")[0]:
         raise InfeasibleError(_EMPTY)
-    result = conditions(solution, judge) if model.is_curved else _linear(model, solution, judge)
+    # The multipliers show at least one equality for certain, and a linear program may show all.
+    result = None if model.is_curved else _linear(model, solution, judge)
+    result = result or conditions(solution, judge)
     if not result.equations:
         raise SolverError("the constraints have no interior, and no equality explains it")
     return result
@@ -105,7 +107,7 @@ def _refuse_asymptote(loosened: Model, guess: Guess | None) -> None:
             raise InfeasibleError(_EMPTY) from None
 
 
-def _linear(model: Model, solution: Solution, judge: Judge) -> Conditions:
+def _linear(model: Model, solution: Solution, judge: Judge) -> Conditions | None:
     """The hidden equalities of linear constraints, all at once, from a point that meets them."""
     rows = stack_rows([block.rows for block in model.blocks])
     slack, count = -rows.at(solution.x[:-1]), len(model.blocks)
@@ -114,21 +116,26 @@ def _linear(model: Model, solution: Solution, judge: Judge) -> Conditions:
     # A row that is nearly tight by accident does no harm, so begin with too many. The weighted
     # slack of those that turn out stuck is the same at every point, and so can be trusted.
     tight = np.flatnonzero(slack <= SURELY_NONZERO * noise)
-    stuck, weights = _stuck(rows, tight, judge)
+    stuck, weights = _stuck(rows, tight)
     if weights @ slack[stuck] > SURELY_ZERO * (weights @ noise[stuck]):
         tight = np.flatnonzero(~judge.positive(slack, noise, "a slack"))
-        stuck, _ = _stuck(rows, tight, judge)
+        stuck, _ = _stuck(rows, tight)
+    if not len(stuck):
+        return None
     ends = np.cumsum([len(block.rows) for block in model.blocks])
     masks = np.split(np.isin(np.arange(len(rows)), stuck), ends[:-1])
-    result = Conditions(model.chart.units)
+    result = Conditions(model.chart.units, settled=True)
     for block, hidden in zip(model.program.blocks, masks, strict=True):
         result.fix(block.rows, 1, Pick(len(hidden), np.flatnonzero(hidden)))
         result.blocks.append(block.take(np.flatnonzero(~hidden)))
     return result
 
 
-def _stuck(rows: Rows, tight: Array, judge: Judge) -> tuple[Array, Array]:
-    """Those of the `tight` inequalities that no direction makes strict, and weights to show it."""
+def _stuck(rows: Rows, tight: Array) -> tuple[Array, Array]:
+    """Those of the `tight` inequalities that no direction makes strict, and weights to show it.
+
+    It gives none if the verdict on any of them cannot be checked.
+    """
     matrix, grain = rows.main[tight], np.broadcast_to(rows.grain, len(rows))[tight]
     count, size = matrix.shape
     result = backend.simplex(
@@ -138,7 +145,7 @@ def _stuck(rows: Rows, tight: Array, judge: Judge) -> tuple[Array, Array]:
         bounds=[(None, None)] * size + [(0, 1)] * count,
     )
     if result.status != 0:
-        raise SolverError("the search for hidden equalities failed")
+        return tight[:0], np.zeros(0)
     stuck, direction = result.x[size:] < 0.5, result.x[:size]
     # Both verdicts need proof: a direction for the free rows, and weights that cancel the others.
     weights, held = -result.ineqlin.marginals[stuck], matrix[np.flatnonzero(stuck)]
@@ -148,5 +155,5 @@ def _stuck(rows: Rows, tight: Array, judge: Judge) -> tuple[Array, Array]:
         weights = weights - left @ (left.T @ weights)
     rounding = SURELY_NONZERO * EPS * grain[~stuck] * mx.largest(direction)
     if np.any(weights < 0.1) or np.any((matrix @ direction)[~stuck] > -rounding):
-        judge.doubt("some constraints are too nearly parallel to tell if they leave any room")
+        return tight[:0], np.zeros(0)
     return tight[stuck], weights

@@ -71,7 +71,7 @@ def _other_charts(model: Model, x: Array | None, rescale: bool) -> Iterator[Char
         yield replace(
             chart, length=length * (1 if length != model.scales[0] else max(model.finest, 1e-3))
         )
-    if x is not None and 0.1 < extent < 10 and model.is_curved:
+    if x is not None and 0.1 < extent < 10 and any(block.atom.curved for block in model.blocks):
         # A small curved set far from the origin looks like a point from there.
         yield replace(chart, center=model.point(x)[0], length=None)
 

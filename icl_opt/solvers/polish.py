@@ -76,9 +76,12 @@ class Solution:
 
     def is_loose(self) -> bool:
         """Whether rounding hides where the minimizer is, in a direction that fixes the set."""
-        if self.rough:
-            return True
-        if self._is_near_an_apex():
+        # A multiplier that is lost in its noise would be taken for 0, and the face for too large.
+        vague = any(
+            mx.largest(noise) > LOOSE_POINT * max(1.0, 1e-3 * mx.largest(y))
+            for y, noise in zip(self.ys, self.y_noise, strict=True)
+        )
+        if self.rough or vague or self._is_near_an_apex():
             return True
         blurred = mx.largest(mx.rms(self.errors)) > LOOSE_POINT * self.state.extent
         if not blurred and not self.wander.any():

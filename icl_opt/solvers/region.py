@@ -226,9 +226,8 @@ class _Draft:
             for block in stated:
                 found.fix(block.rows, 1, Pick(len(block.rows)))
             self.apply(self.program, found, [b for b in self.program.blocks if not b.is_equality])
-        self._tighten(curved=False)
-        while self._tighten(curved=True):
-            self._tighten(curved=False)
+        while self._tighten(curved=False) or self._tighten(curved=True):
+            pass
 
     def _prune(self) -> None:
         if self.pruned and self.pruned[0] is self.flat and self.pruned[1] is self.program:
@@ -241,7 +240,7 @@ class _Draft:
             self.pruned = self.flat, self.program
 
     def _tighten(self, curved: bool) -> bool:
-        """Look for hidden equalities among the linear constraints, or among all of them."""
+        """Take out hidden equalities of the linear constraints, or of all; tell if more may hide."""
         self._prune()
         blocks = self.program.constraints
         chosen = [block for block in blocks if curved or not block.is_curved]
@@ -258,7 +257,7 @@ class _Draft:
         with _known_to_have_a_point():
             self.apply(self.program, found, [*rest, *self.program.costs])
             self._prune()
-        return True
+        return not found.settled
 
     def finish(
         self, value: float, multipliers: dict[int, float] | None = None, squeezed: bool = False

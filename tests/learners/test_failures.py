@@ -9,6 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import icl_opt as icl
+from icl_opt.atoms import Kink
+from icl_opt.atoms.base import Face
+from icl_opt.geometry.rows import Pick
 from icl_opt.solvers import backend, locate
 from icl_opt.solvers.newton import Guess
 
@@ -125,6 +128,20 @@ def test_a_solver_that_calls_a_wrong_point_optimal_is_not_believed(monkeypatch):
     w = cp.Variable()
     found = icl.argmin(cp.Problem(cp.Minimize(cp.norm1(w - np.array([1, 2, 5, 9])))))
     assert found.exact and found.bounds(w) == pytest.approx((2, 5))
+
+
+def test_a_set_whose_point_is_not_optimal_is_not_called_exact(monkeypatch):
+    monkeypatch.setattr(Kink, "face", lambda self, y, *_: Face(Pick(len(y), np.arange(0))))
+    w = cp.Variable()
+    with pytest.warns(icl.InexactWarning, match="loss at its point is 3"):
+        assert not icl.IdealLearner(w).learn(cp.abs(w - 3)).exact
+
+
+def test_multipliers_that_are_lost_in_noise_are_not_taken_for_zero():
+    w = cp.Variable(3)
+    with pytest.warns(icl.InexactWarning):
+        found = icl.lexicographic([w[0]], [cp.sum(cp.entr(w)) >= np.log(2), cp.sum(w) == 1])
+    assert_allclose(found.point, [0, 0.5, 0.5], atol=1e-3)
 
 
 def test_an_answer_that_cannot_be_polished_is_not_called_exact(entropy, monkeypatch):

@@ -155,9 +155,12 @@ def _apply(node: Node, args: list[Any]) -> Any:
             as_array(arg) if sp.issparse(arg) and not node.is_constant() else arg for arg in args
         ]
     try:
-        return node.numeric(args)
+        value = node.numeric(args)
     except (ValueError, np.linalg.LinAlgError):  # a matrix function of NaN, or outside its domain
         return np.full(node.shape, np.nan)
+    # Some atoms return another shape than they declare, which the next operation would broadcast.
+    misshapen = isinstance(value, np.ndarray) and value.size == node.size
+    return value.reshape(node.shape) if misshapen else value
 
 
 def is_even_power(p: float) -> bool:
