@@ -240,7 +240,7 @@ class _Draft:
             self.pruned = self.flat, self.program
 
     def _tighten(self, curved: bool) -> bool:
-        """Take out hidden equalities of the linear constraints, or of all; tell if more may hide."""
+        """Take out hidden equalities, of linear constraints or all; tell if more may hide."""
         self._prune()
         blocks = self.program.constraints
         chosen = [block for block in blocks if curved or not block.is_curved]

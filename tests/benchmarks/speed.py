@@ -23,7 +23,7 @@ from tests import planted
 def timed(work):
     """The least time of up to five runs, fewer when they are slow; and the result."""
     times = []
-    while len(times) < 5 and sum(times) < 4:
+    while len(times) < 5 and sum(times) < 10:
         start = time.process_time()
         result = work()
         times.append(time.process_time() - start)
