@@ -4,7 +4,6 @@ import importlib
 import logging
 from typing import TYPE_CHECKING
 
-from icl_opt import families
 from icl_opt.errors import (
     ConflictError,
     ConflictWarning,
@@ -17,16 +16,6 @@ from icl_opt.errors import (
     StateFileError,
     TaskError,
 )
-from icl_opt.learners.base import Learner
-from icl_opt.learners.constrained import constrained
-from icl_opt.learners.ideal import IdealLearner
-from icl_opt.learners.records import Step
-from icl_opt.learners.relaxed import RelaxedLearner
-from icl_opt.learners.slack import BootstrapSlack, UniformSlack
-from icl_opt.modeling.argmin import argmin, lexicographic
-from icl_opt.modeling.family import family
-from icl_opt.modeling.solution_set import SolutionSet
-from icl_opt.modeling.task import Task
 
 __version__ = "0.1.0"
 
@@ -67,22 +56,44 @@ __all__ = [
 
 # These are imported on first use, which keeps `import icl_opt` quick.
 _LAZY = {
+    "BootstrapSlack": "learners.slack",
     "Comparison": "checks.compare",
+    "IdealLearner": "learners.ideal",
+    "Learner": "learners.base",
+    "RelaxedLearner": "learners.relaxed",
     "Report": "checks.report",
+    "SolutionSet": "modeling.solution_set",
+    "Step": "learners.records",
     "SubspaceLearner": "learners.subspace",
+    "Task": "modeling.task",
+    "UniformSlack": "learners.slack",
+    "argmin": "modeling.argmin",
     "compare": "checks.compare",
+    "constrained": "learners.constrained",
+    "family": "modeling.family",
+    "lexicographic": "modeling.argmin",
     "load": "learners.storage",
     "verify": "checks.verify",
 }
-_SUBMODULES = ("baselines", "estimators", "plots", "scenarios")
+_SUBMODULES = ("baselines", "estimators", "families", "plots", "scenarios")
 
 if TYPE_CHECKING:
-    from icl_opt import baselines, plots, scenarios
+    from icl_opt import baselines, families, plots, scenarios
     from icl_opt.checks.compare import Comparison, compare
     from icl_opt.checks.report import Report
     from icl_opt.checks.verify import verify
+    from icl_opt.learners.base import Learner
+    from icl_opt.learners.constrained import constrained
+    from icl_opt.learners.ideal import IdealLearner
+    from icl_opt.learners.records import Step
+    from icl_opt.learners.relaxed import RelaxedLearner
+    from icl_opt.learners.slack import BootstrapSlack, UniformSlack
     from icl_opt.learners.storage import load
     from icl_opt.learners.subspace import SubspaceLearner
+    from icl_opt.modeling.argmin import argmin, lexicographic
+    from icl_opt.modeling.family import family
+    from icl_opt.modeling.solution_set import SolutionSet
+    from icl_opt.modeling.task import Task
 else:
 
     def __getattr__(name: str) -> object:

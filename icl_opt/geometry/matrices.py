@@ -221,6 +221,10 @@ def complement(rows: Array, units: Array | None = None) -> Array:
     require_room(size - rank, size)
     if rank in (0, size):
         return np.eye(size - rank, size)
+    if rank > 50 and (units is None or units.max() < 10 * units.min()):
+        result = _reflected(rows)
+        if result is not None:
+            return result
     if units is not None:  # give the rows back the grading of the data that they came from
         rows = rows * nonzero(row_norms(rows * units))[:, None]
     sizes = column_norms(rows)
@@ -233,3 +237,21 @@ def complement(rows: Array, units: Array | None = None) -> Array:
         (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
         tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
     return np.take(tail.T, np.argsort(order), axis=1)
+
+
+def _reflected(rows: Array) -> Array | None:
+    """The complement of `rows` = [A B] by one block reflection, if I + A is well conditioned.
+
+    It is [0 I] − K([I 0] + rows) with K = Bᵀ(I + Aᵀ)⁻¹: two large products, where QR has many.
+    """
+    rank, size = rows.shape
+    shifted = rows.copy()
+    shifted[np.arange(rank), np.arange(rank)] += 1
+    factor, pivots, singular = la.lapack.dgetrf(shifted[:, :rank])
+    weights = la.lapack.dgetrs(factor, pivots, rows[:, rank:])[0]
+    # The result errs by a rounding for each unit of K, so K must be small in every row.
+    if singular or not column_norms(weights).max() < 4:
+        return None
+    result = -weights.T @ shifted
+    result[np.arange(size - rank), np.arange(rank, size)] += 1
+    return result

@@ -20,6 +20,7 @@ from icl_opt.modeling.loose import Loose
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.freeze import Frozen, check_convex, freeze
 from icl_opt.modeling.lowering.lower import Lowered, attribute_constraints, lower
+from icl_opt.modeling.lowering.plain import plain_squares
 from icl_opt.modeling.space import Point, PointList, Space
 from icl_opt.solvers.least_squares import Squares, as_squares
 from icl_opt.solvers.program import Program
@@ -74,8 +75,14 @@ class Task:
         )
         if not all(isinstance(variable, cp.Variable) for variable in local):
             raise TaskError("local must list CVXPY variables.")
-        frozen = freeze(_scalar(loss), arguments.constraint_list(constraints, "constraints"))
-        check_convex(frozen)
+        loss, constraints = _scalar(loss), arguments.constraint_list(constraints, "constraints")
+        plain = None if constraints or local else plain_squares(loss)
+        if plain is None:
+            frozen = freeze(loss, constraints)
+            check_convex(frozen)
+        else:
+            frozen = Frozen(loss, variables=[plain[0]])
+            self._lowered = Lowered(plain[1], differentiable=True)
         local = _with_fixed_bounds(frozen, local)
         self.loss: cp.Expression = frozen.expression
         self.constraints: list[cp.Constraint] = frozen.constraints

@@ -8,6 +8,7 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 
@@ -96,9 +97,12 @@ def long_stream():
 
 
 def import_time():
-    code = "import cvxpy; from time import process_time as now; t = now(); import icl_opt; "
-    code += "print(now() - t)"
-    runs = [subprocess.check_output([sys.executable, "-c", code]) for _ in range(5)]
+    """The package imports its parts on first use, so this asks for a learner too."""
+    code = "import cvxpy; from time import process_time as now; t = now(); "
+    code += "from icl_opt import IdealLearner, families; print(now() - t)"
+    with tempfile.TemporaryDirectory() as cache:  # with bytecode, as an installed package has
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        runs = [subprocess.check_output([sys.executable, "-c", code], env=env) for _ in range(4)]
     return report("seconds that importing adds to CVXPY's", min(map(float, runs)), 0.2)
 
 

@@ -185,6 +185,7 @@ def test_attributes_are_part_of_the_domain(attributes, dim):
     "spell",
     [
         cp.sum_squares,
+        lambda r: cp.sum_squares(r) + 0 * cp.sum(r),
         lambda r: cp.sum(cp.square(r)),
         lambda r: cp.mean(r**2),
         lambda r: cp.norm(r) ** 2,

@@ -49,9 +49,9 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
         if isinstance(node, cp.Variable):
             found[node.id] = check_variable(node)
         elif isinstance(node, cp.Parameter):
-            return cp.Constant(_finite(_value_of(node).copy(), node))
+            return cp.Constant(check_data(_value_of(node).copy(), node))
         elif isinstance(node, cp.Constant):
-            _finite(node.value, node)
+            check_data(node.value, node)
         elif "PartialProblem" in names:
             inner = {variable.id for variable in node.dont_opt_vars}
             frozen.inner += [v for v in node.args[0].variables() if v.id not in inner]
@@ -75,7 +75,7 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
                 for parameter in setting.parameters():
                     _value_of(parameter)
                 return rebuild(node, args)
-            _finite(setting.value, setting)
+            check_data(setting.value, setting)
         elif len(node.shape if isinstance(node, cp.Expression) else ()) == 2:
             _check_broadcast(node)
         return None
@@ -127,7 +127,7 @@ def _check_operands(node: Node) -> None:
     for arg in node.args:
         plain = not arg.args or ("NegExpression" in kinds(arg) and not arg.args[0].args)
         if not plain and arg.is_constant() and "Wrap" not in kinds(arg) and not arg.parameters():
-            _finite(constant_value(arg), arg, bounded=False)
+            check_data(constant_value(arg), arg, bounded=False)
     if "DivExpression" in kinds(node) and np.any(node.args[1].value == 0):
         raise TaskError(f"this divides by zero: {show(node)}.")
 
@@ -139,7 +139,8 @@ def _value_of(parameter: cp.Parameter) -> Any:
     return value if sp.issparse(value) else np.asarray(value)
 
 
-def _finite(value: Any, node: Node, bounded: bool = True) -> Any:
+def check_data(value: Any, node: Node, bounded: bool = True) -> Any:
+    """`value`, which is that of `node`, if it is real, finite and of a usable size."""
     entries = value.data if sp.issparse(value) else np.asarray(value)
     if entries.dtype.kind == "c":
         raise TaskError(f"the data are complex: {show(node)}. Split real and imaginary parts.")
@@ -163,7 +164,7 @@ def _finite(value: Any, node: Node, bounded: bool = True) -> Any:
 
 
 def _constant(node: Node) -> Any:
-    return _finite(constant_value(node), node)
+    return check_data(constant_value(node), node)
 
 
 def _bounded(constraint: cp.Constraint) -> list[cp.Constraint]:
