@@ -53,7 +53,8 @@ class Conditions:
                 if isinstance(transform, Mix):  # what a rotation leaves of an entry is no slope
                     sizes = np.broadcast_to(mx.column_norms(rows.matrix), new.main.shape)
                     new = replace(new, main=chopped(mx.dense(new.main), sizes))
-                self.blocks.append(Block(atom, replace(new, shift=new.shift + offset)))
+                noise = new.noise + EPS * np.abs(offset)  # the sum below may cancel
+                self.blocks.append(Block(atom, replace(new, shift=new.shift + offset, noise=noise)))
 
 
 def conditions(solution: Solution, judge: Judge) -> Conditions:

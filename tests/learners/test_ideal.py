@@ -76,6 +76,12 @@ def test_the_units_of_features_change_no_decision(name):
         assert_allclose(X @ (units * learner.point), X @ truth, atol=1e-10)
 
 
+def test_rounding_at_hubers_threshold_is_no_conflict():
+    w = cp.Variable()
+    tasks = [cp.huber(w - (1 - 7e-16)) + cp.huber(w + 4), cp.pos(1e-16 - w)]
+    assert not icl.IdealLearner(w).learn_all(tasks)[1].conflict
+
+
 def test_a_small_disagreement_shows_beside_a_large_residual():
     truth, [(_, X, y)] = planted.stream(["squares"])
     y, w = X @ truth + 1e6 * (y - X @ truth), cp.Variable(30)
