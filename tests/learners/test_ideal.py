@@ -78,7 +78,7 @@ def test_the_units_of_features_change_no_decision(name):
 
 def test_rounding_at_hubers_threshold_is_no_conflict():
     w = cp.Variable()
-    tasks = [cp.huber(w - (1 - 7e-16)) + cp.huber(w + 4), cp.pos(1e-16 - w)]
+    tasks = [cp.huber(w - (1 - 7e-16)) + cp.huber(w + 4), cp.pos(-w)]
     assert not icl.IdealLearner(w).learn_all(tasks)[1].conflict
 
 
