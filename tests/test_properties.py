@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,11 @@ specs = st.builds(
     agree=st.booleans(),
     whole=st.booleans(),
 )
+
+
+@pytest.mark.parametrize("seed", [2611, 3046, 3183])
+def test_streams_with_ties_at_the_level_of_rounding(seed, tmp_path):
+    assert streams.check(streams.Spec.random(seed), tmp_path / "state.npz")[0] == "exact"
 
 
 def test_random_streams_have_every_property(tmp_path):

@@ -19,7 +19,7 @@ from icl_opt.geometry.rank import extend
 from icl_opt.geometry.rows import Rows, Transform, stack_rows
 from icl_opt.solvers.program import Program
 from icl_opt.solvers.saddle import singletons
-from icl_opt.tolerances import CANCELLED, CONFLICT, EPS
+from icl_opt.tolerances import CANCELLED, CONFLICT, EPS, SURELY_NONZERO
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,11 @@ def absorb(flat: Flat, equations: Equations, judge: Judge) -> tuple[Flat, Equati
     if extension.left is not None:
         rounding = EPS * (mx.column_norms(targets) + mx.column_norms(bulk[:, None] * result.origin))
         residual = mx.column_norms(main @ result.origin - targets)
-        if np.any(residual > CONFLICT * (noise + blur + rounding)):
+        if np.any(residual > SURELY_NONZERO * (noise + blur + rounding)):
             raise InfeasibleError("no point meets all the equations.")
+        # A multiplier that was rightly taken for 0 can still have moved a minimizer this far.
+        if np.any(residual > CONFLICT * (noise + blur + rounding)):
+            judge.doubt("some equations disagree by too little to tell from rounding")
     main = extension.reach(main)
     spread = np.tile(blur / math.sqrt(max(len(main), 1)), len(main))
     fewer = Rows(main, -(main @ result.origin).ravel(), None, columns, spread)

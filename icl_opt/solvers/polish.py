@@ -143,11 +143,13 @@ def polish(model: Model, guess: Guess) -> Solution | None:
         step = _step(state, sides, gradient, noise, residual)
         if step is None:
             break
-        move, changes = step
+        move, changes, blur = step
         x = x + move.dx[:, 0]
         ys = [side.y + change[:, 0] for side, change in zip(sides, changes, strict=True)]
         y_noise = [mx.rms(change[:, 1:]) + noise for change in changes]
         error = _error(state, sides, move, changes, y_noise, noise)
+        # Beside the large and harmless errors along a face, a real step can pass for rounding.
+        error = max(error, float(np.linalg.norm(gradient)) / blur)
         if error <= (NONZERO if solution is None or solution.rough else OPTIMALITY):
             tiny = mx.largest(move.dx[:, 0]) <= 1e-12 * state.extent
             final = [block.atom.project(y) for block, y in zip(model.blocks, ys, strict=True)]
@@ -193,8 +195,11 @@ def _rate(block: Block) -> Array | float:
 
 def _step(
     state: State, sides: list[_Side], gradient: Array, noise: float, residual: float
-) -> tuple[Move, list[Array]] | None:
-    """Newton's step in the first column, and the effects of random rounding in the others."""
+) -> tuple[Move, list[Array], float] | None:
+    """Newton's step in the first column, and the effects of random rounding in the others.
+
+    The last result is the length of the error that rounding makes in the gradient.
+    """
     model, size, seeds = state.model, len(gradient), itertools.count(1)
 
     def columns(first: Array, spread: Array | float) -> Array:
@@ -210,7 +215,7 @@ def _step(
     if model.is_smooth and size * sum(len(rows) for _, rows in curvatures) > 20 * mx.SMALL:
         move = solve_gram(hessian(curvatures, size), g)
         if move is not None:
-            return move, [np.zeros((1, 1 + _SAMPLES)) for _ in sides]
+            return move, [np.zeros((1, 1 + _SAMPLES)) for _ in sides], _blur(g, noise)
 
     roots = [np.zeros((0, size)), *(root(rows.matrix) for root, rows in curvatures)]
     equations, targets, pushes = [], [], []
@@ -252,7 +257,11 @@ def _step(
         change[bent] = push + side.stiffness[:, None] * (side.rows[bent] @ move.dx)
         changes.append(side.frame.adjoint(change))
         start = stop
-    return move, changes
+    return move, changes, _blur(g, noise) + float(np.linalg.norm(mx.rms(np.vstack(targets)[:, 1:])))
+
+
+def _blur(g: Array, noise: float) -> float:
+    return noise + float(np.linalg.norm(mx.rms(g[:, 1:])))
 
 
 def _error(
