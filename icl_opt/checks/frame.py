@@ -57,7 +57,9 @@ class Frame:
             return Frame(units)
         spectra = [_spectrum(a.toarray(), b.toarray()) for a, b in pairs]
         order = np.argsort(np.concatenate(groups))
-        seen = sp.csr_array(sp.block_diag([rows for _, _, rows in spectra], format="csr"))[:, order]
+        seen = sp.csr_array(
+            sp.block_diag([sp.csr_array(rows) for _, _, rows in spectra], format="csr")
+        )[:, order]
         values, shares = (np.concatenate([spectrum[k] for spectrum in spectra]) for k in (0, 1))
         strong = np.flatnonzero(shares > WEAK)
         rows, values = seen[strong], values[strong, None]

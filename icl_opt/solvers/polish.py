@@ -148,8 +148,8 @@ def polish(model: Model, guess: Guess) -> Solution | None:
         ys = [side.y + change[:, 0] for side, change in zip(sides, changes, strict=True)]
         y_noise = [mx.rms(change[:, 1:]) + noise for change in changes]
         error = _error(state, sides, move, changes, y_noise, noise)
-        # Beside the large and harmless errors along a face, a real step can pass for rounding.
-        error = max(error, float(np.linalg.norm(gradient)) / blur)
+        if model.is_curved:  # beside the harmless errors along such a face, a real step looks small
+            error = max(error, float(np.linalg.norm(gradient)) / blur)
         if error <= (NONZERO if solution is None or solution.rough else OPTIMALITY):
             tiny = mx.largest(move.dx[:, 0]) <= 1e-12 * state.extent
             final = [block.atom.project(y) for block, y in zip(model.blocks, ys, strict=True)]

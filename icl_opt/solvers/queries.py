@@ -107,7 +107,7 @@ def as_constraints(region: Region, w: cp.Expression) -> list[cp.Constraint]:
     matrix = cp.reshape(w, flat.origin.shape, order="C")
     if not flat.dim:
         constraints.append(w == flat.point)
-    elif flat.basis.frame is not None:
+    elif 2 * flat.dim < flat.size:
         free = flat.basis.free(flat.units)
         weights = cp.Variable((len(free), flat.columns))
         constraints.append(matrix == flat.origin + free.T @ weights)
