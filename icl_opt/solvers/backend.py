@@ -101,12 +101,14 @@ def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: flo
 
 def simplex(cost: Array, **constraints: Any) -> OptimizeResult:
     """Minimize `cost` by HiGHS's dual simplex; `constraints` are those of SciPy's `linprog`."""
-    options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    rows = sum(constraints[key].shape[0] for key in ("A_eq", "A_ub") if key in constraints)
+    # It can stall on a degenerate program, and does so often at a tolerance any tighter.
+    limit = {"maxiter": 1000 + 5 * (rows + len(cost))}
+    tight = {f"{side}_feasibility_tolerance": 1e-9 for side in ("primal", "dual")}
+    attempts = [("highs-ds", tight | {"presolve": False}), ("highs-ipm", {}), ("highs-ds", {})]
     with _quietly():
-        result = linprog(
-            cost, method="highs-ds", options={**options, "presolve": False}, **constraints
-        )
-        for method in ("highs", "highs-ipm"):
-            if result.status in (3, 4):  # rounding alone can make a bounded program look unbounded
-                result = linprog(cost, method=method, **constraints)
+        for method, options in attempts:
+            result = linprog(cost, method=method, options=limit | options, **constraints)
+            if result.status in (0, 2):  # rounding alone can make a program look unbounded
+                break
     return result
