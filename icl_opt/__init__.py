@@ -4,6 +4,7 @@ import importlib
 import logging
 from typing import TYPE_CHECKING
 
+from icl_opt import saving
 from icl_opt.errors import (
     ConflictError,
     ConflictWarning,
@@ -72,7 +73,7 @@ _LAZY = {
     "constrained": "learners.constrained",
     "family": "modeling.family",
     "lexicographic": "modeling.argmin",
-    "load": "learners.storage",
+    "load": "storage",
     "verify": "checks.verify",
 }
 _SUBMODULES = ("baselines", "estimators", "families", "plots", "scenarios")
@@ -88,12 +89,12 @@ if TYPE_CHECKING:
     from icl_opt.learners.records import Step
     from icl_opt.learners.relaxed import RelaxedLearner
     from icl_opt.learners.slack import BootstrapSlack, UniformSlack
-    from icl_opt.learners.storage import load
     from icl_opt.learners.subspace import SubspaceLearner
     from icl_opt.modeling.argmin import argmin, lexicographic
     from icl_opt.modeling.family import family
     from icl_opt.modeling.solution_set import SolutionSet
     from icl_opt.modeling.task import Task
+    from icl_opt.storage import load
 else:
 
     def __getattr__(name: str) -> object:
@@ -107,4 +108,9 @@ else:
         return sorted([*__all__, "__version__"])
 
 
+def _save(state: object, path: saving.FilePath) -> None:
+    importlib.import_module("icl_opt.storage").save(state, path)
+
+
+saving.register(_save)
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -101,15 +101,15 @@ def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except ICLError as error:
-        if not error._named:
+        if not error._named:  # noqa: SLF001
             error.args = (f"{subject}: {error.args[0]}", *error.args[1:])
-            error._named = True
+            error._named = True  # noqa: SLF001
         raise
 
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line of the call stack that is the user's."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1

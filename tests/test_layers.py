@@ -10,19 +10,10 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# Imports inside functions of a module that itself imports the importer, or lies in a higher layer.
-UPWARD = {
-    ("modeling.solution_set", "modeling.storage"): "`save` is a method; the reader builds sets",
-    ("learners.base", "learners.storage"): "`save` is a method; the reader builds every learner",
-    ("learners.subspace", "learners.storage"): "the same",
-    ("learners.stream", "learners.workers"): "`learn_all` is a method; workers know the learners",
-}
-
 
 class Import(NamedTuple):
     source: str
     target: str
-    deferred: bool
 
 
 def name_of(path):
@@ -32,18 +23,18 @@ def name_of(path):
 TREES = {name_of(path): ast.parse(path.read_bytes()) for path in ROOT.glob("icl_opt/**/*.py")}
 
 
-def imports(source, node, deferred=False):
+def imports(source, node):
     """The imports that run, which leaves out those for type checkers."""
     if isinstance(node, ast.Import):
-        yield from (Import(source, alias.name, deferred) for alias in node.names)
+        yield from (Import(source, alias.name) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         assert not node.level, f"{source} has a relative import"
         for alias in node.names:
             inner = f"{node.module}.{alias.name}"
-            yield Import(source, inner if inner in TREES else node.module, deferred)
+            yield Import(source, inner if inner in TREES else node.module)
     elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
         for child in ast.iter_child_nodes(node):
-            yield from imports(source, child, deferred or isinstance(node, ast.FunctionDef))
+            yield from imports(source, child)
 
 
 IMPORTS = {item for name, tree in TREES.items() for item in imports(name, tree)}
@@ -54,10 +45,6 @@ INNER = {item for item in IMPORTS if item.target in TREES and item.source not in
 
 def part(module):
     return module.split(".")[1]
-
-
-def pair(item):
-    return item.source.removeprefix("icl_opt."), item.target.removeprefix("icl_opt.")
 
 
 def depths():
@@ -79,16 +66,14 @@ def test_imports_point_down():
         source, target = part(item.source), part(item.target)
         return source == target or depth[source] < depth[target]
 
-    wrong = [i for i in INNER if not allowed(i) and not (i.deferred and pair(i) in UPWARD)]
+    wrong = [i for i in INNER if not allowed(i)]
     assert wrong == []
 
 
-def test_only_the_listed_imports_close_a_cycle():
-    assert UPWARD.keys() <= {pair(item) for item in INNER if item.deferred}
+def test_no_import_closes_a_cycle():
     graph = TopologicalSorter()
     for item in INNER:
-        if pair(item) not in UPWARD:
-            graph.add(item.source, item.target)
+        graph.add(item.source, item.target)
     graph.prepare()
 
 

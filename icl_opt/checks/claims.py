@@ -18,7 +18,8 @@ from icl_opt.checks.findings import (
 from icl_opt.checks.margins import WEIGHT_RATIO, WEIGHTINGS
 from icl_opt.checks.report import Check
 from icl_opt.checks.trial import Trial
-from icl_opt.modeling.task import Task
+from icl_opt.learners.base import state_of
+from icl_opt.modeling.task import Task, declaration_of
 
 _ASSUMPTION = "assumption-1"
 CLAIMS = (_ASSUMPTION, *(f"proposition-{number}" for number in (1, 2, 3, 4, 5, 6, 10)))
@@ -45,7 +46,9 @@ class Claims:
             checks["proposition-3"] = self._gradients()
             checks["proposition-4"] = self._multitask()
             checks["proposition-10"] = self._stepwise()
-        unmet = self._unmet("a least-squares loss", lambda t: t._squares(trial.space) is not None)
+        unmet = self._unmet(
+            "a least-squares loss", lambda t: declaration_of(t).squares(trial.space) is not None
+        )
         checks["proposition-5"] = unmet or judge(
             [
                 Route("SVD recursion", lambda: rivals.recursion(trial)),
@@ -80,7 +83,9 @@ class Claims:
         return judge([self._losses, self._unseen, literal, form])
 
     def _gradients(self) -> Check:
-        unmet = self._unmet("a differentiable loss", lambda task: task._lowered.differentiable)
+        unmet = self._unmet(
+            "a differentiable loss", lambda task: declaration_of(task).lowered.differentiable
+        )
         slopes = Route("slopes", lambda: routes.slopes(self._trial))
         return unmet or judge([slopes, self._unseen, self._levels, self._form("gradient")])
 
@@ -120,7 +125,7 @@ class Claims:
     def _unmet(self, need: str, has: Callable[[Task], bool]) -> Check | None:
         """Why a claim about the whole space and one kind of loss does not apply, if so."""
         trial = self._trial
-        if trial.learner._domain.dim != trial.space.size or not trial.learner._domain._is_affine:
+        if not state_of(trial.learner).domain.is_whole_space:
             return not_applicable("needs the whole space, and there is a domain")
         for step, task in enumerate(trial.tasks, 1):
             if not has(task):

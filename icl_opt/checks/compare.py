@@ -14,13 +14,13 @@ from icl_opt.checks.comparison import Comparison, Run
 from icl_opt.errors import TaskError, naming
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.base import Learner
+from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.learners.stream import load
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.space import Point, values_kept
-from icl_opt.modeling.task import Task, as_task, describe
+from icl_opt.modeling.task import Task, as_task, declaration_of, describe
 
 __all__ = ["Comparison", "compare"]
 
@@ -64,7 +64,7 @@ def compare(
             )
         runs = {}
         for name, learner in learners.items():
-            with values_kept(learner._space.variables):
+            with values_kept(state_of(learner).space.variables):
                 runs[name] = _run(learner, stream, held_out, metric, bool(higher_is_better))
     names = [t if task.name is None else task.name for t, task in enumerate(stream, 1)]
     label = "loss" if metric is None else getattr(metric, "__name__", "")
@@ -81,7 +81,7 @@ def _fresh(learners: Any) -> list[Learner]:
     for name, learner in learners.items():
         if not isinstance(learner, Learner):
             raise TaskError(f"learners[{name!r}] must be an icl.Learner; got {learner!r}.")
-        if learner._history:
+        if state_of(learner).history:
             raise TaskError(f"learners[{name!r}] has learned tasks already. Give a fresh one.")
         if any(learner is other for other in team):
             raise TaskError(f"learners[{name!r}] is listed twice. Give each name its own learner.")
@@ -120,7 +120,7 @@ def _check_variables(task: Task, team: list[Learner]) -> None:
     """A task that fits no learner is the caller's mistake, and no learner's failure."""
     for learner in team:
         try:
-            return task._check(learner._space)
+            return declaration_of(task).check(state_of(learner).space)
         except TaskError:
             if learner is team[-1]:
                 raise
@@ -136,7 +136,7 @@ def _run(
         try:
             for item in test if step == 1 else ():
                 if isinstance(item, Task):
-                    item._check(learner._space)
+                    declaration_of(item).check(state_of(learner).space)
             learner.learn(task)
         except Exception as error:  # a variant's own bug is a failure like any other
             failure = error
@@ -163,14 +163,11 @@ def _scores(test: list[Any], point: Point, metric: Metric | None) -> Array:
 
 def _carried(learner: Learner) -> int:
     """The bytes of what the next step would start from."""
-    tasks = [record.task for record in learner._past]
+    tasks = [record.task for record in state_of(learner).past]
     nodes = trees.walk([part for task in tasks for part in (task.loss, *task.constraints)])
     arrays = [node.value for node in nodes if isinstance(node, cp.Constant)]
-    arrays += [
-        value
-        for key, value in vars(learner).items()
-        if isinstance(value, np.ndarray) and key != "_point"
-    ]
+    kept = [*vars(learner).values(), *state_of(learner).carried]
+    arrays += [value for value in kept if isinstance(value, np.ndarray)]
     held = sum(mx.nbytes(mx.sparse(a) if hasattr(a, "nnz") else np.asarray(a)) for a in arrays)
     is_ideal = isinstance(learner, IdealLearner)
-    return held + (learner.solutions.nbytes if is_ideal else 8 * learner._space.size)
+    return held + (learner.solutions.nbytes if is_ideal else 8 * state_of(learner).space.size)

@@ -74,12 +74,8 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         """The run as plain JSON, without its path."""
         names = ("scores", "initial", *_MEASURES, "failed_at")
-        facts = plain({name: getattr(self, name) for name in names} | {"error": self._failure})
+        facts = plain({name: getattr(self, name) for name in names} | {"error": _failure(self)})
         return facts | self.history.to_dict()
-
-    @property
-    def _failure(self) -> str | None:
-        return None if self.error is None else f"{type(self.error).__name__}: {self.error}"
 
     def _gain(self, before: Array, after: Array) -> float:
         if self.error is not None:
@@ -145,7 +141,7 @@ class Comparison(Mapping[Any, Run]):
         for name, run in self.items():
             measures = [getattr(run, measure) for measure in _MEASURES]
             rows.append([name, *(None if math.isnan(m) else m for m in measures), _status(run)])
-            notes += [cell(f"{name}: {run._failure}")] if run.error is not None else []
+            notes += [cell(f"{name}: {_failure(run)}")] if run.error is not None else []
         return Table([*header, "seconds", "bytes", "status"], rows, "\n".join(notes))
 
 
@@ -153,3 +149,7 @@ def _status(run: Run) -> str:
     if run.error is not None:
         return f"failed at step {run.failed_at}"
     return "ok" if all(step.exact for step in run.history) else "not exact"
+
+
+def _failure(run: Run) -> str | None:
+    return None if run.error is None else f"{type(run.error).__name__}: {run.error}"

@@ -78,7 +78,7 @@ class Literal:
                 problem = self._program(weights, target, slack)
                 solved(problem, LOOSE_VALUE / 10)
                 feasible, point = is_feasible(problem, EXACT_VALUE), self._point()
-                nearest = stage.solutions._project(point)
+                nearest = stage.solutions.project(point)
                 distance = stage.frame.length(point - nearest) / stage.radius
                 if distance <= SOLVER_DISTANCE:
                     return distance, SOLVER_DISTANCE

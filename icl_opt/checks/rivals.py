@@ -18,23 +18,25 @@ from icl_opt.checks.routes import optimality
 from icl_opt.checks.trial import Trial
 from icl_opt.errors import ICLError, SolverError, TaskError
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.base import Learner
+from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.ogd import OGD
 from icl_opt.learners.svd_recursion import Recursion
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solving import minimize_over
+from icl_opt.modeling.task import declaration_of
 
 
-def learned(trial: Trial, learner: Learner) -> Iterator[SolutionSet]:
+def learned(trial: Trial, learner: Learner) -> Iterator[ConvexSet]:
     """A learner's set after each step."""
     for task in trial.tasks[: len(trial.sets)]:
         learner.learn(task)
-        yield learner.solutions
+        yield state_of(learner).current
 
 
-def restricted(trial: Trial) -> Iterator[SolutionSet]:
+def restricted(trial: Trial) -> Iterator[ConvexSet]:
     """Definition 1 by restricted solves. The exact form intersects instead, where tasks agree."""
-    current = trial.learner._domain
+    current = state_of(trial.learner).domain
     for task in trial.tasks:
         current = minimize_over(current, task).solutions
         yield current
@@ -45,7 +47,7 @@ def conjecture(trial: Trial, learner: Learner) -> Iterator[Finding]:
     sets = learned(trial, learner)
     for step, ideal in enumerate(trial.sets, 1):
         try:
-            solutions = ideal._aligned(next(sets))
+            solutions = ideal.aligned(next(sets))
         except SolverError:
             raise
         except Exception as error:
@@ -55,7 +57,7 @@ def conjecture(trial: Trial, learner: Learner) -> Iterator[Finding]:
         yield from _same_set(trial, step, solutions, "its set")
 
 
-def form(trial: Trial, name: str, sets: Iterable[SolutionSet], first: int = 1) -> Iterator[Finding]:
+def form(trial: Trial, name: str, sets: Iterable[ConvexSet], first: int = 1) -> Iterator[Finding]:
     """That one of the package's own ways gives K_t at every step from `first` on."""
     step = 0
     try:
@@ -97,11 +99,11 @@ def reordered(trial: Trial) -> Iterator[Finding]:
     count = len(trial.tasks)
     orders = {tuple(range(count))[::-1], tuple(trial.random.permutation(count).tolist())}
 
-    def sets(order: Sequence[int]) -> Iterator[SolutionSet]:
+    def sets(order: Sequence[int]) -> Iterator[ConvexSet]:
         learner = trial.fresh(on_conflict="raise")
         for place in order:
             learner.learn(trial.tasks[place])
-            yield learner.solutions
+            yield state_of(learner).current
 
     for order in sorted(orders - {tuple(range(count))}):
         yield from form(trial, "the tasks in another order", sets(order), first=count)
@@ -132,7 +134,7 @@ def recursion(trial: Trial) -> Iterator[Finding]:
 
 def svd_form(trial: Trial) -> Iterator[Finding]:
     """The same recursion as `form="svd"` runs it, on the data as they were lowered."""
-    squares = [task._squares(trial.space) for task in trial.tasks]
+    squares = [declaration_of(task).squares(trial.space) for task in trial.tasks]
     columns = {each.columns for each in squares if each is not None}
     if trial.space.size // (columns.pop() if len(columns) == 1 else 1) > MAX_RECURSION_UNKNOWNS:
         raise RouteClosed("too large")
@@ -144,8 +146,8 @@ def descent(trial: Trial) -> Iterator[Finding]:
     """That orthogonal gradient descent ends each step at a point of K_t."""
     learner = OGD(trial.learner.w)
     for step, _ in enumerate(learned(trial, learner), 1):
-        stage, point = trial.stage(step), learner._vector
-        gap = stage.distance(point, stage.solutions._project(point))
+        stage, point = trial.stage(step), state_of(learner).vector
+        gap = stage.distance(point, stage.solutions.project(point))
         # The gradient along a weak direction sinks into rounding at the squared condition number.
         tolerance = max(ITERATION_DISTANCE, stage.distance_tolerance())
         stalled = gap <= ROUNDING * stage.frame.condition**2
@@ -158,20 +160,24 @@ def descent(trial: Trial) -> Iterator[Finding]:
         yield Finding(gap, tolerance, fault)
 
 
-def _same_set(trial: Trial, step: int, other: SolutionSet, name: str) -> Iterator[Finding]:
+def _same_set(trial: Trial, step: int, other: ConvexSet, name: str) -> Iterator[Finding]:
     stage = trial.stage(step)
     tolerance = stage.distance_tolerance(other)
-    if other._region is not None and stage.solutions._region is not None:
-        yield from _within_each_other(trial, step, other._project, tolerance, name)
+    if isinstance(other, ExactSet) and isinstance(stage.solutions, ExactSet):
+        yield from _within_each_other(trial, step, other.project, tolerance, name)
         return
     # A sublevel set reaches further the flatter a loss is, so its points are judged by value.
     levels = [task.level for task in stage.tasks]
     for probe, witness in zip(stage.probes[2:], stage.witnesses[3:], strict=True):
-        for finding in optimality(trial, stage, other, other._project(probe), levels):
+        for finding in optimality(trial, stage, other, other.project(probe), levels):
             yield finding._replace(fault=f"{name} is too large: {finding.fault}")
-        nearest = other._project(witness)
+        nearest = other.project(witness)
         gap = stage.distance(witness, nearest)
-        if gap <= tolerance or stage.solutions._region or not stage.bends(nearest, witness):
+        if (
+            gap <= tolerance
+            or isinstance(stage.solutions, ExactSet)
+            or not stage.bends(nearest, witness)
+        ):
             yield Finding(gap, tolerance, _lacks(trial, step, name))
 
 
@@ -187,7 +193,7 @@ def _within_each_other(
             lacking = max(lacking, apart)
         else:  # projections also differ where the sets do not: by their metric, or by a solver
             lacking = max(lacking, stage.distance(ours, project(ours)))
-            extra = max(extra, stage.distance(theirs, stage.solutions._project(theirs)))
+            extra = max(extra, stage.distance(theirs, stage.solutions.project(theirs)))
     gap, where = max(lacking, extra), f"after {trial.name(step)}"
     if gap > tolerance:
         _refuse_doubts(stage.solutions)
@@ -203,7 +209,7 @@ def _lacks(trial: Trial, step: int, name: str) -> str:
     return f"{name} is too small after {trial.name(step)}: it lacks a point of K_t"
 
 
-def _refuse_doubts(solutions: SolutionSet) -> None:
+def _refuse_doubts(solutions: ConvexSet) -> None:
     """A set that rests on a close call refutes nothing."""
-    if solutions._region is not None and solutions._region.doubts:
-        raise SolverError(f"the sets differ, but {'; '.join(solutions._region.doubts)}")
+    if solutions.doubts:
+        raise SolverError(f"the sets differ, but {'; '.join(solutions.doubts)}")

@@ -12,7 +12,7 @@ from icl_opt.checks.stage import Stage
 from icl_opt.checks.trial import Trial
 from icl_opt.errors import SolverError
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
 
 
 def common_point(trial: Trial) -> Iterator[Finding]:
@@ -45,7 +45,7 @@ def losses(trial: Trial) -> Iterator[Finding]:
 
 
 def optimality(
-    trial: Trial, stage: Stage, solutions: SolutionSet, point: Array, levels: Sequence[float]
+    trial: Trial, stage: Stage, solutions: ConvexSet, point: Array, levels: Sequence[float]
 ) -> Iterator[Finding]:
     """That a point of `solutions` meets all constraints, and has no loss above its level."""
     tolerance = stage.value_tolerance(solutions)
@@ -82,7 +82,7 @@ def unseen_directions(trial: Trial) -> Iterator[Finding]:
         if (stage := trial.stage(step)).unseen.any():
             point = stage.center + stage.unseen
             yield Finding(
-                stage.distance(point, stage.solutions._project(point)),
+                stage.distance(point, stage.solutions.project(point)),
                 stage.distance_tolerance(),
                 f"after {trial.name(step)} the set is too small: it fixes a direction that no "
                 "task depends on",

@@ -22,7 +22,7 @@ from icl_opt.checks.margins import (
 )
 from icl_opt.checks.reading import Reading
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
 
 
 class Stage:
@@ -39,7 +39,7 @@ class Stage:
 
     def __init__(
         self,
-        solutions: SolutionSet,
+        solutions: ConvexSet,
         domain: Reading,
         tasks: Sequence[Reading],
         frame: Frame,
@@ -47,7 +47,7 @@ class Stage:
         thorough: bool = True,
     ) -> None:
         self.solutions, self.frame, self.random = solutions, frame, random
-        self.center = center = solutions._vector
+        self.center = center = solutions.vector
         directions = [frame.direction(random) for _ in range(2)]
         least = max(frame.length(center), frame.shift, BULK * frame.bulk(center)) or frame.gain
         sized = tasks if thorough else tasks[-1:]
@@ -62,7 +62,7 @@ class Stage:
     @cached_property
     def witnesses(self) -> list[Array]:
         """Points of the set: the center, and the projections of the probes."""
-        return [self.center, *map(self.solutions._project, self.probes)]
+        return [self.center, *map(self.solutions.project, self.probes)]
 
     def distance(self, point: Array, other: Array) -> float:
         """How far apart two points are, for the tasks or in the user's units, whichever is more."""
@@ -70,12 +70,12 @@ class Stage:
         plain = float(np.linalg.norm(point - other)) / (size or 1.0)
         return max(plain, self.frame.length(point - other) / self.radius)
 
-    def distance_tolerance(self, *sets: SolutionSet) -> float:
+    def distance_tolerance(self, *sets: ConvexSet) -> float:
         """The distance within which these sets and the stage's own are known."""
         exact = all(each.exact for each in (self.solutions, *sets))
         return max(EXACT_DISTANCE if exact else SOLVER_DISTANCE, ROUNDING * self.frame.condition)
 
-    def value_tolerance(self, *sets: SolutionSet) -> float:
+    def value_tolerance(self, *sets: ConvexSet) -> float:
         """The excess loss that points of these sets and of the stage's own may have."""
         exact = all(each.exact for each in (self.solutions, *sets))
         return max(EXACT_VALUE if exact else LOOSE_VALUE, ROUNDING * self.frame.condition)

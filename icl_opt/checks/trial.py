@@ -16,9 +16,10 @@ from icl_opt.checks.margins import MAX_FULL_STEPS, MAX_LITERAL_STEPS, SPOT_CHECK
 from icl_opt.checks.reading import Reading
 from icl_opt.checks.stage import Stage
 from icl_opt.errors import InfeasibleError
+from icl_opt.learners.base import state_of
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.modeling.lowering.lower import attribute_constraints
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.task import Task, describe
 
 
@@ -42,8 +43,8 @@ class Trial:
         self, learner: IdealLearner, tasks: Sequence[Task], random: np.random.Generator
     ) -> None:
         self.learner, self.tasks, self.random = learner, tasks, random
-        self.space = space = learner._space
-        self.sets: list[SolutionSet] = []
+        self.space = space = state_of(learner).space
+        self.sets: list[ConvexSet] = []
         self.conflict: Conflict | None = None
         self._learn()
         self.agreed = len(tasks) if self.conflict is None else self.conflict.step - 1
@@ -70,7 +71,7 @@ class Trial:
                 self.learner.optimum(task)  # a task that is infeasible by itself is bad input
                 self.conflict = self.conflict or Conflict(number, math.inf)
                 return
-            self.sets.append(self.learner.solutions)
+            self.sets.append(state_of(self.learner).current)
             if step.conflict and self.conflict is None:
                 # A conflict is decided on fitted values, and may be below the losses' rounding.
                 excess = max(step.value - step.optimum, math.ulp(step.value))

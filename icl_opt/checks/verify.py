@@ -16,11 +16,11 @@ from icl_opt.checks.findings import Route, judge, undecided
 from icl_opt.checks.report import Report
 from icl_opt.checks.trial import Trial
 from icl_opt.errors import ConflictWarning, InexactWarning, SolverError, TaskError, naming
-from icl_opt.learners.base import Learner
+from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.modeling import arguments
 from icl_opt.modeling.space import Variables, values_kept
-from icl_opt.modeling.task import Task, as_task, describe
+from icl_opt.modeling.task import Task, as_task, declaration_of, describe
 
 
 def verify(
@@ -55,7 +55,9 @@ def verify(
             learner = IdealLearner(w, domain=domain, on_conflict="ignore")
             rivals_by_name = _checked_forms(forms, learner)
             declared = _declared(tasks, learner)
-        with values_kept([*learner._space.variables, *(v for t in declared for v in t.local)]):
+        with values_kept(
+            [*state_of(learner).space.variables, *(v for t in declared for v in t.local)]
+        ):
             try:
                 trial = Trial(learner, declared, random)
             except SolverError as error:
@@ -73,7 +75,7 @@ def _declared(tasks: Any, learner: Learner) -> list[Task]:
     for step, item in enumerate(arguments.listed(tasks, "tasks", "tasks"), 1):
         with naming(describe(item.name if isinstance(item, Task) else None, step)):
             declared.append(as_task(item(learner.w) if callable(item) else item))
-            declared[-1]._check(learner._space)
+            declaration_of(declared[-1]).check(state_of(learner).space)
     if not declared:
         raise TaskError("tasks is empty, so there is nothing to check. Give at least one task.")
     return declared
@@ -94,7 +96,7 @@ def _checked_forms(forms: Any, ideal: Learner) -> dict[str, Learner]:
             raise TaskError(
                 f"forms[{name!r}] is in use already. Give a fresh learner for each name."
             )
-        if set(form._space.offsets) != set(ideal._space.offsets):
+        if set(state_of(form).space.offsets) != set(state_of(ideal).space.offsets):
             raise TaskError(f"forms[{name!r}] is over other variables. Build it on the same w.")
         checked[name] = form
     return checked

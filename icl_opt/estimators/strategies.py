@@ -14,8 +14,10 @@ from icl_opt.errors import naming
 from icl_opt.estimators.batch import Batch, LinearModel
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
+from icl_opt.learners.base import state_of
 from icl_opt.learners.ideal import IdealLearner
-from icl_opt.learners.relaxed import RelaxedLearner, Slack
+from icl_opt.learners.records import provenance_of
+from icl_opt.learners.relaxed import ResumedRelaxedLearner, Slack
 from icl_opt.modeling.argmin import deliver
 from icl_opt.modeling.solving import domain_set, minimize_over
 from icl_opt.modeling.space import Space
@@ -81,7 +83,7 @@ def _narrowed(model: LinearModel, batch: Batch) -> tuple[Batch, Array | None]:
 def ideal(state: State, model: LinearModel, batch: Batch, slack: Any) -> tuple[State, Array]:
     """Minimize the task over the minimizers of the earlier ones."""
     learner, batch = state.learner, model.kept(batch)
-    if learner is None or model != state.model or len(learner._history) != state.steps:
+    if learner is None or model != state.model or len(state_of(learner).history) != state.steps:
         learner = IdealLearner(model.variable(batch), on_conflict="ignore")
         for earlier in state.batches:
             learner.learn(model.task(learner.w, earlier, "an earlier batch"))
@@ -92,20 +94,22 @@ def ideal(state: State, model: LinearModel, batch: Batch, slack: Any) -> tuple[S
     idle = after is not None and after == before
     idle = idle and (model.is_squared or (after == 0 and not model.grows))
     batches = state.batches if idle else (*state.batches, batch)
-    return State(batches, state.count + 1, model, learner, len(learner._history)), learner.point
+    return State(
+        batches, state.count + 1, model, learner, len(state_of(learner).history)
+    ), learner.point
 
 
 def relaxed(state: State, model: LinearModel, batch: Batch, slack: Slack) -> tuple[State, Array]:
     """Minimize the task while each earlier one stays within its slack."""
-    learner = RelaxedLearner(model.variable(batch), slack)
+    learner = ResumedRelaxedLearner(model.variable(batch), slack)
     # A class with no samples adds nothing to a squared loss at its best, but may to another.
     known = model == state.model or model.is_squared
     for place, earlier in enumerate(state.batches):
         found = (earlier.optimum, earlier.draws) if known else (None, None)
-        learner._recall(model.task(learner.w, earlier, _name(place)), *found)
+        learner.recall(model.task(learner.w, earlier, _name(place)), *found)
     learner.learn(model.task(learner.w, batch, _name(state.count)))
     batches = [
-        replace(kept, optimum=record.optimum, draws=record._draws)
+        replace(kept, optimum=record.optimum, draws=provenance_of(record).draws)
         for kept, record in zip([*state.batches, model.kept(batch)], learner.past, strict=True)
     ]
     return State(tuple(batches), state.count + 1, model), learner.point

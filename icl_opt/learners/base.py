@@ -5,23 +5,38 @@ from __future__ import annotations
 import copy
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
 
+from icl_opt import saving
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.records import History, Outcome, Record, Step
-from icl_opt.learners.stream import learn_stream
+from icl_opt.learners import workers
+from icl_opt.learners.records import History, Outcome, Provenance, Record, Step
+from icl_opt.learners.state import LearnerState
+from icl_opt.learners.stream import check_stream, load, with_progress
+from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.lower import inequality_rows
 from icl_opt.modeling.lowering.trees import variables_in
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.solution_set import SolutionSet, public_set
 from icl_opt.modeling.solving import Minimum, domain_set, exceeds, infimum_over, minimize_over
 from icl_opt.modeling.space import Point, Space, Variables, restore, snapshot
-from icl_opt.modeling.task import Task, as_task, describe, unnamed_task
+from icl_opt.modeling.task import (
+    Task,
+    as_task,
+    declaration_of,
+    describe,
+    detached,
+    localized,
+    unnamed_task,
+)
 from icl_opt.solvers.backend import check_solver
 
 
@@ -45,20 +60,16 @@ class Learner:
         self, w: Variables, *, domain: Sequence[cp.Constraint] = (), solver: str | None = None
     ) -> None:
         with naming(type(self).__name__):
-            self._space = Space(w)
+            space = Space(w)
             self.solver = check_solver(solver)
             rules = arguments.constraint_list(domain, "domain")
         self.w: Any = list(w) if isinstance(w, list | tuple) else w
         with naming("the domain"):
-            self._domain = domain_set(self._space, rules, self.solver)
+            whole = domain_set(space, rules, self.solver)
             self.domain: list[cp.Constraint] = (
                 freeze(cp.Constant(0.0), rules).constraints if rules else []
             )
-        self._solutions = self._domain
-        self._point: Array | None = None  # `None` stands for the point of `_solutions`
-        self._history: list[Step] = []
-        self._past: list[Record] = []
-        self._own: tuple[Task, float, Minimum | None] | None = None
+        self._learner_state = LearnerState(space, whole, public_set(whole))
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -76,7 +87,7 @@ class Learner:
     @property
     def solutions(self) -> SolutionSet:
         """All minimizers of the last step; before the first, the domain."""
-        return self._solutions
+        return self._learner_state.solutions
 
     @property
     def point(self) -> Point:
@@ -121,17 +132,69 @@ class Learner:
             progress: Whether to show a progress bar; by default, only on a terminal.
             executor: A `concurrent.futures.Executor` or a Dask `Client` to run the loaders on.
         """
-        return learn_stream(self, tasks, progress, executor)
+        check_stream(tasks)
+        return with_progress(self._steps_of(tasks, executor), tasks, progress)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state to one file, for `icl.load`. An old file stays whole on failure."""
-        from icl_opt.learners.storage import save_learner  # it imports every learner
+        saving.save(self, path)
 
-        save_learner(self, path)
+    @property
+    def _space(self) -> Space:
+        return self._learner_state.space
+
+    @property
+    def _domain(self) -> ConvexSet:
+        return self._learner_state.domain
+
+    @property
+    def _solutions(self) -> ConvexSet:
+        return self._learner_state.current
 
     @property
     def _vector(self) -> Array:
-        return self._solutions._vector if self._point is None else self._point
+        return self._learner_state.vector
+
+    @property
+    def _history(self) -> list[Step]:
+        return self._learner_state.history
+
+    @property
+    def _past(self) -> list[Record]:
+        return self._learner_state.past
+
+    def _replace_state(self, **changes: Any) -> None:
+        self._learner_state = replace(self._learner_state, **changes)
+
+    @property
+    def _is_variant(self) -> bool:
+        """Whether `compile` is a user's: one with no `_solve_directly` beside it in its class."""
+        owner = next(cls for cls in type(self).__mro__ if "compile" in vars(cls))
+        return "_solve_directly" not in vars(owner)
+
+    def _steps_of(self, items: Iterable[Any], executor: Any) -> Iterator[Step]:
+        """Learn the items in order, with their loaders run ahead on the executor if that helps."""
+        if executor is not None:
+            workers.check_executor(executor)
+        brief = None if executor is None else self._worker_brief()
+        if brief is None:
+            for item in items:
+                yield self.learn(load(item, self.w, len(self._history) + 1))
+            return
+        with closing(workers.run_ahead(items, executor, brief, len(self._history) + 1)) as jobs:
+            for item, future in jobs:
+                step = len(self._history) + 1
+                learned = self._learn_summary(workers.summary_from(future, step))
+                yield learned or self.learn(load(item, self.w, step))
+
+    def _worker_brief(self) -> Brief | None:
+        """`None` for a learner that may need any of a task's rows, and so must load them itself."""
+        return None
+
+    def _learn_summary(self, summary: Summary) -> Step | None:
+        """Take a step from a worker's summary; `None` if that is not enough."""
+        task = summary.stand_in(self._space)
+        return None if task is None else self.learn(task)
 
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments that tell this learner from others of its class."""
@@ -142,21 +205,19 @@ class Learner:
 
     def _admit(self, task: Any) -> Task:
         task = as_task(task)
-        task._check(self._space)
+        declaration_of(task).check(self._space)
         # Two tasks may name the same local variable; each must still have its own.
         if task.local and {v.id for r in self._past for v in r.task.local} & {
             v.id for v in task.local
         }:
-            return task._detached()
+            return detached(task)
         return task
 
     def _transact(self, task: Any, solve: Callable[[Task], Outcome]) -> Step:
         logs: list[list[Any]] = [self._history, self._past]
         counts, values = [len(log) for log in logs], snapshot(self._space.variables)
         state = {
-            key: copy.copy(value)
-            if isinstance(value, list | dict | set) and not any(value is log for log in logs)
-            else value
+            key: copy.copy(value) if isinstance(value, list | dict | set) else value
             for key, value in vars(self).items()
         }
         try:
@@ -172,24 +233,24 @@ class Learner:
 
     def _take(self, task: Task, outcome: Outcome) -> Step:
         solutions = outcome.solutions
-        known = self._solutions._reasons if self._history else ()
+        known = self._solutions.reasons if self._history else ()
         if (
-            solutions._reasons
+            solutions.reasons
             and not outcome.expected
-            and (set(solutions._reasons) - set(known) or task._lowered.obstacle)
+            and (set(solutions.reasons) - set(known) or declaration_of(task).lowered.obstacle)
         ):
             warn(
-                f"{self._subject(task)}: the set is not exact: {'; '.join(solutions._reasons)}.",
+                f"{self._subject(task)}: the set is not exact: {'; '.join(solutions.reasons)}.",
                 InexactWarning,
             )
-        self._solutions, self._point = solutions, outcome.vector
+        self._replace_state(solutions=public_set(solutions), point=outcome.vector)
         record = self._remember(task, outcome)
         self._space.assign(self._vector)
         numbers = float(outcome.value), float(outcome.optimum), bool(outcome.conflict)
         step = Step(task.name, *numbers, solutions.dim, solutions.exact, outcome.multipliers)
         self._past.extend([] if record is None else [record])
         self._history.append(step)
-        self._own = None
+        self._replace_state(own=None)
         return step
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:
@@ -197,16 +258,25 @@ class Learner:
         return self._record(task, outcome.optimum)
 
     def _record(self, task: Task, optimum: float) -> Record:
-        return Record(task, optimum, self.point, self._domain, len(self._history) + 1)
+        return Record(task, optimum, self.point, Provenance(self._domain, len(self._history) + 1))
 
     def _alone(self, task: Task) -> tuple[float, Minimum | None]:
         """The task's infimum over the domain, and its minimizers there if it has any."""
-        if self._own is None or self._own[0] is not task:
-            self._own = (task, *infimum_over(self._domain, task))
-        return self._own[1:]
+        own = self._learner_state.own
+        if own is None or own[0] is not task:
+            own = (task, *infimum_over(self._domain, task))
+            self._replace_state(own=own)
+        return own[1:]
 
     def _solve(self, task: Task) -> Outcome:
-        """Solve the next step. By default, that is the program from `compile`."""
+        return self._solve_compiled(task) if self._is_variant else self._solve_directly(task)
+
+    def _solve_directly(self, task: Task) -> Outcome:
+        """Solve the program of the `compile` beside this method, in any way that is as good."""
+        return self._solve_compiled(task)
+
+    def _solve_compiled(self, task: Task) -> Outcome:
+        """Solve the program from `compile`."""
         problem = self.compile(task)
         if not isinstance(problem, cp.Problem):
             raise TaskError(f"compile must return a cp.Problem; got {type(problem).__name__}.")
@@ -244,11 +314,14 @@ class Learner:
         squeezed = found.exact is not None and found.exact.squeezed
         if squeezed:
             reason = "a bound on a loss leaves no interior, so rounding in it decides the set"
-            solutions = solutions._like(solutions._body, solutions.values, [reason])
-        point = solutions._vector if vector is None else vector
-        value, (optimum, own) = task._value(self._space.values(point)), self._alone(task)
+            solutions = solutions.restated(solutions.values, [reason])
+        point = solutions.vector if vector is None else vector
+        value, (optimum, own) = (
+            declaration_of(task).value(self._space.values(point)),
+            self._alone(task),
+        )
         if own is not None and own.solutions.exact and solutions.exact:
-            conflict = not own.solutions._contains(point)
+            conflict = not own.solutions.contains(point)
         else:
             conflict = own is None or exceeds(task, solutions, value, optimum)
         return Outcome(
@@ -262,11 +335,21 @@ class Learner:
         )
 
 
+def state_of(learner: Learner) -> LearnerState:
+    """What the package knows of a learner."""
+    return learner._learner_state  # noqa: SLF001
+
+
+def state_attributes(state: LearnerState) -> dict[str, Any]:
+    """The instance attributes by which a learner holds this state."""
+    return {"_learner_state": state}
+
+
 def solve_program(
-    within: SolutionSet, loss: cp.Expression, constraints: Sequence[cp.Constraint]
+    within: ConvexSet, loss: cp.Expression, constraints: Sequence[cp.Constraint]
 ) -> Minimum:
     """Minimize over a set, with every variable that is not the set's as a local one."""
-    return minimize_over(within, unnamed_task(loss, constraints)._localized(within._space))
+    return minimize_over(within, localized(unnamed_task(loss, constraints), within.space))
 
 
 def multipliers_of(found: Minimum, count: int) -> tuple[float, ...] | None:

@@ -20,20 +20,11 @@ from icl_opt.modeling.task import Task
 
 
 class Baseline(Learner, ABC):
-    """A learner with a path. A subclass gives `compile`, and `_step` to solve that program."""
+    """A learner with a path. A subclass gives `compile`, and `_solve_directly` beside it."""
 
     @abstractmethod
-    def _step(self, task: Task) -> Outcome:
+    def _solve_directly(self, task: Task) -> Outcome:
         """Solve the program of the `compile` that is defined beside this method."""
-
-    @property
-    def _is_variant(self) -> bool:
-        """Whether a user's subclass has replaced the program that `_step` solves."""
-        owner = next(cls for cls in type(self).__mro__ if "compile" in vars(cls))
-        return "_step" not in vars(owner)
-
-    def _solve(self, task: Task) -> Outcome:
-        return super()._solve(task) if self._is_variant else self._step(task)
 
     def _outcome(
         self,
@@ -43,7 +34,7 @@ class Baseline(Learner, ABC):
         vector: Array | None = None,
     ) -> Outcome:
         if vector is None:
-            vector = found.solutions._project(self._vector)
+            vector = found.solutions.project(self._vector)
         return super()._outcome(task, found, multipliers, vector)
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:

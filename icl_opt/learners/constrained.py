@@ -16,10 +16,11 @@ from icl_opt.learners.base import multipliers_of, solve_program
 from icl_opt.modeling import arguments
 from icl_opt.modeling.argmin import deliver
 from icl_opt.modeling.lowering.trees import domain_constraints
+from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.solving import Minimum, domain_set
 from icl_opt.modeling.space import Point, Space, Variables
-from icl_opt.modeling.task import Task, as_task, describe
+from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached
 from icl_opt.solvers.backend import check_solver
 
 Limits = Sequence[tuple[Task, float]]
@@ -83,14 +84,14 @@ def constrained(
         else "the objective"
     ):
         task = as_task(objective)
-        task._check(space)
+        declaration_of(task).check(space)
         try:
             found = solve_limited(within, task, pairs)
         except InfeasibleError:
             with naming("constrained"):
                 raise _infeasible(least_slack(within, task, pairs)) from None
-        values = space.values(found.solutions._vector)
-        losses = np.array([limit._value(values) for limit, _ in pairs])
+        values = space.values(found.solutions.vector)
+        losses = np.array([declaration_of(limit).value(values) for limit, _ in pairs])
         multipliers = multipliers_of(found, len(pairs))
         solutions = deliver(found.solutions)
     return ConstrainedResult(
@@ -107,8 +108,8 @@ def _limit(pair: Any, place: int, space: Space) -> tuple[Task, float]:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TaskError(f"it must be a pair (task, bound); got {type(pair).__name__}.")
         task = as_task(pair[0])
-        task._check(space)
-        return task._detached(), arguments.number(pair[1], "the bound", low=-math.inf)
+        declaration_of(task).check(space)
+        return detached(task), arguments.number(pair[1], "the bound", low=-math.inf)
 
 
 def _infeasible(least: float) -> InfeasibleError:
@@ -119,14 +120,14 @@ def _infeasible(least: float) -> InfeasibleError:
     return InfeasibleError(f"no point meets all the bounds. {remedy}", least)
 
 
-def solve_limited(within: SolutionSet, task: Task, limits: Limits) -> Minimum:
+def solve_limited(within: ConvexSet, task: Task, limits: Limits) -> Minimum:
     """Minimize a task under bounds on others. The first multipliers are those of the bounds."""
     rules = [limit.loss <= bound for limit, bound in limits]
     rules += [rule for limit, _ in limits for rule in limit.constraints]
     return solve_program(within, task.loss, [*rules, *task.constraints])
 
 
-def least_slack(within: SolutionSet, task: Task, limits: Limits) -> float:
+def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
     """The least s for which some point where `task` is finite has every loss ≤ its bound + s."""
     slack = cp.Variable()
     rules = [limit.loss - bound <= slack for limit, bound in limits]

@@ -10,15 +10,15 @@ from icl_opt.errors import NoMinimizerError
 from icl_opt.learners.base import multipliers_of, solve_program
 from icl_opt.learners.baseline import Episodic
 from icl_opt.learners.records import Outcome
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import Minimum, advance, exceeds
-from icl_opt.modeling.task import Task
+from icl_opt.modeling.task import Task, declaration_of
 
 
 class _Allowed(NamedTuple):
     """The points of `within` at which no task of `bounded` is worse than it is now."""
 
-    within: SolutionSet
+    within: ConvexSet
     bounded: list[Task]
 
 
@@ -61,23 +61,23 @@ class GEM(Episodic):
                 return _Allowed(within, rest)
             bounded = rest
 
-    def _reached(self, within: SolutionSet, task: Task) -> SolutionSet | None:
+    def _reached(self, within: ConvexSet, task: Task) -> ConvexSet | None:
         """The task's minimizers over `within`, if the current point is among them."""
         try:
             best, least, *_ = advance(within, self._domain, task)
         except NoMinimizerError:
             return None
         # A value can rule the point out cheaply, but only a distance can rule it in.
-        if exceeds(task, best, task._value(self._space.values(self._vector)), least):
+        if exceeds(task, best, declaration_of(task).value(self._space.values(self._vector)), least):
             return None
-        return best if best._contains(self._vector) else None
+        return best if best.contains(self._vector) else None
 
     def _bounds(self, tasks: list[Task]) -> list[cp.Constraint]:
         values = self._space.values(self._vector)
-        bounds = [task.loss <= task._value(values) for task in tasks]
+        bounds = [task.loss <= declaration_of(task).value(values) for task in tasks]
         return bounds + [rule for task in tasks for rule in task.constraints]
 
-    def _step(self, task: Task) -> Outcome:
+    def _solve_directly(self, task: Task) -> Outcome:
         within, bounded = self._allowed()
         if not bounded:
             step = advance(within, self._domain, task)

@@ -2,37 +2,36 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from icl_opt.errors import (
     ConflictError,
     ConflictWarning,
+    InfeasibleError,
     NotApplicableError,
     SolverError,
-    TaskError,
     naming,
     warn,
 )
-from icl_opt.geometry.basis import Basis
-from icl_opt.geometry.flat import Flat
-from icl_opt.learners.base import Learner, solve_program
-from icl_opt.learners.records import Outcome, Record
-from icl_opt.learners.svd_recursion import Recursion
+from icl_opt.learners.base import Learner
+from icl_opt.learners.forms import FORMS, Form, IdealState
+from icl_opt.learners.records import Outcome, Record, Step
+from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
-from icl_opt.modeling.loose import Level
-from icl_opt.modeling.solution_set import SolutionSet
-from icl_opt.modeling.solving import Advance, advance, exceeds, minimize_over
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.exact import ExactSet
+from icl_opt.modeling.solving import Minimum, advance, meet
 from icl_opt.modeling.space import Variables
-from icl_opt.modeling.task import Task
-from icl_opt.solvers.least_squares import Squares, completed, split_linear
-from icl_opt.solvers.region import Region
+from icl_opt.modeling.task import Task, declaration_of
+from icl_opt.solvers.region import Optimum
 
-FORMS = ("exact", "value", "gradient", "multitask", "intersection", "svd")
+
+class _NeedsTask(Exception):
+    """A task's minimizers are not enough, and it must be loaded where the learner is."""
 
 
 class IdealLearner(Learner):
@@ -77,163 +76,97 @@ class IdealLearner(Learner):
                     for weight in arguments.listed(weights, "weights", "positive numbers")
                 ]
             )
-            if form in ("gradient", "svd") and not (
-                self._domain._is_affine and self._domain.dim == self._space.size
-            ):
+            if self._current_form.needs_whole_space and not self._domain.is_whole_space:
                 raise NotApplicableError(
                     f"form={form!r} needs the whole space as its domain, with no constraints and "
                     "no attributes on the variables. Use form='exact'."
                 )
-        # K_t as the exact form holds it. Every form asks it about conflicts: a literal program
-        # cannot tell a small disagreement from a solver's tolerance.
-        self._ideal = self._domain
-        self._recursion: Recursion | None = None
+        self._replace_state(carried=IdealState(self._domain))
 
     def compile(self, task: Task) -> cp.Problem:
         """The form's program for the next step, over `w`. It changes nothing."""
-        self._check_needs(task)
-        objective, rules = task.loss, list(task.constraints)
-        if self.form == "value":
-            for record in self._past:
-                rules += [record.task.loss <= record.optimum, *record.task.constraints]
-        elif self.form == "gradient":  # ∇L_i(w) = 0, as the linear conditions that say the same
-            for record in self._past:
-                rules += minimize_over(self._domain, record.task).solutions.constraints()
-        elif self.form == "multitask":
-            objective, rules = self._weighted_sum(task)
-        elif self.form == "intersection":
-            own = minimize_over(self._domain, task).solutions
-            return cp.Problem(cp.Minimize(0), self._solutions.constraints() + own.constraints())
-        else:
-            return cp.Problem(cp.Minimize(objective), self._solutions.constraints() + rules)
-        return cp.Problem(cp.Minimize(objective), self.domain + rules)
+        self._current_form.check(task)
+        return self._current_form.compile(task, self.domain)
+
+    @property
+    def _current_form(self) -> Form:
+        return FORMS[self.form](self._learner_state, self.weights, self.solver)
+
+    @property
+    def _ideal(self) -> ConvexSet:
+        return self._learner_state.carried.ideal
 
     def _settings(self) -> dict[str, Any]:
         return {"form": self.form}
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:
-        keeps = self.form in ("value", "gradient", "multitask") or self._is_variant
+        keeps = self._current_form.keeps_tasks or self._is_variant
         return super()._remember(task, outcome) if keeps else None
 
-    @property
-    def _is_variant(self) -> bool:
-        return type(self).compile is not IdealLearner.compile
-
-    def _solve(self, task: Task) -> Outcome:
-        if self._is_variant:
-            return super()._solve(task)
-        self._check_needs(task)
-        return self._conclude(task, advance(self._ideal, self._domain, task))
-
-    def _conclude(self, task: Task, step: Advance) -> Outcome:
+    def _solve_directly(self, task: Task) -> Outcome:
+        form = self._current_form
+        form.check(task)
+        step = advance(self._ideal, self._domain, task)
         if step.excess is not None:
             self._report_conflict(task, step.excess)
-        solutions = step.solutions
-        if self.form == "value":
-            solutions = self._by_values(task, step)
-        elif self.form == "gradient":
-            solutions = minimize_over(self._solutions, task).solutions
-        elif self.form == "multitask":
-            solutions = solve_program(self._domain, *self._weighted_sum(task)).solutions
-        elif self.form == "svd":
-            solutions = self._by_svd(task, step)
-        if solutions is not step.solutions and solutions.exact:
-            solutions = _cross_checked(solutions, step.solutions)
-        self._ideal = step.solutions
-        value = (
-            step.value
-            if solutions is step.solutions
-            else task._value(self._space.values(solutions._vector))
-        )
-        return Outcome(
-            solutions, value, step.optimum, step.excess is not None, expected=self.form == "value"
+        (solutions, recursion), value = form.solve(task, step), step.value
+        if solutions is not step.solutions:
+            solutions = _cross_checked(solutions, step.solutions) if solutions.exact else solutions
+            value = declaration_of(task).value(self._space.values(solutions.vector))
+        self._replace_state(carried=IdealState(step.solutions, recursion))
+        conflict = step.excess is not None
+        return Outcome(solutions, value, step.optimum, conflict, expected=form.is_inexact)
+
+    def _worker_brief(self) -> Brief | None:
+        if type(self) is not IdealLearner:
+            return None
+        return Brief.of(
+            self.w, self._domain, self.solver, wants_sets=self._current_form.takes_minimizers
         )
 
-    def _check_needs(self, task: Task) -> None:
-        if self.form == "gradient" and not task._lowered.differentiable:
-            raise NotApplicableError(
-                "form='gradient' needs a differentiable loss with exact rules, and no constraints "
-                "or local variables. Use form='exact'."
-            )
-        if self.form == "svd":
-            self._squares(task)
-        if (
-            self.form == "multitask"
-            and self.weights is not None
-            and len(self.weights) <= len(self._past)
-        ):
-            raise TaskError(f"weights has {len(self.weights)} entries; give one for each task.")
+    def _learn_summary(self, summary: Summary) -> Step | None:
+        own = summary.minimizers
+        if own is None:
+            return super()._learn_summary(summary)
+        try:
+            return self._transact(Task(0.0, name=summary.name), lambda _: self._met(own))
+        except _NeedsTask:
+            return None
 
-    def _squares(self, task: Task) -> Squares:
-        program = task._program(self._space)
-        if program is not None:  # a lone norm has the minimizers of its square
-            program = replace(program, root=None, doubts=())
-        parts = None if program is None else split_linear(program)
-        squares = None if parts is None else completed(*parts)
-        if squares is None:
-            raise NotApplicableError("form='svd' needs a least-squares loss. Use form='exact'.")
-        return squares
+    def _met(self, own: Optimum) -> Outcome:
+        """Proposition 10: the step of a task whose minimizers meet the learner's set."""
+        current = self._ideal
+        solutions: ConvexSet = ExactSet.cut_from(self._domain, own.region, [own.value])
+        if not isinstance(current, ExactSet) or solutions.doubts:
+            raise _NeedsTask
+        if current.body is not self._domain.body:
+            try:
+                solutions = meet(current, Minimum(solutions, own.value, own))
+            except (InfeasibleError, SolverError, np.linalg.LinAlgError):
+                raise _NeedsTask from None
+        self._replace_state(carried=IdealState(solutions))
+        return Outcome(solutions, own.value, own.value, False)
 
     def _report_conflict(self, task: Task, excess: float) -> None:
         message = (
             "it shares no minimizer with the earlier tasks, so Assumption 1 fails: its least loss "
             f"on their set is {excess:.3g} above its own optimum."
         )
-        if self._ideal._is_point:
+        if self._ideal.is_point:
             message += (
                 " The set is a single point already, as it is after a ridge penalty or a noisy "
                 "task with more rows than unknowns."
             )
         message += " RelaxedLearner can trade the tasks off."
-        if self.form not in ("exact", "svd") or self.on_conflict == "raise":
+        if not self._current_form.survives_conflicts or self.on_conflict == "raise":
             raise ConflictError(message, excess)
         if self.on_conflict == "warn":
             warn(f"{self._subject(task)}: {message}", ConflictWarning)
 
-    def _weighted_sum(self, task: Task) -> tuple[cp.Expression, list[cp.Constraint]]:
-        tasks = [*(record.task for record in self._past), task]
-        losses = [each.loss for each in tasks]
-        if self.weights is not None:
-            losses = [weight * loss for weight, loss in zip(self.weights, losses, strict=False)]
-        return functools.reduce(lambda a, b: a + b, losses), [
-            c for each in tasks for c in each.constraints
-        ]
 
-    def _by_values(self, task: Task, step: Advance) -> SolutionSet:
-        earlier = self._solutions._loose
-        answer = earlier.solve(task.loss, task.constraints, self.solver)
-        level = Level(task.loss, step.optimum, answer.unit)
-        body = replace(
-            earlier,
-            constraints=(*earlier.constraints, *task.constraints),
-            levels=(*earlier.levels, level),
-        )
-        reason = (
-            "form='value' has constraints with no interior, and is held to a solver's tolerance"
-        )
-        solutions = self._domain._like(body, [answer.value], [reason], answer.point)
-        if exceeds(task, solutions, answer.value, step.optimum):
-            raise SolverError(
-                f"the solver stopped {answer.value - step.optimum:.3g} above the optimum of "
-                "Proposition 2's program. Use form='exact'."
-            )
-        return solutions
-
-    def _by_svd(self, task: Task, step: Advance) -> SolutionSet:
-        squares = self._squares(task)
-        recursion = self._recursion or Recursion.start(self._space.size, squares.columns)
-        self._recursion = recursion = recursion.step(squares.rows, squares.targets)
-        flat = Flat.through(recursion.point, Basis(len(recursion.null), recursion.null.T))
-        held = step.solutions._region
-        if held is not None and held.flat.columns == flat.columns:  # borrow its estimates of noise
-            flat = replace(held.flat, origin=flat.origin, basis=flat.basis)
-        return self._domain._like(Region.of(flat), [step.value])
-
-
-def _cross_checked(literal: SolutionSet, ideal: SolutionSet) -> SolutionSet:
-    """A literal form's set, marked as inexact if its rank decisions differ from the exact "
-    "form's."""
-    reasons = ideal.reasons
+def _cross_checked(literal: ConvexSet, ideal: ConvexSet) -> ConvexSet:
+    """A literal form's set, marked as inexact if its rank decisions differ from `ideal`'s."""
+    reasons = list(ideal.reasons)
     if ideal.exact and literal.dim != ideal.dim:
         reasons = [f"this form finds dimension {literal.dim} and form='exact' finds {ideal.dim}"]
-    return literal._like(literal._body, literal.values, reasons) if reasons else literal
+    return literal.restated(literal.values, reasons) if reasons else literal

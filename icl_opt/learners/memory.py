@@ -9,7 +9,7 @@ import numpy as np
 
 from icl_opt.modeling import arguments
 from icl_opt.modeling.space import Space
-from icl_opt.modeling.task import Task
+from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.solvers.least_squares import Squares
 
 
@@ -32,7 +32,7 @@ def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
     """The task on `memory` uniformly random samples; itself if it has no more than that."""
     if memory is None or (task.samples is not None and task.samples <= memory):
         return task
-    task._family("memory")
+    declaration_of(task).family("memory")
     assert task.samples is not None
     return task.subset(
         np.sort(step_generator(seed, step).choice(task.samples, memory, replace=False))
@@ -41,7 +41,7 @@ def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
 
 def compacted(task: Task, space: Space) -> Task:
     """A least-squares task as its triangular factor, where that is smaller; any other as it is."""
-    program, squares = task._lowered.program, task._squares(space)
+    program, squares = declaration_of(task).lowered.program, declaration_of(task).squares(space)
     if program is None or squares is None or squares.grain > 1:
         return task
     if sum(len(term.rows) for term in program.blocks[0].terms) <= squares.targets.size:
@@ -52,7 +52,7 @@ def compacted(task: Task, space: Space) -> Task:
 def squares_task(squares: Squares, space: Space, name: Any, samples: int | None) -> Task:
     """The task whose loss is these squares."""
     task = Task(squares_loss(squares, space), name=name, samples=samples)
-    task._check(space)
+    declaration_of(task).check(space)
     return task
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -19,11 +19,27 @@ from icl_opt.learners.descent import gradient_descent
 from icl_opt.learners.records import Outcome
 from icl_opt.learners.smooth_loss import SmoothLoss, common_width, widened
 from icl_opt.modeling import arguments
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solving import minimize_over
 from icl_opt.modeling.space import Variables
-from icl_opt.modeling.task import Task
+from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.solvers.region import Region
+
+
+class Directions(NamedTuple):
+    """The directions that earlier tasks see: the arrays of their flat, and any close call."""
+
+    frame: Array | None
+    fixed: Array
+    units: Array
+    probes: Array
+    doubt: str | None = None
+
+    @staticmethod
+    def of(memory: Flat, doubt: str | None = None) -> Directions:
+        basis = memory.basis
+        return Directions(basis.frame, basis.inner.copy(), memory.units, memory.probes, doubt)
 
 
 class OGD(Baseline):
@@ -56,14 +72,13 @@ class OGD(Baseline):
                 None if threshold is None else arguments.number(threshold, "threshold", high=1.0)
             )
             self.max_iterations = arguments.count(max_iterations, "max_iterations")
-            if not (self._domain._is_affine and self._domain.dim == self._space.size):
+            if not self._domain.is_whole_space:
                 raise NotApplicableError(
                     "it needs the whole space as its domain, with no attributes on the variables. "
                     "Use IdealLearner or GEM."
                 )
         self.iterations = 0
-        self._doubt: str | None = None
-        self._keep(Flat.whole(self._space.size))
+        self._replace_state(carried=Directions.of(Flat.whole(self._space.size)))
 
     def compile(self, task: Task) -> cp.Problem:
         """The program that the iteration solves: the task, along the directions left free."""
@@ -77,24 +92,25 @@ class OGD(Baseline):
         return SmoothLoss.of(task, self._space, "OGD", "Use IdealLearner or GEM.")
 
     @property
+    def _directions(self) -> Directions:
+        return self._learner_state.carried
+
+    @property
     def _memory(self) -> Flat:
         """The free directions, as a flat through 0 that knows their rounding error."""
-        height = len(self._units)
+        seen = self._directions
+        height = len(seen.units)
         origin = np.zeros((height, self._space.size // height))
-        flat = Flat.through(origin, Basis(height, self._frame, self._fixed))
-        return replace(flat, units=self._units, probes=self._probes)
+        flat = Flat.through(origin, Basis(height, seen.frame, seen.fixed))
+        return replace(flat, units=seen.units, probes=seen.probes)
 
-    def _keep(self, memory: Flat) -> None:
-        self._frame, self._fixed = memory.basis.frame, memory.basis.inner.copy()
-        self._units, self._probes = memory.units, memory.probes
-
-    def _reachable(self, memory: Flat) -> SolutionSet:
+    def _reachable(self, memory: Flat) -> ConvexSet:
         point = self._vector
         origin = (point - memory.project(point)).reshape(memory.origin.shape)
-        doubts = () if self._doubt is None else (self._doubt,)
-        return self._domain._like(Region.of(replace(memory, origin=origin), doubts))
+        doubts = () if self._directions.doubt is None else (self._directions.doubt,)
+        return ExactSet.cut_from(self._domain, Region.of(replace(memory, origin=origin), doubts))
 
-    def _step(self, task: Task) -> Outcome:
+    def _solve_directly(self, task: Task) -> Outcome:
         loss, size, judge = self._smooth(task), self._space.size, Judge()
         memory, rows = self._memory, loss.rows()
         found = minimize_over(self._reachable(memory), task)
@@ -115,22 +131,22 @@ class OGD(Baseline):
             if self.threshold:
                 judge = Judge()  # only a close call on what is remembered reaches later steps
                 extended = _thinned(memory, rows, self.threshold, judge)
-            self._keep(extended)
+            self._replace_state(carried=Directions.of(extended, self._directions.doubt))
         if judge.close:
-            self._doubt = judge.verdict()[0]
+            self._replace_state(carried=self._directions._replace(doubt=judge.verdict()[0]))
         return self._arrival(task, self._outcome(task, found), point)
 
     def _arrival(self, task: Task, limit: Outcome, point: Array) -> Outcome:
         """The outcome at the last iterate, given that of the exact solve."""
         solutions = limit.solutions
-        if not solutions._contains(point):
-            distance = np.linalg.norm(solutions._project(point) - point)
+        if not solutions.contains(point):
+            distance = np.linalg.norm(solutions.project(point) - point)
             reason = (
                 f"gradient descent stopped {distance:.3g} from the minimizers, after "
                 f"{self.iterations} iterations (rescale the features, or raise max_iterations)"
             )
-            solutions = solutions._like(solutions._body, solutions.values, [reason])
-        value = task._value(self._space.values(point))
+            solutions = solutions.restated(solutions.values, [reason])
+        value = declaration_of(task).value(self._space.values(point))
         return limit._replace(solutions=solutions, value=value, vector=point)
 
 

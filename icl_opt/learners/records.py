@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from icl_opt.display import Table, plain
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.space import Point
-from icl_opt.modeling.task import Task
+from icl_opt.modeling.task import Task, describe
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,20 @@ class History(list[Step]):
         return self._table().html()
 
 
+class Provenance(NamedTuple):
+    """Where a record comes from.
+
+    Attributes:
+        domain: The learner's.
+        step: The number of the task's step.
+        draws: The excess losses that a bootstrap found for the task.
+    """
+
+    domain: ConvexSet
+    step: int
+    draws: Array | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
     """An earlier task, as a learner keeps it.
@@ -72,10 +86,17 @@ class Record:
     task: Task
     optimum: float
     point: Point
-    # The learner's domain, the number of the step, and what a bootstrap found for the task.
-    _domain: SolutionSet = field(repr=False)
-    _step: int = field(repr=False)
-    _draws: Array | None = field(default=None, repr=False)
+    _provenance: Provenance = field(repr=False)
+
+
+def provenance_of(record: Record) -> Provenance:
+    """What the package knows of a record."""
+    return record._provenance  # noqa: SLF001
+
+
+def describe_record(record: Record) -> str:
+    """How a message refers to an earlier task."""
+    return describe(record.task.name, provenance_of(record).step)
 
 
 class Outcome(NamedTuple):
@@ -86,7 +107,7 @@ class Outcome(NamedTuple):
         expected: Whether the step is inexact by its nature, so that no warning is due.
     """
 
-    solutions: SolutionSet
+    solutions: ConvexSet
     value: float
     optimum: float
     conflict: bool

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from icl_opt.errors import naming
+from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import solve_program
 from icl_opt.learners.baseline import Baseline
 from icl_opt.learners.memory import squares_loss
@@ -18,6 +19,12 @@ from icl_opt.modeling import arguments
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task
 from icl_opt.solvers.least_squares import Squares
+
+
+class Curvature(NamedTuple):
+    """H as a factor, since forming it would square its condition number."""
+
+    factor: Array
 
 
 class Regularized(Baseline):
@@ -47,12 +54,15 @@ class Regularized(Baseline):
         with naming(type(self).__name__):
             self.strength = arguments.number(strength, "strength")
             self.metric = arguments.choice(metric, "metric", ("identity", "hessian"))
-        # H is held as a factor, since forming it would square its condition number.
-        self._factor = np.zeros((0, self._space.size))
+        self._replace_state(carried=Curvature(np.zeros((0, self._space.size))))
 
     def compile(self, task: Task) -> cp.Problem:
         """The penalized task, over the domain."""
         return cp.Problem(cp.Minimize(self._objective(task)), [*task.constraints, *self.domain])
+
+    @property
+    def _factor(self) -> Array:
+        return self._learner_state.carried.factor
 
     def _settings(self) -> dict[str, Any]:
         return {"strength": self.strength, "metric": self.metric}
@@ -71,7 +81,7 @@ class Regularized(Baseline):
             moves = [squares_loss(squares, self._space)] if len(targets) else []
         return sum((self.strength * move for move in moves if self.strength), task.loss)
 
-    def _step(self, task: Task) -> Outcome:
+    def _solve_directly(self, task: Task) -> Outcome:
         objective = self._objective(task)
         own = self._alone(task)[1] if objective is task.loss else None
         return self._outcome(task, own or solve_program(self._domain, objective, task.constraints))
@@ -79,5 +89,7 @@ class Regularized(Baseline):
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:
         if self.metric == "hessian":
             factor = self._smooth(task).hessian_factor(self._vector)
-            self._factor = stacked([self._factor, factor], self._space.size)
+            self._replace_state(
+                carried=Curvature(stacked([self._factor, factor], self._space.size))
+            )
         return super()._remember(task, outcome)

@@ -33,6 +33,6 @@ class Rehearsal(Episodic):
         rules = [rule for each in (task, *earlier) for rule in each.constraints]
         return sum((each.loss for each in earlier), task.loss), rules
 
-    def _step(self, task: Task) -> Outcome:
+    def _solve_directly(self, task: Task) -> Outcome:
         own = None if self._past else self._alone(task)[1]
         return self._outcome(task, own or solve_program(self._domain, *self._sum(task)))

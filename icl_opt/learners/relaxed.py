@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -15,13 +14,21 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import Learner, multipliers_of
 from icl_opt.learners.constrained import Limits, least_slack, solve_limited
 from icl_opt.learners.memory import check_memory, compacted, sampled, step_seed
-from icl_opt.learners.records import Outcome, Record, Step
-from icl_opt.learners.slack import BootstrapSlack, UniformSlack
+from icl_opt.learners.records import (
+    Outcome,
+    Provenance,
+    Record,
+    Step,
+    describe_record,
+    provenance_of,
+)
+from icl_opt.learners.slack import BootstrapSlack, UniformSlack, resampled_excesses
+from icl_opt.learners.summary import Brief
 from icl_opt.modeling import arguments
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import Minimum, infimum_over, meet, minimize_over
 from icl_opt.modeling.space import Variables
-from icl_opt.modeling.task import Task, describe
+from icl_opt.modeling.task import Task, declaration_of
 
 Slack = float | Sequence[float] | Callable[[Record, int], float]
 
@@ -78,7 +85,7 @@ class RelaxedLearner(Learner):
         for record, slack in zip(self._past, slacks, strict=True):
             if record.optimum == -math.inf and slack < math.inf:
                 raise InfeasibleError(
-                    f"{describe(record.task.name, record._step)} alone is unbounded below, so no "
+                    f"{describe_record(record)} alone is unbounded below, so no "
                     "point is within a finite slack of its best. Try a bounded domain.",
                     math.inf,
                 )
@@ -90,7 +97,7 @@ class RelaxedLearner(Learner):
             return [
                 _slack(
                     self.slack(record, t),
-                    f"the slack of {describe(record.task.name, record._step)}",
+                    f"the slack of {describe_record(record)}",
                 )
                 for record in self._past
             ]
@@ -106,18 +113,23 @@ class RelaxedLearner(Learner):
     def _minimizers(self, record: Record) -> Minimum:
         _, own = infimum_over(self._domain, record.task)
         if own is None:
-            raise InfeasibleError(
-                f"{describe(record.task.name, record._step)} has no minimizer, and a slack of 0."
-            )
+            raise InfeasibleError(f"{describe_record(record)} has no minimizer, and a slack of 0.")
         return own
 
-    @property
-    def _is_variant(self) -> bool:
-        return type(self).compile is not RelaxedLearner.compile
+    def _worker_brief(self) -> Brief | None:
+        if type(self) is not RelaxedLearner or self._may_read_samples:
+            return None
+        bootstrap = self.slack if isinstance(self.slack, BootstrapSlack) else None
+        return Brief.of(
+            self.w,
+            self._domain,
+            self.solver,
+            memory=self.memory,
+            seed=self.seed,
+            bootstrap=bootstrap,
+        )
 
-    def _solve(self, task: Task) -> Outcome:
-        if self._is_variant:
-            return super()._solve(task)
+    def _solve_directly(self, task: Task) -> Outcome:
         slacks = self._slacks()
         limits = [
             (record.task, record.optimum + slack)
@@ -139,7 +151,7 @@ class RelaxedLearner(Learner):
             multipliers = tuple(next(remaining) if slack < math.inf else 0.0 for slack in slacks)
         return self._outcome(task, found, multipliers)
 
-    def _minimize(self, within: SolutionSet, task: Task, limits: Limits) -> Minimum:
+    def _minimize(self, within: ConvexSet, task: Task, limits: Limits) -> Minimum:
         if limits:
             return solve_limited(within, task, limits)
         own = self._alone(task)[1] if within is self._domain else None
@@ -158,7 +170,7 @@ class RelaxedLearner(Learner):
         )
 
     def _remember(self, task: Task, outcome: Outcome) -> Record:
-        kept, draws = task._prepared or (None, None)
+        kept, draws = declaration_of(task).prepared or (None, None)
         kept = kept or sampled(task, self.memory, self.seed, len(self._history) + 1)
         kept = task if kept is task else self._admit(kept)
         optimum = outcome.optimum if kept is task else self._alone(kept)[0]
@@ -167,28 +179,38 @@ class RelaxedLearner(Learner):
         draws = self._draws(record) if draws is None else draws
         short = compacted(kept, self._space)
         if self._may_read_samples:
-            short._source = kept._source
-        return replace(record, task=short, _draws=draws)
-
-    def _recall(self, task: Task, optimum: float | None, draws: Array | None) -> None:
-        """Count a task as learned without solving its step, and work out what is not given.
-
-        That is sound because a step depends on the earlier tasks and not on the earlier points.
-        """
-        task = self._admit(task)
-        optimum = self._alone(task)[0] if optimum is None else optimum
-        record = Record(task, optimum, None, self._domain, len(self._past) + 1)
-        self._past.append(replace(record, _draws=self._draws(record) if draws is None else draws))
-        self._history.append(Step(task.name, math.nan, optimum, False, None, False))
+            declaration_of(short).source = declaration_of(kept).source
+        return Record(short, optimum, record.point, provenance_of(record)._replace(draws=draws))
 
     def _draws(self, record: Record) -> Array | None:
-        return self.slack._excesses(record) if isinstance(self.slack, BootstrapSlack) else None
+        return (
+            resampled_excesses(self.slack, record)
+            if isinstance(self.slack, BootstrapSlack)
+            else None
+        )
 
     @property
     def _may_read_samples(self) -> bool:
         """Whether the user's code sees the records, and so may ask for `losses` or `subset`."""
         ours = not callable(self.slack) or type(self.slack) in (UniformSlack, BootstrapSlack)
         return self._is_variant or not ours
+
+
+class ResumedRelaxedLearner(RelaxedLearner):
+    """A relaxed learner for the estimators, which keep the earlier tasks themselves."""
+
+    def recall(self, task: Task, optimum: float | None, draws: Array | None) -> None:
+        """Count a task as learned without solving its step, and work out what is not given.
+
+        That is sound because a step depends on the earlier tasks and not on the earlier points.
+        """
+        task = self._admit(task)
+        optimum = self._alone(task)[0] if optimum is None else optimum
+        provenance = Provenance(self._domain, len(self._past) + 1)
+        record = Record(task, optimum, None, provenance)
+        draws = self._draws(record) if draws is None else draws
+        self._past.append(Record(task, optimum, None, provenance._replace(draws=draws)))
+        self._history.append(Step(task.name, math.nan, optimum, False, None, False))
 
 
 def _slack(value: Any, name: str) -> float:

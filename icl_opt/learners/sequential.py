@@ -25,7 +25,7 @@ class Sequential(Baseline):
         """The task alone, over the domain. The next point is its nearest minimizer."""
         return cp.Problem(cp.Minimize(task.loss), [*task.constraints, *self.domain])
 
-    def _step(self, task: Task) -> Outcome:
+    def _solve_directly(self, task: Task) -> Outcome:
         optimum, own = self._alone(task)
         if own is None:
             raise no_minimizer(optimum)

@@ -10,10 +10,10 @@ import numpy as np
 from icl_opt.errors import TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.memory import step_generator, step_seed
-from icl_opt.learners.records import Record
+from icl_opt.learners.records import Record, describe_record, provenance_of
 from icl_opt.modeling import arguments
 from icl_opt.modeling.solving import infimum_over
-from icl_opt.modeling.task import describe
+from icl_opt.modeling.task import declaration_of
 
 
 class UniformSlack:
@@ -45,9 +45,9 @@ class UniformSlack:
 
     def __call__(self, record: Record, t: int) -> float:
         """The slack of an earlier task at step t."""
-        m, n = record.task.samples, record._domain._space.size
+        m, n = record.task.samples, provenance_of(record).domain.space.size
         if m is None or m < 2:
-            subject = describe(record.task.name, record._step)
+            subject = describe_record(record)
             raise TaskError(
                 f"UniformSlack needs at least 2 samples of {subject}, and it has samples={m}. "
                 "Declare it with a family, or as Task(..., samples=m)."
@@ -79,7 +79,8 @@ class BootstrapSlack:
 
     def __call__(self, record: Record, t: int) -> float:
         """The slack of an earlier task at step t."""
-        excesses = self._excesses(record) if record._draws is None else record._draws
+        drawn = provenance_of(record).draws
+        excesses = resampled_excesses(self, record) if drawn is None else drawn
         level, needed = 1 - self.delta / t, math.ceil(t / self.delta - 1e-9)
         if len(excesses) < needed:
             warn(
@@ -91,24 +92,30 @@ class BootstrapSlack:
         if slack == math.inf:
             warn(
                 f"BootstrapSlack: {np.isinf(excesses).sum()} of {len(excesses)} resamples of "
-                f"{describe(record.task.name, record._step)} have no minimizer or an infinite "
+                f"{describe_record(record)} have no minimizer or an infinite "
                 "loss, so nothing keeps the task from being forgotten. Add a penalty, or bound "
                 "the domain.",
                 UserWarning,
             )
         return slack
 
-    def _excesses(self, record: Record) -> Array:
-        task, domain = record.task, record._domain
-        task._family("BootstrapSlack")
-        random, excesses = step_generator(self.seed, record._step), np.full(self.draws, np.inf)
-        assert task.samples is not None
-        for draw in range(self.draws):
-            _, refit = infimum_over(
-                domain, task.subset(random.integers(task.samples, size=task.samples))
+
+def resampled_excesses(slack: BootstrapSlack, record: Record) -> Array:
+    """L_i(refit on a resample) − c_i, for each of the slack's draws."""
+    task, domain = record.task, provenance_of(record).domain
+    declaration_of(task).family("BootstrapSlack")
+    random, excesses = (
+        step_generator(slack.seed, provenance_of(record).step),
+        np.full(slack.draws, np.inf),
+    )
+    assert task.samples is not None
+    for draw in range(slack.draws):
+        _, refit = infimum_over(
+            domain, task.subset(random.integers(task.samples, size=task.samples))
+        )
+        if refit is not None:
+            excesses[draw] = (
+                declaration_of(task).value(domain.space.values(refit.solutions.vector))
+                - record.optimum
             )
-            if refit is not None:
-                excesses[draw] = (
-                    task._value(domain._space.values(refit.solutions._vector)) - record.optimum
-                )
-        return np.maximum(excesses, 0.0)
+    return np.maximum(excesses, 0.0)

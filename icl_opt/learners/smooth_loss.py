@@ -13,7 +13,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.space import Space
-from icl_opt.modeling.task import Task
+from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.solvers.program import Term
 from icl_opt.tolerances import EPS, MAX_DEPTH, NONZERO
 
@@ -40,13 +40,13 @@ class SmoothLoss:
     @staticmethod
     def of(task: Task, space: Space, method: str, remedy: str) -> SmoothLoss:
         """The task's loss, or a `NotApplicableError` that says what `method` needs."""
-        program = task._program(space)
-        if program is None or not task._lowered.differentiable:
+        program = declaration_of(task).program(space)
+        if program is None or not declaration_of(task).lowered.differentiable:
             raise NotApplicableError(
                 f"{method} needs a differentiable loss with exact rules, and no constraints or "
                 f"local variables. {remedy}"
             )
-        squares = task._squares(space)
+        squares = declaration_of(task).squares(space)
         if squares is not None:
             rows = Rows(squares.rows, -squares.targets.ravel(), None, squares.columns)
             return SmoothLoss((Term(SQUARE, rows, np.ones(len(rows))),), np.zeros(space.size))

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from icl_opt.errors import ICLError, TaskError, naming
 from icl_opt.learners.records import Step
 from icl_opt.modeling.task import Task, describe
 
-if TYPE_CHECKING:
-    from icl_opt.learners.base import Learner
 
-
-def learn_stream(
-    learner: Learner, tasks: Iterable[Any], progress: bool | None, executor: Any
-) -> list[Step]:
+def check_stream(tasks: Any) -> None:
     if (
         isinstance(tasks, Task | str | dict)
         or hasattr(tasks, "is_convex")
@@ -25,12 +20,10 @@ def learn_stream(
         raise TaskError(
             f"learn_all takes a list of tasks; got {type(tasks).__name__}. For one task, use learn."
         )
-    if executor is None:
-        steps = sequential(learner, tasks)
-    else:
-        from icl_opt.learners.workers import parallel  # it imports the learners
 
-        steps = parallel(learner, tasks, executor)
+
+def with_progress(steps: Iterator[Step], tasks: Iterable[Any], progress: bool | None) -> list[Step]:
+    """Take the steps, with a progress bar if one is wanted."""
     if progress is None and not (sys.stderr and sys.stderr.isatty()):
         progress = False
     if progress is False:
@@ -39,11 +32,6 @@ def learn_stream(
 
     total = len(tasks) if isinstance(tasks, Sized) else None
     return list(tqdm(steps, total=total, unit="task", delay=0 if progress else 1))
-
-
-def sequential(learner: Learner, items: Iterable[Any]) -> Iterator[Step]:
-    for item in items:
-        yield learner.learn(load(item, learner.w, len(learner._history) + 1))
 
 
 def load(item: Any, w: Any, step: int) -> Any:

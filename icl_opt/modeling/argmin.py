@@ -10,10 +10,11 @@ import cvxpy as cp
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.solution_set import SolutionSet, public_set
 from icl_opt.modeling.solving import audited, domain_set, minimize_over
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
-from icl_opt.modeling.task import Task, unnamed_task
+from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
 from icl_opt.solvers.backend import check_solver
 
 
@@ -37,10 +38,10 @@ def argmin(
             raise TaskError(f"argmin takes a cp.Problem; got {type(problem).__name__}.")
         loss, sign = _signed(problem.objective)
         whole = unnamed_task(loss, problem.constraints)
-        space = _space(whole._variables if over is None else over)
-        task = whole._localized(space)
+        space = _space(declaration_of(whole).variables if over is None else over)
+        task = localized(whole, space)
         found, value, _ = minimize_over(domain_set(space, (), check_solver(solver)), task)
-        found = found._like(found._body, [sign * value], (), found._known)
+        found = found.restated([sign * value], (), found.known)
         return deliver(audited(found, task, value))
 
 
@@ -71,7 +72,7 @@ def lexicographic(
         frozen = freeze(cp.Constant(0.0), rules)
         shown = None if over is None else _space(over)
         used = [v for v in frozen.variables if all(v is not inner for inner in frozen.inner)]
-        used += [v for task, _ in levels for v in task._variables] + (
+        used += [v for task, _ in levels for v in declaration_of(task).variables] + (
             shown.variables if shown else []
         )
         space = _space([v for _, v in sorted({v.id: v for v in used}.items())])
@@ -79,14 +80,14 @@ def lexicographic(
             current, values = domain_set(space, rules, check_solver(solver)), []
         for place, (task, sign) in enumerate(levels, 1):
             with naming(f"objective {place}"):
-                task._check(space)
+                declaration_of(task).check(space)
                 current, value, _ = minimize_over(current, task)
                 values.append(sign * value)
-        current = current._like(current._body, values, (), current._known)
+        current = current.restated(values, (), current.known)
         for (task, sign), value in zip(levels, values, strict=True):
             current = audited(current, task, sign * value)
         same = shown is None or list(shown.offsets) == list(space.offsets)
-        return deliver(current if same or shown is None else current._onto(shown))
+        return deliver(current if same or shown is None else current.onto(shown))
 
 
 def _signed(objective: Any) -> tuple[Any, float]:
@@ -99,14 +100,14 @@ def _space(variables: Variables) -> Space:
     return Space(variables)
 
 
-def deliver(solutions: SolutionSet) -> SolutionSet:
-    """Warn if the set is not exact, and leave its point in its variables."""
-    vector, saved = solutions._vector, snapshot(solutions.variables)
+def deliver(solutions: ConvexSet) -> SolutionSet:
+    """The set for a user. Warns if it is not exact, and leaves its point in its variables."""
+    vector, saved = solutions.vector, snapshot(solutions.space.variables)
     if not solutions.exact:
         warn(f"the solution set is not exact: {'; '.join(solutions.reasons)}.", InexactWarning)
     try:
-        solutions._space.assign(vector)
+        solutions.space.assign(vector)
     except BaseException:
         restore(saved)
         raise
-    return solutions
+    return public_set(solutions)

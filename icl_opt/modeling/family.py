@@ -15,9 +15,10 @@ import scipy.sparse as sp
 from icl_opt.errors import ICLError, TaskError, naming
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.data import as_data, as_rows, as_weights
+from icl_opt.modeling.declaration import Source
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.trees import show, walk
-from icl_opt.modeling.task import Source, Task, describe
+from icl_opt.modeling.task import Task, declaration_of, describe
 
 
 def family(function: Callable[..., Any]) -> Callable[..., Task]:
@@ -114,7 +115,7 @@ class _Recipe:
             arrays = self._arrays(data)
             samples = next(array.shape[0] for array in arrays if not _is_unknown(array))
             weights = None if sample_weight is None else as_weights(sample_weight, samples)
-            return replace(self, data=arrays, weights=weights)._task(samples)
+            return replace(self, data=arrays, weights=weights).task(samples)
 
     def subset(self, rows: Any) -> Task:
         with naming(describe(self.name)):
@@ -143,7 +144,7 @@ class _Recipe:
                 arrays[-1] = (last.toarray() if sp.issparse(last) else last).ravel()
         return arrays
 
-    def _task(self, samples: int) -> Task:
+    def task(self, samples: int) -> Task:
         try:
             result = self.function(self.w, *map(_read_only, self.data), **self.settings)
         except ValueError as error:
@@ -184,7 +185,7 @@ class _Recipe:
             loss = loss + self.penalty
         name = result.name if self.name is None and isinstance(result, Task) else self.name
         task = Task(loss, name=name, samples=samples, **own)
-        task._source = Source(losses, self.subset, self.on)
+        declaration_of(task).source = Source(losses, self.subset, self.on)
         return task
 
 

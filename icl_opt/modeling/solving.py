@@ -1,4 +1,4 @@
-"""Minimizing a task over a set: exactly where there are rules, and loosely where there are not."""
+"""Minimizing a task over a set: exactly where there are rules, and else as a sublevel set."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.judge import Judge
 from icl_opt.modeling.lowering.lower import attribute_constraints
 from icl_opt.modeling.lowering.rescale import Scales
-from icl_opt.modeling.posed import scalar
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.checked_solve import scalar
+from icl_opt.modeling.sets.exact import ExactSet, region_of
+from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.space import Space
-from icl_opt.modeling.task import Task, unnamed_task
+from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
 from icl_opt.solvers.least_squares import Squares, as_squares
 from icl_opt.solvers.region import Optimum, Region, intersect, minimize, restrict
 from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, LOOSE_FACE, LOOSE_FEASIBILITY
@@ -28,7 +30,7 @@ from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, LOOSE_FACE, LOOSE_FEASIB
 class Minimum(NamedTuple):
     """A task's minimizers over a set and its least value; `exact` has more if the rules applied."""
 
-    solutions: SolutionSet
+    solutions: ConvexSet
     value: float
     exact: Optimum | None = None
 
@@ -42,69 +44,69 @@ class Advance(NamedTuple):
         excess: The difference of the two in a conflict, and otherwise `None`.
     """
 
-    solutions: SolutionSet
+    solutions: ConvexSet
     value: float
     optimum: float
     excess: float | None = None
 
 
-def domain_set(
-    space: Space, constraints: Sequence[cp.Constraint], solver: str | None
-) -> SolutionSet:
+def domain_set(space: Space, constraints: Sequence[cp.Constraint], solver: str | None) -> ConvexSet:
     """The points that meet the constraints and the variables' attributes."""
-    whole = SolutionSet(space, Region.of(Flat.whole(space.size)), solver=solver)
+    whole = ExactSet(space, Region.of(Flat.whole(space.size)), solver=solver)
     constraints = [*constraints, *attribute_constraints(space.variables)]
     if not constraints:
         return whole
     task = unnamed_task(0.0, constraints)
-    task._check(space)
-    program, reason = task._program(space), _no_rule(task)
+    declaration_of(task).check(space)
+    program, reason = declaration_of(task).program(space), _no_rule(task)
     if program is not None:
         try:
-            assert whole._region is not None
-            return whole._like(
-                restrict(whole._region, program.with_blocks(program.constraints), solver)
+            return ExactSet.cut_from(
+                whole, restrict(whole.body, program.with_blocks(program.constraints), solver)
             )
         except (SolverError, np.linalg.LinAlgError) as error:
             reason = str(error)
-    loose = replace(whole._loose, constraints=tuple(task.constraints))
-    point = whole._loose.solve(cp.norm(space.vector()), task.constraints, solver).point
-    return whole._like(loose, (), [reason], point)
+    system = replace(whole.system, constraints=tuple(task.constraints))
+    point = whole.system.solve(cp.norm(space.vector()), task.constraints, solver).point
+    return SublevelSet.cut_from(whole, system, (), [reason], point)
 
 
 def _no_rule(task: Task) -> str:
-    return f"{task._lowered.obstacle} has no exact rule, so the set is held as a sublevel set"
+    obstacle = declaration_of(task).lowered.obstacle
+    return f"{obstacle} has no exact rule, so the set is held as a sublevel set"
 
 
-def minimize_over(current: SolutionSet, task: Task) -> Minimum:
+def minimize_over(current: ConvexSet, task: Task) -> Minimum:
     """All minimizers of the task over a set."""
-    region, program = current._region, task._program(current._space)
-    if region is None or region.flat.dim:
+    region, program = region_of(current), declaration_of(task).program(current.space)
+    if region is None or not current.is_point:
         return _search(current, task)
     # A single point stays as it is, and as exact as it is, however the value is found.
     if program is not None and (program.extra or program.confined):
         _, value, exact = _search(current, task)
     else:
-        value, exact = task._value(current._space.values(current._vector)), None
+        value, exact = declaration_of(task).value(current.space.values(current.vector)), None
         if value == math.inf and program is None:  # with rules and no domain, it only overflowed
             raise InfeasibleError("the loss is infinite at the only point that is left.")
     optimum = Optimum(region, value, (), None if program and program.confined else {})
     optimum = optimum if exact is None else replace(exact, region=region, squeezed=False)
-    return Minimum(current._like(region, [value]), value, optimum)
+    return Minimum(ExactSet.cut_from(current, region, [value]), value, optimum)
 
 
-def _search(current: SolutionSet, task: Task) -> Minimum:
-    region, program = current._region, task._program(current._space)
+def _search(current: ConvexSet, task: Task) -> Minimum:
+    region, program = region_of(current), declaration_of(task).program(current.space)
     reasons = [] if program is not None else [_no_rule(task)]
     if region is not None and program is not None:
         try:
-            found = minimize(region, program, current._solver)
-            return Minimum(current._like(found.region, [found.value]), found.value, found)
+            found = minimize(region, program, current.solver)
+            return Minimum(
+                ExactSet.cut_from(current, found.region, [found.value]), found.value, found
+            )
         except (SolverError, np.linalg.LinAlgError) as error:
             reasons.append(f"{error}, so the set is held as a sublevel set")
-    task = task._detached()
+    task = detached(task)
     try:
-        loose, answer = current._loose.minimizers(task.loss, task.constraints, current._solver)
+        system, answer = current.system.minimizers(task.loss, task.constraints, current.solver)
     except InfeasibleError:
         if region is None or program is None:
             raise
@@ -113,10 +115,12 @@ def _search(current: SolutionSet, task: Task) -> Minimum:
             "no answer passed the check: the constraints may be met only far away, or not at all. "
             "Bring the data to a common scale, or bound the variables."
         ) from None
-    return Minimum(current._like(loose, [answer.value], reasons, answer.point), answer.value)
+    return Minimum(
+        SublevelSet.cut_from(current, system, [answer.value], reasons, answer.point), answer.value
+    )
 
 
-def infimum_over(current: SolutionSet, task: Task) -> tuple[float, Minimum | None]:
+def infimum_over(current: ConvexSet, task: Task) -> tuple[float, Minimum | None]:
     """The task's infimum over a set, and its minimizers there if it has any."""
     try:
         found = minimize_over(current, task)
@@ -125,48 +129,43 @@ def infimum_over(current: SolutionSet, task: Task) -> tuple[float, Minimum | Non
     return found.value, found
 
 
-def meet(current: SolutionSet, own: Minimum) -> SolutionSet:
+def meet(current: ConvexSet, own: Minimum) -> ConvexSet:
     """The part of `current` among a task's minimizers over a set that holds `current`."""
-    region = current._region
+    region = region_of(current)
     if region is None or own.exact is None:
-        return current._intersect(own.solutions)
-    common = intersect(region, own.exact.region, own.exact.equations, current._solver)
-    if current._is_point:  # no close call about the task can move it
-        return current._like(region, [own.value])
-    return current._like(common, [own.value], own.solutions._reasons)
+        return current.intersect(own.solutions)
+    common = intersect(region, own.exact.region, own.exact.equations, current.solver)
+    if current.is_point:  # no close call about the task can move it
+        return ExactSet.cut_from(current, region, [own.value])
+    return ExactSet.cut_from(current, common, [own.value], own.solutions.reasons)
 
 
-def advance(current: SolutionSet, domain: SolutionSet, task: Task) -> Advance:
+def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     """Minimize the task over `current`, a part of `domain`, and tell whether they conflict.
 
     The task conflicts exactly when its own minimizers miss `current`; where they meet it, they
     are the answer. Values decide only if those are not held exactly, since a gap between values
     vanishes beside a large optimal loss.
     """
-    program = task._program(current._space)
-    if (
-        program is not None
-        and current._is_affine
-        and domain._is_affine
-        and len(program.blocks) == 1
-    ):
+    program = declaration_of(task).program(current.space)
+    if program is not None and current.is_affine and domain.is_affine and len(program.blocks) == 1:
         squares = as_squares(program, short=False)
         if squares is not None and not program.doubts:
             step = _advance_squares(current, domain, squares)
             value, optimum = program.value(step.value), program.value(step.optimum)
             excess = step.excess if step.excess is None or program.root is None else value - optimum
-            return Advance(current._like(step.solutions._body, [value]), value, optimum, excess)
+            return Advance(step.solutions.restated([value]), value, optimum, excess)
     step = _advance_any(current, domain, task)
     return step._replace(solutions=audited(step.solutions, task, step.value))
 
 
-def _advance_any(current: SolutionSet, domain: SolutionSet, task: Task) -> Advance:
-    if current._body is domain._body:
+def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
+    if current.body is domain.body:
         solutions, value, _ = minimize_over(domain, task)
         return Advance(solutions, value, value)
     optimum, own = infimum_over(domain, task)
     conflict = own is None
-    if own is not None and own.solutions.exact and current._region is not None:
+    if own is not None and own.solutions.exact and isinstance(current, ExactSet):
         try:
             return Advance(meet(current, own), optimum, optimum)
         except InfeasibleError:
@@ -179,11 +178,11 @@ def _advance_any(current: SolutionSet, domain: SolutionSet, task: Task) -> Advan
     return Advance(solutions, value, optimum, max(value - optimum, 0.0) if conflict else None)
 
 
-def audited(solutions: SolutionSet, task: Task, value: float) -> SolutionSet:
+def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
     """The set, no longer called exact if CVXPY finds another loss than `value` at its point."""
     if task.local or not solutions.exact:
         return solutions
-    found = scalar(task.loss, solutions._space.values(solutions._vector))
+    found = scalar(task.loss, solutions.space.values(solutions.vector))
     low, high = sorted((found, value))
     if (
         found == value
@@ -192,31 +191,31 @@ def audited(solutions: SolutionSet, task: Task, value: float) -> SolutionSet:
     ):
         return solutions
     reason = f"the loss at its point is {found:.6g}, where {value:.6g} was expected"
-    return solutions._like(solutions._body, solutions.values, [reason], solutions._vector)
+    return solutions.restated(solutions.values, [reason], solutions.vector)
 
 
 def exceeds(
-    task: Task, solutions: SolutionSet, value: float, optimum: float, polished: bool = False
+    task: Task, solutions: ConvexSet, value: float, optimum: float, polished: bool = False
 ) -> bool:
     """Whether a value is above the optimum by more than the polish or a solver leaves open."""
-    values = solutions._space.values(solutions._vector)
+    values = solutions.space.values(solutions.vector)
     unit = Scales([task.loss, *task.constraints]).variation(task.loss, values)
     return value - optimum > (
         LOOSE_FACE if polished else 10 * LOOSE_FEASIBILITY
     ) * unit + CONFLICT * EPS * abs(value)
 
 
-def _advance_squares(current: SolutionSet, domain: SolutionSet, squares: Squares) -> Advance:
+def _advance_squares(current: ConvexSet, domain: ConvexSet, squares: Squares) -> Advance:
     """`advance` for least squares on affine sets, with values in terms of the squares."""
-    assert current._region is not None and domain._region is not None
+    assert isinstance(current, ExactSet) and isinstance(domain, ExactSet)
     judge = Judge()
-    flat, extension = squares.minimize(current._region.flat, judge)
-    solutions = current._like(Region.of(flat, judge.verdict()))
+    flat, extension = squares.minimize(current.body.flat, judge)
+    solutions = ExactSet.cut_from(current, Region.of(flat, judge.verdict()))
     value = squares.cost(flat.point)
     # With a new direction for every row, the task is fitted exactly, whatever came before.
-    if current._body is domain._body or extension.rank * flat.columns == squares.targets.size:
+    if current.body is domain.body or extension.rank * flat.columns == squares.targets.size:
         return Advance(solutions, value, value)
-    own, _ = squares.minimize(domain._region.flat, Judge())
+    own, _ = squares.minimize(domain.body.flat, Judge())
     gap = squares.rows @ (flat.point - own.point).reshape(-1, squares.columns)
     noise = sum(mx.column_norms(squares.blur(part)) for part in (flat, own))
     if np.any(mx.column_norms(gap) > CONFLICT * noise):

@@ -136,12 +136,12 @@ class Space:
 
 def snapshot(variables: Sequence[cp.Variable]) -> list[tuple[cp.Variable, Any]]:
     # The public property converts sparse values, and checks attributes when it is set.
-    return [(variable, variable._value) for variable in variables]
+    return [(variable, variable._value) for variable in variables]  # noqa: SLF001
 
 
 def restore(saved: list[tuple[cp.Variable, Any]]) -> None:
     for variable, value in saved:
-        variable._value = value
+        variable._value = value  # noqa: SLF001 (see `snapshot`)
 
 
 @contextmanager

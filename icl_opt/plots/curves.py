@@ -10,7 +10,7 @@ import numpy as np
 
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.base import Learner
+from icl_opt.learners.base import Learner, state_of
 from icl_opt.modeling import arguments
 from icl_opt.plots.canvas import CROWD, MARKERS, axes, legend, number_steps, text
 
@@ -87,7 +87,9 @@ def dims(learners: Learner | Mapping[Any, Learner], *, ax: Any = None) -> Any:
     if not named or not all(isinstance(learner, Learner) for learner in named.values()):
         raise TaskError("dims takes a learner, or a dict of name to learner.")
     curves = [
-        np.array([learner._domain.dim, *(step.dim for step in learner.history)], dtype=float)
+        np.array(
+            [state_of(learner).domain.dim, *(step.dim for step in learner.history)], dtype=float
+        )
         for learner in named.values()
     ]
     ax = axes(ax)

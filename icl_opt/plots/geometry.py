@@ -12,7 +12,8 @@ from icl_opt.errors import TaskError, naming
 from icl_opt.extras import require
 from icl_opt.geometry.matrices import Array, largest
 from icl_opt.modeling import arguments
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.solution_set import SolutionSet, public_set, set_of
 from icl_opt.modeling.space import Point, Space
 from icl_opt.plots.canvas import MARKERS, axes, legend, text
 from icl_opt.plots.outline import outline
@@ -41,7 +42,7 @@ def sets(
     """
     with naming("plots.sets"):
         named = _named(sets)
-        space = next(iter(named.values()))._space
+        space = next(iter(named.values())).space
         if not isinstance(paths, Mapping | None):
             raise TaskError(f"paths must be a dict of name to points; got {type(paths).__name__}.")
         tracks = {name: _track(path, space) for name, path in (paths or {}).items()}
@@ -63,19 +64,19 @@ def sets(
     return ax
 
 
-def _named(given: Any) -> dict[Any, SolutionSet]:
+def _named(given: Any) -> dict[Any, ConvexSet]:
     if not isinstance(given, Mapping):
         listed = [given] if isinstance(given, SolutionSet) else given
         given = {f"set {k}": s for k, s in enumerate(arguments.listed(listed, "sets", "sets"), 1)}
     if not given or not all(isinstance(each, SolutionSet) for each in given.values()):
         raise TaskError("sets must hold at least one SolutionSet, and nothing else.")
-    first = next(iter(given.values()))
-    if first._space.size not in (2, 3):
+    first = set_of(next(iter(given.values())))
+    if first.space.size not in (2, 3):
         raise TaskError(
-            f"it draws 2 or 3 unknowns; got {first._space.size}. Project the set onto fewer "
+            f"it draws 2 or 3 unknowns; got {first.space.size}. Project the set onto fewer "
             "with icl.argmin(problem, over=...)."
         )
-    return {name: first._aligned(each) for name, each in given.items()}
+    return {name: first.aligned(set_of(each)) for name, each in given.items()}
 
 
 def _track(path: Any, space: Space) -> Array:
@@ -93,11 +94,11 @@ def _box(limits: Any, size: int) -> tuple[Array, Array]:
     return box[:, 0], box[:, 1]
 
 
-def _around(named: dict[Any, SolutionSet], tracks: dict[Any, Array]) -> tuple[Array, Array]:
+def _around(named: dict[Any, ConvexSet], tracks: dict[Any, Array]) -> tuple[Array, Array]:
     points = list(tracks.values())
     for solutions in named.values():
-        ends = np.array(solutions.bounds(solutions._space.vector()))
-        points += [solutions._vector, np.where(np.isfinite(ends), ends, solutions._vector)]
+        ends = np.array(public_set(solutions).bounds(solutions.space.vector()))
+        points += [solutions.vector, np.where(np.isfinite(ends), ends, solutions.vector)]
     low, high = np.vstack(points).min(axis=0), np.vstack(points).max(axis=0)
     reach, size = largest(high - low), largest(high)
     margin = 0.25 * reach if reach > 1e-6 * size else size or 1.0

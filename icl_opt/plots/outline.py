@@ -8,7 +8,7 @@ from scipy.spatial import ConvexHull
 
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.space import values_kept
 from icl_opt.solvers import backend
 
@@ -22,9 +22,9 @@ _MOST_PROBES = 600
 class _Extremes:
     """The furthest point of the set in a direction, with the box as the unit cube."""
 
-    def __init__(self, solutions: SolutionSet, low: Array, high: Array) -> None:
+    def __init__(self, solutions: ConvexSet, low: Array, high: Array) -> None:
         self.x, self.direction = cp.Variable(len(low)), cp.Parameter(len(low))
-        placed = solutions._space.vector() == low + cp.multiply(high - low, self.x)
+        placed = solutions.space.vector() == low + cp.multiply(high - low, self.x)
         rules = [*solutions.constraints(), placed, self.x >= 0, self.x <= 1]
         self.problem = cp.Problem(cp.Maximize(self.direction @ self.x), rules)
 
@@ -38,15 +38,15 @@ class _Extremes:
         return np.array(self.x.value)
 
 
-def outline(solutions: SolutionSet, low: Array, high: Array) -> tuple[int, Array]:
+def outline(solutions: ConvexSet, low: Array, high: Array) -> tuple[int, Array]:
     """The dimension of the set's part in the box, and its corners; −1 and none if it is empty.
 
     A polygon's corners are in order. A polyhedron comes as triangles, of shape (k, 3, 3).
     """
     if solutions.dim == 0:
-        point = solutions._vector[None, :]
+        point = solutions.vector[None, :]
         return (0, point) if np.all((low <= point) & (point <= high)) else (-1, point[:0])
-    with values_kept(solutions.variables):
+    with values_kept(solutions.space.variables):
         extreme = _Extremes(solutions, low, high)
         try:
             points, frame = _span(extreme, len(low))

@@ -6,6 +6,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import icl_opt as icl
+from icl_opt.learners.span import Span
+from icl_opt.learners.subspace import span_of
 
 each_representation = pytest.mark.parametrize("representation", ["auto", "primal", "dual"])
 
@@ -23,7 +25,8 @@ def test_a_thousand_tasks(representation):
         tasks.append(10 ** rng.uniform(-6, 6) * truth[:, :rank] @ rng.normal(size=(rank, 3)))
         assert learner.learn(tasks[-1]) == (t % 10 == 0)
         held = {"auto": min(rank, n - rank), "primal": rank, "dual": n - rank}[representation]
-        arrays = [a for a in vars(learner).values() if isinstance(a, np.ndarray)]
+        kept = [*vars(learner).values(), *vars(span_of(learner)).values()]
+        arrays = [a for a in kept if isinstance(a, np.ndarray)]
         owned = sum((a if a.base is None else a.base).nbytes for a in arrays)
         assert owned == learner.nbytes == 8 * n * (held + 8)
     both = np.hstack([learner.basis, learner.complement])
@@ -96,13 +99,13 @@ def test_a_close_call_warns_and_can_be_refused():
 def test_an_interrupted_step_leaves_no_trace(representation, monkeypatch):
     learner = icl.SubspaceLearner(4, representation=representation)
     learner.learn([1, 2, 3, 4])
-    basis, take = learner.basis, icl.SubspaceLearner._take
+    basis, take = learner.basis, Span.take
 
-    def interrupted(self, columns):
-        take(self, columns)
+    def interrupted(self, columns, tol):
+        take(self, columns, tol)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(icl.SubspaceLearner, "_take", interrupted)
+    monkeypatch.setattr(Span, "take", interrupted)
     with pytest.raises(KeyboardInterrupt):
         learner.learn(np.eye(4, 2))
     assert_array_equal(learner.basis, basis)

@@ -10,6 +10,7 @@ from scipy.spatial import ConvexHull
 import icl_opt as icl
 from icl_opt import plots
 from icl_opt.baselines import Sequential
+from icl_opt.modeling.solution_set import set_of
 from icl_opt.plots.outline import outline
 
 SCORES = np.array([[0.0, 1, 9], [1, 0, 4], [9, 4, 2]])
@@ -77,7 +78,9 @@ def test_a_name_stays_text():
 )
 def test_an_outline_has_the_size_of_its_set(size, loss, dim, measure):
     w = cp.Variable(size)
-    found, corners = outline(minimizers(loss(w), w), np.full(size, -2.0), np.full(size, 2.0))
+    found, corners = outline(
+        set_of(minimizers(loss(w), w)), np.full(size, -2.0), np.full(size, 2.0)
+    )
     points = corners.reshape(-1, size)
     extent = np.linalg.norm(points[0] - points[1]) if dim == 1 else ConvexHull(points).volume
     assert found == dim and extent == pytest.approx(measure, rel=5e-3)

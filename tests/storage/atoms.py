@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import icl_opt as icl
-from icl_opt.modeling.storage.operations import cvxpy_class
+from icl_opt.storage.operations import cvxpy_class
 
 VALUES = [np.array([0.5, 1.5, 2.0]), np.array([[3.0, 1, 0.5], [1, 2, 0.25], [0.5, 0.25, 4]])]
 

@@ -14,8 +14,8 @@ import numpy as np
 import icl_opt as icl
 from icl_opt.baselines import GEM, OGD, Regularized, Rehearsal, Sequential
 from icl_opt.families import least_squares
-from icl_opt.learners.ideal import FORMS
-from icl_opt.modeling.storage.document import VERSION
+from icl_opt.learners.forms import FORMS
+from icl_opt.storage.document import VERSION
 from tests.storage import atoms
 
 FILES = Path(__file__).parent / "files"

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import icl_opt as icl
 from icl_opt.modeling.lowering import trees
-from icl_opt.modeling.storage.operations import OPERATIONS
+from icl_opt.storage.operations import OPERATIONS
 from tests.storage import atoms, forge, samples
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import icl_opt as icl
-from icl_opt.modeling.storage import limits
+from icl_opt.storage import limits
 from tests.storage import forge, samples
 from tests.stress import fuzz_state_files, kill_during_save
 

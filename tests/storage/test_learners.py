@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import icl_opt as icl
 from icl_opt.baselines import GEM, OGD, Regularized, Rehearsal, Sequential
 from icl_opt.families import least_squares
-from icl_opt.learners.ideal import FORMS
+from icl_opt.learners.base import state_of
+from icl_opt.learners.forms import FORMS
 from tests import planted
 from tests.storage import forge, samples
 
@@ -103,7 +104,8 @@ def test_shared_columns_and_several_variables(tmp_path):
 def test_a_fresh_learner_still_knows_that_its_set_is_the_domain(tmp_path):
     w = cp.Variable(2)
     copy = reloaded(icl.IdealLearner(w, domain=[w >= 1]), tmp_path)
-    assert copy._solutions is copy._domain is copy._ideal
+    state = state_of(copy)
+    assert state.current is state.domain is state.carried.ideal
     assert_allclose(copy.w.value, [1, 1])
 
 
@@ -196,7 +198,8 @@ def test_every_function_that_a_constraint_may_hold(tmp_path):
     blocks = forge.unpack(tmp_path / "state")[0]["bodies"][0]["blocks"]
     assert len({term["function"] for block in blocks for term in block["terms"]}) == 9
     atoms = [
-        [t.atom for b in x._domain._body.program.blocks for t in b.terms] for x in (copy, learner)
+        [t.atom for b in state_of(x).domain.body.program.blocks for t in b.terms]
+        for x in (copy, learner)
     ]
     assert atoms[0] == atoms[1]
     assert_allclose(copy.solutions.project([0.0, 5.0]), [1, 2], atol=1e-8)

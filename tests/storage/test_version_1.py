@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import icl_opt as icl
-from icl_opt.learners.ideal import FORMS
+from icl_opt.learners.forms import FORMS
 from tests.storage import samples
 from tests.storage.samples import load, row_task
 

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import icl_opt as icl
-from icl_opt.modeling.storage.operations import OPERATIONS
+from icl_opt.storage.operations import OPERATIONS
 from tests.storage import forge, samples
 
 ODD = [

@@ -36,7 +36,7 @@ class Level(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Posed:
+class ScaledProblem:
     """Minimize `objective` subject to `constraints` and `levels`, with all numbers near 1."""
 
     objective: cp.Expression

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from icl_opt.errors import StateFileError
-from icl_opt.modeling.storage.document import Field, Json
-from icl_opt.modeling.storage.values import (
+from icl_opt.storage.document import Field, Json
+from icl_opt.storage.values import (
     ValueReader,
     ValueWriter,
     read_attributes,
@@ -21,7 +21,7 @@ class Saved(NamedTuple):
     Attributes:
         kind: The built-in class.
         settings: The constructor's arguments, with which `into` must agree.
-        state: All else that the built-in class holds.
+        state: All that the built-in class holds.
         subclass: The name of the user's class, if it was one.
         attributes: What the user added.
         code: The attributes that are functions, and must come from `into`.
@@ -59,7 +59,7 @@ def read_saved(
     reader: ValueReader,
     code: tuple[str, ...] = (),
 ) -> Saved:
-    own = {*settings, *state, *code}
+    own = {*state, *code}
     added = field["code"].texts()
     field["code"].require(own.isdisjoint(added), "names of the user's attributes")
     return Saved(

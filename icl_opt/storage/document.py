@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from icl_opt.errors import StateFileError
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.modeling.storage.limits import MAX_AXES, MAX_LENGTH, Allowance, check_size
+from icl_opt.storage.limits import MAX_AXES, MAX_LENGTH, Allowance, check_size
 
 FORMAT = "icl-opt"
 VERSION = 1

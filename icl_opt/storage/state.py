@@ -6,21 +6,20 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeAlias
 
 import numpy as np
 
 from icl_opt.errors import ICLError, StateFileError
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.solution_set import SolutionSet, public_set, set_of
 from icl_opt.modeling.space import Space
-from icl_opt.modeling.storage.container import read_arrays, write_arrays
-from icl_opt.modeling.storage.document import Document, Field, Json, open_document
-from icl_opt.modeling.storage.expressions import ExpressionReader, ExpressionWriter
-from icl_opt.modeling.storage.sets import SetWriter, read_sets
-from icl_opt.modeling.storage.tasks import read_task, write_task
 from icl_opt.modeling.task import Task
-
-FilePath: TypeAlias = "str | os.PathLike[str]"
+from icl_opt.saving import FilePath
+from icl_opt.storage.container import read_arrays, write_arrays
+from icl_opt.storage.document import Document, Field, Json, open_document
+from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter
+from icl_opt.storage.sets import SetWriter, read_sets
+from icl_opt.storage.tasks import read_task, write_task
 
 
 class Writer:
@@ -38,9 +37,9 @@ class Writer:
             self._tasks[id(task)] = len(self._tasks), task, entry
         return self._tasks[id(task)][0]
 
-    def solved(self, solutions: SolutionSet) -> int:
+    def solved(self, solutions: ConvexSet) -> int:
         """Add a set with its point, so that loading needs no solver."""
-        _ = solutions._vector
+        _ = solutions.vector
         return self.sets.add(solutions)
 
     def fields(self) -> dict[str, Json]:
@@ -57,12 +56,13 @@ class Reader:
             warnings.simplefilter("ignore")
             self.expressions = ExpressionReader(header, given)
             self.sets = read_sets(header, self.expressions)
+            self.public_sets = [public_set(each) for each in self.sets]
             self.tasks = [read_task(field, self.expressions) for field in header["tasks"].items()]
         self.space = self.expressions.space
 
     def solved(self, field: Field) -> SolutionSet:
-        solutions = field.entry(self.sets)
-        field.require(solutions._known is not None, "the number of a set with a point")
+        solutions = field.entry(self.public_sets)
+        field.require(set_of(solutions).known is not None, "the number of a set with a point")
         return solutions
 
 
@@ -70,8 +70,8 @@ def save_set(solution_set: SolutionSet, path: FilePath) -> None:
     """Write a set to one file. On any failure an old file stays whole."""
 
     def write(document: Document) -> dict[str, Json]:
-        writer = Writer(document, solution_set._space)
-        return {"kind": "set", "set": writer.solved(solution_set), **writer.fields()}
+        writer = Writer(document, set_of(solution_set).space)
+        return {"kind": "set", "set": writer.solved(set_of(solution_set)), **writer.fields()}
 
     save_state(path, write, lambda header: read_set(header, None))
 

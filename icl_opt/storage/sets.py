@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from icl_opt.errors import StateFileError
-from icl_opt.modeling.loose import Level, Loose
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.checked_solve import Level
+from icl_opt.modeling.sets.constraint_system import ConstraintSystem
+from icl_opt.modeling.sets.exact import Body, ExactSet, set_with
 from icl_opt.modeling.space import Space
-from icl_opt.modeling.storage.document import Document, Field, Json, optional, real
-from icl_opt.modeling.storage.expressions import ExpressionReader, ExpressionWriter
-from icl_opt.modeling.storage.regions import read_region, write_region
 from icl_opt.solvers.region import Region
+from icl_opt.storage.document import Document, Field, Json, optional, real
+from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter
+from icl_opt.storage.regions import read_region, write_region
 
 
 class SetWriter:
@@ -19,16 +21,16 @@ class SetWriter:
         self._bodies: list[Json] = []
         self._sets: list[Json] = []
 
-    def add(self, solutions: SolutionSet) -> int:
-        if list(solutions._space.offsets) != list(self._space.offsets):
+    def add(self, solutions: ConvexSet) -> int:
+        if list(solutions.space.offsets) != list(self._space.offsets):
             raise StateFileError("it holds a set over other variables than w.")
         if id(solutions) not in self._numbers:
             entry = {
-                "body": self._body(solutions._body),
-                "values": [real(value) for value in solutions._values],
-                "reasons": list(solutions._reasons),
-                "solver": solutions._solver,
-                "point": optional(solutions._known, self._document.array),
+                "body": self._body(solutions.body),
+                "values": [real(value) for value in solutions.values],
+                "reasons": list(solutions.reasons),
+                "solver": solutions.solver,
+                "point": optional(solutions.known, self._document.array),
             }
             self._append(self._sets, solutions, entry)
         return self._numbers[id(solutions)][0]
@@ -40,14 +42,14 @@ class SetWriter:
         self._numbers[id(item)] = len(table), item
         table.append(entry)
 
-    def _body(self, body: Region | Loose) -> int:
+    def _body(self, body: Body) -> int:
         if id(body) not in self._numbers:
             if isinstance(body, Region):
                 entry = {"kind": "region", **write_region(body, self._document)}
             else:
                 entry = {
                     "kind": "loose",
-                    "region": optional(body.region, self._body),
+                    "region": optional(body.within, lambda within: self._body(within.body)),
                     "constraints": self._expressions.add_all(body.constraints),
                     "levels": [self._level(level) for level in body.levels],
                 }
@@ -59,34 +61,37 @@ class SetWriter:
         return {"expression": number, "bound": real(level.bound), "unit": real(level.unit)}
 
 
-def read_sets(header: Field, expressions: ExpressionReader) -> list[SolutionSet]:
+def read_sets(header: Field, expressions: ExpressionReader) -> list[ConvexSet]:
     space = expressions.space
-    bodies: list[Region | Loose] = []
+    bodies: list[Body] = []
     for field in header["bodies"].items():
         exact = field["kind"].choice(("region", "loose")) == "region"
         bodies.append(
-            read_region(field, space.size) if exact else _read_loose(field, bodies, expressions)
+            read_region(field, space.size) if exact else _read_system(field, bodies, expressions)
         )
     return [_read_set(field, bodies, space) for field in header["sets"].items()]
 
 
-def _read_loose(field: Field, bodies: list[Region | Loose], expressions: ExpressionReader) -> Loose:
+def _read_system(
+    field: Field, bodies: list[Body], expressions: ExpressionReader
+) -> ConstraintSystem:
     region = field["region"].optional(lambda number: number.entry(bodies))
-    if isinstance(region, Loose):
+    if isinstance(region, ConstraintSystem):
         field["region"].refuse("the number of a region")
     levels = tuple(
         Level(expressions.loss(f["expression"]), f["bound"].finite(), f["unit"].positive())
         for f in field["levels"].items()
     )
     constraints = tuple(expressions.constraints(field["constraints"]))
-    return Loose(expressions.space, region, constraints, levels)
+    within = None if region is None else ExactSet(expressions.space, region)
+    return ConstraintSystem(expressions.space, within, constraints, levels)
 
 
-def _read_set(field: Field, bodies: list[Region | Loose], space: Space) -> SolutionSet:
+def _read_set(field: Field, bodies: list[Body], space: Space) -> ConvexSet:
     body = field["body"].entry(bodies)
     if isinstance(body, Region):  # each set lists its region's doubts among its reasons
         field.allowance.spend(8 * len(body.doubts), field.place)
-    return SolutionSet(
+    return set_with(
         space,
         body,
         values=[value.real() for value in field["values"].items()],

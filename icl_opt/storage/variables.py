@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering.trees import as_array
 from icl_opt.modeling.space import Space
-from icl_opt.modeling.storage.document import Document, Field, Json
+from icl_opt.storage.document import Document, Field, Json
 
 FLAGS = ("nonneg", "nonpos", "pos", "neg", "symmetric", "diag", "PSD", "NSD")
 

@@ -7,13 +7,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.learners.records import Record, Step
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.learners.records import Provenance, Record, Step, provenance_of
+from icl_opt.modeling.solution_set import SolutionSet, set_of
 from icl_opt.modeling.space import PointList
-from icl_opt.modeling.storage.document import Document, Field, Json, optional, real
-from icl_opt.modeling.storage.state import Reader, Writer
-from icl_opt.modeling.storage.values import NameWriter, ValueReader, ValueWriter
 from icl_opt.modeling.task import Task
+from icl_opt.storage.document import Document, Field, Json, optional, real
+from icl_opt.storage.state import Reader, Writer
+from icl_opt.storage.values import NameWriter, ValueReader, ValueWriter
 
 
 def write_step(step: Step, document: Document) -> Json:
@@ -41,14 +41,14 @@ def read_step(field: Field) -> Step:
 
 
 def write_record(record: Record, writer: Writer) -> Json:
-    array = writer.document.array
+    array, provenance = writer.document.array, provenance_of(record)
     return {
         "task": writer.task(record.task),
         "optimum": real(record.optimum),
         "point": optional(record.point, lambda point: array(writer.space.flatten(point))),
-        "domain": writer.sets.add(record._domain),
-        "step": int(record._step),
-        "draws": optional(record._draws, array),
+        "domain": writer.sets.add(provenance.domain),
+        "step": int(provenance.step),
+        "draws": optional(provenance.draws, array),
     }
 
 
@@ -61,9 +61,7 @@ def read_record(field: Field, reader: Reader) -> Record:
         field["task"].entry(reader.tasks),
         optimum,
         field["point"].optional(lambda point: space.point(point.array((space.size,)))),
-        field["domain"].entry(reader.sets),
-        field["step"].integer(1),
-        draws,
+        Provenance(field["domain"].entry(reader.sets), field["step"].integer(1), draws),
     )
 
 
@@ -81,7 +79,7 @@ class AttributeWriter(ValueWriter):
         if isinstance(value, Task):
             return {"task": writer.task(value)}
         if type(value) is SolutionSet:
-            return {"solutions": writer.sets.add(value)}
+            return {"solutions": writer.sets.add(set_of(value))}
         if type(value) is Record:
             return {"record": write_record(value, writer)}
         if type(value) is Step:
@@ -107,7 +105,7 @@ class AttributeReader(ValueReader):
             case "task":
                 return body.entry(reader.tasks)
             case "solutions":
-                return body.entry(reader.sets)
+                return body.entry(reader.public_sets)
             case "record":
                 return read_record(body, reader)
             case "step":

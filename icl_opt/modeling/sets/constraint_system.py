@@ -1,26 +1,26 @@
-"""The fallback: sets held as CVXPY constraints, to a solver's tolerance."""
+"""CVXPY constraints with bounds on losses, and minimizing over them by a solver."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.rescale import Scales
-from icl_opt.modeling.posed import Level, Posed, scalar
+from icl_opt.modeling.sets.checked_solve import Level, ScaledProblem, scalar
 from icl_opt.modeling.space import Space, values_kept
-from icl_opt.solvers.queries import as_constraints
-from icl_opt.solvers.region import Region
 from icl_opt.tolerances import LOOSE_FEASIBILITY, SUBLEVEL
 
-__all__ = ["Answer", "Level", "Loose"]
+if TYPE_CHECKING:
+    from icl_opt.modeling.sets.base import ConvexSet
 
 
 class Answer(NamedTuple):
@@ -32,19 +32,25 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loose:
-    """The points of `region` that meet `constraints`, and `levels` within a tolerance."""
+class ConstraintSystem:
+    """The points of the exact set `within` that meet `constraints`, and `levels` to a tolerance."""
 
     space: Space
-    region: Region | None = None
+    within: ConvexSet | None = None
     constraints: tuple[cp.Constraint, ...] = ()
     levels: tuple[Level, ...] = ()
 
+    @property
+    def nbytes(self) -> int:
+        data = [node.value for node in trees.walk(self._roots()) if isinstance(node, cp.Constant)]
+        held = sum(mx.nbytes(mx.sparse(v) if hasattr(v, "nnz") else np.asarray(v)) for v in data)
+        return held + (0 if self.within is None else self.within.body_nbytes)
+
     def all_constraints(self, slack: float = SUBLEVEL) -> list[cp.Constraint]:
-        exact = [] if self.region is None else as_constraints(self.region, self.space.vector())
+        exact = [] if self.within is None else self.within.constraints()
         return [*exact, *self.constraints, *(level.constraint(slack) for level in self.levels)]
 
-    def renamed(self, space: Space, replacements: dict[int, cp.Variable]) -> Loose:
+    def renamed(self, space: Space, replacements: dict[int, cp.Variable]) -> ConstraintSystem:
         """The same set over `space`, with other variables in place of those with these ids."""
         roots = trees.substitute(self._roots(), replacements)
         count = len(self.constraints)
@@ -52,9 +58,10 @@ class Loose:
             old._replace(expression=new)
             for old, new in zip(self.levels, roots[count:], strict=True)
         ]
-        return Loose(space, self.region, tuple(roots[:count]), tuple(levels))
+        within = None if self.within is None else self.within.renamed(space)
+        return ConstraintSystem(space, within, tuple(roots[:count]), tuple(levels))
 
-    def detached(self) -> Loose:
+    def detached(self) -> ConstraintSystem:
         """The same set with new extra variables, so that it shares none with another."""
         extra = [v for v in trees.variables_in(self._roots()) if v.id not in self.space.offsets]
         return self.renamed(self.space, {v.id: cp.Variable(v.shape, **v.attributes) for v in extra})
@@ -64,13 +71,13 @@ class Loose:
 
     def minimizers(
         self, objective: cp.Expression, constraints: Sequence[cp.Constraint], solver: str | None
-    ) -> tuple[Loose, Answer]:
+    ) -> tuple[ConstraintSystem, Answer]:
         """The sublevel set of the least value, and a point of it."""
         answer = self.solve(objective, constraints, solver)
         level = Level(objective, answer.value, answer.unit)
         result = replace(self, constraints=(*self.constraints, *constraints))
         start = Scales([objective, *constraints]).variation(objective, {})
-        if result._runs_away(level._replace(unit=max(start, answer.unit)), solver):
+        if result.runs_away(level._replace(unit=max(start, answer.unit)), solver):
             raise _no_minimizer_nearby(
                 answer.value if abs(answer.value) > LOOSE_FEASIBILITY * start else 0.0
             )
@@ -94,13 +101,15 @@ class Loose:
         hard = [*replace(self, levels=()).all_constraints(), *constraints]
         losses = [objective, *(level.expression for level in self.levels)]
         scales = Scales([*losses, *hard], self.space.variables)
-        posed, fresh = scales.posed([*losses, *hard])
-        levels = [v._replace(expression=e) for v, e in zip(self.levels, posed[1:], strict=False)]
+        scaled, fresh = scales.posed([*losses, *hard])
+        levels = [v._replace(expression=e) for v, e in zip(self.levels, scaled[1:], strict=False)]
         unit = scales.variation(objective, {})
-        posing = Posed(posed[0] / unit, posed[len(losses) :], levels, list(fresh.values()), solver)
+        problem = ScaledProblem(
+            scaled[0] / unit, scaled[len(losses) :], levels, list(fresh.values()), solver
+        )
         try:
             with values_kept(scales.variables):
-                value, found = posing.minimum(may_be_empty=bool(constraints))
+                value, found = problem.minimum(may_be_empty=bool(constraints))
         except NoMinimizerError as error:
             raise _no_minimizer_nearby(error.infimum * unit) from None
         values = {key: scales.sizes[key] * x for key, x in zip(fresh, found, strict=True)}
@@ -109,7 +118,7 @@ class Loose:
         value = there if math.isfinite(there) else value * unit
         return Answer(point, value, scales.variation(objective, values))
 
-    def _runs_away(self, level: Level, solver: str | None) -> bool:
+    def runs_away(self, level: Level, solver: str | None) -> bool:
         """Whether the least point of a sublevel set keeps moving out as the level comes down.
 
         Near a minimizer it settles, by steps that shrink. Towards an asymptote they do not.

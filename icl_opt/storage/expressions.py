@@ -12,9 +12,9 @@ from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.modeling.space import Space
-from icl_opt.modeling.storage.document import Document, Field, Json
-from icl_opt.modeling.storage.operations import OPERATIONS, cvxpy_class, name_of
-from icl_opt.modeling.storage.variables import read_variables, write_variables
+from icl_opt.storage.document import Document, Field, Json
+from icl_opt.storage.operations import OPERATIONS, cvxpy_class, name_of
+from icl_opt.storage.variables import read_variables, write_variables
 from icl_opt.tolerances import MAX_DEPTH
 
 _LEAVES = ("variable", "constant")

@@ -1,24 +1,32 @@
-"""`save_learner` and `load`."""
+"""`save` and `load`."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from icl_opt.errors import StateFileError, naming
-from icl_opt.learners.base import Learner
-from icl_opt.learners.storage.into import check_fit, check_fresh
-from icl_opt.learners.storage.learners import read_learner, write_learner
-from icl_opt.learners.storage.saved import Saved
-from icl_opt.learners.storage.subspace import read_subspace, write_subspace
+from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.subspace import SubspaceLearner
+from icl_opt.modeling.solution_set import SolutionSet, set_of
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
-from icl_opt.modeling.storage.document import Document, Field, Json
-from icl_opt.modeling.storage.state import FilePath, opened, read_set, save_state
+from icl_opt.saving import FilePath
+from icl_opt.storage.document import Document, Field, Json
+from icl_opt.storage.into import check_fit, check_fresh
+from icl_opt.storage.learners import read_learner, write_learner
+from icl_opt.storage.saved import Saved
+from icl_opt.storage.state import opened, read_set, save_set, save_state
+from icl_opt.storage.subspace import read_subspace, write_subspace
 
 
-def save_learner(learner: Learner | SubspaceLearner, path: FilePath) -> None:
-    """Write a learner's whole state to one file. On any failure an old file stays whole."""
+def save(saved: Learner | SubspaceLearner | SolutionSet, path: FilePath) -> None:
+    """Write a whole state to one file. On any failure an old file stays whole."""
+    if isinstance(saved, SolutionSet):
+        save_set(saved, path)
+    else:
+        _save_learner(saved, path)
 
+
+def _save_learner(learner: Learner | SubspaceLearner, path: FilePath) -> None:
     def write(document: Document) -> dict[str, Json]:
         if isinstance(learner, SubspaceLearner):
             return {"kind": "subspace", **write_subspace(learner, document)}
@@ -73,7 +81,8 @@ def _load_set(header: Field, space: Space | None, into: Any) -> Any:
     if into is not None:
         raise StateFileError("it holds a solution set, not a learner. Leave out into=.")
     solutions = read_set(header, space)
-    solutions._space.assign(solutions._vector)
+    held = set_of(solutions)
+    held.space.assign(held.vector)
     return solutions
 
 
@@ -81,7 +90,7 @@ def _load_learner(saved: Saved, w: Variables | None, into: Any) -> Any:
     check_fit(saved, into)
     # The constructor would solve for the domain again, at a cost that the file does not bound.
     learner: Any = object.__new__(saved.kind) if into is None else into
-    state = saved.settings | saved.state | saved.attributes
+    state = saved.state | saved.attributes
     kept = {name: getattr(into, name) for name in saved.code}
     if isinstance(learner, Learner):
         if into is not None:
@@ -90,5 +99,5 @@ def _load_learner(saved: Saved, w: Variables | None, into: Any) -> Any:
             kept["w"] = list(w) if isinstance(w, list | tuple) else w
     vars(learner).update(state | kept)
     if isinstance(learner, Learner):
-        learner._space.assign(learner._vector)
+        state_of(learner).space.assign(state_of(learner).vector)
     return learner

@@ -15,8 +15,8 @@ import numpy as np
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering.quadratic import Root
 from icl_opt.modeling.lowering.trees import Node, kinds, show
-from icl_opt.modeling.storage.document import Document, Field, Json, optional
-from icl_opt.modeling.storage.limits import MAX_AXES, MAX_LENGTH
+from icl_opt.storage.document import Document, Field, Json, optional
+from icl_opt.storage.limits import MAX_AXES, MAX_LENGTH
 
 
 class Setting(NamedTuple):
@@ -114,6 +114,11 @@ def _read_slices(field: Field) -> tuple[Any, ...]:
     )
 
 
+def _write_positions(node: Any, document: Document) -> Json:
+    positions = node._select_mat  # noqa: SLF001 (CVXPY has no public form of them)
+    return document.array(positions, np.int64)
+
+
 def _read_positions(field: Field, args: list[Node]) -> Any:
     shape = args[0].shape
     # CVXPY numbers all entries of the argument before it picks some.
@@ -128,7 +133,8 @@ def _read_positions(field: Field, args: list[Node]) -> Any:
 
 def _weights(node: Node, _: Document) -> Json:
     kept = iter(node.p)
-    return [_exact(next(kept)) if keep else 0 for keep in node._keep]
+    flags = node._keep  # noqa: SLF001 (CVXPY has no public record of the weights of 0)
+    return [_exact(next(kept)) if keep else 0 for keep in flags]
 
 
 def _read_weights(field: Field, _: list[Node]) -> list[Any]:
@@ -217,11 +223,7 @@ _NODES = {
 }
 _ALPHA = {"alpha": Setting(lambda node, document: document.array(_fixed(node.alpha)), _read_alpha)}
 # The key of an index is the caller's own array, which may have been refilled since.
-_POSITIONS = {
-    "positions": Setting(
-        lambda node, document: document.array(node._select_mat, np.int64), _read_positions
-    )
-}
+_POSITIONS = {"positions": Setting(_write_positions, _read_positions)}
 
 OPERATIONS: dict[str, Operation] = {
     # Affine

@@ -15,9 +15,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.errors import StateFileError, warn
-from icl_opt.modeling.storage.container import is_storable
-from icl_opt.modeling.storage.document import Document, Field, Json, real
-from icl_opt.modeling.storage.limits import MAX_NESTING
+from icl_opt.storage.container import is_storable
+from icl_opt.storage.document import Document, Field, Json, real
+from icl_opt.storage.limits import MAX_NESTING
 
 
 class _Text(NamedTuple):

@@ -5,20 +5,21 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from icl_opt.errors import StateFileError, TaskError
+from icl_opt.modeling.declaration import Declaration, Source
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.trees import variables_in
-from icl_opt.modeling.storage.document import Document, Field, Json, optional
-from icl_opt.modeling.storage.expressions import ExpressionReader, ExpressionWriter
-from icl_opt.modeling.storage.values import (
+from icl_opt.modeling.task import Task, declaration_of, describe, public_task
+from icl_opt.storage.document import Document, Field, Json, optional
+from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter
+from icl_opt.storage.values import (
     NameWriter,
     ValueReader,
     ValueWriter,
     read_attributes,
     write_attributes,
 )
-from icl_opt.modeling.task import Source, Task, describe
 
-_FIELDS = ("name", "samples", "loss", "constraints", "local")
+_FIELDS = ("name", "samples")
 
 
 def write_task(task: Task, document: Document, expressions: ExpressionWriter) -> Json:
@@ -41,7 +42,8 @@ def write_task(task: Task, document: Document, expressions: ExpressionWriter) ->
 
 
 def _write_losses(task: Task, expressions: ExpressionWriter) -> int | None:
-    losses = None if task._source is None else task._source.losses
+    source = declaration_of(task).source
+    losses = None if source is None else source.losses
     if losses is None or expressions.holds(losses):
         return optional(losses, expressions.add)
     frozen = freeze(losses)  # unlike the loss, they are kept as the family gave them
@@ -50,19 +52,21 @@ def _write_losses(task: Task, expressions: ExpressionWriter) -> int | None:
 
 def read_task(field: Field, expressions: ExpressionReader) -> Task:
     # The loss is not declared again: a later release may check declarations more strictly.
-    task = Task(0.0, name=ValueReader().read(field["name"]))
-    task.samples = field["samples"].optional(lambda count: count.integer(1))
-    task.loss = expressions.loss(field["loss"])
-    task.constraints = expressions.constraints(field["constraints"])
-    task.local = [number.entry(expressions.variables) for number in field["local"].items()]
-    own = {variable.id for variable in task.local}
-    field["local"].require(len(own) == len(task.local), "a list without repeats")
-    task._variables = [v for v in variables_in([task.loss, *task.constraints]) if v.id not in own]
-    task._check(expressions.space)
+    name = ValueReader().read(field["name"])
+    samples = field["samples"].optional(lambda count: count.integer(1))
+    loss = expressions.loss(field["loss"])
+    constraints = expressions.constraints(field["constraints"])
+    local = [number.entry(expressions.variables) for number in field["local"].items()]
+    own = {variable.id for variable in local}
+    field["local"].require(len(own) == len(local), "a list without repeats")
+    shared = [v for v in variables_in([loss, *constraints]) if v.id not in own]
+    declaration = Declaration(loss, constraints, local, shared)
+    declaration.check(expressions.space)
+    task = public_task(declaration, name, samples)
     losses = field["losses"].optional(expressions.expression)
     if losses is not None:
         field["losses"].require(losses.shape == (task.samples,), "one loss for each sample")
-        task._source = Source(losses, _no_family, _no_family)
+        declaration.source = Source(losses, _no_family, _no_family)
     vars(task).update(read_attributes(field["attributes"], ValueReader(), Task, vars(task)))
     return task
 

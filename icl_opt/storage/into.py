@@ -15,13 +15,13 @@ import numpy as np
 
 from icl_opt.errors import StateFileError, TaskError, warn
 from icl_opt.geometry.matrices import SMALL, largest
-from icl_opt.learners.base import Learner
-from icl_opt.learners.storage.kinds import KINDS, kind_name
-from icl_opt.learners.storage.saved import Saved
-from icl_opt.learners.storage.slacks import same_slack, write_slack
-from icl_opt.learners.subspace import SubspaceLearner
+from icl_opt.learners.base import Learner, state_of
+from icl_opt.learners.subspace import SubspaceLearner, span_of
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.space import Space
+from icl_opt.storage.kinds import KINDS, kind_name
+from icl_opt.storage.saved import Saved
+from icl_opt.storage.slacks import same_slack, write_slack
 from icl_opt.tolerances import CANCELLED
 
 
@@ -30,7 +30,7 @@ def check_fresh(into: Any, space: Space | None) -> Space | None:
     if not isinstance(into, Learner | SubspaceLearner):
         got = f"the class {into.__name__}" if isinstance(into, type) else type(into).__name__
         raise TaskError(f"into must be a fresh learner, such as MyLearner(w); got {got}.")
-    steps = len(into._history) if isinstance(into, Learner) else into._steps
+    steps = len(state_of(into).history) if isinstance(into, Learner) else span_of(into).steps
     if steps:
         raise TaskError(
             f"into must be a fresh learner, and this one has taken {steps} steps, which loading "
@@ -38,9 +38,9 @@ def check_fresh(into: Any, space: Space | None) -> Space | None:
         )
     if isinstance(into, SubspaceLearner):
         return space
-    if space is not None and list(space.offsets) != list(into._space.offsets):
+    if space is not None and list(space.offsets) != list(state_of(into).space.offsets):
         raise TaskError("w and into.w are different variables. Leave out w.")
-    return into._space
+    return state_of(into).space
 
 
 def check_fit(saved: Saved, into: Any) -> None:
@@ -78,11 +78,11 @@ def _check_settings(saved: Saved, into: Any) -> None:
     if isinstance(into, Learner) and saved.state["solver"] in (None, *cp.installed_solvers()):
         settings["solver"] = saved.state["solver"]
     for key, value in settings.items():
-        own = getattr(into, key)
+        # The attribute of this name tells the representation in use, not the one asked for.
+        own = span_of(into).mode if key == "representation" else getattr(into, key)
         if not (same_slack(value, own) if key == "slack" else value == own):
-            label = "representation" if key == "_mode" else key
             raise StateFileError(
-                f"it was saved with {label}={value!r}, and into has {label}={own!r}. Make into "
+                f"it was saved with {key}={value!r}, and into has {key}={own!r}. Make into "
                 "with the saved settings."
             )
     for key in saved.code:

@@ -17,7 +17,7 @@ import numpy as np
 
 from icl_opt.errors import StateFileError
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.storage.limits import check_size
+from icl_opt.storage.limits import check_size
 
 # The archive's comment is this mark, and then the SHA-256 in hexadecimal of every byte before it.
 MARK = b"icl-opt sha256 "

@@ -11,13 +11,14 @@ import numpy as np
 from icl_opt.errors import ICLError, naming
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.memory import sampled, squares_loss
-from icl_opt.learners.records import Record
-from icl_opt.learners.slack import BootstrapSlack
+from icl_opt.learners.records import Provenance, Record
+from icl_opt.learners.slack import BootstrapSlack, resampled_excesses
 from icl_opt.learners.stream import load
-from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.solving import infimum_over
 from icl_opt.modeling.space import Space
-from icl_opt.modeling.task import Task, as_task, describe
+from icl_opt.modeling.task import Task, as_task, declaration_of, describe
 from icl_opt.solvers.least_squares import Squares, split_linear
 from icl_opt.solvers.region import Optimum, Region
 
@@ -41,6 +42,11 @@ class Brief(NamedTuple):
     seed: int = 0
     bootstrap: BootstrapSlack | None = None
 
+    @staticmethod
+    def of(w: Any, domain: ConvexSet, solver: str | None, **needs: Any) -> Brief:
+        variables = [(v.shape, v.attributes) for v in domain.space.variables]
+        return Brief(variables, isinstance(w, list), region_of(domain), solver, **needs)
+
 
 class Quadratic(NamedTuple):
     """A quadratic loss: its triangular factor, and its linear part if it has one."""
@@ -51,7 +57,7 @@ class Quadratic(NamedTuple):
 
     @staticmethod
     def of(task: Task, space: Space) -> Quadratic | None:
-        program = task._program(space)
+        program = declaration_of(task).program(space)
         parts = None if program is None else split_linear(program)
         if parts is None:
             return None
@@ -70,7 +76,7 @@ class Quadratic(NamedTuple):
         return Task(loss, name=name, samples=self.samples)
 
 
-class Digest(NamedTuple):
+class Summary(NamedTuple):
     """A task as a quadratic or as its minimizers. With neither, the driver must load it itself.
 
     Attributes:
@@ -84,33 +90,42 @@ class Digest(NamedTuple):
     kept: Quadratic | None = None
     draws: Array | None = None
 
+    def stand_in(self, space: Space) -> Task | None:
+        """A task with the same loss, if the summary is a quadratic."""
+        if self.quadratic is None:
+            return None
+        task = self.quadratic.task(space, self.name)
+        kept = task if self.kept is None else self.kept.task(space, self.name)
+        declaration_of(task).prepared = kept, self.draws
+        return task
 
-def digest(loader: Callable[[Any], Any], brief: Brief, step: int) -> Digest:
+
+def summarize(loader: Callable[[Any], Any], brief: Brief, step: int) -> Summary:
     """Run a loader, and summarize its task. This is the function that workers run."""
     space = Space([cp.Variable(shape, **attributes) for shape, attributes in brief.variables])
     loaded = load(loader, space.variables if brief.listed else space.variables[0], step)
     with naming(describe(None, step)):
         task = as_task(loaded)
     try:
-        task._check(space)
+        declaration_of(task).check(space)
         return _summary(task, space, brief, step)
     except ICLError:  # the driver will meet the same trouble, and knows the steps before it
-        return Digest(task.name)
+        return Summary(task.name)
 
 
-def _summary(task: Task, space: Space, brief: Brief, step: int) -> Digest:
-    domain = None if brief.domain is None else SolutionSet(space, brief.domain, solver=brief.solver)
+def _summary(task: Task, space: Space, brief: Brief, step: int) -> Summary:
+    domain = None if brief.domain is None else ExactSet(space, brief.domain, solver=brief.solver)
     quadratic = Quadratic.of(task, space)
     if quadratic is None:
         own = infimum_over(domain, task)[1] if domain and brief.wants_sets else None
-        return Digest(task.name, minimizers=own.exact if own else None)
+        return Summary(task.name, minimizers=own.exact if own else None)
     kept, draws = sampled(task, brief.memory, brief.seed, step), None
     if brief.bootstrap is not None:
         if domain is None:
-            return Digest(task.name)
-        record = Record(kept, infimum_over(domain, kept)[0], None, domain, step)
-        draws = brief.bootstrap._excesses(record)
+            return Summary(task.name)
+        record = Record(kept, infimum_over(domain, kept)[0], None, Provenance(domain, step))
+        draws = resampled_excesses(brief.bootstrap, record)
     short = None if kept is task else Quadratic.of(kept, space)
     if short is None and kept is not task:
-        return Digest(task.name)
-    return Digest(task.name, quadratic, None, short, draws)
+        return Summary(task.name)
+    return Summary(task.name, quadratic, None, short, draws)

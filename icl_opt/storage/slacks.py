@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from icl_opt.learners.slack import BootstrapSlack, UniformSlack
-from icl_opt.modeling.storage.document import Field, Json, real
+from icl_opt.storage.document import Field, Json, real
 
 _KINDS = ("number", "sequence", "uniform", "bootstrap", "function")
 

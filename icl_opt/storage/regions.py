@@ -14,9 +14,9 @@ from icl_opt.errors import StateFileError
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.rows import Rows
-from icl_opt.modeling.storage.document import Document, Field, Json, optional
 from icl_opt.solvers.program import Block, Program, Term
 from icl_opt.solvers.region import Region
+from icl_opt.storage.document import Document, Field, Json, optional
 
 # The format fixes these. A release that samples rounding differently must convert on reading.
 PROBES, _DRIFTS = 8, 4

@@ -6,21 +6,20 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from icl_opt.learners.base import Learner
+from icl_opt.learners.base import Learner, state_of
+from icl_opt.learners.forms import FORMS, IdealState
 from icl_opt.learners.gem import GEM
-from icl_opt.learners.ideal import FORMS, IdealLearner
-from icl_opt.learners.ogd import OGD
-from icl_opt.learners.regularized import Regularized
+from icl_opt.learners.ideal import IdealLearner
+from icl_opt.learners.ogd import OGD, Directions
+from icl_opt.learners.regularized import Curvature, Regularized
 from icl_opt.learners.rehearsal import Rehearsal
 from icl_opt.learners.relaxed import RelaxedLearner
 from icl_opt.learners.sequential import Sequential
-from icl_opt.learners.storage.slacks import read_slack, write_slack
 from icl_opt.learners.svd_recursion import Recursion
-from icl_opt.modeling.storage.document import Field, Json, optional, real
-from icl_opt.modeling.storage.regions import PROBES, read_basis
-from icl_opt.modeling.storage.state import Reader, Writer
-
-Attributes = dict[str, Any]
+from icl_opt.storage.document import Field, Json, optional, real
+from icl_opt.storage.regions import PROBES, read_basis
+from icl_opt.storage.slacks import read_slack, write_slack
+from icl_opt.storage.state import Reader, Writer
 
 
 class Setting(NamedTuple):
@@ -34,14 +33,16 @@ class Kind(NamedTuple):
     """A built-in learner.
 
     Attributes:
-        held: The names of the attributes that `write` takes and `read` gives back.
+        attributes: A reader for each public attribute that is no setting.
+        write: Gives the fields of those attributes, and of what the learner's state carries.
+        read: Gives back what it carries.
     """
 
     cls: type[Learner]
     settings: Mapping[str, Setting] = {}
-    held: tuple[str, ...] = ()
+    attributes: Mapping[str, Callable[[Field], Any]] = {}
     write: Callable[[Any, Writer], Json] = lambda learner, writer: {}
-    read: Callable[[Field, Reader], Attributes] = lambda field, reader: {}
+    read: Callable[[Field, Reader], Any] = lambda field, reader: ()
 
 
 def _or_none(setting: Setting) -> Setting:
@@ -70,13 +71,14 @@ def _write_ideal(learner: IdealLearner, writer: Writer) -> Json:
         array = writer.document.array
         return {"point": array(held.point), "null": array(held.null), "error": real(held.error)}
 
+    carried: IdealState = state_of(learner).carried
     return {
-        "ideal": writer.sets.add(learner._ideal),
-        "recursion": optional(learner._recursion, recursion),
+        "ideal": writer.sets.add(carried.ideal),
+        "recursion": optional(carried.recursion, recursion),
     }
 
 
-def _read_ideal(field: Field, reader: Reader) -> Attributes:
+def _read_ideal(field: Field, reader: Reader) -> IdealState:
     def recursion(held: Field) -> Recursion:
         point = held["point"].array((None, None))
         held["point"].require(point.size == reader.space.size, "one entry for each unknown")
@@ -84,54 +86,41 @@ def _read_ideal(field: Field, reader: Reader) -> Attributes:
         held["null"].require(null.shape[1] <= len(point), "no wider than it is high")
         return Recursion(point, null, held["error"].positive())
 
-    return {
-        "_ideal": field["ideal"].entry(reader.sets),
-        "_recursion": field["recursion"].optional(recursion),
-    }
+    return IdealState(field["ideal"].entry(reader.sets), field["recursion"].optional(recursion))
 
 
 def _write_seed(learner: Any, _: Writer) -> Json:
     return {"seed": int(learner.seed)}
 
 
-def _read_seed(field: Field, _: Reader) -> Attributes:
-    return {"seed": field["seed"].integer(0, math.inf)}
-
-
 def _write_ogd(learner: OGD, writer: Writer) -> Json:
-    array = writer.document.array
+    array, seen = writer.document.array, state_of(learner).carried
     return {
-        "frame": optional(learner._frame, array),
-        "fixed": array(learner._fixed),
-        "units": array(learner._units),
-        "probes": array(learner._probes),
+        "frame": optional(seen.frame, array),
+        "fixed": array(seen.fixed),
+        "units": array(seen.units),
+        "probes": array(seen.probes),
         "iterations": int(learner.iterations),
-        "doubt": learner._doubt,
+        "doubt": seen.doubt,
     }
 
 
-def _read_ogd(field: Field, reader: Reader) -> Attributes:
+def _read_ogd(field: Field, reader: Reader) -> Directions:
     units = field["units"].array((None,))
     _check_height(field["units"], len(units), reader)
     basis = read_basis(field, len(units))
-    return {
-        "_frame": basis.frame,
-        "_fixed": basis.inner,
-        "_units": units,
-        "_probes": field["probes"].array((len(units), PROBES)),
-        "iterations": field["iterations"].integer(),
-        "_doubt": field["doubt"].optional(Field.text),
-    }
+    probes = field["probes"].array((len(units), PROBES))
+    return Directions(basis.frame, basis.inner, units, probes, field["doubt"].optional(Field.text))
 
 
 def _write_factor(learner: Regularized, writer: Writer) -> Json:
-    return {"factor": writer.document.numbers(learner._factor)}
+    return {"factor": writer.document.numbers(state_of(learner).carried.factor)}
 
 
-def _read_factor(field: Field, reader: Reader) -> Attributes:
+def _read_factor(field: Field, reader: Reader) -> Curvature:
     factor = field["factor"].matrix(None, None)
     _check_height(field["factor"], factor.shape[1], reader)
-    return {"_factor": factor}
+    return Curvature(factor)
 
 
 def _check_height(field: Field, height: int, reader: Reader) -> None:
@@ -139,7 +128,7 @@ def _check_height(field: Field, height: int, reader: Reader) -> None:
 
 
 _MEMORY = {"memory": _or_none(_COUNT)}
-_SEED = (("seed",), _write_seed, _read_seed)
+_SEED = ({"seed": lambda field: field.integer(0, math.inf)}, _write_seed)
 
 KINDS: dict[str, Kind] = {
     "ideal": Kind(
@@ -149,9 +138,8 @@ KINDS: dict[str, Kind] = {
             "on_conflict": _one_of("warn", "raise", "ignore"),
             "weights": _or_none(_WEIGHTS),
         },
-        ("_ideal", "_recursion"),
-        _write_ideal,
-        _read_ideal,
+        write=_write_ideal,
+        read=_read_ideal,
     ),
     "relaxed": Kind(RelaxedLearner, {"slack": Setting(write_slack, read_slack), **_MEMORY}, *_SEED),
     "sequential": Kind(Sequential),
@@ -160,14 +148,13 @@ KINDS: dict[str, Kind] = {
     "regularized": Kind(
         Regularized,
         {"strength": _up_to(math.inf), "metric": _one_of("identity", "hessian")},
-        ("_factor",),
-        _write_factor,
-        _read_factor,
+        write=_write_factor,
+        read=_read_factor,
     ),
     "ogd": Kind(
         OGD,
         {"threshold": SHARE, "max_iterations": _COUNT},
-        ("_frame", "_fixed", "_units", "_probes", "iterations", "_doubt"),
+        {"iterations": Field.integer},
         _write_ogd,
         _read_ogd,
     ),

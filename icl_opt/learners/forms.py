@@ -1,0 +1,215 @@
+"""The paper's forms of the ideal learner: one class for each way to the same set."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+import cvxpy as cp
+
+from icl_opt.errors import NotApplicableError, SolverError, TaskError
+from icl_opt.geometry.basis import Basis
+from icl_opt.geometry.flat import Flat
+from icl_opt.learners.base import solve_program
+from icl_opt.learners.state import LearnerState
+from icl_opt.learners.svd_recursion import Recursion
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.checked_solve import Level
+from icl_opt.modeling.sets.exact import ExactSet, region_of
+from icl_opt.modeling.sets.sublevel import SublevelSet
+from icl_opt.modeling.solving import Advance, exceeds, minimize_over
+from icl_opt.modeling.task import Task, declaration_of
+from icl_opt.solvers.least_squares import Squares, completed, split_linear
+from icl_opt.solvers.region import Region
+
+
+class IdealState(NamedTuple):
+    """What an ideal learner carries besides its form's set.
+
+    Attributes:
+        ideal: K_t as the exact form holds it. Every form asks it about conflicts: a literal
+            program cannot tell a small disagreement from a solver's tolerance.
+        recursion: That of `SVDForm`.
+    """
+
+    ideal: ConvexSet
+    recursion: Recursion | None = None
+
+
+class Solved(NamedTuple):
+    """A form's set after a step, and the recursion to go on with if it has one."""
+
+    solutions: ConvexSet
+    recursion: Recursion | None = None
+
+
+@dataclass(frozen=True)
+class Form:
+    """A form, for the step that follows `state`. The defaults are those of Definition 1.
+
+    Attributes:
+        keeps_tasks: Whether later steps need the task itself.
+        needs_whole_space: Whether it allows no domain.
+        survives_conflicts: Whether it has a right answer when Assumption 1 fails.
+        takes_minimizers: Whether a task's minimizers are all that it needs of the task.
+        is_inexact: Whether its sets are inexact by their nature, so that no warning is due.
+    """
+
+    state: LearnerState
+    weights: Sequence[float] | None
+    solver: str | None
+
+    keeps_tasks: ClassVar[bool] = False
+    needs_whole_space: ClassVar[bool] = False
+    survives_conflicts: ClassVar[bool] = False
+    takes_minimizers: ClassVar[bool] = False
+    is_inexact: ClassVar[bool] = False
+
+    def check(self, task: Task) -> None:
+        """Refuse a task that the form cannot take."""
+
+    def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
+        """The program of the step, given the constraints of the learner's domain."""
+        rules = [*self.state.current.constraints(), *task.constraints]
+        return cp.Problem(cp.Minimize(task.loss), rules)
+
+    def solve(self, task: Task, step: Advance) -> Solved:
+        """The form's own set, given the step of Definition 1."""
+        return Solved(step.solutions)
+
+
+class ExactForm(Form):
+    """Definition 1: minimize the task over the set so far."""
+
+    survives_conflicts = takes_minimizers = True
+
+
+class ValueForm(Form):
+    """Proposition 2: minimize the task while every earlier loss stays at its optimum."""
+
+    keeps_tasks = is_inexact = True
+
+    def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
+        rules = list(task.constraints)
+        for record in self.state.past:
+            rules += [record.task.loss <= record.optimum, *record.task.constraints]
+        return cp.Problem(cp.Minimize(task.loss), domain + rules)
+
+    def solve(self, task: Task, step: Advance) -> Solved:
+        earlier = self.state.current.system
+        answer = earlier.solve(task.loss, task.constraints, self.solver)
+        body = replace(
+            earlier,
+            constraints=(*earlier.constraints, *task.constraints),
+            levels=(*earlier.levels, Level(task.loss, step.optimum, answer.unit)),
+        )
+        reason = (
+            "form='value' has constraints with no interior, and is held to a solver's tolerance"
+        )
+        solutions = SublevelSet.cut_from(
+            self.state.domain, body, [answer.value], [reason], answer.point
+        )
+        if exceeds(task, solutions, answer.value, step.optimum):
+            raise SolverError(
+                f"the solver stopped {answer.value - step.optimum:.3g} above the optimum of "
+                "Proposition 2's program. Use form='exact'."
+            )
+        return Solved(solutions)
+
+
+class GradientForm(Form):
+    """Proposition 3: minimize the task where every earlier gradient is 0."""
+
+    keeps_tasks = needs_whole_space = True
+
+    def check(self, task: Task) -> None:
+        if not declaration_of(task).lowered.differentiable:
+            raise NotApplicableError(
+                "form='gradient' needs a differentiable loss with exact rules, and no constraints "
+                "or local variables. Use form='exact'."
+            )
+
+    def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
+        rules = list(task.constraints)
+        for record in self.state.past:  # ∇L_i(w) = 0, as the linear conditions that say the same
+            rules += minimize_over(self.state.domain, record.task).solutions.constraints()
+        return cp.Problem(cp.Minimize(task.loss), domain + rules)
+
+    def solve(self, task: Task, step: Advance) -> Solved:
+        return Solved(minimize_over(self.state.current, task).solutions)
+
+
+class MultitaskForm(Form):
+    """Proposition 4: minimize a weighted sum of all losses so far."""
+
+    keeps_tasks = True
+
+    def check(self, task: Task) -> None:
+        if self.weights is not None and len(self.weights) <= len(self.state.past):
+            raise TaskError(f"weights has {len(self.weights)} entries; give one for each task.")
+
+    def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
+        objective, rules = self._weighted_sum(task)
+        return cp.Problem(cp.Minimize(objective), domain + rules)
+
+    def solve(self, task: Task, step: Advance) -> Solved:
+        return Solved(solve_program(self.state.domain, *self._weighted_sum(task)).solutions)
+
+    def _weighted_sum(self, task: Task) -> tuple[cp.Expression, list[cp.Constraint]]:
+        tasks = [*(record.task for record in self.state.past), task]
+        losses = [each.loss for each in tasks]
+        if self.weights is not None:
+            losses = [weight * loss for weight, loss in zip(self.weights, losses, strict=False)]
+        rules = [rule for each in tasks for rule in each.constraints]
+        return functools.reduce(lambda a, b: a + b, losses), rules
+
+
+class IntersectionForm(Form):
+    """Proposition 10: intersect the set so far with the task's own minimizers."""
+
+    takes_minimizers = True
+
+    def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
+        own = minimize_over(self.state.domain, task).solutions
+        return cp.Problem(cp.Minimize(0), self.state.current.constraints() + own.constraints())
+
+
+class SVDForm(Form):
+    """Proposition 5: the recursion on null spaces, for least squares."""
+
+    needs_whole_space = survives_conflicts = True
+
+    def check(self, task: Task) -> None:
+        self._squares(task)
+
+    def solve(self, task: Task, step: Advance) -> Solved:
+        squares, state = self._squares(task), self.state
+        recursion = state.carried.recursion or Recursion.start(state.space.size, squares.columns)
+        recursion = recursion.step(squares.rows, squares.targets)
+        flat = Flat.through(recursion.point, Basis(len(recursion.null), recursion.null.T))
+        held = region_of(step.solutions)
+        if held is not None and held.flat.columns == flat.columns:  # borrow its estimates of noise
+            flat = replace(held.flat, origin=flat.origin, basis=flat.basis)
+        return Solved(ExactSet.cut_from(state.domain, Region.of(flat), [step.value]), recursion)
+
+    def _squares(self, task: Task) -> Squares:
+        program = declaration_of(task).program(self.state.space)
+        if program is not None:  # a lone norm has the minimizers of its square
+            program = replace(program, root=None, doubts=())
+        parts = None if program is None else split_linear(program)
+        squares = None if parts is None else completed(*parts)
+        if squares is None:
+            raise NotApplicableError("form='svd' needs a least-squares loss. Use form='exact'.")
+        return squares
+
+
+FORMS: dict[str, type[Form]] = {
+    "exact": ExactForm,
+    "value": ValueForm,
+    "gradient": GradientForm,
+    "multitask": MultitaskForm,
+    "intersection": IntersectionForm,
+    "svd": SVDForm,
+}

@@ -1,0 +1,231 @@
+"""What the package knows of a task: its checked loss, its program over arrays, its value."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, TaskError
+from icl_opt.geometry.flat import Flat
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling import arguments
+from icl_opt.modeling.lowering import trees
+from icl_opt.modeling.lowering.freeze import Frozen, check_convex, freeze
+from icl_opt.modeling.lowering.lower import Lowered, attribute_constraints, lower
+from icl_opt.modeling.lowering.plain import plain_squares
+from icl_opt.modeling.sets.constraint_system import ConstraintSystem
+from icl_opt.modeling.space import Point, PointList, Space
+from icl_opt.solvers.least_squares import Squares, as_squares
+from icl_opt.solvers.program import Program
+from icl_opt.solvers.queries import least_value
+from icl_opt.solvers.region import Region, minimize
+
+if TYPE_CHECKING:
+    from icl_opt.modeling.task import Task
+
+
+class Source(NamedTuple):
+    """What a family's task remembers: its per-sample losses, and how to declare it again."""
+
+    losses: cp.Expression | None
+    subset: Callable[[Any], Task]
+    on: Callable[..., Task]
+
+
+@dataclass(eq=False)
+class Declaration:
+    """The inside of a `Task`.
+
+    Attributes:
+        variables: Those of the loss and the constraints that are not `local`.
+        source: The family that declared it, if one did.
+        space: The variables of the last learner that checked it.
+        prepared: For a stand-in from a worker: the part of the task to remember, and its
+            resampled losses.
+    """
+
+    loss: cp.Expression
+    constraints: list[cp.Constraint]
+    local: list[cp.Variable]
+    variables: list[cp.Variable]
+    source: Source | None = None
+    space: Space | None = None
+    prepared: tuple[Task, Array | None] | None = None
+
+    def family(self, what: str) -> Source:
+        """The source, without which the feature `what` cannot work."""
+        if self.source is None:
+            raise TaskError(
+                f"`{what}` needs the task's samples, and it keeps none. Declare it with a "
+                "family, such as icl.families.least_squares."
+            )
+        return self.source
+
+    def read(self, point: Point) -> dict[int, Array]:
+        """A user's point as the value of each variable, by its id."""
+        if not self.variables:
+            return {}
+        if isinstance(point, Mapping):
+            options, point = [list(point)], list(point.values())
+        else:
+            options = [list(point.variables)] if isinstance(point, PointList) else []
+            options += [] if self.space is None else [self.space.variables]
+            options += [self._by_shape(point), self.variables]
+        failure = TaskError("the point leaves out a variable of the task.")
+        for space in map(Space, filter(None, options)):
+            if all(variable.id in space.offsets for variable in self.variables):
+                try:
+                    return space.values(space.flatten(point))
+                except TaskError as error:
+                    failure = error
+        raise failure
+
+    def _by_shape(self, point: Point) -> list[cp.Variable]:
+        """The variables for a list of arrays, if the shapes leave no choice."""
+        if not isinstance(point, list | tuple) or not any(isinstance(p, np.ndarray) for p in point):
+            return []
+        shapes, own = [np.shape(part) for part in point], {v.shape: v for v in self.variables}
+        if len(own) < len(self.variables) or any(shapes.count(shape) != 1 for shape in own):
+            return []
+        return [own[shape] if shape in own else cp.Variable(shape) for shape in shapes]
+
+    def value(self, values: Mapping[int, Array]) -> float:
+        """The loss at these values of the variables; infinite outside its domain."""
+        if not self.constraints and not self.local:
+            value = float(trees.as_array(trees.evaluate(self.loss, values)).item())
+            return math.inf if math.isnan(value) else value
+        program = self.lowered.program
+        point = np.concatenate([np.zeros(0), *(values[v.id].ravel() for v in self.variables)])
+        try:
+            if program is not None and len(point):
+                try:
+                    return _least(Region.of(Flat.near(point)), program)
+                except SolverError:
+                    pass
+            fixed = {variable.id: cp.Constant(values[variable.id]) for variable in self.variables}
+            loss, *constraints = trees.substitute([self.loss, *self.constraints], fixed)
+            return ConstraintSystem(Space(self.local or cp.Variable())).infimum(
+                loss, constraints, None
+            )
+        except InfeasibleError:
+            return math.inf
+
+    @cached_property
+    def lowered(self) -> Lowered:
+        return lower(self.loss, self.constraints, self.variables, self.local)
+
+    def check(self, space: Space) -> None:
+        """Refuse a task that is not about the variables of `space`."""
+        for variable in self.variables:
+            if variable.id not in space.offsets:
+                raise TaskError(
+                    f"the variable {variable.name()}, of shape {variable.shape}, is not the "
+                    "learner's. Add it to w, or declare it as Task(..., local=[...])."
+                )
+        for variable in self.local:
+            if variable.id in space.offsets:
+                raise TaskError(
+                    f"the variable {variable.name()} is the learner's, so it cannot be local."
+                )
+        self.space = space
+
+    def program(self, space: Space) -> Program | None:
+        """The task over the arrays of `space`, if every atom has an exact rule."""
+        program = self.lowered.program
+        return None if program is None else space.place(program, self.variables)
+
+    def squares(self, space: Space) -> Squares | None:
+        """The loss as a sum of squares, if that is all the task is."""
+        program = self.program(space)
+        if program is None or program.constraints or program.root or program.doubts:
+            return None
+        return as_squares(program)
+
+    def localized(self, space: Space) -> Declaration:
+        """The same, with every variable outside `space` as a local one."""
+        return replace(
+            self,
+            variables=[v for v in self.variables if v.id in space.offsets],
+            local=self.local + [v for v in self.variables if v.id not in space.offsets],
+        )
+
+    def detached(self) -> Declaration:
+        """The same, with new local variables."""
+        fresh = {v.id: cp.Variable(v.shape, **v.attributes) for v in self.local}
+        loss, *constraints = trees.substitute([self.loss, *self.constraints], fresh)
+        result = declare(loss, constraints, list(fresh.values()))
+        result.source, result.space = self.source, self.space
+        return result
+
+
+def declare(loss: Any, constraints: Any, local: Any) -> Declaration:
+    """Check the arguments of a `Task`, and freeze them."""
+    local = (
+        [local] if isinstance(local, cp.Variable) else arguments.listed(local, "local", "variables")
+    )
+    if not all(isinstance(variable, cp.Variable) for variable in local):
+        raise TaskError("local must list CVXPY variables.")
+    loss, constraints = _scalar(loss), arguments.constraint_list(constraints, "constraints")
+    plain = None if constraints or local else plain_squares(loss)
+    if plain is None:
+        frozen = freeze(loss, constraints)
+        check_convex(frozen)
+    else:
+        frozen = Frozen(loss, variables=[plain[0]])
+    local = _with_fixed_bounds(frozen, local)
+    own = {variable.id: variable for variable in (*local, *frozen.inner)}
+    shared = [variable for variable in frozen.variables if variable.id not in own]
+    result = Declaration(frozen.expression, frozen.constraints, list(own.values()), shared)
+    if plain is not None:
+        result.lowered = Lowered(plain[1], differentiable=True)
+    return result
+
+
+def _with_fixed_bounds(frozen: Frozen, local: list[cp.Variable]) -> list[cp.Variable]:
+    """Swap each local variable whose bounds are parameters for one with their present values."""
+    fresh = {}
+    for variable in local:
+        if any(isinstance(bound, cp.Expression) for bound in variable.bounds or ()):
+            fresh[variable.id] = cp.Variable(
+                variable.shape, **variable.attributes | {"bounds": None}
+            )
+            frozen.constraints += attribute_constraints([variable])
+    if fresh:
+        roots = trees.substitute([frozen.expression, *frozen.constraints], fresh)
+        frozen.expression, frozen.constraints = roots[0], roots[1:]
+        frozen.variables = trees.variables_in(roots)
+    return [fresh.get(variable.id, variable) for variable in local]
+
+
+def _least(region: Region, program: Program) -> float:
+    if not program.confined:
+        return least_value(region, program, None)
+    try:
+        return minimize(region, program, None).value
+    except NoMinimizerError as error:
+        return error.infimum
+
+
+def _scalar(loss: Any) -> cp.Expression:
+    if isinstance(loss, numbers.Real):
+        return cp.Constant(float(loss))
+    if isinstance(loss, cp.Minimize):
+        loss = loss.args[0]
+    if not isinstance(loss, cp.Expression):
+        raise TaskError(
+            f"a task must be an icl.Task or a scalar CVXPY expression; got {type(loss).__name__}."
+        )
+    if loss.size != 1:
+        trees.walk([loss])  # too deep a tree cannot be printed
+        raise TaskError(
+            f"the loss must be a scalar, and {trees.show(loss)} has shape {loss.shape}. Add its "
+            "entries up with cp.sum or cp.mean."
+        )
+    return loss if loss.shape == () else cp.sum(loss)

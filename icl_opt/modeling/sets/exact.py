@@ -1,0 +1,133 @@
+"""A set that is held exactly, as a `Region` over arrays."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import InexactWarning, SolverError, warn
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.constraint_system import ConstraintSystem
+from icl_opt.modeling.sets.sublevel import SublevelSet, sublevel_intersection
+from icl_opt.modeling.space import Space
+from icl_opt.solvers import queries
+from icl_opt.solvers.chart import Chart
+from icl_opt.solvers.program import Program, plain_sum
+from icl_opt.solvers.region import Region, intersect, shadow
+
+Body: TypeAlias = Region | ConstraintSystem
+
+
+class ExactSet(ConvexSet):
+    """A region. Where a question about it cannot be answered exactly, a solver answers it."""
+
+    body: Region
+
+    @property
+    def exact(self) -> bool:
+        return not self.reasons
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return self.body.doubts
+
+    @property
+    def dim(self) -> int | None:
+        return self.body.flat.dim if self.exact else None
+
+    @property
+    def is_affine(self) -> bool:
+        return self.body.is_affine
+
+    @property
+    def is_point(self) -> bool:
+        return not self.body.flat.dim
+
+    @property
+    def body_nbytes(self) -> int:
+        return self.body.nbytes
+
+    @property
+    def system(self) -> ConstraintSystem:
+        return ConstraintSystem(self.space, ExactSet(self.space, self.body))
+
+    def constraints(self) -> list[cp.Constraint]:
+        return queries.as_constraints(self.body, self.space.vector())
+
+    def project(self, vector: Array) -> Array:
+        point = self.body.flat.project(vector)
+        if queries.satisfies(self.body.program, point):
+            return point
+        try:
+            return queries.nearest(self.body, self._chart, point, self.solver)
+        except SolverError:
+            result = self.system.nearest(vector, self.solver)
+            warn("a projection could not be polished, and has a solver's accuracy.", InexactWarning)
+            return result
+
+    def least(self, row: Array, *, rough: bool = False) -> float:
+        cost = Program(len(row), 0, (plain_sum(len(row), linear=row),))
+        try:
+            return queries.least_value(self.body, cost, self.solver)
+        except SolverError:
+            pass
+        return super().least(row, rough=rough)
+
+    def along(self, direction: Array) -> Array:
+        flat = self.body.flat
+        return flat.basis.free_part(direction.reshape(flat.origin.shape).T).T.ravel()
+
+    def inner_point(self) -> Array | None:
+        return queries.inner_point(self.body, self._chart, self.solver)
+
+    def intersect(self, other: ConvexSet) -> ConvexSet:
+        reasons = []
+        if isinstance(other, ExactSet):
+            try:
+                common = intersect(self.body, other.body, None, self.solver)
+                return ExactSet.cut_from(self, common, (), other.reasons)
+            except SolverError as error:
+                reasons.append(str(error))
+        return sublevel_intersection(self, other, reasons)
+
+    def onto(self, space: Space) -> ExactSet:
+        body = shadow(self.body, self.space.columns(space.variables), self.solver)
+        return ExactSet(space, body, values=self.values, solver=self.solver, reasons=self.reasons)
+
+    def renamed(self, space: Space) -> ExactSet:
+        return ExactSet(
+            space, self.body, solver=self.solver, reasons=self.reasons, vector=self.known
+        )
+
+    @cached_property
+    def _chart(self) -> Chart:
+        return queries.seen_chart(self.body)
+
+    def _least_norm_point(self) -> Array:
+        point = self.body.flat.point if self.is_affine else self.project(np.zeros(self.space.size))
+        return queries.tidied(self.body, point)
+
+    def _varying(self, rows: Rows) -> Array:
+        judge = Judge()
+        moving = queries.varies(self.body, rows, judge)
+        if judge.close:
+            warn(
+                "some entries vary so little over the set that it may be rounding.", InexactWarning
+            )
+        return moving
+
+
+def region_of(held: ConvexSet) -> Region | None:
+    """The region of a set that is held as one."""
+    return held.body if isinstance(held, ExactSet) else None
+
+
+def set_with(space: Space, body: Body, **facts: Any) -> ConvexSet:
+    """The kind of set that holds this body. The `facts` are `ConvexSet`'s keywords."""
+    return (ExactSet if isinstance(body, Region) else SublevelSet)(space, body, **facts)

@@ -1,0 +1,75 @@
+"""Learners over CVXPY variables."""
+
+from __future__ import annotations
+
+from icl_opt.learners.base import Learner, state_attributes, state_of
+from icl_opt.learners.state import LearnerState
+from icl_opt.modeling.space import Space
+from icl_opt.storage.document import Document, Field, Json, optional
+from icl_opt.storage.kinds import KINDS, kind_name
+from icl_opt.storage.records import (
+    AttributeReader,
+    AttributeWriter,
+    read_record,
+    read_step,
+    write_record,
+    write_step,
+)
+from icl_opt.storage.saved import Saved, read_saved, write_additions
+from icl_opt.storage.state import Reader, Writer
+
+_COMMON = ("w", "domain", "solver")
+
+
+def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
+    state = state_of(learner)
+    writer, name = Writer(document, state.space), kind_name(type(learner))
+    kind, solutions = KINDS[name], state.current
+    own = {*_COMMON, *kind.settings, *kind.attributes, *state_attributes(state)}
+    fields = {
+        "class": name,
+        "listed": isinstance(learner.w, list),
+        "solver": learner.solver,
+        # The set that needs its point comes first, since it may be one of the others too.
+        "solutions": (writer.solved if state.point is None else writer.sets.add)(solutions),
+        "point": optional(state.point, document.array),
+        "domain": writer.sets.add(state.domain),
+        "constraints": writer.expressions.add_all(learner.domain),
+        "history": [write_step(step, document) for step in state.history],
+        "past": [write_record(record, writer) for record in state.past],
+        "settings": {key: s.write(getattr(learner, key)) for key, s in kind.settings.items()},
+        "state": kind.write(learner, writer),
+        **write_additions(learner, kind.cls, own, AttributeWriter(writer)),
+    }
+    return {"learner": fields, **writer.fields()}
+
+
+def read_learner(header: Field, given: Space | None) -> Saved:
+    reader, field = Reader(header, given), header["learner"]
+    kind, space = KINDS[field["class"].choice(KINDS)], reader.space
+    listed = field["listed"].flag()
+    field["listed"].require(listed or len(space.variables) == 1, "true for several variables")
+    point = field["point"].optional(lambda point: point.array((space.size,)))
+    own = {
+        "w": list(space.variables) if listed else space.variables[0],
+        "domain": reader.expressions.constraints(field["constraints"]),
+        "solver": field["solver"].optional(Field.text),
+        **{key: read(field["state"][key]) for key, read in kind.attributes.items()},
+    }
+    solutions = field["solutions"]
+    state = LearnerState(
+        space,
+        field["domain"].entry(reader.sets),
+        reader.solved(solutions) if point is None else solutions.entry(reader.public_sets),
+        point,
+        [read_step(step) for step in field["history"].items()],
+        [read_record(record, reader) for record in field["past"].items()],
+        kind.read(field["state"], reader),
+    )
+    settings = {key: setting.read(field["settings"][key]) for key, setting in kind.settings.items()}
+    code: tuple[str, ...] = ()
+    if "slack" in settings and settings["slack"] is None:
+        del settings["slack"]
+        code = ("slack",)
+    own |= settings | state_attributes(state)
+    return read_saved(field, kind.cls, settings, own, AttributeReader(reader), code)
