@@ -58,31 +58,30 @@ __all__ = [
 # These are imported on first use, which keeps `import icl_opt` quick.
 _LAZY = {
     "BootstrapSlack": "learners.slack",
-    "Comparison": "checks.compare",
+    "Comparison": "comparison.result",
     "IdealLearner": "learners.ideal",
     "Learner": "learners.base",
     "RelaxedLearner": "learners.relaxed",
-    "Report": "checks.report",
+    "Report": "verification.report",
     "SolutionSet": "modeling.solution_set",
     "Step": "learners.records",
     "SubspaceLearner": "learners.subspace",
     "Task": "modeling.task",
     "UniformSlack": "learners.slack",
     "argmin": "modeling.argmin",
-    "compare": "checks.compare",
+    "compare": "comparison.compare",
     "constrained": "learners.constrained",
     "family": "modeling.family",
     "lexicographic": "modeling.argmin",
     "load": "storage",
-    "verify": "checks.verify",
+    "verify": "verification.verify",
 }
 _SUBMODULES = ("baselines", "estimators", "families", "plots", "scenarios")
 
 if TYPE_CHECKING:
     from icl_opt import baselines, families, plots, scenarios
-    from icl_opt.checks.compare import Comparison, compare
-    from icl_opt.checks.report import Report
-    from icl_opt.checks.verify import verify
+    from icl_opt.comparison.compare import compare
+    from icl_opt.comparison.result import Comparison
     from icl_opt.learners.base import Learner
     from icl_opt.learners.constrained import constrained
     from icl_opt.learners.ideal import IdealLearner
@@ -95,6 +94,8 @@ if TYPE_CHECKING:
     from icl_opt.modeling.solution_set import SolutionSet
     from icl_opt.modeling.task import Task
     from icl_opt.storage import load
+    from icl_opt.verification.report import Report
+    from icl_opt.verification.verify import verify
 else:
 
     def __getattr__(name: str) -> object:

@@ -17,14 +17,14 @@ from typing import Any, TextIO
 
 import icl_opt
 from icl_opt import baselines
-from icl_opt.checks.compare import compare
-from icl_opt.checks.comparison import Comparison
-from icl_opt.checks.report import Report
-from icl_opt.checks.verify import verify
+from icl_opt.comparison.compare import compare
+from icl_opt.comparison.result import Comparison
 from icl_opt.errors import ICLError, SolverError, TaskError
 from icl_opt.extras import require
 from icl_opt.learners.base import Learner
 from icl_opt.learners.ideal import IdealLearner
+from icl_opt.verification.report import Report
+from icl_opt.verification.verify import verify
 
 _OK, _NOT_OK, _BAD_INPUT, _INTERRUPTED = 0, 1, 2, 130
 

@@ -1,1 +1,1 @@
-"""The learners."""
+"""The base class of learners, and the paper's own: ideal, relaxed and subspace."""

@@ -49,41 +49,41 @@ def outline(solutions: ConvexSet, low: Array, high: Array) -> tuple[int, Array]:
     with values_kept(solutions.space.variables):
         extreme = _Extremes(solutions, low, high)
         try:
-            points, frame = _span(extreme, len(low))
+            points, basis = _span(extreme, len(low))
         except InfeasibleError:
             return -1, np.zeros((0, len(low)))
-        if len(frame) > 1:
-            points = _corners(extreme, points, frame)
-    return len(frame), low + (high - low) * points
+        if len(basis) > 1:
+            points = _corners(extreme, points, basis)
+    return len(basis), low + (high - low) * points
 
 
 def _span(extreme: _Extremes, size: int) -> tuple[Array, Array]:
     """Points that span the set, and orthonormal rows along it."""
     points: list[Array] = []
-    frame, unseen = np.zeros((0, size)), np.eye(size)
+    basis, unseen = np.zeros((0, size)), np.eye(size)
     while len(unseen):
         widths = [(extreme(d), extreme(-d), d) for d in unseen]
         top, bottom, direction = max(widths, key=lambda w: (w[0] - w[1]) @ w[2])
         if (top - bottom) @ direction <= _THIN:
-            return np.array(points or [top]), frame
+            return np.array(points or [top]), basis
         points += [top, bottom]
-        rows = np.linalg.svd(np.vstack([frame, top - bottom]))[2]
-        frame, unseen = rows[: len(frame) + 1], rows[len(frame) + 1 :]
-    return np.array(points), frame
+        rows = np.linalg.svd(np.vstack([basis, top - bottom]))[2]
+        basis, unseen = rows[: len(basis) + 1], rows[len(basis) + 1 :]
+    return np.array(points), basis
 
 
-def _corners(extreme: _Extremes, points: Array, frame: Array) -> Array:
+def _corners(extreme: _Extremes, points: Array, basis: Array) -> Array:
     """Push each facet of the points' hull outwards, until none moves."""
     tried: set[tuple[float, ...]] = set()
     while True:
-        hull, found = ConvexHull(points @ frame.T), []
+        hull, found = ConvexHull(points @ basis.T), []
         for equation in hull.equations:
             key = tuple(equation.round(5))
             if key not in tried and len(tried) < _MOST_PROBES:
                 tried.add(key)
-                direction = equation[:-1] @ frame
+                direction = equation[:-1] @ basis
                 point = extreme(direction)
-                found += [point] if point @ direction + equation[-1] > _CLOSE[len(frame)] else []
+                found += [point] if point @ direction + equation[-1] > _CLOSE[len(basis)] else []
         if not found:
-            return points[hull.vertices if len(frame) == 2 else hull.simplices]
+            return points[hull.vertices if len(basis) == 2 else hull.simplices]
         points = np.vstack([points, *found])

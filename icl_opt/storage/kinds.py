@@ -6,15 +6,15 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from icl_opt.baselines.gem import GEM
+from icl_opt.baselines.ogd import OGD, Directions
+from icl_opt.baselines.regularized import Curvature, Regularized
+from icl_opt.baselines.rehearsal import Rehearsal
+from icl_opt.baselines.sequential import Sequential
 from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.forms import FORMS, IdealState
-from icl_opt.learners.gem import GEM
 from icl_opt.learners.ideal import IdealLearner
-from icl_opt.learners.ogd import OGD, Directions
-from icl_opt.learners.regularized import Curvature, Regularized
-from icl_opt.learners.rehearsal import Rehearsal
 from icl_opt.learners.relaxed import RelaxedLearner
-from icl_opt.learners.sequential import Sequential
 from icl_opt.learners.svd_recursion import Recursion
 from icl_opt.storage.document import Field, Json, optional, real
 from icl_opt.storage.regions import PROBES, read_basis

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from icl_opt.checks.frame import Frame
-from icl_opt.checks.gauge import NEAR, Gauge
-from icl_opt.checks.margins import (
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.verification.margins import (
     BULK,
     EXACT_DISTANCE,
     EXACT_VALUE,
@@ -20,42 +20,45 @@ from icl_opt.checks.margins import (
     SOLVER_DISTANCE,
     VISIBLE,
 )
-from icl_opt.checks.reading import Reading
-from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.verification.scaled_task import NEAR, ScaledTask
+from icl_opt.verification.task_data import TaskData
+from icl_opt.verification.whitening import Whitening
 
 
-class Stage:
+class ProbedSet:
     """A set that is claimed to minimize some tasks over a domain.
 
     Unless `thorough`, only the last task has a say in the radius.
 
     Attributes:
         center: The set's own point.
-        radius: The problem's size, in the frame's coordinates.
-        tasks: A gauge for each task, and `domain` one for the domain.
+        radius: The problem's size, in whitened coordinates.
+        tasks: Each task with its scales near the center; `domain` is the same for the domain.
         probes: Points around the center, near and far, in opposite pairs.
     """
 
     def __init__(
         self,
         solutions: ConvexSet,
-        domain: Reading,
-        tasks: Sequence[Reading],
-        frame: Frame,
+        domain: TaskData,
+        tasks: Sequence[TaskData],
+        whitening: Whitening,
         random: np.random.Generator,
         thorough: bool = True,
     ) -> None:
-        self.solutions, self.frame, self.random = solutions, frame, random
+        self.solutions, self.whitening, self.random = solutions, whitening, random
         self.center = center = solutions.vector
-        directions = [frame.direction(random) for _ in range(2)]
-        least = max(frame.length(center), frame.shift, BULK * frame.bulk(center)) or frame.gain
+        directions = [whitening.direction(random) for _ in range(2)]
+        least = (
+            max(whitening.length(center), whitening.shift, BULK * whitening.bulk(center))
+            or whitening.gain
+        )
         sized = tasks if thorough else tasks[-1:]
         self.radius = max(_reach(task, center, directions, least) for task in sized)
         self.moves = [self.radius * direction for direction in directions]
-        self.domain = Gauge(domain, center, self.moves)
-        self.tasks = [Gauge(task, center, self.moves) for task in tasks]
-        self.unseen = self.radius * frame.unseen(random)
+        self.domain = ScaledTask(domain, center, self.moves)
+        self.tasks = [ScaledTask(task, center, self.moves) for task in tasks]
+        self.unseen = self.radius * whitening.unseen(random)
         near, far = self.moves[0] + self.unseen, FAR * self.moves[1] + self.unseen
         self.probes = [center + move for move in (near, -near, far, -far)]
 
@@ -68,30 +71,32 @@ class Stage:
         """How far apart two points are, for the tasks or in the user's units, whichever is more."""
         size = max(float(np.linalg.norm(p)) for p in (point, other, self.probes[0]))
         plain = float(np.linalg.norm(point - other)) / (size or 1.0)
-        return max(plain, self.frame.length(point - other) / self.radius)
+        return max(plain, self.whitening.length(point - other) / self.radius)
 
     def distance_tolerance(self, *sets: ConvexSet) -> float:
-        """The distance within which these sets and the stage's own are known."""
+        """The distance within which these sets and the probed one are known."""
         exact = all(each.exact for each in (self.solutions, *sets))
-        return max(EXACT_DISTANCE if exact else SOLVER_DISTANCE, ROUNDING * self.frame.condition)
+        return max(
+            EXACT_DISTANCE if exact else SOLVER_DISTANCE, ROUNDING * self.whitening.condition
+        )
 
     def value_tolerance(self, *sets: ConvexSet) -> float:
-        """The excess loss that points of these sets and of the stage's own may have."""
+        """The excess loss that points of these sets and of the probed one may have."""
         exact = all(each.exact for each in (self.solutions, *sets))
-        return max(EXACT_VALUE if exact else LOOSE_VALUE, ROUNDING * self.frame.condition)
+        return max(EXACT_VALUE if exact else LOOSE_VALUE, ROUNDING * self.whitening.condition)
 
     def bends(self, start: Array, end: Array) -> bool:
         """Whether some loss is curved between two points, so that not both can minimize it."""
-        distance = self.frame.length(end - start) / self.radius
+        distance = self.whitening.length(end - start) / self.radius
         return any(task.bends(start, end, distance) for task in self.tasks)
 
 
-def _reach(task: Reading, center: Array, directions: Sequence[Array], least: float) -> float:
+def _reach(task: TaskData, center: Array, directions: Sequence[Array], least: float) -> float:
     """The shortest radius from `least` up over which the loss varies by more than rounding."""
     if task.local:
         return least
     for radius in least * 10.0 ** np.arange(25):
-        gauge = Gauge(task, center, [radius * direction for direction in directions])
-        if not math.isfinite(gauge.level) or gauge.variation(NEAR) >= VISIBLE * abs(gauge.level):
+        scaled = ScaledTask(task, center, [radius * direction for direction in directions])
+        if not math.isfinite(scaled.level) or scaled.variation(NEAR) >= VISIBLE * abs(scaled.level):
             return float(radius)
     return least

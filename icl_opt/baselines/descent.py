@@ -7,9 +7,9 @@ from collections import deque
 
 import numpy as np
 
+from icl_opt.baselines.smooth_loss import SmoothLoss
 from icl_opt.errors import NotApplicableError
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.smooth_loss import SmoothLoss
 from icl_opt.tolerances import EPS
 
 # The loss may rise, but not above its highest value in this many iterations.

@@ -10,17 +10,17 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.checks import rivals
-from icl_opt.checks.claims import CLAIMS, Claims
-from icl_opt.checks.findings import Route, judge, undecided
-from icl_opt.checks.report import Report
-from icl_opt.checks.trial import Trial
 from icl_opt.errors import ConflictWarning, InexactWarning, SolverError, TaskError, naming
 from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.modeling import arguments
 from icl_opt.modeling.space import Variables, values_kept
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe
+from icl_opt.verification import other_forms
+from icl_opt.verification.claims import CLAIMS, Claims
+from icl_opt.verification.findings import Route, judge, undecided
+from icl_opt.verification.reference_run import ReferenceRun
+from icl_opt.verification.report import Report
 
 
 def verify(
@@ -53,19 +53,19 @@ def verify(
         with naming("verify"):
             random = arguments.generator(seed)
             learner = IdealLearner(w, domain=domain, on_conflict="ignore")
-            rivals_by_name = _checked_forms(forms, learner)
+            user_forms = _checked_forms(forms, learner)
             declared = _declared(tasks, learner)
         with values_kept(
             [*state_of(learner).space.variables, *(v for t in declared for v in t.local)]
         ):
             try:
-                trial = Trial(learner, declared, random)
+                run = ReferenceRun(learner, declared, random)
             except SolverError as error:
                 check = undecided(f"Definition 1 could not be computed: {error}")
-                return Report(dict.fromkeys([*CLAIMS, *rivals_by_name], check))
-            checks = Claims(trial).checks()
-            for name, form in rivals_by_name.items():
-                findings = functools.partial(rivals.conjecture, trial, form)
+                return Report(dict.fromkeys([*CLAIMS, *user_forms], check))
+            checks = Claims(run).checks()
+            for name, form in user_forms.items():
+                findings = functools.partial(other_forms.conjecture, run, form)
                 checks[name] = judge([Route("its set after each step", findings)])
             return Report(checks)
 

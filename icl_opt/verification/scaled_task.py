@@ -12,13 +12,13 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.wraps import nonneg_wrap, nonpos_wrap
 
-from icl_opt.checks.margins import BEND, EXACT_VALUE, LOOSE_VALUE
-from icl_opt.checks.reading import Affine, Reading
 from icl_opt.errors import SolverError
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.solvers import backend
+from icl_opt.verification.margins import BEND, EXACT_VALUE, LOOSE_VALUE
+from icl_opt.verification.task_data import Affine, TaskData
 
 # The share of the radius over which a loss's variation is measured. Over all of it, an exponential
 # would grow so much that everything nearby looked flat.
@@ -30,19 +30,19 @@ _HOMOGENEOUS = {
 }
 
 
-class Posed(NamedTuple):
+class SolverForm(NamedTuple):
     """A task over new variables, with its loss in units of its variation."""
 
     loss: cp.Expression
     constraints: list[cp.Constraint]
 
 
-class Gauge:
+class ScaledTask:
     """A task as it looks from `center`, along some `moves` that are as long as the radius."""
 
-    def __init__(self, reading: Reading, center: Array, moves: Sequence[Array]) -> None:
-        self.reading, self.center, self.moves = reading, center, moves
-        tied = [self._has_local(rule) for rule in reading.constraints]
+    def __init__(self, data: TaskData, center: Array, moves: Sequence[Array]) -> None:
+        self.data, self.center, self.moves = data, center, moves
+        tied = [self._has_local(rule) for rule in data.constraints]
         self._plain = [place for place, is_tied in enumerate(tied) if not is_tied]
         self._tied = [place for place, is_tied in enumerate(tied) if is_tied]
 
@@ -58,11 +58,11 @@ class Gauge:
         for reach in (share, 0.3, 3.0, 30.0, 1e-3, 1e-6, 1e-9):
             if 0 < (change := self.variation(reach)) < math.inf:
                 return change / max(reach, NEAR)
-        return _size([self._at(self.reading.loss, self._sample(self.moves[0], 0.0))])
+        return _size([self._at(self.data.loss, self._sample(self.moves[0], 0.0))])
 
     def variation(self, share: float) -> float:
         """The largest change of the loss over this share of the moves, within its domain."""
-        loss = self.reading.loss
+        loss = self.data.loss
         base = self._at(loss, self._sample(self.moves[0], 0.0))
         values = [self._at(loss, self._sample(m, s)) for m in self.moves for s in (share, -share)]
         return float(np.fmax.reduce(np.abs(np.array(values) - base), initial=0.0))
@@ -74,20 +74,20 @@ class Gauge:
 
     def value(self, point: Array) -> float:
         """The loss at a point, whatever the constraints on the point alone say."""
-        if self.reading.local:
+        if self.data.local:
             return self._least_over_local(point)
         # A point may lie a solver's error outside the domain of an atom, where the center does not.
         for share in (0.0, EXACT_VALUE, LOOSE_VALUE):
-            values = self.reading.space.values(point + share * (self.center - point))
-            if not math.isnan(value := float(self._at(self.reading.loss, values))):
+            values = self.data.space.values(point + share * (self.center - point))
+            if not math.isnan(value := float(self._at(self.data.loss, values))):
                 return value
         raise SolverError("a loss is undefined at a point of the set")
 
     def violation(self, point: Array) -> float:
         """By how much a point misses the constraints, as a share of their sizes."""
-        values, worst = self.reading.space.values(point), 0.0
+        values, worst = self.data.space.values(point), 0.0
         for place in self._plain:
-            rule = self.reading.constraints[place]
+            rule = self.data.constraints[place]
             args = [np.nan_to_num(self._at(arg, values) / self._sizes[place]) for arg in rule.args]
             with np.errstate(all="ignore"):
                 missed = trees.rebuild(rule, [cp.Constant(arg) for arg in args]).violation()
@@ -96,8 +96,8 @@ class Gauge:
 
     def bends(self, start: Array, end: Array, distance: float) -> bool:
         """Whether some atom of the loss is curved between two points this far apart."""
-        ends = [self.reading.space.values(p) for p in (start, end, (start + end) / 2)]
-        for node in trees.walk([self.reading.loss]):
+        ends = [self.data.space.values(p) for p in (start, end, (start + end) / 2)]
+        for node in trees.walk([self.data.loss]):
             if _is_curved(node) and not self._has_local(node):
                 first, last, middle = (self._at(node, values) for values in ends)
                 near = [self._at(node, self._sample(m, NEAR)) - first for m in self.moves]
@@ -106,12 +106,12 @@ class Gauge:
                     return True
         return False
 
-    def pose(self, origin: Array, axes: sp.csr_array, step: cp.Expression) -> Posed:
+    def for_solver(self, origin: Array, axes: sp.csr_array, step: cp.Expression) -> SolverForm:
         """The task at w = `origin + axes @ step`, with every atom's argument of order 1."""
-        if self.reading.parts is None:
+        if self.data.parts is None:
             raise SolverError("a task with local variables is too large to pose")
-        local = {v.id: cp.Variable(v.size) for v in self.reading.local}
-        parts = {id(part.node): part for side in self.reading.parts for part in side}
+        local = {v.id: cp.Variable(v.size) for v in self.data.local}
+        parts = {id(part.node): part for side in self.data.parts for part in side}
 
         def moved(part: Affine) -> cp.Expression:
             total = cp.Constant(part.matrix @ axes) @ step + (part.matrix @ origin + part.shift)
@@ -127,12 +127,12 @@ class Gauge:
                 return moved(parts[id(node)])
             return self._balanced(node, args) if _is_curved(node) else None
 
-        loss, *rules = trees.rewrite([self.reading.loss, *self.reading.constraints], change)
+        loss, *rules = trees.rewrite([self.data.loss, *self.data.constraints], change)
         scaled = [
             trees.rebuild(rule, [arg / size for arg in rule.args])
             for rule, size in zip(rules, self._sizes, strict=True)
         ]
-        return Posed(loss / self.unit, scaled)
+        return SolverForm(loss / self.unit, scaled)
 
     def _growth(self, share: float) -> float:
         """The factor by which the variation grows over the last decade up to `share`."""
@@ -162,7 +162,7 @@ class Gauge:
 
     def _least_over_local(self, point: Array) -> float:
         nowhere = sp.csr_array((len(point), 1))
-        loss, rules = self.pose(point, nowhere, cp.Constant(np.zeros(1)))
+        loss, rules = self.for_solver(point, nowhere, cp.Constant(np.zeros(1)))
         # Where the local variables have one choice left, rounding in the point may leave them none.
         for slack in (0.0, EXACT_VALUE / 100, LOOSE_VALUE / 100):
             eased = [rule for place in self._tied for rule in _eased(rules[place], slack)]
@@ -178,12 +178,12 @@ class Gauge:
     @cached_property
     def _scales(self) -> dict[int, float]:
         """For each local variable, the size at which it matters as much as w does."""
-        zeros = {v.id: np.zeros(v.shape) for v in self.reading.local}
-        points = [self.reading.space.values(self.center + move) | zeros for move in self.moves]
-        parts = [part for side in self.reading.parts or () for part in side]
-        tied = [rule.args[0] for rule in self.reading.constraints if _is_entrywise(rule)]
+        zeros = {v.id: np.zeros(v.shape) for v in self.data.local}
+        points = [self.data.space.values(self.center + move) | zeros for move in self.moves]
+        parts = [part for side in self.data.parts or () for part in side]
+        tied = [rule.args[0] for rule in self.data.constraints if _is_entrywise(rule)]
         scales = {}
-        for variable in self.reading.local:
+        for variable in self.data.local:
             guesses = []
             for part in parts:
                 if variable.id in part.local and part.local[variable.id].nnz:
@@ -203,7 +203,7 @@ class Gauge:
     def _sizes(self) -> list[Array | float]:
         """The size of each constraint; of each entry, where the entries stand alone."""
         sizes: list[Array | float] = []
-        for rule in self.reading.constraints:
+        for rule in self.data.constraints:
             found = [self._at(arg, values) for values in self._samples for arg in rule.args]
             if _is_entrywise(rule):
                 entries = np.nan_to_num(np.abs(found[::2]), posinf=0.0).max(axis=0)
@@ -216,13 +216,13 @@ class Gauge:
         return _size([self._at(node, values) for values in self._samples])
 
     def _sample(self, move: Array, share: float) -> dict[int, Array]:
-        values = self.reading.space.values(self.center + share * move)
-        for variable in self.reading.local:
+        values = self.data.space.values(self.center + share * move)
+        for variable in self.data.local:
             values[variable.id] = np.full(variable.shape, share * self._scales[variable.id])
         return values
 
     def _has_local(self, node: Node) -> bool:
-        offsets = self.reading.space.offsets
+        offsets = self.data.space.offsets
         return any(variable.id not in offsets for variable in trees.variables_in([node]))
 
     @staticmethod

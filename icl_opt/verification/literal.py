@@ -10,9 +10,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from icl_opt.checks.findings import RouteClosed
-from icl_opt.checks.gauge import is_feasible, solved
-from icl_opt.checks.margins import (
+from icl_opt.errors import SolverError
+from icl_opt.geometry.matrices import Array
+from icl_opt.verification.findings import RouteClosed
+from icl_opt.verification.margins import (
     EXACT_VALUE,
     EXTRAPOLATION,
     FAR,
@@ -22,13 +23,12 @@ from icl_opt.checks.margins import (
     SOLVER_DISTANCE,
     STALLED,
 )
-from icl_opt.checks.stage import Stage
-from icl_opt.errors import SolverError
-from icl_opt.geometry.matrices import Array
+from icl_opt.verification.probed_set import ProbedSet
+from icl_opt.verification.scaled_task import is_feasible, solved
 
 
 class Literal:
-    """A stage's tasks over the frame's coordinates, with the center at 0 and the radius as 1.
+    """A probed set's tasks in whitened coordinates, with the center at 0 and the radius as 1.
 
     A program is told by its `weights`, one for each task: it minimizes the weighted sum of the
     losses, subject to L_i(w) ≤ c_i for the tasks of weight 0.
@@ -37,17 +37,19 @@ class Literal:
         RouteClosed: If the programs are too large.
     """
 
-    def __init__(self, stage: Stage) -> None:
-        gauges, axes = [stage.domain, *stage.tasks], stage.frame.axes
-        matrices = [p.matrix for g in gauges for side in g.reading.parts or () for p in side]
+    def __init__(self, probed: ProbedSet) -> None:
+        scaled_tasks, axes = [probed.domain, *probed.tasks], probed.whitening.axes
+        matrices = [p.matrix for g in scaled_tasks for side in g.data.parts or () for p in side]
         if axes is None or _entries(matrices, axes) > MAX_LITERAL_ENTRIES:
             raise RouteClosed("too large")
-        self._stage = stage
-        self._axes = stage.radius * axes if axes.shape[1] else sp.csr_array((axes.shape[0], 1))
+        self._probed = probed
+        self._axes = probed.radius * axes if axes.shape[1] else sp.csr_array((axes.shape[0], 1))
         self._step = cp.Variable(self._axes.shape[1])
-        posed = [gauge.pose(stage.center, self._axes, self._step) for gauge in gauges]
-        self._rules = [rule for each in posed for rule in each.constraints]
-        self._losses = [each.loss for each in posed[1:]]
+        forms = [
+            scaled.for_solver(probed.center, self._axes, self._step) for scaled in scaled_tasks
+        ]
+        self._rules = [rule for each in forms for rule in each.constraints]
+        self._losses = [each.loss for each in forms[1:]]
 
     def minimum(self) -> tuple[Array, float]:
         """A minimizer of the sum of the losses, and that sum, each loss in its own unit."""
@@ -60,11 +62,11 @@ class Literal:
 
     def target(self) -> Array:
         """A random point far from the center."""
-        direction = self._stage.random.normal(size=self._step.size)
+        direction = self._probed.random.normal(size=self._step.size)
         return FAR * direction / np.linalg.norm(direction)
 
     def shortfall(self, weights: Sequence[float], target: Array) -> tuple[float, float]:
-        """How far the stage's set is from the program's solution that is nearest to `target`.
+        """How far the probed set is from the program's solution that is nearest to `target`.
 
         Returns:
             The distance, and how well it is known.
@@ -72,14 +74,14 @@ class Literal:
         Raises:
             SolverError: If the solver's answers do not tell.
         """
-        stage, distances = self._stage, []
+        probed, distances = self._probed, []
         for slack in SLACKS:
             with suppress(SolverError):
                 problem = self._program(weights, target, slack)
                 solved(problem, LOOSE_VALUE / 10)
                 feasible, point = is_feasible(problem, EXACT_VALUE), self._point()
-                nearest = stage.solutions.project(point)
-                distance = stage.frame.length(point - nearest) / stage.radius
+                nearest = probed.solutions.project(point)
+                distance = probed.whitening.length(point - nearest) / probed.radius
                 if distance <= SOLVER_DISTANCE:
                     return distance, SOLVER_DISTANCE
                 if feasible:  # only then is the distance evidence against the set
@@ -87,7 +89,7 @@ class Literal:
                     ends = nearest, point
         if len(distances) < 2:
             raise SolverError("no solver's answer to the literal program was usable")
-        if distances[-1] > STALLED * distances[-2] and not stage.bends(*ends):
+        if distances[-1] > STALLED * distances[-2] and not probed.bends(*ends):
             return distances[-1], SOLVER_DISTANCE
         known = max(SOLVER_DISTANCE, EXTRAPOLATION * distances[-1])
         if len(distances) == len(SLACKS) and (limit := _limit(*distances)) <= known:
@@ -97,7 +99,7 @@ class Literal:
     def _program(self, weights: Sequence[float], target: Array, slack: float) -> cp.Problem:
         pull = cp.sum_squares(self._step - target) / (2 * FAR)
         rules, terms = list(self._rules), []
-        for weight, loss, task in zip(weights, self._losses, self._stage.tasks, strict=True):
+        for weight, loss, task in zip(weights, self._losses, self._probed.tasks, strict=True):
             if weight:
                 terms.append(weight * loss)
             else:  # c_i is the loss at the center: another route holds that against CVXPY's c_i
@@ -106,7 +108,7 @@ class Literal:
         return cp.Problem(cp.Minimize(objective), rules)
 
     def _point(self) -> Array:
-        return self._stage.center + self._axes @ self._step.value
+        return self._probed.center + self._axes @ self._step.value
 
 
 def _entries(matrices: Sequence[sp.csr_array], axes: sp.csr_array) -> int:

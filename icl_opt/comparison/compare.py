@@ -10,7 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.checks.comparison import Comparison, Run
+from icl_opt.comparison.result import Comparison, Run
 from icl_opt.errors import TaskError, naming
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
@@ -21,8 +21,6 @@ from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.space import Point, values_kept
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe
-
-__all__ = ["Comparison", "compare"]
 
 Metric = Callable[[Any, Point], float]
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.baselines.base import Baseline
+from icl_opt.baselines.descent import gradient_descent
+from icl_opt.baselines.smooth_loss import SmoothLoss, common_width, widened
 from icl_opt.errors import NotApplicableError, naming
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.baseline import Baseline
-from icl_opt.learners.descent import gradient_descent
 from icl_opt.learners.records import Outcome
-from icl_opt.learners.smooth_loss import SmoothLoss, common_width, widened
 from icl_opt.modeling import arguments
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import cvxpy as cp
 
+from icl_opt.baselines.base import Baseline
 from icl_opt.errors import no_minimizer
-from icl_opt.learners.baseline import Baseline
 from icl_opt.learners.records import Outcome
 from icl_opt.modeling.task import Task
 

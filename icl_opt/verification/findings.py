@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from icl_opt.checks.report import Check
 from icl_opt.errors import ICLError
+from icl_opt.verification.report import Check
 
 
 class RouteClosed(Exception):

@@ -1,7 +1,7 @@
 """The tolerances and the size limits of `verify`, with their reasons.
 
 Distances are shares of the problem's radius, and losses are shares of how much they vary over it
-(see `frame` and `gauge`), so no verdict depends on the units of the losses or of the data.
+(see `whitening` and `scaled_task`), so no verdict depends on the units of the losses or the data.
 """
 
 # Two exact sets agree to rounding. The exact form calls a point exact up to an error of 1e-7, and
@@ -74,10 +74,10 @@ MAX_LITERAL_STEPS = 12
 MAX_FULL_STEPS = 30
 SPOT_CHECKS = 4
 
-# Each limit keeps one solve, the reading of one task, or the SVDs of one frame to about a second.
+# Each limit keeps one solve, the reading of one task's data, or one whitening to about a second.
 MAX_LITERAL_ENTRIES = 100_000
-MAX_READING_WORK = 1e9
-MAX_FRAME_WORK = 1e9
+MAX_DATA_WORK = 1e9
+MAX_WHITENING_WORK = 1e9
 
 # The paper's recursion holds an n × n matrix, and each step costs n³. The first limit counts all
 # entries of a matrix variable, and the second those of one column.

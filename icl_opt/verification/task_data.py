@@ -10,12 +10,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from icl_opt.checks.margins import MAX_READING_WORK
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.modeling.space import Space
 from icl_opt.tolerances import EPS
+from icl_opt.verification.margins import MAX_DATA_WORK
 
 # So long a step drowns the constant term, and a power of two divides out with no rounding.
 _STEP = 2.0**600
@@ -33,7 +33,7 @@ class Affine(NamedTuple):
     shift: Array
 
 
-class Reading:
+class TaskData:
     """A loss and its constraints, with the matrices of their largest affine parts.
 
     Attributes:
@@ -53,7 +53,7 @@ class Reading:
     def parts(self) -> tuple[list[Affine], list[Affine]] | None:
         """The affine parts of the loss and of the constraints; `None` if they are too large."""
         sides = _affine_parts([self.loss]), _affine_parts(self.constraints)
-        if sum(map(_work, sides[0] + sides[1])) > MAX_READING_WORK:
+        if sum(map(_work, sides[0] + sides[1])) > MAX_DATA_WORK:
             return None
         in_loss, in_constraints = ([_read(node, self.space) for node in side] for side in sides)
         return in_loss, in_constraints
@@ -111,7 +111,7 @@ def _without_forms(node: Node, args: list[Node]) -> Node:
     if "QuadForm" not in trees.kinds(node) or not args[0].is_affine():
         return None
     matrix = args[1].value
-    if matrix.shape[0] ** 3 > MAX_READING_WORK:
+    if matrix.shape[0] ** 3 > MAX_DATA_WORK:
         return None
     matrix = trees.as_array(matrix)
     units = np.sqrt(np.abs(matrix.diagonal()))

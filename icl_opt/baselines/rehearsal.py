@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import cvxpy as cp
 
+from icl_opt.baselines.base import Episodic
 from icl_opt.learners.base import solve_program
-from icl_opt.learners.baseline import Episodic
 from icl_opt.learners.records import Outcome
 from icl_opt.modeling.task import Task
 

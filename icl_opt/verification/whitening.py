@@ -13,13 +13,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from icl_opt.checks.margins import MAX_FRAME_WORK, UNSEEN, WEAK
-from icl_opt.checks.reading import Affine, Reading
 from icl_opt.geometry.matrices import Array, svd
+from icl_opt.verification.margins import MAX_WHITENING_WORK, UNSEEN, WEAK
+from icl_opt.verification.task_data import Affine, TaskData
 
 
 @dataclass(frozen=True)
-class Frame:
+class Whitening:
     """The coordinates a of the moves `axes @ a`, which are all the moves that the tasks notice.
 
     Attributes:
@@ -42,19 +42,19 @@ class Frame:
     gain: float = 1.0
 
     @staticmethod
-    def of(readings: Sequence[Reading]) -> Frame:
-        size = readings[0].space.size
-        sides = [reading.parts for reading in readings if reading.parts is not None]
+    def of(all_data: Sequence[TaskData]) -> Whitening:
+        size = all_data[0].space.size
+        sides = [data.parts for data in all_data if data.parts is not None]
         losses, rules = ([p for side in sides for p in side[k] if p.matrix.nnz] for k in (0, 1))
-        if len(sides) < len(readings):
-            return Frame(np.ones(size))
+        if len(sides) < len(all_data):
+            return Whitening(np.ones(size))
         units = _units(losses, rules, size)
         (main, lengths), (rest, more) = _stacked(losses, units), _stacked(rules, units)
         groups = _groups(sp.vstack([main, rest], format="csr"))
         pairs = [(_rows_of(main, group), _rows_of(rest, group)) for group in groups]
         shapes = [(a.shape[0] + b.shape[0], a.shape[1]) for a, b in pairs]
-        if sum(m * n * min(m, n) for m, n in shapes) > MAX_FRAME_WORK:
-            return Frame(units)
+        if sum(m * n * min(m, n) for m, n in shapes) > MAX_WHITENING_WORK:
+            return Whitening(units)
         spectra = [_spectrum(a.toarray(), b.toarray()) for a, b in pairs]
         order = np.argsort(np.concatenate(groups))
         seen = sp.csr_array(
@@ -64,7 +64,7 @@ class Frame:
         strong = np.flatnonzero(shares > WEAK)
         rows, values = seen[strong], values[strong, None]
         shifts, bounds = _shifts(losses, lengths), _shifts(rules, more)
-        return Frame(
+        return Whitening(
             units,
             sp.csr_array(rows.multiply(1 / values).multiply(1 / units).T),
             sp.csr_array(rows.multiply(values).multiply(units)),

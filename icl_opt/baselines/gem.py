@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import cvxpy as cp
 
+from icl_opt.baselines.base import Episodic
 from icl_opt.errors import NoMinimizerError
 from icl_opt.learners.base import multipliers_of, solve_program
-from icl_opt.learners.baseline import Episodic
 from icl_opt.learners.records import Outcome
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import Minimum, advance, exceeds

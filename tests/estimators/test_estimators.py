@@ -25,7 +25,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import icl_opt as icl
 from icl_opt.estimators import ContinualClassifier, ContinualRegressor
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 STRATEGIES = ["joint", "ideal", "relaxed"]
 conflicts_allowed = pytest.mark.filterwarnings("ignore::icl_opt.ConflictWarning")
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.baselines.base import Baseline
+from icl_opt.baselines.smooth_loss import SmoothLoss, stacked
 from icl_opt.errors import naming
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import solve_program
-from icl_opt.learners.baseline import Baseline
 from icl_opt.learners.memory import squares_loss
 from icl_opt.learners.records import Outcome, Record
-from icl_opt.learners.smooth_loss import SmoothLoss, stacked
 from icl_opt.modeling import arguments
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task

@@ -9,9 +9,9 @@ import pytest
 from scipy.special import softmax
 
 import icl_opt as icl
-from icl_opt.checks import literal, reading, trial
 from icl_opt.modeling.space import Space
 from icl_opt.solvers import backend
+from icl_opt.verification import literal, reference_run, task_data
 from tests import planted
 
 NAMES = ["assumption-1", *(f"proposition-{number}" for number in (1, 2, 3, 4, 5, 6, 10))]
@@ -141,7 +141,7 @@ def test_a_report_as_text_html_and_json():
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(literal, "MAX_LITERAL_ENTRIES"), (reading, "MAX_READING_WORK")]
+    ("module", "limit"), [(literal, "MAX_LITERAL_ENTRIES"), (task_data, "MAX_DATA_WORK")]
 )
 def test_a_route_that_is_too_large_is_named(monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 0)
@@ -151,8 +151,8 @@ def test_a_route_that_is_too_large_is_named(monkeypatch, module, limit):
 
 
 def test_a_long_stream_says_how_many_steps_were_taken(monkeypatch):
-    monkeypatch.setattr(trial, "MAX_FULL_STEPS", 2)
-    monkeypatch.setattr(trial, "SPOT_CHECKS", 2)
+    monkeypatch.setattr(reference_run, "MAX_FULL_STEPS", 2)
+    monkeypatch.setattr(reference_run, "SPOT_CHECKS", 2)
     report = icl.verify(*stream(["squares"] * 3))
     assert_holds(report, SQUARES)
     assert report.checks["proposition-2"].reason.count("2 of 3 steps") == 2
@@ -177,7 +177,7 @@ def test_a_solver_that_fails_leaves_its_checks_undecided(monkeypatch):
 )
 def test_least_squares_data_are_read_from_cvxpy(spell):
     w, X, y = cp.Variable(3), np.arange(12.0).reshape(4, 3), 1e12 * np.arange(4.0)
-    rows, targets = reading.Reading(Space(w), spell(X @ w - y), []).least_squares()
+    rows, targets = task_data.TaskData(Space(w), spell(X @ w - y), []).least_squares()
     np.testing.assert_allclose(rows.T @ rows, 3 * X.T @ X, rtol=1e-13)
     np.testing.assert_allclose(rows.T @ targets, 3 * X.T @ y, rtol=1e-13)
 

@@ -4,10 +4,10 @@ Each is a `Learner` that starts from 0, or from the point of the domain nearest 
 step has many minimizers, `solutions` holds them all and `point` is the one nearest to the last.
 """
 
-from icl_opt.learners.gem import GEM
-from icl_opt.learners.ogd import OGD
-from icl_opt.learners.regularized import Regularized
-from icl_opt.learners.rehearsal import Rehearsal
-from icl_opt.learners.sequential import Sequential
+from icl_opt.baselines.gem import GEM
+from icl_opt.baselines.ogd import OGD
+from icl_opt.baselines.regularized import Regularized
+from icl_opt.baselines.rehearsal import Rehearsal
+from icl_opt.baselines.sequential import Sequential
 
 __all__ = ["GEM", "OGD", "Regularized", "Rehearsal", "Sequential"]

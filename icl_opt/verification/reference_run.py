@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.checks.findings import RouteClosed
-from icl_opt.checks.frame import Frame
-from icl_opt.checks.literal import Literal
-from icl_opt.checks.margins import MAX_FULL_STEPS, MAX_LITERAL_STEPS, SPOT_CHECKS
-from icl_opt.checks.reading import Reading
-from icl_opt.checks.stage import Stage
 from icl_opt.errors import InfeasibleError
 from icl_opt.learners.base import state_of
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.modeling.lowering.lower import attribute_constraints
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.task import Task, describe
+from icl_opt.verification.findings import RouteClosed
+from icl_opt.verification.literal import Literal
+from icl_opt.verification.margins import MAX_FULL_STEPS, MAX_LITERAL_STEPS, SPOT_CHECKS
+from icl_opt.verification.probed_set import ProbedSet
+from icl_opt.verification.task_data import TaskData
+from icl_opt.verification.whitening import Whitening
 
 
 class Conflict(NamedTuple):
@@ -30,7 +30,7 @@ class Conflict(NamedTuple):
     excess: float
 
 
-class Trial:
+class ReferenceRun:
     """The sets K_t of a fresh exact learner. Steps are numbered from 1.
 
     Attributes:
@@ -49,17 +49,17 @@ class Trial:
         self._learn()
         self.agreed = len(tasks) if self.conflict is None else self.conflict.step - 1
         rules = [*learner.domain, *attribute_constraints(space.variables)]
-        self.domain = Reading(space, cp.Constant(0.0), rules)
-        self.readings = [
-            Reading(space, task.loss, [*task.constraints, *attribute_constraints(task.local)])
+        self.domain = TaskData(space, cp.Constant(0.0), rules)
+        self.all_data = [
+            TaskData(space, task.loss, [*task.constraints, *attribute_constraints(task.local)])
             for task in tasks
         ]
         self.is_long = self.agreed > MAX_FULL_STEPS
         count = SPOT_CHECKS if self.is_long else min(self.agreed, MAX_LITERAL_STEPS)
         spread = np.linspace(1, self.agreed, count)
         self.literal_steps: list[int] = spread.round().astype(int).tolist()
-        self._frames: dict[int, Frame] = {}
-        self._stages: dict[int, Stage] = {}
+        self._whitenings: dict[int, Whitening] = {}
+        self._probed_sets: dict[int, ProbedSet] = {}
         self._literals: dict[int, Literal] = {}
         self._optima: dict[int, float | None] = {}
 
@@ -84,44 +84,44 @@ class Trial:
         """Another learner over the same variables and domain."""
         return IdealLearner(self.learner.w, domain=self.learner.domain, **options)
 
-    def stage(self, step: int) -> Stage:
-        if step not in self._stages:
-            # A frame for more tasks serves too, so a long stream needs only a few.
+    def probed(self, step: int) -> ProbedSet:
+        if step not in self._probed_sets:
+            # A whitening for more tasks serves too, so a long stream needs only a few.
             upto = min(t for t in (*self.literal_steps, len(self.sets)) if t >= step)
-            if upto not in self._frames:
-                self._frames[upto] = Frame.of([self.domain, *self.readings[:upto]])
-            self._stages[step] = Stage(
+            if upto not in self._whitenings:
+                self._whitenings[upto] = Whitening.of([self.domain, *self.all_data[:upto]])
+            self._probed_sets[step] = ProbedSet(
                 self.sets[step - 1],
                 self.domain,
-                self.readings[:step],
-                self._frames[upto],
+                self.all_data[:step],
+                self._whitenings[upto],
                 self.random,
                 thorough=step <= MAX_FULL_STEPS or step == upto,
             )
-        return self._stages[step]
+        return self._probed_sets[step]
 
-    def stages(self) -> Iterator[tuple[int, Stage]]:
+    def probed_sets(self) -> Iterator[tuple[int, ProbedSet]]:
         """The steps at which Assumption 1 holds, for a route that looks at all earlier tasks.
 
         Raises:
             RouteClosed: At the end, if the stream is so long that some were left out.
         """
         steps = self.literal_steps if self.is_long else range(1, self.agreed + 1)
-        yield from ((step, self.stage(step)) for step in steps)
+        yield from ((step, self.probed(step)) for step in steps)
         if self.is_long:
             raise RouteClosed(f"taken at {len(steps)} of {self.agreed} steps")
 
     def literal(self, step: int) -> Literal:
         if step not in self._literals:
-            self._literals[step] = Literal(self.stage(step))
+            self._literals[step] = Literal(self.probed(step))
         return self._literals[step]
 
     def optimum(self, step: int) -> float | None:
         """c_t by plain CVXPY; `None` if its program is too large."""
         if step not in self._optima:
-            tasks = [self.readings[step - 1]]
-            frame = Frame.of([self.domain, *tasks])
-            alone = Stage(self.sets[step - 1], self.domain, tasks, frame, self.random)
+            tasks = [self.all_data[step - 1]]
+            whitening = Whitening.of([self.domain, *tasks])
+            alone = ProbedSet(self.sets[step - 1], self.domain, tasks, whitening, self.random)
             try:
                 self._optima[step] = Literal(alone).minimum()[1] * alone.tasks[0].unit
             except RouteClosed:

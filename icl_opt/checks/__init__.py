@@ -1,1 +1,0 @@
-"""Checking the propositions, and comparing learners."""

@@ -1,0 +1,1 @@
+"""`compare`: several learners on one stream of tasks, and their scores."""

@@ -1,0 +1,1 @@
+"""`verify`: the paper's propositions, checked on a user's tasks."""

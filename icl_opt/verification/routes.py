@@ -1,0 +1,136 @@
+"""The routes that test the exact form's sets with plain CVXPY and plain evaluation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from icl_opt.errors import SolverError
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.verification.findings import Finding, RouteClosed
+from icl_opt.verification.margins import SLOPE, SLOPE_STEP, SOLVER_DISTANCE
+from icl_opt.verification.probed_set import ProbedSet
+from icl_opt.verification.reference_run import ReferenceRun
+
+
+def common_point(run: ReferenceRun) -> Iterator[Finding]:
+    """Assumption 1, by a witness: a point at which every loss so far is at its optimum."""
+    for step in run.literal_steps:
+        probed = run.probed(step)
+        tolerance = probed.value_tolerance()
+        gap = max(_excesses(run, probed, probed.center))
+        if gap > tolerance:  # the set may be wrong and the assumption right
+            gap = max(_excesses(run, probed, run.literal(step).minimum()[0]))
+        excess = probed.tasks[-1].level - _optimum(run, step)
+        yield Finding(gap, tolerance, conflict_message(run, step, excess))
+    _require_optima(run)
+
+
+def conflict_message(run: ReferenceRun, step: int, excess: float) -> str:
+    return (
+        f"{run.name(step)} shares no minimizer with the earlier tasks: its least loss on their "
+        f"set is {excess:.3g} above its own optimum"
+    )
+
+
+def losses(run: ReferenceRun) -> Iterator[Finding]:
+    """No set is too large: its points are feasible, and every loss so far is at its optimum."""
+    for step, probed in run.probed_sets():
+        levels = [_optimum(run, number) for number in range(1, step + 1)]
+        for point in probed.witnesses:
+            yield from optimality(run, probed, probed.solutions, point, levels)
+    _require_optima(run)
+
+
+def optimality(
+    run: ReferenceRun,
+    probed: ProbedSet,
+    solutions: ConvexSet,
+    point: Array,
+    levels: Sequence[float],
+) -> Iterator[Finding]:
+    """That a point of `solutions` meets all constraints, and has no loss above its level."""
+    tolerance = probed.value_tolerance(solutions)
+    fault = f"after {run.name(len(probed.tasks))} the set has a point"
+    yield Finding(probed.domain.violation(point), tolerance, f"{fault} outside the domain")
+    for number, (task, level) in enumerate(zip(probed.tasks, levels, strict=True), 1):
+        name, excess = run.name(number), task.value(point) - level
+        yield Finding(task.violation(point), tolerance, f"{fault} that {name} does not allow")
+        yield Finding(
+            excess / task.unit, tolerance, f"{fault} with an excess loss of {excess:.3g} on {name}"
+        )
+
+
+def slopes(run: ReferenceRun) -> Iterator[Finding]:
+    """The gradients vanish on each set: no loss so far falls along a short step."""
+    for step, probed in run.probed_sets():
+        moves = [sign * SLOPE_STEP * move for move in probed.moves for sign in (1, -1)]
+        tolerance = SLOPE if probed.solutions.exact else SOLVER_DISTANCE
+        for number, task in enumerate(probed.tasks, 1):
+            rounding = 100 * np.spacing(abs(task.level))
+            for point in probed.witnesses[:3]:
+                fall = task.value(point) - min(task.value(point + move) for move in moves)
+                yield Finding(
+                    (fall - rounding) / (SLOPE_STEP * task.unit),
+                    max(tolerance, probed.distance_tolerance()),
+                    f"after {run.name(step)} the set has a point where the gradient of "
+                    f"{run.name(number)} is not 0",
+                )
+
+
+def unseen_directions(run: ReferenceRun) -> Iterator[Finding]:
+    """No set is too small in the plainest way: it is free in the directions that no task sees."""
+    for step in range(1, run.agreed + 1):
+        if (probed := run.probed(step)).unseen.any():
+            point = probed.center + probed.unseen
+            yield Finding(
+                probed.distance(point, probed.solutions.project(point)),
+                probed.distance_tolerance(),
+                f"after {run.name(step)} the set is too small: it fixes a direction that no "
+                "task depends on",
+            )
+
+
+def program(
+    run: ReferenceRun, weightings: Callable[[int], Sequence[Sequence[float]]]
+) -> Iterator[Finding]:
+    """No set is too small: it holds the solutions of literal programs, pulled far to each side.
+
+    `weightings(step)` gives the programs of a step, as `Literal` tells them.
+    """
+    for step in run.literal_steps:
+        try:
+            literal = run.literal(step)
+        except RouteClosed as closed:
+            raise RouteClosed(f"{closed} from step {step} on") from None
+        first = literal.target()
+        for turn, weights in enumerate(weightings(step)):
+            target = (first, -first)[turn] if turn < 2 else literal.target()
+            try:
+                gap, tolerance = literal.shortfall(weights, target)
+            except SolverError as error:
+                raise SolverError(f"at {run.name(step)}, {error}") from None
+            fault = f"after {run.name(step)} the set lacks a solution of the literal program"
+            yield Finding(gap, tolerance, fault)
+    if len(run.literal_steps) < run.agreed:
+        raise RouteClosed(f"solved at {len(run.literal_steps)} of {run.agreed} steps")
+
+
+def _optimum(run: ReferenceRun, step: int) -> float:
+    """c_t. Where CVXPY cannot give it, the loss must at least stay what it was at its own step."""
+    optimum = run.optimum(step)
+    return run.probed(step).tasks[-1].level if optimum is None else optimum
+
+
+def _require_optima(run: ReferenceRun) -> None:
+    if any(run.optimum(step) is None for step in range(1, run.agreed + 1)):
+        raise RouteClosed("a task is too large for CVXPY to confirm its optimum")
+
+
+def _excesses(run: ReferenceRun, probed: ProbedSet, point: Array) -> Iterator[float]:
+    yield probed.domain.violation(point)
+    for step, task in enumerate(probed.tasks, 1):
+        yield task.violation(point)
+        yield (task.value(point) - _optimum(run, step)) / task.unit
