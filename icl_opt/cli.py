@@ -12,6 +12,7 @@ import types
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,10 +20,11 @@ import icl_opt
 from icl_opt import baselines
 from icl_opt.comparison.compare import compare
 from icl_opt.comparison.result import Comparison
-from icl_opt.errors import ICLError, SolverError, TaskError
+from icl_opt.errors import ICLError, SolverError, TaskError, printable_lines
 from icl_opt.extras import require
 from icl_opt.learners.base import Learner
 from icl_opt.learners.ideal import IdealLearner
+from icl_opt.modeling import arguments
 from icl_opt.verification.report import Report
 from icl_opt.verification.verify import verify
 
@@ -47,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("icl-opt: interrupted", file=sys.stderr)
         return _INTERRUPTED
     except (Exception, SystemExit) as error:
-        print(_explained(error, options.file), file=sys.stderr)
+        print(printable_lines(_explained(error, options.file)), file=sys.stderr)
         return _NOT_OK if isinstance(error, SolverError) else _BAD_INPUT
     _show(json.dumps(result.to_dict(), indent=2) if options.json else str(result))
     return _OK if result.ok else _NOT_OK
@@ -105,6 +107,7 @@ def _run(options: argparse.Namespace) -> Report | Comparison:
 
 def _usual_learners(w: Any, domain: Any) -> dict[str, Learner]:
     """The learners that take any convex task and domain, and have nothing to tune."""
+    domain = arguments.constraint_list(domain, "domain")  # a generator serves only once
     return {
         "ideal": IdealLearner(w, domain=domain),
         "sequential": baselines.Sequential(w, domain=domain),
@@ -129,6 +132,7 @@ def _module_of(path: Path) -> Iterator[Mapping[str, Any]]:
         source = path.read_bytes()
     except OSError as error:
         raise TaskError(f"cannot read the file: {error.strerror}.") from None
+    _check_text(source)
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
     module.__file__ = str(path.absolute())
     saved = sys.argv, sys.path[:]
@@ -142,6 +146,18 @@ def _module_of(path: Path) -> Iterator[Mapping[str, Any]]:
         del sys.modules[_MODULE]
 
 
+def _check_text(source: bytes) -> None:
+    try:
+        is_text = "\0" not in decode_source(source)
+    except (SyntaxError, UnicodeError, LookupError):
+        is_text = False
+    if not is_text:
+        raise TaskError(
+            "it is not Python source: it is binary, or not in UTF-8 or the encoding that it "
+            "declares. Give a .py file that defines w and tasks."
+        )
+
+
 def _explained(error: BaseException, path: Path) -> str:
     """An error's message under the lines of the user's file that led to it."""
     stack = traceback.extract_tb(error.__traceback__)
@@ -152,7 +168,10 @@ def _explained(error: BaseException, path: Path) -> str:
         return "\n    ".join([f"{place}: {message}", *(error.text or "").strip().splitlines()])
     if isinstance(error, SystemExit):
         message = f"the file called exit({error.code!r}), so nothing was checked."
-    elif own or isinstance(error, ICLError | MemoryError):
+    elif isinstance(error, MemoryError):
+        detail = f" ({error})" if str(error) else ""
+        message = f"MemoryError: out of memory{detail}. Use fewer unknowns or fewer rows."
+    elif own or isinstance(error, ICLError):
         message = f"{type(error).__name__}: {error}"
     else:
         last = [frame for frame in stack if frame.filename.startswith(_PACKAGE)][-1]
@@ -170,7 +189,7 @@ def _plain_warnings() -> Iterator[None]:
     """Warnings as one line each, with no line of the launcher that ran us."""
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        print(f"{category.__name__}: {message}", file=sys.stderr)
+        print(printable_lines(f"{category.__name__}: {message}"), file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.showwarning = show

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from icl_opt.errors import printable_lines
+
 
 class Table(NamedTuple):
     """Rows of values under a header, with a line of text below."""
@@ -21,7 +23,7 @@ class Table(NamedTuple):
         lines = [list(self.header), *([cell(value) for value in row] for row in self.rows)]
         widths = [max(len(line[place]) for line in lines) for place in range(len(self.header))]
         body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        return "\n".join([*body, self.footer] if self.footer else body)
+        return "\n".join([*body, printable_lines(self.footer)] if self.footer else body)
 
     def html(self) -> str:
         """Every value is escaped, so that a task's name stays text."""

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
-_PACKAGE = str(Path(__file__).parent)
+# A step runs inside a decorator from contextlib, whose frame is no more the user's than ours are.
+_NOT_THE_USERS = (str(Path(__file__).parent), contextlib.__file__)
 
 
 class ICLError(Exception):
     """The base of every error that icl-opt raises."""
 
     _named = False
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class TaskError(ICLError, ValueError):
@@ -80,6 +84,15 @@ class InexactWarning(UserWarning):
     """A set is held to a tolerance, or rests on a decision that was too close to call."""
 
 
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that a terminal obeys none of them."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def no_minimizer(infimum: float) -> NoMinimizerError:
     """The error for a loss that approaches `infimum` and never reaches it."""
     cause = (
@@ -95,7 +108,7 @@ def no_minimizer(infimum: float) -> NoMinimizerError:
     )
 
 
-@contextmanager
+@contextlib.contextmanager
 def naming(subject: str) -> Iterator[None]:
     """Put `subject` in front of the message of any error of ours that names nothing yet."""
     try:
@@ -111,6 +124,6 @@ def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line of the call stack that is the user's."""
     frame: FrameType | None = inspect.currentframe()
     level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(printable_lines(message), category, stacklevel=level)

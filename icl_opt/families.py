@@ -17,6 +17,7 @@ from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array, Matrix, dense
 from icl_opt.modeling import arguments
 from icl_opt.modeling.family import family
+from icl_opt.modeling.lowering.copies import own_constant
 
 __all__ = [
     "absolute",
@@ -34,15 +35,13 @@ __all__ = [
 @family
 def least_squares(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
     """r²."""
-    z, y = _paired(w, X, y, intercept)
-    return _per_sample(cp.square(z - y))
+    return _per_sample(cp.square(_residuals(w, X, y, intercept)))
 
 
 @family
 def absolute(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
     """|r|."""
-    z, y = _paired(w, X, y, intercept)
-    return _per_sample(cp.abs(z - y))
+    return _per_sample(cp.abs(_residuals(w, X, y, intercept)))
 
 
 @family
@@ -61,10 +60,8 @@ def huber(
     w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None, threshold: float = 1.0
 ) -> cp.Expression:
     """r² where |r| ≤ `threshold`, and its tangent beyond: `cp.huber(r, threshold)`."""
-    z, y = _paired(w, X, y, intercept)
-    return _per_sample(
-        cp.huber(z - y, arguments.number(_setting(threshold), "threshold", strict=True))
-    )
+    r = _residuals(w, X, y, intercept)
+    return _per_sample(cp.huber(r, arguments.number(_setting(threshold), "threshold", strict=True)))
 
 
 @family
@@ -131,7 +128,7 @@ def _predictions(w: Any, X: Matrix, intercept: Any) -> cp.Expression:
             f"X must have one column for each row of w: X has shape {X.shape}, and w has "
             f"shape {w.shape}."
         )
-    z = cp.Constant(X) @ vector
+    z = own_constant(X) @ vector  # the family has copied X already
     if intercept is None:
         return z
     if isinstance(intercept, bool):
@@ -158,6 +155,11 @@ def _shaped(y: Array, z: cp.Expression) -> Array:
 def _paired(w: Any, X: Matrix, y: Matrix, intercept: Any) -> tuple[cp.Expression, Array]:
     z = _predictions(w, X, intercept)
     return z, _shaped(dense(y), z)
+
+
+def _residuals(w: Any, X: Matrix, y: Matrix, intercept: Any) -> cp.Expression:
+    z, y = _paired(w, X, y, intercept)
+    return z - own_constant(y)
 
 
 def _per_sample(losses: cp.Expression) -> cp.Expression:

@@ -67,3 +67,6 @@ MAX_DENSE_BYTES = 4 * 2**30
 # Data beyond these magnitudes overflow or vanish when they are squared twice.
 MAX_MAGNITUDE = 1e75
 MIN_MAGNITUDE = 1e-75
+
+# A step holds some dozens of vectors of the unknowns, and at this length each takes 0.8 GB.
+MAX_UNKNOWNS = 10**8

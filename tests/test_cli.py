@@ -1,6 +1,7 @@
 """The command line, as a user meets it."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -107,3 +108,28 @@ def test_compare_is_not_ok_when_a_learner_fails(run):
 def test_a_bad_picture_name_is_refused_before_the_file_runs(run, tmp_path, name, words):
     status, out, err = run("compare", "print('ran')", "--plot", tmp_path / name)
     assert (status, out) == (2, "") and words in err
+
+
+def test_every_learner_gets_a_domain_that_is_a_generator(run):
+    source = HEAD + "tasks = [cp.sum_squares(w)]\ndomain = "
+    tables = [run("compare", source + text, "--json") for text in ("[w >= 1]", "iter([w >= 1])")]
+    listed, generated = (re.sub(r'"seconds": .*', "", out) for _, out, _ in tables)
+    assert generated == listed
+
+
+@pytest.mark.parametrize("content", [b"PK\3\4\0\0", b"\x89PNG\r\n", b"w = 1\n\n\n\xff\xfe"])
+def test_a_binary_file_is_refused(content, tmp_path, capsys):
+    (tmp_path / "state.npz").write_bytes(content)
+    assert main(["verify", str(tmp_path / "state.npz")]) == 2
+    assert "not Python source" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["verify", "compare"])
+def test_a_huge_variable_is_refused(run, command):
+    status, _, err = run(command, HEAD + "w = cp.Variable(10**9)\ntasks = [cp.norm1(w)]")
+    assert status == 2 and "1,000,000,000 entries" in err
+
+
+def test_escapes_in_an_error_of_the_file_are_shown_as_text(run):
+    _, _, err = run("verify", r"raise ValueError('\x1b[2J')")
+    assert "\x1b" not in err and r"ValueError: \x1b[2J" in err

@@ -18,6 +18,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.learners.relaxed import check_slack
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import as_data, as_weights
+from icl_opt.turns import Turn
 
 
 class ContinualEstimator(BaseEstimator, ABC):
@@ -44,6 +45,9 @@ class ContinualEstimator(BaseEstimator, ABC):
         self.alpha = alpha
         self.fit_intercept = fit_intercept
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "_turn"}
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -59,6 +63,12 @@ class ContinualEstimator(BaseEstimator, ABC):
 
     def _transact(
         self, X: Any, y: Any, sample_weight: Any, *, fresh: bool = False, **options: Any
+    ) -> Self:
+        turn = self.__dict__.setdefault("_turn", Turn())
+        return turn(self._take_or_undo)(X, y, sample_weight, fresh, **options)
+
+    def _take_or_undo(
+        self, X: Any, y: Any, sample_weight: Any, fresh: bool, **options: Any
     ) -> Self:
         before, fresh = dict(vars(self)), fresh or not hasattr(self, "_state")
         try:

@@ -15,6 +15,7 @@ from icl_opt.estimators.base import ContinualEstimator
 from icl_opt.estimators.batch import Batch
 from icl_opt.estimators.strategies import State
 from icl_opt.geometry.matrices import Array
+from icl_opt.tolerances import MAX_MAGNITUDE
 
 _LIKELIHOODS = ("logistic", "softmax")
 _ONE_AGAINST_REST = ("logistic", "hinge", "squared_hinge")
@@ -61,7 +62,14 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
         return self._transact(X, y, sample_weight, classes=classes)
 
     def decision_function(self, X: Any) -> Array:
-        """A score for each class; with two classes, one score that is positive for the second."""
+        """A score for each class; with two classes, one score that is positive for the second.
+
+        Scores are finite, as scikit-learn's metrics need: ±1e75 stands for an infinite one.
+        """
+        scores = self._decisions(X)
+        return np.where(np.isinf(scores), np.sign(scores) * MAX_MAGNITUDE, scores)
+
+    def _decisions(self, X: Any) -> Array:
         scores = self._scores(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
@@ -78,7 +86,7 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
-        scores = self.decision_function(X)
+        scores = self._decisions(X)
         if scores.ndim == 1:
             return log_expit(np.column_stack([-scores, scores]))
         return log_softmax(

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import cvxpy as cp
 
@@ -21,6 +21,7 @@ from icl_opt.learners.state import LearnerState
 from icl_opt.learners.stream import check_stream, load, with_progress
 from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
+from icl_opt.modeling.lowering.copies import is_copy
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.lower import inequality_rows
 from icl_opt.modeling.lowering.trees import variables_in
@@ -38,6 +39,7 @@ from icl_opt.modeling.task import (
     unnamed_task,
 )
 from icl_opt.solvers.backend import check_solver
+from icl_opt.turns import Turn
 
 
 class Learner:
@@ -76,6 +78,19 @@ class Learner:
         if "compile" in vars(cls):
             cls.compile = _admitting(vars(cls)["compile"])  # type: ignore[method-assign, assignment]
 
+    def __copy__(self) -> Self:
+        """A learner over the same variables, whose later steps are its own."""
+        twin = object.__new__(type(self))
+        with self._turn:
+            state = object.__getstate__(self)
+            slots = state[1] if isinstance(state, tuple) else {}
+            vars(twin).update(_shallow_copies(vars(self)))
+            for name, value in _shallow_copies(slots).items():
+                setattr(twin, name, value)
+            own = replace(self._learner_state, history=list(self._history), past=list(self._past))
+        vars(twin).update(state_attributes(replace(own, turn=Turn())))
+        return twin
+
     def __repr__(self) -> str:
         facts = [
             *(f"{key}={value!r}" for key, value in self._settings().items()),
@@ -112,13 +127,14 @@ class Learner:
 
     def optimum(self, task: Task | cp.Expression) -> float:
         """c_t: the infimum of a task over the domain alone."""
-        with naming(self._subject(task)):
+        with self._turn, naming(self._subject(task)):
             return self._alone(self._admit(task))[0]
 
     def learn(self, task: Task | cp.Expression) -> Step:
         """Take one step, and leave the new point in `w.value`.
 
         If anything is raised, Ctrl-C included, the learner and `w.value` are as they were.
+        Threads that call this at once take turns.
         """
         return self._transact(task, self._solve)
 
@@ -137,7 +153,12 @@ class Learner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state to one file, for `icl.load`. An old file stays whole on failure."""
-        saving.save(self, path)
+        with self._turn:
+            saving.save(self, path)
+
+    @property
+    def _turn(self) -> Turn:
+        return self._learner_state.turn
 
     @property
     def _space(self) -> Space:
@@ -214,12 +235,12 @@ class Learner:
         return task
 
     def _transact(self, task: Any, solve: Callable[[Task], Outcome]) -> Step:
+        return self._turn(self._take_or_undo)(task, solve)
+
+    def _take_or_undo(self, task: Any, solve: Callable[[Task], Outcome]) -> Step:
         logs: list[list[Any]] = [self._history, self._past]
         counts, values = [len(log) for log in logs], snapshot(self._space.variables)
-        state = {
-            key: copy.copy(value) if isinstance(value, list | dict | set) else value
-            for key, value in vars(self).items()
-        }
+        state = _shallow_copies(vars(self))
         try:
             with naming(self._subject(task)):
                 task = self._admit(task)
@@ -280,7 +301,7 @@ class Learner:
         problem = self.compile(task)
         if not isinstance(problem, cp.Problem):
             raise TaskError(f"compile must return a cp.Problem; got {type(problem).__name__}.")
-        rules = [c for c in problem.constraints if not any(c is own for own in self.domain)]
+        rules = [c for c in problem.constraints if not any(is_copy(own, c) for own in self.domain)]
         sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
         loss = problem.objective.args[0] if sign > 0 else -problem.objective.args[0]
         tasks = [task, *(record.task for record in self._past)]
@@ -364,12 +385,20 @@ def multipliers_of(found: Minimum, count: int) -> tuple[float, ...] | None:
     return tuple(found.exact.multipliers.get(row, 0.0) + 0.0 for row in range(count))
 
 
+def _shallow_copies(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The attributes, with new lists, dicts and sets, which a variant may change in place."""
+    return {
+        key: copy.copy(value) if isinstance(value, list | dict | set) else value
+        for key, value in attributes.items()
+    }
+
+
 def _admitting(compile: Callable[[Any, Task], cp.Problem]) -> Callable[[Any, Any], cp.Problem]:
     """`compile`, made to receive a checked `Task` even when it is called with an expression."""
 
     @functools.wraps(compile)
     def checked(self: Learner, task: Any) -> cp.Problem:
-        with naming(self._subject(task)):
+        with self._turn, naming(self._subject(task)):
             return compile(self, self._admit(task))
 
     return checked

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.linalg as la
@@ -12,6 +12,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.tolerances import EPS, SURELY_ZERO
+from icl_opt.turns import Turn
 
 # A part of a task that is put down to the basis's error, and is a larger share of it than this,
 # could as well be a new direction. Past the second share it is kept, lest the task be forgotten.
@@ -36,6 +37,7 @@ class Span:
         probes: Random samples of the basis's error, in roundings. A new task times these tells
             how much of it will seem to lie outside the subspace for that reason alone.
         steps: The number of tasks so far.
+        turn: Held by the thread that is taking a step.
     """
 
     n: int
@@ -44,6 +46,7 @@ class Span:
     rows: Array
     probes: Array
     steps: int = 0
+    turn: Turn = field(default_factory=Turn)
 
     @staticmethod
     def empty(n: int, mode: str) -> Span:

@@ -12,6 +12,7 @@ from icl_opt.modeling.solution_set import SolutionSet, set_of
 from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task
+from icl_opt.turns import Turn
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class LearnerState:
         point: The current point; `None` stands for that of `solutions`.
         carried: What one class of learner keeps besides, as a named tuple of its own.
         own: The task in hand, its infimum over the domain, and its minimizers there.
+        turn: Held by the thread that is taking a step. Every later state has the same one.
     """
 
     space: Space
@@ -33,6 +35,7 @@ class LearnerState:
     past: list[Record] = field(default_factory=list)
     carried: Any = ()
     own: tuple[Task, float, Minimum | None] | None = None
+    turn: Turn = field(default_factory=Turn)
 
     @property
     def current(self) -> ConvexSet:

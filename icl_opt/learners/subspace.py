@@ -79,6 +79,9 @@ class SubspaceLearner:
         Warns:
             InexactWarning: If a direction is too close to rounding to call.
         """
+        return self._span.turn(self._take_or_undo)(Y)
+
+    def _take_or_undo(self, Y: Any) -> int:
         before, subject = dict(vars(self)), describe(None, self._span.steps + 1)
         try:
             with naming(subject):
@@ -122,7 +125,8 @@ class SubspaceLearner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to one file, for `icl.load`. An old file stays whole on failure."""
-        saving.save(self, path)
+        with self._span.turn:
+            saving.save(self, path)
 
     def _columns(self, Y: Any) -> Matrix:
         data = as_data(Y, "Y")

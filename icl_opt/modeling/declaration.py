@@ -17,9 +17,11 @@ from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering import trees
-from icl_opt.modeling.lowering.freeze import Frozen, check_convex, freeze
+from icl_opt.modeling.lowering.copies import with_own_attributes
+from icl_opt.modeling.lowering.freeze import check_convex, freeze
 from icl_opt.modeling.lowering.lower import Lowered, attribute_constraints, lower
-from icl_opt.modeling.lowering.plain import plain_squares
+from icl_opt.modeling.lowering.plain import PlainSquares, plain_squares
+from icl_opt.modeling.lowering.variables import check_variable
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Point, PointList, Space
 from icl_opt.solvers.least_squares import Squares, as_squares
@@ -44,6 +46,7 @@ class Declaration:
     """The inside of a `Task`.
 
     Attributes:
+        declared: The loss, or the arrays from which `loss` is built when it is first needed.
         variables: Those of the loss and the constraints that are not `local`.
         source: The family that declared it, if one did.
         space: The variables of the last learner that checked it.
@@ -51,13 +54,17 @@ class Declaration:
             resampled losses.
     """
 
-    loss: cp.Expression
+    declared: cp.Expression | PlainSquares
     constraints: list[cp.Constraint]
     local: list[cp.Variable]
     variables: list[cp.Variable]
     source: Source | None = None
     space: Space | None = None
     prepared: tuple[Task, Array | None] | None = None
+
+    @cached_property
+    def loss(self) -> cp.Expression:
+        return self.declared.loss() if isinstance(self.declared, PlainSquares) else self.declared
 
     def family(self, what: str) -> Source:
         """The source, without which the feature `what` cannot work."""
@@ -80,7 +87,7 @@ class Declaration:
             options += [self._by_shape(point), self.variables]
         failure = TaskError("the point leaves out a variable of the task.")
         for space in map(Space, filter(None, options)):
-            if all(variable.id in space.offsets for variable in self.variables):
+            if all(map(space.holds, self.variables)):
                 try:
                     return space.values(space.flatten(point))
                 except TaskError as error:
@@ -109,22 +116,37 @@ class Declaration:
                     return _least(Region.of(Flat.near(point)), program)
                 except SolverError:
                     pass
-            fixed = {variable.id: cp.Constant(values[variable.id]) for variable in self.variables}
-            loss, *constraints = trees.substitute([self.loss, *self.constraints], fixed)
+            loss, *constraints = self._at(values)
             return ConstraintSystem(Space(self.local or cp.Variable())).infimum(
-                loss, constraints, None
+                loss, [*constraints, *attribute_constraints(_bounded(self.local))], None
             )
         except InfeasibleError:
             return math.inf
 
+    def _at(self, values: Mapping[int, Array]) -> list[trees.Node]:
+        """The loss and the constraints, with the variables held at these values."""
+        roots = [self.loss, *self.constraints]
+        fixed = {variable.id: cp.Constant(values[variable.id]) for variable in self.variables}
+        equations = []
+        for node in trees.walk(roots):
+            # A perspective takes nothing but variables.
+            for variable in node.args if "perspective" in trees.kinds(node) else ():
+                if isinstance(fixed.get(variable.id), cp.Constant):
+                    signs = {"nonneg": variable.is_nonneg(), "nonpos": variable.is_nonpos()}
+                    fixed[variable.id] = cp.Variable(variable.shape, **signs)
+                    equations.append(fixed[variable.id] == values[variable.id])
+        return [*trees.substitute(roots, fixed), *equations]
+
     @cached_property
     def lowered(self) -> Lowered:
+        if isinstance(self.declared, PlainSquares) and not self.constraints and not self.local:
+            return Lowered(self.declared.program(), differentiable=True)
         return lower(self.loss, self.constraints, self.variables, self.local)
 
     def check(self, space: Space) -> None:
         """Refuse a task that is not about the variables of `space`."""
         for variable in self.variables:
-            if variable.id not in space.offsets:
+            if not space.holds(variable):
                 raise TaskError(
                     f"the variable {variable.name()}, of shape {variable.shape}, is not the "
                     "learner's. Add it to w, or declare it as Task(..., local=[...])."
@@ -152,6 +174,7 @@ class Declaration:
         """The same, with every variable outside `space` as a local one."""
         return replace(
             self,
+            declared=self.loss,
             variables=[v for v in self.variables if v.id in space.offsets],
             local=self.local + [v for v in self.variables if v.id not in space.offsets],
         )
@@ -174,34 +197,20 @@ def declare(loss: Any, constraints: Any, local: Any) -> Declaration:
         raise TaskError("local must list CVXPY variables.")
     loss, constraints = _scalar(loss), arguments.constraint_list(constraints, "constraints")
     plain = None if constraints or local else plain_squares(loss)
-    if plain is None:
-        frozen = freeze(loss, constraints)
-        check_convex(frozen)
-    else:
-        frozen = Frozen(loss, variables=[plain[0]])
-    local = _with_fixed_bounds(frozen, local)
-    own = {variable.id: variable for variable in (*local, *frozen.inner)}
-    shared = [variable for variable in frozen.variables if variable.id not in own]
-    result = Declaration(frozen.expression, frozen.constraints, list(own.values()), shared)
     if plain is not None:
-        result.lowered = Lowered(plain[1], differentiable=True)
-    return result
+        return Declaration(plain, [], [], [plain.w])
+    frozen = freeze(loss, constraints)
+    check_convex(frozen)
+    own = {v.id: with_own_attributes(check_variable(v)) for v in (*local, *frozen.inner)}
+    roots = [frozen.expression, *frozen.constraints]
+    if any(own.get(variable.id, variable) is not variable for variable in frozen.variables):
+        roots = trees.substitute(roots, own)
+    shared = [variable for variable in frozen.variables if variable.id not in own]
+    return Declaration(roots[0], roots[1:], list(own.values()), shared)
 
 
-def _with_fixed_bounds(frozen: Frozen, local: list[cp.Variable]) -> list[cp.Variable]:
-    """Swap each local variable whose bounds are parameters for one with their present values."""
-    fresh = {}
-    for variable in local:
-        if any(isinstance(bound, cp.Expression) for bound in variable.bounds or ()):
-            fresh[variable.id] = cp.Variable(
-                variable.shape, **variable.attributes | {"bounds": None}
-            )
-            frozen.constraints += attribute_constraints([variable])
-    if fresh:
-        roots = trees.substitute([frozen.expression, *frozen.constraints], fresh)
-        frozen.expression, frozen.constraints = roots[0], roots[1:]
-        frozen.variables = trees.variables_in(roots)
-    return [fresh.get(variable.id, variable) for variable in local]
+def _bounded(variables: list[cp.Variable]) -> list[cp.Variable]:
+    return [variable for variable in variables if variable.bounds is not None]
 
 
 def _least(region: Region, program: Program) -> float:

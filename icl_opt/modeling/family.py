@@ -16,8 +16,8 @@ from icl_opt.errors import ICLError, TaskError, naming
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.data import as_data, as_rows, as_weights
 from icl_opt.modeling.declaration import Source
-from icl_opt.modeling.lowering.freeze import freeze
-from icl_opt.modeling.lowering.trees import show, walk
+from icl_opt.modeling.lowering.copies import copied, own_constant
+from icl_opt.modeling.lowering.trees import show
 from icl_opt.modeling.task import Task, declaration_of, describe
 
 
@@ -68,11 +68,15 @@ def _plain(signature: inspect.Signature) -> str:
 
 def _frozen(value: Any) -> Any:
     if isinstance(value, cp.Expression):
-        has_parameters = any(isinstance(node, cp.Parameter) for node in walk([value]))
-        return freeze(value).expression if has_parameters else value
-    if type(value) in (list, tuple):
+        return copied([value])[0]
+    if type(value) in (list, tuple, set):
         return type(value)(map(_frozen, value))
-    return value.copy() if isinstance(value, np.ndarray | dict) or sp.issparse(value) else value
+    if isinstance(value, dict):
+        result = value.copy()
+        result.update({key: _frozen(item) for key, item in value.items()})
+        return result
+    is_array = sp.issparse(value) or (hasattr(value, "__array__") and hasattr(value, "copy"))
+    return value.copy() if is_array else value
 
 
 def _is_unknown(value: Any) -> bool:
@@ -125,7 +129,7 @@ class _Recipe:
 
     def _arrays(self, data: Sequence[Any]) -> list[Any]:
         arrays = [
-            v if _is_unknown(v) else as_data(v, name)
+            _frozen(v) if _is_unknown(v) else as_data(v, name)
             for v, name in zip(data, self.names, strict=False)
         ]
         shapes = {
@@ -170,7 +174,7 @@ class _Recipe:
         else:
             losses = _frozen(_per_sample(result, samples))
             loss = (
-                cp.sum(losses) / samples
+                cp.sum(losses) / own_constant(samples)
                 if self.weights is None
                 else (self.weights / self.weights.sum()) @ losses
             )

@@ -10,7 +10,7 @@ import cvxpy as cp
 
 from icl_opt import saving
 from icl_opt.display import Table, plain
-from icl_opt.errors import InexactWarning, TaskError, naming, warn
+from icl_opt.errors import InexactWarning, TaskError, naming, printable, warn
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering import trees
@@ -110,7 +110,7 @@ class SolutionSet:
                 )
             check_convex(frozen)
             for variable in frozen.variables:
-                if variable.id not in self._set.space.offsets:
+                if not self._set.space.holds(variable):
                     raise TaskError(f"the variable {variable.name()} is not one of the set's.")
             low, high = self._set.bounds(lower_affine(frozen.expression, self._set.space.variables))
         if not expr.shape:
@@ -164,7 +164,7 @@ class SolutionSet:
         return self
 
     def __repr__(self) -> str:
-        names = ", ".join(variable.name() for variable in self._set.space.variables)
+        names = ", ".join(printable(variable.name()) for variable in self._set.space.variables)
         kind = f"dim={self.dim}" if self.exact else "not exact"
         return f"SolutionSet({names}: {self._set.space.size} unknowns, {kind})"
 

@@ -15,9 +15,10 @@ from icl_opt.errors import TaskError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
-from icl_opt.modeling.lowering.freeze import check_variable
 from icl_opt.modeling.lowering.trees import as_array
+from icl_opt.modeling.lowering.variables import check_variable, is_same, too_many_unknowns
 from icl_opt.solvers.program import Program
+from icl_opt.tolerances import MAX_UNKNOWNS
 
 Variables: TypeAlias = "cp.Variable | Sequence[cp.Variable]"
 Point: TypeAlias = Any  # an array of the variable's shape, or a list of them
@@ -38,7 +39,7 @@ class Space:
     def __init__(self, w: Variables) -> None:
         variables = list(w) if isinstance(w, list | tuple) else [w]
         for variable in variables or [w]:
-            if not isinstance(variable, cp.Variable) or not variable.size:
+            if not isinstance(variable, cp.Variable) or 0 in variable.shape:
                 raise TaskError(
                     "w must be a CVXPY Variable with at least one entry, or a list of them; "
                     f"got {type(variable).__name__}."
@@ -46,6 +47,9 @@ class Space:
         self.variables: list[cp.Variable] = [check_variable(variable) for variable in variables]
         ends = np.cumsum([0, *(variable.size for variable in self.variables)]).tolist()
         self.size: int = ends[-1]
+        if self.size > MAX_UNKNOWNS:
+            raise too_many_unknowns("w", self.size)
+        self._by_id = {variable.id: variable for variable in self.variables}
         self.offsets: dict[int, int] = {
             v.id: at for v, at in zip(self.variables, ends, strict=False)
         }
@@ -60,6 +64,9 @@ class Space:
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [variable.shape for variable in self.variables]
+
+    def holds(self, variable: cp.Variable) -> bool:
+        return variable.id in self._by_id and is_same(self._by_id[variable.id], variable)
 
     def vector(self) -> cp.Expression:
         parts = [v if v.ndim == 1 else cp.vec(v, order="C") for v in self.variables]

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import cvxpy as cp
 
-from icl_opt.errors import TaskError, naming
+from icl_opt.errors import TaskError, naming, printable
 from icl_opt.modeling import arguments
 from icl_opt.modeling.declaration import Declaration, declare
 from icl_opt.modeling.space import Point, Space
@@ -69,7 +69,9 @@ class Task:
     def __repr__(self) -> str:
         facts = [f"name={self.name!r}"] if self.name is not None else []
         facts += [f"samples={self.samples}"] if self.samples else []
-        shapes = ", ".join(f"{v.name()}{list(v.shape)}" for v in self._declaration.variables)
+        shapes = ", ".join(
+            f"{printable(v.name())}{list(v.shape)}" for v in self._declaration.variables
+        )
         return f"Task({', '.join([f'loss of {shapes}' if shapes else 'constant loss', *facts])})"
 
     @property

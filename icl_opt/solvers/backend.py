@@ -15,6 +15,7 @@ from scipy.optimize import OptimizeResult, linprog
 
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
+from icl_opt.muting import printing_to
 from icl_opt.tolerances import SOLVER
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ _FILTERS = threading.RLock()
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Silence the solvers' remarks. The filters are global, so threads must take turns."""
-    with _FILTERS, warnings.catch_warnings():
+    with _FILTERS, warnings.catch_warnings(), printing_to(logger):
         warnings.filterwarnings("ignore", module=r"(cvxpy|scipy|numpy|scs|osqp|icl_opt)\b")
         yield
 

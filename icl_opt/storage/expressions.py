@@ -10,6 +10,8 @@ import scipy.sparse as sp
 
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering import trees
+from icl_opt.modeling.lowering.copies import own_constant
+from icl_opt.modeling.lowering.registry import name_saved_as
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.modeling.space import Space
 from icl_opt.storage.document import Document, Field, Json
@@ -24,13 +26,19 @@ _KINDS = {*_LEAVES, *OPERATIONS}
 class ExpressionWriter:
     def __init__(self, document: Document, space: Space) -> None:
         self._document, self._unknowns = document, len(space.variables)
-        self._variables = {v.id: (number, v) for number, v in enumerate(space.variables)}
+        self._space = space
+        self._variables: dict[Any, tuple[int, cp.Variable]] = {
+            v.id: (number, v) for number, v in enumerate(space.variables)
+        }
         # The nodes are held, so that none is collected and its id used again.
         self._numbers: dict[int, tuple[int, Node]] = {}
         self._nodes: list[Json] = []
 
     def variable(self, variable: cp.Variable) -> int:
-        return self._variables.setdefault(variable.id, (len(self._variables), variable))[0]
+        # Two tasks may each hold their own copy of a local variable, with other bounds.
+        apart = variable.bounds is not None and variable.id not in self._space.offsets
+        key = (variable.id, id(variable)) if apart else variable.id
+        return self._variables.setdefault(key, (len(self._variables), variable))[0]
 
     def holds(self, node: Node) -> bool:
         return id(node) in self._numbers
@@ -124,7 +132,7 @@ def _constant(field: Field) -> cp.Constant:
     value = field.numbers()
     if sp.issparse(value):  # CVXPY keeps it by columns, with a pointer for each
         field.allowance.spend(8 * value.shape[1], f"the sparse matrix {field.place}")
-    return cp.Constant(value)
+    return own_constant(value)
 
 
 def _operation(name: str, field: Field, args: list[Node]) -> Node:
@@ -135,7 +143,7 @@ def _operation(name: str, field: Field, args: list[Node]) -> Node:
     if operation.implied is not None:
         field.allowance.spend(operation.implied(field, args), f"the {name} at {field.place}")
     settings = [setting.read(field[key], args) for key, setting in operation.settings.items()]
-    build: Any = operation.build or cvxpy_class(operation.kind)
+    build: Any = operation.build or cvxpy_class(name_saved_as(name))
     try:
         node = build(*args, *settings)
     except StateFileError:

@@ -1,4 +1,4 @@
-"""The CVXPY atoms and constraints that the format knows. A new one is a row of `OPERATIONS`."""
+"""The arguments and settings of each operation in a state file, by its name in the registry."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ import numpy as np
 
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering.quadratic import Root
-from icl_opt.modeling.lowering.trees import Node, kinds, show
+from icl_opt.modeling.lowering.registry import class_names, name_saved_as, saved_name
+from icl_opt.modeling.lowering.trees import Node, kinds, mean_weights, show
 from icl_opt.storage.document import Document, Field, Json, optional
 from icl_opt.storage.limits import MAX_AXES, MAX_LENGTH
 
@@ -30,13 +31,11 @@ class Operation(NamedTuple):
     """An atom or a constraint.
 
     Attributes:
-        kind: The name of its class in CVXPY.
         arity: The number of its arguments; `None` for any.
         build: Makes it from the arguments and then the settings; by default the class does.
         implied: The bytes that making it takes, where a short entry can ask for many.
     """
 
-    kind: str
     arity: int | None = 1
     settings: Mapping[str, Setting] = {}
     build: Callable[..., Node] | None = None
@@ -45,11 +44,11 @@ class Operation(NamedTuple):
 
 @cache
 def cvxpy_class(name: str) -> type:
-    """CVXPY moves classes between modules and exports few of them, but it keeps their names."""
+    """The class with this name in the registry. CVXPY exports few of them, and moves them."""
     pending = [cp.Expression, cp.Constraint]
     while pending:
         kind = pending.pop()
-        if kind.__name__ == name and kind.__module__.startswith("cvxpy."):
+        if class_names(kind)[0] == name:
             return kind
         pending += kind.__subclasses__()
     raise StateFileError(f"it needs the atom {name}, which CVXPY {cp.__version__} does not have.")
@@ -132,9 +131,7 @@ def _read_positions(field: Field, args: list[Node]) -> Any:
 
 
 def _weights(node: Node, _: Document) -> Json:
-    kept = iter(node.p)
-    flags = node._keep  # noqa: SLF001 (CVXPY has no public record of the weights of 0)
-    return [_exact(next(kept)) if keep else 0 for keep in flags]
+    return [_exact(weight) for weight in mean_weights(node)]
 
 
 def _read_weights(field: Field, _: list[Node]) -> list[Any]:
@@ -152,17 +149,15 @@ def _ones(_: Field, args: list[Node]) -> int:
     return 16 * sum(map(sum, shapes)) if len(shapes) > 1 else 0
 
 
-def _geo_mean(kind: str) -> Operation:
+def _geo_mean(name: str) -> Operation:
     def build(x: Node, *settings: Any) -> Node:
         weights, _, axis, _ = settings
         axes = range(x.ndim) if axis is None else np.atleast_1d(axis)
         if len(weights) != math.prod(x.shape[k] for k in axes):
             raise ValueError("geo_mean needs one weight for each entry")
-        return cvxpy_class(kind)(x, *settings)
+        return cvxpy_class(name_saved_as(name))(x, *settings)
 
-    return Operation(
-        kind, 1, {"p": Setting(_weights, _read_weights), **_DENOM, **_REDUCTION}, build
-    )
+    return Operation(1, {"p": Setting(_weights, _read_weights), **_DENOM, **_REDUCTION}, build)
 
 
 def _read_alpha(field: Field, args: list[Node]) -> Any:
@@ -227,104 +222,102 @@ _POSITIONS = {"positions": Setting(_write_positions, _read_positions)}
 
 OPERATIONS: dict[str, Operation] = {
     # Affine
-    "add": Operation("AddExpression", None, build=_add),
-    "neg": Operation("NegExpression"),
-    "matmul": Operation("MulExpression", 2),
-    "multiply": Operation("multiply", 2, implied=_ones),
-    "divide": Operation("DivExpression", 2, implied=_ones),
-    "kron": Operation("kron", 2),
-    "conv": Operation("conv", 2),
-    "convolve": Operation("convolve", 2),
-    "sum": Operation("Sum", 1, _REDUCTION),
-    "cumsum": Operation("cumsum", 1, _AXIS),
-    "trace": Operation("Trace"),
-    "slice": Operation("index", 1, {"key": _plain(_slices, _read_slices)}),
-    "take": Operation("special_index", 1, _POSITIONS),
-    "reshape": Operation("reshape", 1, _TARGET | _ORDER),
-    "promote": Operation("Promote", 1, _TARGET),
-    "broadcast_to": Operation("broadcast_to", 1, _TARGET),
-    "transpose": Operation("transpose", 1, {"axes": _plain(lambda n: _axes(n.axes), _read_axes)}),
-    "hstack": Operation("Hstack", None),
-    "vstack": Operation("Vstack", None),
-    "concatenate": Operation("Concatenate", None, _AXIS),
-    "diag_vec": Operation("diag_vec", 1, _OFFSET),
-    "diag_mat": Operation("diag_mat", 1, _OFFSET),
-    "upper_tri": Operation("upper_tri"),
-    "real": Operation("real"),
-    "imag": Operation("imag"),
-    "conj": Operation("conj"),
-    "nonneg_wrap": Operation("nonneg_wrap"),
-    "nonpos_wrap": Operation("nonpos_wrap"),
-    "psd_wrap": Operation("psd_wrap", 1, {"root": Setting(_root, _read_root)}, _psd_wrap),
-    "nsd_wrap": Operation("nsd_wrap"),
-    "symmetric_wrap": Operation("symmetric_wrap"),
-    "hermitian_wrap": Operation("hermitian_wrap"),
-    "skew_symmetric_wrap": Operation("skew_symmetric_wrap"),
+    "add": Operation(None, build=_add),
+    "neg": Operation(),
+    "matmul": Operation(2),
+    "multiply": Operation(2, implied=_ones),
+    "divide": Operation(2, implied=_ones),
+    "kron": Operation(2),
+    "conv": Operation(2),
+    "convolve": Operation(2),
+    "sum": Operation(1, _REDUCTION),
+    "cumsum": Operation(1, _AXIS),
+    "trace": Operation(),
+    "slice": Operation(1, {"key": _plain(_slices, _read_slices)}),
+    "take": Operation(1, _POSITIONS),
+    "reshape": Operation(1, _TARGET | _ORDER),
+    "promote": Operation(1, _TARGET),
+    "broadcast_to": Operation(1, _TARGET),
+    "transpose": Operation(1, {"axes": _plain(lambda n: _axes(n.axes), _read_axes)}),
+    "hstack": Operation(None),
+    "vstack": Operation(None),
+    "concatenate": Operation(None, _AXIS),
+    "diag_vec": Operation(1, _OFFSET),
+    "diag_mat": Operation(1, _OFFSET),
+    "upper_tri": Operation(),
+    "real": Operation(),
+    "imag": Operation(),
+    "conj": Operation(),
+    "nonneg_wrap": Operation(),
+    "nonpos_wrap": Operation(),
+    "psd_wrap": Operation(1, {"root": Setting(_root, _read_root)}, _psd_wrap),
+    "nsd_wrap": Operation(),
+    "symmetric_wrap": Operation(),
+    "hermitian_wrap": Operation(),
+    "skew_symmetric_wrap": Operation(),
     # Entrywise
-    "abs": Operation("abs"),
-    "entr": Operation("entr"),
-    "exp": Operation("exp"),
-    "huber": Operation("huber", 1, _THRESHOLD, cp.huber),
-    "kl_div": Operation("kl_div", 2),
-    "log": Operation("log"),
-    "log1p": Operation("log1p"),
-    "logistic": Operation("logistic"),
-    "maximum": Operation("maximum", None),
-    "minimum": Operation("minimum", None),
-    "power": Operation("Power", 1, _POWER),
-    "power_approx": Operation("PowerApprox", 1, _POWER),
-    "rel_entr": Operation("rel_entr", 2),
-    "xexp": Operation("xexp"),
+    "abs": Operation(),
+    "entr": Operation(),
+    "exp": Operation(),
+    "huber": Operation(1, _THRESHOLD, cp.huber),
+    "kl_div": Operation(2),
+    "log": Operation(),
+    "log1p": Operation(),
+    "logistic": Operation(),
+    "maximum": Operation(None),
+    "minimum": Operation(None),
+    "power": Operation(1, _POWER),
+    "power_approx": Operation(1, _POWER),
+    "rel_entr": Operation(2),
+    "xexp": Operation(),
     # Of vectors
-    "cummax": Operation("cummax", 1, _AXIS),
-    "dotsort": Operation("dotsort", 2),
-    "geo_mean": _geo_mean("GeoMean"),
-    "geo_mean_approx": _geo_mean("GeoMeanApprox")._replace(implied=_cone_tree),
-    "log_sum_exp": Operation("log_sum_exp", 1, _REDUCTION),
-    "max": Operation("max", 1, _REDUCTION),
-    "min": Operation("min", 1, _REDUCTION),
-    "norm1": Operation("norm1", 1, _REDUCTION),
-    "norm_inf": Operation("norm_inf", 1, _REDUCTION),
-    "pnorm": Operation("Pnorm", 1, _NORM),
-    "pnorm_approx": Operation("PnormApprox", 1, _NORM),
-    "quad_form": Operation("QuadForm", 2, build=_quad_form),
-    "quad_over_lin": Operation("quad_over_lin", 2, _REDUCTION),
-    "sum_largest": Operation("sum_largest", 1, _K | _REDUCTION),
+    "cummax": Operation(1, _AXIS),
+    "dotsort": Operation(2),
+    "geo_mean": _geo_mean("geo_mean"),
+    "geo_mean_approx": _geo_mean("geo_mean_approx")._replace(implied=_cone_tree),
+    "log_sum_exp": Operation(1, _REDUCTION),
+    "max": Operation(1, _REDUCTION),
+    "min": Operation(1, _REDUCTION),
+    "norm1": Operation(1, _REDUCTION),
+    "norm_inf": Operation(1, _REDUCTION),
+    "pnorm": Operation(1, _NORM),
+    "pnorm_approx": Operation(1, _NORM),
+    "quad_form": Operation(2, build=_quad_form),
+    "quad_over_lin": Operation(2, _REDUCTION),
+    "sum_largest": Operation(1, _K | _REDUCTION),
     # Of matrices
-    "lambda_max": Operation("lambda_max"),
-    "lambda_sum_largest": Operation("lambda_sum_largest", 1, _K),
-    "log_det": Operation("log_det"),
-    "matrix_frac": Operation("MatrixFrac", 2),
-    "norm_nuc": Operation("normNuc"),
-    "quantum_rel_entr": Operation("quantum_rel_entr", 2, _QUADRATURE),
-    "sigma_max": Operation("sigma_max"),
-    "tr_inv": Operation("tr_inv"),
-    "von_neumann_entr": Operation("von_neumann_entr", 1, _QUADRATURE),
+    "lambda_max": Operation(),
+    "lambda_sum_largest": Operation(1, _K),
+    "log_det": Operation(),
+    "matrix_frac": Operation(2),
+    "norm_nuc": Operation(),
+    "quantum_rel_entr": Operation(2, _QUADRATURE),
+    "sigma_max": Operation(),
+    "tr_inv": Operation(),
+    "von_neumann_entr": Operation(1, _QUADRATURE),
     # Constraints
-    "equality": Operation("Equality", 2, implied=_ones),
-    "inequality": Operation("Inequality", 2, implied=_ones),
-    "zero": Operation("Zero"),
-    "nonneg": Operation("NonNeg"),
-    "nonpos": Operation("NonPos"),
-    "psd": Operation("PSD"),
-    "soc": Operation("SOC", 2, _AXIS),
-    "exp_cone": Operation("ExpCone", 3),
-    "pow_cone_3d": Operation("PowCone3D", 3, _ALPHA),
-    "pow_cone_3d_approx": Operation("PowCone3DApprox", 3, _ALPHA),
-    "pow_cone_nd": Operation("PowConeND", 2, _ALPHA | _AXIS),
-    "rel_entr_cone_quad": Operation("RelEntrConeQuad", 3, _NODES),
-    "op_rel_entr_cone_quad": Operation("OpRelEntrConeQuad", 3, _NODES),
+    "equality": Operation(2, implied=_ones),
+    "inequality": Operation(2, implied=_ones),
+    "zero": Operation(),
+    "nonneg": Operation(),
+    "nonpos": Operation(),
+    "psd": Operation(),
+    "soc": Operation(2, _AXIS),
+    "exp_cone": Operation(3),
+    "pow_cone_3d": Operation(3, _ALPHA),
+    "pow_cone_3d_approx": Operation(3, _ALPHA),
+    "pow_cone_nd": Operation(2, _ALPHA | _AXIS),
+    "rel_entr_cone_quad": Operation(3, _NODES),
+    "op_rel_entr_cone_quad": Operation(3, _NODES),
 }
-
-_NAMES = {operation.kind: name for name, operation in OPERATIONS.items()}
 
 
 def name_of(node: Node) -> str:
     """The format's name for a node's operation."""
-    kind = type(node)
-    if kind.__name__ not in _NAMES or not kind.__module__.startswith("cvxpy."):
+    name = saved_name(node)
+    if name is None or name not in OPERATIONS:
         raise StateFileError(
-            f"it holds the atom {kind.__name__}, which the format does not know: {show(node)}. "
-            "Write that term with other atoms of CVXPY."
+            f"it holds the atom {type(node).__name__}, which the format does not know: "
+            f"{show(node)}. Write that term with other atoms of CVXPY."
         )
-    return _NAMES[kind.__name__]
+    return name

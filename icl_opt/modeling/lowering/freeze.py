@@ -11,18 +11,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
+from icl_opt.modeling.lowering.copies import check_data, copied_node, own_constant
 from icl_opt.modeling.lowering.quadratic import Root, square_root
 from icl_opt.modeling.lowering.trees import (
     Node,
     as_array,
     constant_value,
+    is_one_sided_power,
     kinds,
     rebuild,
     rewrite,
     show,
     walk,
 )
-from icl_opt.tolerances import MAX_MAGNITUDE, MIN_MAGNITUDE
+from icl_opt.modeling.lowering.variables import check_variable, is_same
 
 
 @dataclass
@@ -41,17 +43,19 @@ class Frozen:
 
 
 def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ()) -> Frozen:
-    """Replace parameters by their values, and refuse what has no meaning as a convex loss."""
-    frozen, found = Frozen(expression), {}
+    """Copy all data, those of parameters too, and refuse what has no meaning as a convex loss."""
+    frozen = Frozen(expression)
+    found: dict[int, cp.Variable] = {}
 
     def change(node: Node, args: list[Node]) -> Node:
         names = kinds(node)
         if isinstance(node, cp.Variable):
-            found[node.id] = check_variable(node)
-        elif isinstance(node, cp.Parameter):
-            return cp.Constant(check_data(_value_of(node).copy(), node))
-        elif isinstance(node, cp.Constant):
-            check_data(node.value, node)
+            if not is_same(found.setdefault(node.id, check_variable(node)), node):
+                raise TaskError(
+                    f"the variables {found[node.id].name()} and {node.name()} were made in "
+                    "different processes, and CVXPY gave them one id. Make new variables after "
+                    "unpickling the old ones."
+                )
         elif "PartialProblem" in names:
             inner = {variable.id for variable in node.dont_opt_vars}
             frozen.inner += [v for v in node.args[0].variables() if v.id not in inner]
@@ -60,25 +64,16 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
         elif "indicator" in names:
             frozen.constraints += args
             return cp.Constant(0.0)
-        elif "special_index" in names and not hasattr(node, "icl_frozen"):
-            # CVXPY keeps the caller's index array, and reads it again at every evaluation.
-            own = type(node)(args[0], np.unravel_index(node._select_mat, args[0].shape, order="F"))
-            own.icl_frozen = True
-            return own
         elif "QuadForm" in names:
             return _quadratic(node, args)
         elif "psd_wrap" in names and args[0].is_constant() and not hasattr(node, "icl_root"):
             return _wrapped(_constant(args[0]), "the matrix in psd_wrap")
-        elif "huber" in names or "Power" in names:
-            setting = node.M if "huber" in names else node.p
-            if not isinstance(setting, cp.Constant):
-                for parameter in setting.parameters():
-                    _value_of(parameter)
-                return rebuild(node, args)
-            check_data(setting.value, setting)
+        elif "Power" in names:
+            power = copied_node(node, args)
+            return rebuild(power, [cp.pos(args[0])]) if is_one_sided_power(power) else power
         elif len(node.shape if isinstance(node, cp.Expression) else ()) == 2:
             _check_broadcast(node)
-        return None
+        return copied_node(node, args)
 
     roots = rewrite([expression, *(kept for c in constraints for kept in _bounded(c))], change)
     if frozen.inner or frozen.constraints:
@@ -87,17 +82,6 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
     frozen.expression, frozen.constraints = roots[0], roots[1:] + frozen.constraints
     frozen.variables = [found[key] for key in sorted(found)]
     return frozen
-
-
-def check_variable(variable: cp.Variable) -> cp.Variable:
-    attributes = variable.attributes
-    for kind in ("boolean", "integer", "complex", "imag", "hermitian"):
-        if attributes.get(kind) is not False and attributes.get(kind) is not None:
-            raise TaskError(
-                f"the variable {variable.name()} is {kind}, and only real, continuous variables "
-                "have convex sets of minimizers. Declare it without that attribute."
-            )
-    return variable
 
 
 def check_convex(frozen: Frozen) -> None:
@@ -132,37 +116,6 @@ def _check_operands(node: Node) -> None:
         raise TaskError(f"this divides by zero: {show(node)}.")
 
 
-def _value_of(parameter: cp.Parameter) -> Any:
-    if parameter.value is None:
-        raise TaskError(f"the parameter {parameter.name()} has no value. Set its .value first.")
-    value = parameter.value
-    return value if sp.issparse(value) else np.asarray(value)
-
-
-def check_data(value: Any, node: Node, bounded: bool = True) -> Any:
-    """`value`, which is that of `node`, if it is real, finite and of a usable size."""
-    entries = value.data if sp.issparse(value) else np.asarray(value)
-    if entries.dtype.kind == "c":
-        raise TaskError(f"the data are complex: {show(node)}. Split real and imaginary parts.")
-    if not all(np.shape(value)):
-        raise TaskError(f"the data are empty, of shape {np.shape(value)}. Give at least one row.")
-    size = max(entries.max(initial=0), -entries.min(initial=0)) if entries.dtype != bool else 1
-    if not np.isfinite(size):
-        where = (
-            "" if sp.issparse(value) else np.argwhere(~np.isfinite(entries))[:1].ravel().tolist()
-        )
-        raise TaskError(
-            f"the data of shape {np.shape(value)} hold NaN or infinity"
-            f"{f', first at {where}' if where else ''}. Drop or fill those entries."
-        )
-    if bounded and size and not MIN_MAGNITUDE < size < MAX_MAGNITUDE:
-        raise TaskError(
-            f"the data of shape {np.shape(value)} have magnitude {size:.1e}, outside "
-            f"{MIN_MAGNITUDE:g} to {MAX_MAGNITUDE:g}. Change their units."
-        )
-    return value
-
-
 def _constant(node: Node) -> Any:
     return check_data(constant_value(node), node)
 
@@ -192,7 +145,7 @@ def _wrapped(matrix: Any, what: str) -> Node:
             f"{what}, of shape {matrix.shape}, is not positive semidefinite, so the loss is "
             "not convex. If it is a Gram matrix XᵀX, write sum_squares(X @ w)."
         )
-    wrap = cp.psd_wrap(cp.Constant((matrix + matrix.T) / 2))
+    wrap = cp.psd_wrap(own_constant((matrix + matrix.T) / 2))
     wrap.icl_root = root
     return wrap
 
@@ -224,6 +177,16 @@ def _stretched(node: Node) -> tuple[int, ...] | None:
     return None
 
 
+def _is_prediction(expression: Node) -> bool:
+    """Whether unknowns are multiplied by an array of data in it, as in `X @ w`."""
+    return any(
+        factor.is_constant() and factor.size > 1 and "Promote" not in kinds(factor)
+        for node in walk([expression])
+        if "MulExpression" in kinds(node) and not node.is_constant() and _stretched(node) is None
+        for factor in node.args
+    )
+
+
 def _check_broadcast(node: Node) -> None:
     """Refuse a column of data against a row of predictions, or the other way round."""
     count, names = node.shape[0], kinds(node)
@@ -239,7 +202,9 @@ def _check_broadcast(node: Node) -> None:
         return
     columns = [arg for arg, shape in zip(args, shapes, strict=True) if shape == (count, 1)]
     rows = [(arg, shape) for arg, shape in zip(args, shapes, strict=True) if shape != (count, 1)]
-    if columns and rows and columns[0].is_constant() != rows[0][0].is_constant():
+    if not columns or not rows or columns[0].is_constant() == rows[0][0].is_constant():
+        return
+    if _is_prediction(rows[0][0] if columns[0].is_constant() else columns[0]):
         raise TaskError(
             f"shapes {rows[0][1]} and {(count, 1)} are broadcast to {node.shape}, which pairs "
             "every prediction with every target. Flatten the column with .ravel()."

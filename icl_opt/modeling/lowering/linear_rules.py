@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.modeling.lowering.affine import Affine, concatenate
+from icl_opt.modeling.lowering.registry import Column
 from icl_opt.modeling.lowering.trees import Node, as_array, constant_value
 
 Lower = Callable[[Node], Affine]
@@ -129,8 +130,12 @@ _SELECTIONS = (
     "index special_index transpose reshape Promote broadcast_to Hstack Vstack Concatenate "
     "diag_vec diag_mat upper_tri"
 )
+_IDENTITIES = (
+    "conj real nonneg_wrap nonpos_wrap psd_wrap nsd_wrap symmetric_wrap hermitian_wrap "
+    "skew_symmetric_wrap"
+)
 
-LINEAR_RULES: dict[str, Callable[[Node, Lower], Affine]] = {
+_BUILT_IN: dict[str, Callable[[Node, Lower], Affine]] = {
     "AddExpression": _add,
     "NegExpression": lambda node, lower: lower(node.args[0]).times(-1.0),
     "multiply": _multiply,
@@ -139,5 +144,7 @@ LINEAR_RULES: dict[str, Callable[[Node, Lower], Affine]] = {
     "Sum": lambda node, lower: summed(node, lower(node.args[0])),
     "Trace": _trace,
     **dict.fromkeys(_SELECTIONS.split(), _select),
-    **dict.fromkeys(("Wrap", "conj", "real"), lambda node, lower: lower(node.args[0])),
+    **dict.fromkeys(_IDENTITIES.split(), lambda node, lower: lower(node.args[0])),
 }
+
+LINEAR_RULES = Column("linear_rule", _BUILT_IN)

@@ -17,6 +17,7 @@ from icl_opt.modeling.lowering.affine import Affine, interleave
 from icl_opt.modeling.lowering.builder import Builder
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES, Lower, probed
+from icl_opt.modeling.lowering.registry import APPROX, entry_of, is_cvxpys
 from icl_opt.modeling.lowering.rules import RULES, NoRule, symmetric_part
 from icl_opt.modeling.lowering.trees import Node, as_array, constant_value, kinds
 from icl_opt.solvers.program import Block, Program
@@ -80,9 +81,8 @@ def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Af
         return places[node.id]
     if node.is_constant():
         return Affine.constant(as_array(constant_value(node)).reshape(node.shape))
-    name = type(node).__name__.removesuffix("Approx")
-    name = "Wrap" if "Wrap" in kinds(node) else name
-    if not type(node).__module__.startswith("cvxpy."):
+    name = entry_of(node).name or type(node).__name__.removesuffix(APPROX)
+    if not is_cvxpys(type(node)):
         raise NoRule(name)
     if name in LINEAR_RULES:
         return LINEAR_RULES[name](node, visit)
@@ -96,7 +96,7 @@ def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Af
 
 def _constraint(builder: Builder, constraint: Node, visit: Lower, label: int | None) -> int:
     """Add a constraint, and return how many rows it labelled."""
-    name, args = type(constraint).__name__, [visit(arg) for arg in constraint.args]
+    name, args = kinds(constraint)[0], [visit(arg) for arg in constraint.args]
     builder.confined = True
     if name in ("Inequality", "NonPos", "NonNeg"):
         values = args[0].minus(args[1]) if name == "Inequality" else args[0]
@@ -119,9 +119,7 @@ def _constraint(builder: Builder, constraint: Node, visit: Lower, label: int | N
 
 def inequality_rows(constraints: Sequence[cp.Constraint]) -> int:
     """How many rows `lower` labels."""
-    return sum(
-        c.size for c in constraints if type(c).__name__ in ("Inequality", "NonPos", "NonNeg")
-    )
+    return sum(c.size for c in constraints if kinds(c)[0] in ("Inequality", "NonPos", "NonNeg"))
 
 
 def _with_cancellation(block: Block) -> Block:

@@ -6,20 +6,44 @@ These two spellings are convex on their face, and hold their rows as they are.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import cvxpy as cp
 import numpy as np
 
 from icl_opt.atoms import SQUARE, Kink
+from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
-from icl_opt.modeling.lowering.freeze import check_data, check_variable
+from icl_opt.modeling.lowering.copies import check_data, own_constant
 from icl_opt.modeling.lowering.trees import Node, kinds
+from icl_opt.modeling.lowering.variables import check_variable
 from icl_opt.solvers.program import Block, Program, Term
 
 _SUM = Kink.linear()
 
 
-def plain_squares(loss: cp.Expression) -> tuple[cp.Variable, Program] | None:
-    """The checked variable and the program of such a loss; `None` for any other."""
+class PlainSquares(NamedTuple):
+    """Such a loss, with checked copies of its data."""
+
+    matrix: Array
+    w: cp.Variable
+    targets: Array
+    summed: bool
+
+    def program(self) -> Program:
+        rows = Rows(self.matrix.reshape(-1, self.w.size), -self.targets.ravel())
+        term = Term(SQUARE, rows, np.ones((1, len(rows))))
+        block = Block(_SUM, Rows(np.zeros((1, self.w.size)), np.zeros(1)), (term,))
+        return Program(self.w.size, 0, (block,))
+
+    def loss(self) -> cp.Expression:
+        """The loss over the copies. Most steps never need it."""
+        residual = own_constant(self.matrix) @ self.w - own_constant(self.targets)
+        return cp.sum_squares(residual) if self.summed else cp.square(residual)
+
+
+def plain_squares(loss: cp.Expression) -> PlainSquares | None:
+    """The parts of such a loss; `None` for any other."""
     residual = _squared(loss)
     if residual is None or kinds(residual)[0] != "AddExpression" or len(residual.args) != 2:
         return None
@@ -32,10 +56,8 @@ def plain_squares(loss: cp.Expression) -> tuple[cp.Variable, Program] | None:
     if w.ndim != 1 or matrix.ndim not in (1, 2) or targets.shape != product.shape:
         return None
     main, values = check_data(matrix.value, matrix), check_data(targets.value, targets)
-    rows = Rows(main.reshape(-1, w.size), -values.ravel())
-    term = Term(SQUARE, rows, np.ones((1, len(rows))))
-    block = Block(_SUM, Rows(np.zeros((1, w.size)), np.zeros(1)), (term,))
-    return check_variable(w), Program(w.size, 0, (block,))
+    summed = kinds(loss)[0] == "quad_over_lin"
+    return PlainSquares(main.copy(), check_variable(w), values.copy(), summed)
 
 
 def _squared(loss: Node) -> Node | None:

@@ -14,19 +14,13 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.lower import attribute_constraints, lower_affine
+from icl_opt.modeling.lowering.registry import Scaling, entry_of, names_with
 from icl_opt.modeling.lowering.trees import Node, kinds
 from icl_opt.solvers.program import Block, Program, Term, plain_sum
 from icl_opt.solvers.units import Units
 from icl_opt.tolerances import CANCELLED
 
-# The atoms with f(sz) = s·f(z).
-_HOMOGENEOUS = {
-    *("abs", "max", "min", "maximum", "minimum", "sum_largest", "GeoMean", "Pnorm"),
-    *("norm1", "norm_inf", "normNuc", "sigma_max", "lambda_max", "rel_entr", "kl_div"),
-}
-# The atoms whose argument has no unit, and is near 1 whatever its constant part.
-_UNITLESS = {"exp", "logistic", "log_sum_exp", "xexp", "log1p"}
-_RIGID = {"perspective", "SuppFuncAtom"}
+_UNITLESS = names_with(Scaling.UNITLESS)
 # So many affine parts tell the scales as well as all of them would.
 _ENOUGH = 60
 
@@ -36,8 +30,10 @@ class Scales:
 
     def __init__(self, roots: Sequence[Node], others: Sequence[cp.Variable] = ()) -> None:
         self.variables = trees.variables_in([*roots, *others])
+        # The roots hold the bounds of `others` as they were declared, which may have changed since.
+        self._bounded = {variable.id for variable in others if variable.bounds is not None}
         # An atom that holds its variables outside its arguments cannot be given new ones.
-        self.rigid = any(not _RIGID.isdisjoint(kinds(node)) for node in trees.walk(roots))
+        self.rigid = any(entry_of(node).scaling is Scaling.RIGID for node in trees.walk(roots))
         sizes = np.ones(sum(variable.size for variable in self.variables))
         sizes = _sizes(roots, self.variables) if len(sizes) and not self.rigid else sizes
         parts = np.split(sizes, np.cumsum([variable.size for variable in self.variables]))
@@ -106,7 +102,8 @@ class Scales:
             size = float(np.median(entries[entries > 0])) if entries.any() else 1.0
             return _balanced(node, args, size)
 
-        return trees.rewrite([*roots, *attribute_constraints(self.variables)], change), fresh
+        rules = attribute_constraints([v for v in self.variables if v.id not in self._bounded])
+        return trees.rewrite([*roots, *rules], change), fresh
 
 
 def _is_curved(node: Node) -> bool:
@@ -115,23 +112,24 @@ def _is_curved(node: Node) -> bool:
 
 def _balanced(node: Node, args: list[Node], size: float) -> Node:
     """The atom with the size of its argument taken outside, where a solver cannot put it."""
-    names = kinds(node)
     if isinstance(node, cp.Constraint):  # a cone
         return trees.rebuild(node, [arg / size for arg in args])
-    if "huber" in names:
-        size = min(size, float(node.M.value)) or size
-        return size**2 * cp.huber(args[0] / size, float(node.M.value) / size)
-    if "dotsort" in names:
-        return size * trees.rebuild(node, [args[0] / size, args[1]])
-    if "QuadForm" in names or "quad_over_lin" in names:
-        return size**2 * trees.rebuild(node, [args[0] / size, args[1]])
-    if names[0] == "log":
-        return cp.log(args[0] / size) + math.log(size)
-    if names[0] == "log_det":
-        return cp.log_det(args[0] / size) + args[0].shape[0] * math.log(size)
-    if "Power" in names or not _HOMOGENEOUS.isdisjoint(names):
-        degree = float(node.p.value) if "Power" in names else 1.0
-        return size**degree * trees.rebuild(node, [arg / size for arg in args])
+    match entry_of(node).scaling:
+        case Scaling.HOMOGENEOUS:
+            return size * trees.rebuild(node, [arg / size for arg in args])
+        case Scaling.LINEAR_IN_FIRST:
+            return size * trees.rebuild(node, [args[0] / size, args[1]])
+        case Scaling.QUADRATIC_IN_FIRST:
+            return size**2 * trees.rebuild(node, [args[0] / size, args[1]])
+        case Scaling.POWER:
+            return size ** float(node.p.value) * trees.rebuild(node, [args[0] / size])
+        case Scaling.HUBER:
+            size = min(size, float(node.M.value)) or size
+            return size**2 * cp.huber(args[0] / size, float(node.M.value) / size)
+        case Scaling.LOG:
+            return cp.log(args[0] / size) + math.log(size)
+        case Scaling.LOG_DET:
+            return cp.log_det(args[0] / size) + args[0].shape[0] * math.log(size)
     return None
 
 

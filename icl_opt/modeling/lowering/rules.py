@@ -12,6 +12,7 @@ from icl_opt.modeling.lowering.affine import Affine, concatenate, interleave
 from icl_opt.modeling.lowering.builder import Builder, Slopes
 from icl_opt.modeling.lowering.freeze import root_of
 from icl_opt.modeling.lowering.linear_rules import grouped, summed
+from icl_opt.modeling.lowering.registry import Column
 from icl_opt.modeling.lowering.trees import Node, is_even_power
 
 Rule = Callable[..., Affine]  # called as rule(builder, node, *lowered arguments)
@@ -230,7 +231,7 @@ def _nuclear(builder: Builder, node: Node, x: Affine) -> Affine:
     return first.plus(second).times(0.5)
 
 
-RULES: dict[str, Rule] = {
+_BUILT_IN: dict[str, Rule] = {
     "abs": _magnitude,
     "norm1": lambda builder, node, x: summed(node, _magnitude(builder, node, x)),
     "maximum": _maximum,
@@ -256,3 +257,5 @@ RULES: dict[str, Rule] = {
     "sigma_max": _sigma_max,
     "normNuc": _nuclear,
 }
+
+RULES = Column("rule", _BUILT_IN)

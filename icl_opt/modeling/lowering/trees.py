@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from typing import Any, TypeAlias
 
 import cvxpy as cp
@@ -13,22 +12,16 @@ import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
-from icl_opt.tolerances import MAX_DEPTH
+from icl_opt.modeling.lowering import domains
+from icl_opt.modeling.lowering.registry import Domain, class_names, entry_of
+from icl_opt.tolerances import EPS, LOOSE_FEASIBILITY, MAX_DEPTH
 
 Node: TypeAlias = Any  # a CVXPY expression or constraint
 
-# Atoms that are defined for nonnegative arguments only, whatever their `numeric` returns.
-_NONNEGATIVE = {"entr", "log", "rel_entr", "kl_div", "GeoMean", "xexp"}
-
-
-@cache
-def _names(kind: type) -> tuple[str, ...]:
-    return tuple(base.__name__ for base in kind.__mro__)
-
 
 def kinds(node: Node) -> tuple[str, ...]:
-    """The names of the node's class and its bases. CVXPY moves classes; it keeps their names."""
-    return _names(type(node))  # type: ignore[arg-type]
+    """The names of the node's class and its bases, as the registry has them."""
+    return class_names(type(node))  # type: ignore[arg-type]
 
 
 def children(node: Node) -> Sequence[Node]:
@@ -80,10 +73,49 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if "norm1" in names or "norm_inf" in names:  # their `copy` drops `keepdims`
         return type(node)(args[0], axis=node.axis, keepdims=node.keepdims)
     if "huber" in names:
-        return cp.huber(args[0], float(node.M.value))
+        return cp.huber(args[0], _number(node.M))
     if "Power" in names:
-        return type(node)(args[0], float(node.p.value), node.max_denom)
+        return type(node)(args[0], _number(node.p), node.max_denom)
+    if "GeoMean" in names:  # its `copy` drops the weights of 0
+        return type(node)(args[0], mean_weights(node), *node.get_data()[1:])
+    if "perspective" in names:
+        replacements = {old.id: new for old, new in zip(node.args, args, strict=True)}
+        return perspective_of(substitute(functions_of(node), replacements), args[0])
+    if "SuppFuncAtom" in names:
+        return support_function(node)(args[0])
+    if "indicator" in names:
+        return type(node)(list(args), node.err_tol)
+    if "PartialProblem" in names:
+        problem = cp.Problem(type(node.args[0].objective)(args[0]), list(args[1:]))
+        return type(node)(problem, *node.get_data())
     return node.copy(list(args))
+
+
+def _number(setting: cp.Expression) -> float:
+    """An integer where it can be one: CVXPY takes x**2.0, unlike x**2, to need x ≥ 0."""
+    value = as_array(setting.value).item()
+    return int(value) if value.is_integer() and abs(value) < 1 / EPS else value
+
+
+def mean_weights(mean: Node) -> list[Any]:
+    """The weights of a `geo_mean`, with those of 0."""
+    kept = iter(mean.p)
+    flags = mean._keep  # noqa: SLF001 (CVXPY has no public record of the weights of 0)
+    return [next(kept) if keep else 0 for keep in flags]
+
+
+def functions_of(perspective: Node) -> list[cp.Expression]:
+    """The function of a `perspective`, and its recession function if it has one."""
+    return [f for f in (perspective.f, perspective.f_recession) if f is not None]
+
+
+def perspective_of(functions: Sequence[cp.Expression], scale: cp.Variable) -> Node:
+    return cp.perspective(functions[0], scale, *functions[1:])
+
+
+def support_function(node: Node) -> Any:
+    """The `cp.suppfunc` that made a node."""
+    return node._parent  # noqa: SLF001 (CVXPY has no public form of it)
 
 
 def rewrite(roots: Sequence[Node], change: Callable[[Node, list[Node]], Node]) -> list[Node]:
@@ -109,7 +141,18 @@ def substitute(roots: Sequence[Node], replacements: Mapping[int, cp.Expression])
 
 def domain_constraints(expression: cp.Expression) -> list[cp.Constraint]:
     """The convex constraints that keep the expression finite."""
-    return [constraint for constraint in expression.domain if constraint.is_dcp()]
+    found = []
+    for node in walk([expression]):
+        # A variable's attributes are in the set or the task, as they were declared.
+        if "Atom" not in kinds(node) or node.is_constant():
+            continue
+        if "Power" in kinds(node) and is_even_power(float(node.p.value)):
+            continue
+        found += node._domain()  # noqa: SLF001 (the public `domain` has the arguments' too)
+        last = node.args[-1]
+        if entry_of(node).domain is Domain.SEMIDEFINITE and not last.is_symmetric():
+            found.append(last == last.T)
+    return [constraint for constraint in found if constraint.is_dcp()]
 
 
 def evaluate(expression: cp.Expression, values: Mapping[int, Array]) -> Any:
@@ -137,25 +180,8 @@ def constant_value(expression: cp.Expression) -> Any:
 
 
 def _apply(node: Node, args: list[Any]) -> Any:
-    names = kinds(node)
-    if "SuppFuncAtom" in names:  # it has no `numeric`, and solves a problem for its value
-        return node._parent(cp.Constant(args[0])).value
-    if "Power" in names:
-        p = float(node.p.value)
-        restricted = p not in (0, 1) and not is_even_power(p)
-    else:
-        restricted = not _NONNEGATIVE.isdisjoint(names) and "log1p" not in names
-    if restricted:
-        args = [_nonnegative(as_array(arg)) for arg in args]
-    elif "quad_over_lin" in names:
-        top, bottom = as_array(args[0]), _nonnegative(as_array(args[1]))
-        args = [top, bottom + (not top.any())]  # its limit at 0/0 is 0
-    elif "multiply" in names or "MulExpression" not in names:
-        args = [
-            as_array(arg) if sp.issparse(arg) and not node.is_constant() else arg for arg in args
-        ]
     try:
-        value = node.numeric(args)
+        value = _numeric(node, args)
     except (ValueError, np.linalg.LinAlgError):  # a matrix function of NaN, or outside its domain
         return np.full(node.shape, np.nan)
     # Some atoms return another shape than they declare, which the next operation would broadcast.
@@ -163,14 +189,62 @@ def _apply(node: Node, args: list[Any]) -> Any:
     return value.reshape(node.shape) if misshapen else value
 
 
+def _numeric(node: Node, args: list[Any]) -> Any:
+    """The atom as CVXPY's solvers see it. Its `numeric` method ignores most domains."""
+    names, domain = kinds(node), entry_of(node).domain
+    if "multiply" in names or "MulExpression" not in names:
+        args = [
+            as_array(arg) if sp.issparse(arg) and not node.is_constant() else arg for arg in args
+        ]
+    if "SuppFuncAtom" in names:  # it has no `numeric`, and solves a problem for its value
+        return support_function(node)(cp.Constant(args[0])).value
+    if "perspective" in names:
+        return _perspective(node, args)
+    if "Power" in names:
+        p = float(node.p.value)
+        if is_one_sided_power(node):
+            args = [np.maximum(as_array(args[0]), 0.0)]
+        elif p not in (0, 1) and not is_even_power(p):
+            domain = Domain.NONNEGATIVE
+    elif "Pnorm" in names and node.p < 1:
+        domain = Domain.NONNEGATIVE
+    elif "quad_over_lin" in names:
+        top, bottom = as_array(args[0]), domains.nonnegative(as_array(args[1]))
+        args = [top, bottom + (not top.any())]  # its limit at 0/0 is 0
+    if domain is not None:
+        args = domains.restricted(domain, [as_array(arg) for arg in args])
+    return domains.matrix_fraction(*args) if "MatrixFrac" in names else node.numeric(args)
+
+
+def _perspective(node: Node, args: list[Any]) -> Array:
+    """s·f(x/s), and its limit at s = 0. CVXPY's `numeric` writes to the variables."""
+    point = {variable.id: as_array(arg) for variable, arg in zip(node.args, args, strict=True)}
+
+    def at(f: cp.Expression, s: float) -> Array:
+        return s * as_array(evaluate(f, {key: value / s for key, value in point.items()}))
+
+    scale = domains.nonnegative(as_array(args[0])).item()
+    if scale != 0:
+        return at(node.f, scale)
+    if node.f_recession is not None:
+        return at(node.f_recession, 1.0)
+    size = max(float(np.abs(value).max()) for value in point.values()) or 1.0
+    near, nearer = at(node.f, size * EPS**2), at(node.f, size * EPS**3)
+    settled = np.allclose(near, nearer, rtol=LOOSE_FEASIBILITY, atol=size * EPS)
+    return nearer if settled else np.full(node.shape, np.nan)
+
+
 def is_even_power(p: float) -> bool:
     """Whether CVXPY defines x**p for negative x too: only for p = 2, 4, 8, …"""
     return p >= 2 and p == int(p) and int(p) & (int(p) - 1) == 0
 
 
-def _nonnegative(values: Array) -> Array:
-    rounding = 1e-12 * max(1.0, float(np.abs(values).max(initial=0.0)))
-    return np.where(values < -rounding, np.nan, np.maximum(values, 0.0))
+def is_one_sided_power(power: Node) -> bool:
+    """Whether x**p stands for pos(x)**p: DCP takes it to increase, and x is convex of any sign."""
+    base = power.args[0]
+    if float(power.p.value) <= 1 or base.is_affine() or base.is_nonneg():
+        return False
+    return bool(base.is_convex() and power.is_incr(0))
 
 
 def as_array(value: Any) -> Array:
