@@ -1,0 +1,106 @@
+"""Put one planted stream through icl-opt's public interface, and give a verdict."""
+
+import traceback
+import warnings
+from typing import NamedTuple
+
+import cvxpy as cp
+
+import icl_opt as icl
+from tests.hard_streams import judge
+from tests.hard_streams.declare import declare
+
+SOUND = ("exact", "refused rightly", "inexact", "SolverError")
+FAULTS = ("false error", "wrong", "foreign exception", "timeout")
+REFUSALS = {
+    "infeasible": icl.InfeasibleError,
+    "unbounded": icl.NoMinimizerError,
+    "unattained": icl.NoMinimizerError,
+}
+
+
+class Outcome(NamedTuple):
+    verdict: str
+    reason: str = ""
+    trace: str = ""
+
+
+class Timeout(BaseException):
+    """For a runner's alarm to raise. No `except Exception` on the way can swallow it."""
+
+
+class RefusedRightly(Exception):
+    pass
+
+
+def attempt(refusal, action):
+    """The result of an action, which must be refused if there is a planted reason."""
+    if not refusal:
+        return action()
+    try:
+        action()
+    except REFUSALS[refusal] as error:
+        raise RefusedRightly from error
+    raise judge.Wrong(f"an {refusal} problem was answered")
+
+
+def warnings_in(caught):
+    return [str(w.message) for w in caught if issubclass(w.category, icl.InexactWarning)]
+
+
+def check_point(stream, count, solutions, caught):
+    judge.check_point(stream, count, solutions.point, solutions.exact)
+    if solutions.exact and not warnings_in(caught):  # a warning already makes it inexact
+        judge.check_least_norm(stream, count, solutions.point)
+
+
+def learn(stream, x, domain, losses, caught):
+    if stream.refusal == "infeasible":
+        attempt(stream.refusal, lambda: icl.IdealLearner(x, domain=domain).learn(losses[0]))
+    learner = icl.IdealLearner(x, domain=domain, on_conflict="ignore")
+    for number, loss in enumerate(losses, 1):
+        refusal = stream.refusal if number == len(losses) else None
+        step = attempt(refusal, lambda loss=loss: learner.learn(loss))
+        check_point(stream, number, learner.solutions, caught)
+        judge.check_step(stream, number, step, learner.point)
+    return learner.solutions
+
+
+def rank(stream, x, domain, losses, caught):
+    if stream.entry == "argmin":
+        problem = cp.Problem(cp.Minimize(losses[0]), domain)
+        solutions = attempt(stream.refusal, lambda: icl.argmin(problem))
+    else:
+        solutions = attempt(stream.refusal, lambda: icl.lexicographic(losses, domain))
+    check_point(stream, len(losses), solutions, caught)
+    judge.require(len(solutions.values) == len(losses), "there is not one value for each task")
+    for number, value in enumerate(solutions.values, 1):
+        judge.check_value(stream, number, value, solutions.point, solutions.exact)
+    return solutions
+
+
+def answer(stream):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        solutions = (learn if stream.entry == "learner" else rank)(stream, *declare(stream), caught)
+        if solutions.exact:
+            judge.check_set(stream, solutions)
+    warned = warnings_in(caught)
+    judge.require(solutions.exact or warned, "the set is not exact, and there was no warning")
+    return Outcome("inexact", warned[0]) if warned else Outcome("exact")
+
+
+def run(stream):
+    try:
+        return answer(stream)
+    except RefusedRightly:
+        return Outcome("refused rightly")
+    except (Exception, Timeout) as error:
+        verdicts = {
+            judge.Wrong: "wrong",
+            Timeout: "timeout",
+            icl.SolverError: "SolverError",
+            icl.ICLError: "false error",
+            Exception: "foreign exception",
+        }
+        verdict = next(name for kind, name in verdicts.items() if isinstance(error, kind))
+        return Outcome(verdict, f"{type(error).__name__}: {error}", traceback.format_exc())
