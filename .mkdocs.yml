@@ -50,6 +50,7 @@ nav:
   - Reference:
       - API: api.md
       - Errors and inputs: errors.md
+      - The method: method.md
       - What is exact: exactness.md
       - Tolerances and limits: tolerances.md
       - Benchmarks: benchmarks.md

@@ -108,6 +108,10 @@ def no_minimizer(infimum: float) -> NoMinimizerError:
     )
 
 
+def empty_set() -> InfeasibleError:
+    return InfeasibleError("no point meets all the constraints.")
+
+
 @contextlib.contextmanager
 def naming(subject: str) -> Iterator[None]:
     """Put `subject` in front of the message of any error of ours that names nothing yet."""

@@ -22,19 +22,31 @@ CURVED_ZERO = 1e-6
 # Two tasks conflict when their fitted values differ by more than this many times the noise.
 CONFLICT = 100.0
 
-# A polished point is accepted when every optimality condition holds within this many noises.
-OPTIMALITY = 30.0
+# An answer passes the check when every optimality condition holds within this many noises.
+OPTIMALITY = 100.0
+
+# In a linear solve, a pivot up to this many noises is taken for 0. That decides no result, since
+# the answer is checked afterwards.
+DEPENDENT = 100.0
+
+# What a sparse KKT matrix gets on its diagonal. Iterative refinement takes it out again.
+REGULARIZATION = 1e-11
+
+# Equations go into a dense basis if nearly all their entries, in the units of their columns, are
+# above this share of the largest. Otherwise they stay rows, whose errors are known entry by entry.
+BALANCED = 1e-3
 
 # A minimizer that rounding can move by more than this share of its size is not called exact.
-LOOSE_POINT = 1e-7
+# Rows that are independent by 1e-8 leave about 1e-6.
+POINT_ERROR = 1e-5
 
-# Nor is a curved face whose direction rounding can turn by more than this. Later decisions allow
-# NONZERO times that error, and would become as blunt as LOOSE_POINT.
-LOOSE_FACE = 2e-10
+# Nor is a curved face whose direction rounding can turn by more than this. A cone of size 1 at a
+# distance of 1e9 from the origin is known to about 1e-7.
+FACE_ERROR = 1e-5
 
-# A direction of escape must keep every sign and slope to this relative accuracy. Anything
-# looser would call barely overlapping classes separable.
-ESCAPE = 1e-13
+# Nor is a minimizer that a direction leaves optimal to rounding, while it changes a strictly convex
+# argument by more than this for each unit: the loss is then too flat to tell where its least is.
+NULL_SLOPE = 1e-9
 
 # Entries this small beside the terms that they were summed from are cancellation, and set to 0.
 CANCELLED = 1e-13
@@ -45,7 +57,7 @@ SOLVER = 1e-11
 
 # A program with no exact rule, or no interior, is accepted when its constraints hold to this
 # relative accuracy. Interior-point solvers keep about half their digits on such programs.
-LOOSE_FEASIBILITY = 1e-6
+FEASIBILITY = 1e-6
 
 # An inexact set holds the points whose loss is within this share of the optimum: enough above
 # a solver's accuracy that the next step has an interior.
@@ -56,7 +68,7 @@ INDEFINITE = 1e-10
 
 # The default distance, relative to the point's size, within which a set contains a point.
 CONTAINS = 1e-8
-LOOSE_CONTAINS = 1e-4
+INEXACT_CONTAINS = 1e-4
 
 # CVXPY walks expressions recursively, some four frames a level, and Python allows 1,000 frames.
 MAX_DEPTH = 200

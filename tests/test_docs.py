@@ -1,5 +1,6 @@
 """The README, the manual and the tutorials say what the code does."""
 
+import ast
 import operator
 import re
 import runpy
@@ -121,11 +122,33 @@ def test_each_result_of_the_papers_has_its_function_and_its_test():
 
 def test_the_tolerances_are_those_of_the_code():
     stated = {}
-    for name, value, _ in rows("tolerances.md"):
+    for name, value, _ in rows("tolerances.md", "Tolerances") + rows("tolerances.md", "Limits"):
         number, *unit = value.split()
         stated[spans(name)[0]] = float(number) * (2**30 if unit == ["GiB"] else 1)
     actual = {name: value for name, value in vars(tolerances).items() if name.isupper()}
     assert stated | {"EPS": tolerances.EPS} == actual
+
+
+def has_a_threshold(path):
+    """Whether a module writes out a number that is small enough to be a tolerance."""
+    numbers = (getattr(node, "value", None) for node in ast.walk(ast.parse(read(path))))
+    return any(isinstance(number, float) and 0 < number <= 1e-3 for number in numbers)
+
+
+def test_thresholds_are_only_where_the_manual_says():
+    package = ROOT / "icl_opt"
+    found = {path for path in package.rglob("*.py") if has_a_threshold(path)}
+    places = [name for row in rows("tolerances.md", "Other constants") for name in spans(row[0])]
+    listed = {package / name for name in [*places, "tolerances.py"]}
+    assert {path for path in found if listed.isdisjoint([path, *path.parents])} == set()
+    assert listed - found - {path.parent for path in found} == set()
+
+
+def test_the_check_and_the_judge_take_every_number_from_the_tolerances():
+    for name in ("check.py", "geometry/judge.py"):
+        nodes = ast.walk(ast.parse(read(ROOT / "icl_opt" / name)))
+        values = {node.value for node in nodes if isinstance(node, ast.Constant)}
+        assert {value for value in values if isinstance(value, int | float)} <= {0, 1}, name
 
 
 def examples(heading):

@@ -8,6 +8,8 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -93,15 +95,44 @@ def test_importing_the_package_imports_no_extra():
     assert not loaded & {"matplotlib", "sklearn", "dask", "distributed", "pandas"}
 
 
+def test_the_check_imports_nothing_from_the_solvers():
+    reached, new = set(), {"icl_opt.check"}
+    while new:
+        reached |= new
+        new = {item.target for item in INNER if item.source in new} - reached
+    parts = {part(name) for name in reached}
+    assert parts == {"check", "program", "atoms", "geometry", "errors", "tolerances"}
+
+
+def solves_a_problem(node):
+    """Whether a node calls CVXPY's `solve`, which is given nothing but a solver and keywords.
+
+    Our own and NumPy's take two positional arguments or more, or one that is a `Right`.
+    """
+    if not (isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "solve"):
+        return False
+    if "problem" in ast.unparse(node.func.value).lower():
+        return True
+    if len(node.args) == 1 and isinstance(node.args[0], ast.Call):
+        return not ast.unparse(node.args[0].func).endswith("Right")
+    return len(node.args) < 2
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("p.solve()", True),
+        ("p.solve(cp.SCS, eps=1)", True),
+        ("p.solve(pick())", True),
+        ("cp.Problem(cost).solve(name, True)", True),
+        ("system.solve(kkt.Right(g, r))", False),
+        ("np.linalg.solve(A, b)", False),
+    ],
+)
+def test_cvxpys_solve_is_told_from_the_others(call, expected):
+    assert solves_a_problem(ast.parse(call, mode="eval").body) == expected
+
+
 def test_problem_solve_is_called_in_one_place():
-    """Any other `solve`, ours or NumPy's, takes at least two positional arguments."""
-    callers = [
-        name
-        for name, tree in TREES.items()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call)
-        and isinstance(node.func, ast.Attribute)
-        and node.func.attr == "solve"
-        and (len(node.args) < 2 or "problem" in ast.unparse(node.func.value).lower())
-    ]
+    callers = [n for n, tree in TREES.items() for node in ast.walk(tree) if solves_a_problem(node)]
     assert callers == ["icl_opt.solvers.backend"]

@@ -11,8 +11,8 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Pick, Transform, off_line
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Pick, Transform, group_rows, members, off_line
 
 
 class Kept(NamedTuple):
@@ -23,6 +23,29 @@ class Kept(NamedTuple):
     offset: Array | float = 0.0
 
 
+class Span(NamedTuple):
+    """The `entries` of z are `basis @ s`, for new coordinates s that are cut by `cone`.
+
+    The basis is computed, and has orthogonal columns. This way of writing a curved face leaves the
+    data in z as they are.
+    """
+
+    entries: Array
+    basis: Matrix
+    cone: Kept | None = None
+
+    @staticmethod
+    def of_rays(rays: Array, groups: Array, fixed: Array, sign: Nonsmooth | None) -> Span:
+        """Of the sorted groups `fixed`, `groups` lie along the rows of `rays`; the rest are 0.
+
+        `sign` is the constraint on −s, if there is one.
+        """
+        count, width = rays.shape
+        basis = group_rows(rays, np.searchsorted(fixed, groups), len(fixed) * width).T
+        ahead = None if sign is None else Kept(sign, Pick(count, None, -np.ones(count)))
+        return Span(members(fixed, width), basis, ahead)
+
+
 @dataclass(frozen=True)
 class Face:
     """The arguments z at which an atom has the same subgradient as at one minimizer.
@@ -31,11 +54,13 @@ class Face:
         fixed: Its values stay as they are at that minimizer.
         kept: New constraints on z.
         untouched: The groups of a constraint that stay as they were declared.
+        span: For a curved face, what `fixed` and `kept` say, in the form that a set keeps.
     """
 
     fixed: Transform
     kept: tuple[Kept, ...] = ()
     untouched: Array | None = None
+    span: Span | None = None
 
 
 class Asymptote(NamedTuple):
@@ -112,6 +137,13 @@ class Smooth(ABC):
     def steepness(self, size: Array) -> Array:
         """The rough size of the gradient at arguments of this `size`."""
         return np.ones_like(size) if self.degree is None else size ** (self.degree - 1)
+
+    def gradient_spread(self, z: Array, error: Array) -> Array:
+        """How far the gradient can move when each entry of z moves by its `error`."""
+        if self.width == 1 and not self.restricted:
+            return np.abs(self.gradient(z + error) - self.gradient(z - error)) / 2
+        root = self.curvature(z, np.ones(len(z) // self.width))
+        return root.spread_adjoint(root.spread(error))
 
     def face(self, z: Array, noise: Array, judge: Judge) -> Face:
         return Face(Pick(len(z)))
@@ -190,6 +222,12 @@ class Nonsmooth(ABC):
 
     def take(self, groups: Array) -> Nonsmooth:
         return self
+
+    def units(self, count: int) -> tuple[Array, Array]:
+        """For each of `count` entries, two numbered units. Dividing every entry by the geometric
+        mean of its two leaves the atom what it is."""
+        groups = np.arange(count) // self.width
+        return groups, groups
 
     def asymptote(self, z: Array) -> Asymptote:
         return tail_asymptote(z, -np.inf, np.inf)

@@ -61,7 +61,7 @@ class Huber(Smooth):
         side = Pick(len(z), sided, np.where(above[sided], -1.0, 1.0))
         offset = np.where(above[sided], self.threshold, -self._low)
         kept = Kept(Kink.nonpositive(len(sided)), side, offset)
-        return Face(Pick(len(z), np.flatnonzero(above & below)), (kept,))
+        return Face(Pick(len(z), np.flatnonzero(above == below)), (kept,))
 
     def asymptote(self, z: Array) -> Asymptote:
         return tail_asymptote(z, 2 * self._low, 2 * self.threshold)

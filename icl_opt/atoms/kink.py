@@ -71,7 +71,7 @@ class Kink(Nonsmooth):
             return Face(Pick(len(y), np.arange(0)))
         above = judge.positive(y - self.low, noise, "a multiplier")
         below = judge.positive(self.high - y, noise, "a multiplier")
-        fixed = Pick(len(y), np.flatnonzero(above & below))
+        fixed = Pick(len(y), np.flatnonzero(above == below))
         if self.is_constraint:
             return Face(fixed, untouched=np.flatnonzero(~above))
         if not np.all(above | below):

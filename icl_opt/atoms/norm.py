@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Face, Kept, Smooth, along_line
+from icl_opt.atoms.base import Face, Kept, Smooth, Span, along_line
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, nonzero, row_norms
@@ -56,7 +56,8 @@ class Norm(Smooth):
         ray = groups / nonzero(lengths)[:, None]
         behind = Mix(group_rows(-ray, np.arange(len(ray)), len(z)))
         kept = Kept(Kink.nonpositive(len(ray)), behind)
-        return Face(along_line(np.ones_like(ray), ray, ray), (kept,))
+        span = Span.of_rays(ray, np.arange(len(ray)), np.arange(len(ray)), kept.atom)
+        return Face(along_line(np.ones_like(ray), ray, ray), (kept,), None, span)
 
     def singular(self, z: Array, near: Array) -> Array:
         return (np.abs(z) - near).reshape(-1, self.width).max(axis=1) <= 0

@@ -9,13 +9,13 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import rel_entr
 
-from icl_opt.atoms.base import Face, Smooth, along_line
+from icl_opt.atoms.base import Face, Smooth, Span, along_line
 from icl_opt.atoms.kink import Kink
 from icl_opt.errors import SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, row_norms
 from icl_opt.geometry.rows import Transform
-from icl_opt.tolerances import LOOSE_POINT, SURELY_NONZERO
+from icl_opt.tolerances import POINT_ERROR, SURELY_NONZERO
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,11 @@ class RelativeEntropy(Smooth):
     def face(self, z: Array, noise: Array, judge: Judge) -> Face:
         pairs = z.reshape(-1, 2)
         lengths = row_norms(pairs)
-        if np.any(LOOSE_POINT * lengths <= noise.reshape(-1, 2).max(axis=1)):
+        if np.any(POINT_ERROR * lengths <= noise.reshape(-1, 2).max(axis=1)):
             raise SolverError("both arguments of a divergence are too near 0 to tell their ratio")
         ray = pairs / lengths[:, None]
-        return Face(along_line(np.ones_like(ray), ray, ray))
+        span = Span.of_rays(ray, np.arange(len(ray)), np.arange(len(ray)), None)
+        return Face(along_line(np.ones_like(ray), ray, ray), span=span)
 
     def singular(self, z: Array, near: Array) -> Array:
         return (np.abs(z) - near).reshape(-1, 2).max(axis=1) <= 0

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth
+from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth, Span
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, nonzero, row_norms
-from icl_opt.geometry.rows import Pick, Transform, off_line
+from icl_opt.geometry.rows import Mix, Transform, group_rows, off_line
 from icl_opt.tolerances import CURVED_ZERO
 
 
@@ -59,9 +59,10 @@ class SecondOrder(Nonsmooth):
         groups, rays = np.flatnonzero(active), np.flatnonzero(active & ~apex)
         along = _with_head(1.0, -direction[groups]) * ~apex[groups, None] / math.sqrt(2)
         fixed = off_line(np.ones_like(along), along, along, groups, len(y))
-        height = Pick(len(y), rays * self.width, -np.ones(len(rays)))
-        kept = Kept(Kink.nonpositive(len(rays)), height)
-        return Face(fixed, (kept,), np.flatnonzero(~active))
+        behind = Mix(group_rows(_with_head(-1.0, direction[rays]), rays, len(y)))
+        kept = Kept(Kink.nonpositive(len(rays)), behind)
+        span = Span.of_rays(_with_head(1.0, -direction[rays]), rays, groups, kept.atom)
+        return Face(fixed, (kept,), np.flatnonzero(~active), span)
 
     def declare(self, z: cp.Expression) -> Declared:
         groups = cp.reshape(z, (z.size // self.width, self.width), order="C")

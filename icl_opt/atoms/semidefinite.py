@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth
+from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth, Span
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, require_room
-from icl_opt.geometry.rows import Mix, Transform
+from icl_opt.geometry.rows import Mix, Pick, Transform
 from icl_opt.tolerances import CURVED_ZERO
 
 
@@ -58,13 +58,22 @@ class Semidefinite(Nonsmooth):
             return Face(fixed, untouched=np.arange(1))
         rest = self.order - rank
         block = self._entries(vectors, *(rank + np.indices((rest, rest)).reshape(2, -1)))
-        if rest > 1:
-            return Face(fixed, (Kept(Semidefinite(rest**2), Mix(block)),))
-        return Face(fixed, (Kept(Kink.nonpositive(rest), Mix(-block)),))
+        cone = Semidefinite(rest**2) if rest > 1 else Kink.nonpositive(rest)
+        sign, upper = (1.0 if rest > 1 else -1.0), np.triu_indices(rest)
+        places = np.zeros((rest, rest), dtype=int)
+        places[upper] = np.arange(len(upper[0]))
+        layout = Pick(len(upper[0]), np.maximum(places, places.T).ravel(), np.full(rest**2, sign))
+        basis = self._entries(vectors, rank + upper[0], rank + upper[1]).T
+        basis *= np.where(upper[0] == upper[1], 1.0, 2.0)
+        span = Span(np.arange(self.width), basis, Kept(cone, layout))
+        return Face(fixed, (Kept(cone, Mix(sign * block)),), None, span)
 
     def declare(self, z: cp.Expression) -> Declared:
         cone = cp.reshape(z, (self.order, self.order), order="C") >> 0
         return Declared(0.0, [cone], lambda: -np.ravel(cone.dual_value))
+
+    def units(self, count: int) -> tuple[Array, Array]:
+        return np.divmod(np.arange(count), self.order)  # a congruence by a diagonal matrix
 
     def margin(self, z: Array) -> Array:
         return self._spectrum(z)[0][:1]

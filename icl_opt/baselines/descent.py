@@ -26,7 +26,7 @@ def gradient_descent(loss: SmoothLoss, max_iterations: int) -> tuple[Array, int]
     """
     with np.errstate(all="ignore"):
         x = np.zeros(len(loss.linear))
-        value, gradient, bulk = loss.evaluate(x)
+        value, gradient, terms_size = loss.evaluate(x)
         if not math.isfinite(value + float(gradient @ gradient)):
             raise NotApplicableError(
                 "OGD needs a gradient at its current point, and the loss has none there. "
@@ -36,11 +36,11 @@ def gradient_descent(loss: SmoothLoss, max_iterations: int) -> tuple[Array, int]
         values, short_lengths = deque([value], _PATIENCE), deque[float]([], 10)
         best, least, switch = x, value, 0.5
         for iteration in range(max_iterations):
-            if math.sqrt(gradient @ gradient) <= EPS * (bulk + steepest * math.sqrt(x @ x)):
+            if math.sqrt(gradient @ gradient) <= EPS * (terms_size + steepest * math.sqrt(x @ x)):
                 return x, iteration
             for _ in range(_HALVINGS):
                 moved = x - length * gradient
-                value, new, bulk = loss.evaluate(moved)
+                value, new, terms_size = loss.evaluate(moved)
                 # Values drown in rounding long before gradients do. By convexity, a slope that
                 # still points onward proves a descent without them.
                 onward = float(new @ gradient)

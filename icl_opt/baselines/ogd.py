@@ -13,8 +13,8 @@ from icl_opt.baselines.descent import gradient_descent
 from icl_opt.baselines.smooth_loss import SmoothLoss, common_width, widened
 from icl_opt.errors import NotApplicableError, naming
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
-from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.records import Outcome
@@ -24,7 +24,7 @@ from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solving import minimize_over
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.region import Region
+from icl_opt.solvers.region import DenseRegion
 
 
 class Directions(NamedTuple):
@@ -37,7 +37,7 @@ class Directions(NamedTuple):
     doubt: str | None = None
 
     @staticmethod
-    def of(memory: Flat, doubt: str | None = None) -> Directions:
+    def of(memory: AffineSet, doubt: str | None = None) -> Directions:
         basis = memory.basis
         return Directions(basis.frame, basis.inner.copy(), memory.units, memory.probes, doubt)
 
@@ -78,7 +78,7 @@ class OGD(Baseline):
                     "Use IdealLearner or GEM."
                 )
         self.iterations = 0
-        self._replace_state(carried=Directions.of(Flat.whole(self._space.size)))
+        self._replace_state(carried=Directions.of(AffineSet.whole(self._space.size)))
 
     def compile(self, task: Task) -> cp.Problem:
         """The program that the iteration solves: the task, along the directions left free."""
@@ -96,19 +96,21 @@ class OGD(Baseline):
         return self._learner_state.carried
 
     @property
-    def _memory(self) -> Flat:
-        """The free directions, as a flat through 0 that knows their rounding error."""
+    def _memory(self) -> AffineSet:
+        """The free directions, as an affine set through 0 that knows their rounding error."""
         seen = self._directions
         height = len(seen.units)
         origin = np.zeros((height, self._space.size // height))
-        flat = Flat.through(origin, Basis(height, seen.frame, seen.fixed))
-        return replace(flat, units=seen.units, probes=seen.probes)
+        affine = AffineSet.through(origin, Basis(height, seen.frame, seen.fixed))
+        return replace(affine, units=seen.units, probes=seen.probes)
 
-    def _reachable(self, memory: Flat) -> ConvexSet:
+    def _reachable(self, memory: AffineSet) -> ConvexSet:
         point = self._vector
         origin = (point - memory.project(point)).reshape(memory.origin.shape)
         doubts = () if self._directions.doubt is None else (self._directions.doubt,)
-        return ExactSet.cut_from(self._domain, Region.of(replace(memory, origin=origin), doubts))
+        return ExactSet.cut_from(
+            self._domain, DenseRegion(replace(memory, origin=origin), doubts=doubts)
+        )
 
     def _solve_directly(self, task: Task) -> Outcome:
         loss, size, judge = self._smooth(task), self._space.size, Judge()
@@ -150,13 +152,13 @@ class OGD(Baseline):
         return limit._replace(solutions=solutions, value=value, vector=point)
 
 
-def _extended(memory: Flat, rows: Array, judge: Judge) -> tuple[Flat, Array]:
+def _extended(memory: AffineSet, rows: Array, judge: Judge) -> tuple[AffineSet, Array]:
     """The memory with these rows in it, and the directions that are new."""
-    flat, extension = memory.fit(rows, np.zeros((len(rows), memory.columns)), judge)
-    return flat, extension.directions
+    affine, extension = memory.fit(rows, np.zeros((len(rows), memory.columns)), judge)
+    return affine, extension.directions
 
 
-def _thinned(memory: Flat, rows: Array, threshold: float, judge: Judge) -> Flat:
+def _thinned(memory: AffineSet, rows: Array, threshold: float, judge: Judge) -> AffineSet:
     """The memory with only the strong new directions of these rows in it."""
     left, values, _ = mx.svd(memory.basis.free_part(rows))
     strong = left[:, values > threshold * np.linalg.norm(rows, 2)]

@@ -4,21 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE
+from icl_opt.atoms import SQUARE, Smooth
 from icl_opt.errors import NotApplicableError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.program import Term
+from icl_opt.program import Term
 from icl_opt.tolerances import EPS, MAX_DEPTH, NONZERO
 
 # An argument this close to a joint of its atom, relative to the terms it sums, is on the joint.
 _JOINT = 1e-10
+
+
+class Part(NamedTuple):
+    """`weights` times an atom of `rows` over w, plus `extra` over the coordinates u."""
+
+    atom: Smooth
+    rows: Rows
+    weights: Matrix
+    extra: Matrix | None = None
+
+    @staticmethod
+    def of(term: Term, weights: Matrix, size: int) -> Part:
+        rows, extra = _split(term.rows, size)
+        return Part(term.atom, rows, weights, extra)
+
+    def at(self, w: Array, u: Array) -> Array:
+        return self.rows.at(w) + (0 if self.extra is None else self.extra @ u)
+
+
+def _split(rows: Rows, size: int) -> tuple[Rows, Matrix | None]:
+    if rows.main.shape[1] * rows.columns == size:
+        return rows, None
+    return Rows(rows.main[:, :size], rows.shift), mx.sparse(rows.main[:, size:])
 
 
 @dataclass(frozen=True)
@@ -32,9 +56,9 @@ class SmoothLoss:
         inner: The terms that add up to u. Their weights have one row for each coordinate of it.
     """
 
-    terms: tuple[Term, ...]
+    terms: tuple[Part, ...]
     linear: Array
-    inner: tuple[Term, ...] = ()
+    inner: tuple[Part, ...] = ()
     lifted: Array = field(default_factory=lambda: np.zeros(0))
 
     @staticmethod
@@ -48,22 +72,20 @@ class SmoothLoss:
             )
         squares = declaration_of(task).squares(space)
         if squares is not None:
-            rows = Rows(squares.rows, -squares.targets.ravel(), None, squares.columns)
-            return SmoothLoss((Term(SQUARE, rows, np.ones(len(rows))),), np.zeros(space.size))
-        terms, linear, lifted = [], np.zeros(space.size), np.zeros(program.extra)
+            rows = Rows(squares.rows, -squares.targets.ravel(), squares.columns)
+            return SmoothLoss((Part(SQUARE, rows, np.ones(len(rows))),), np.zeros(space.size))
+        terms, linear, size = [], np.zeros(program.width), space.size
         for block in program.costs:
             slopes = block.atom.project(np.zeros(len(block.rows)))
             linear += block.rows.adjoint(slopes)
-            lifted += 0 if block.rows.extra is None else block.rows.extra.T @ slopes
-            terms += [replace(term, weights=term.pull(slopes)) for term in block.terms]
+            terms += [Part.of(term, term.pull(slopes), size) for term in block.terms]
         # With no constraints declared, a curved one can only be `atom − u ≤ 0`, which defines u.
         inner = [
-            replace(term, weights=-block.rows.extra.T @ mx.sparse(term.weights))
+            Part.of(term, -mx.sparse(block.rows.main[:, size:]).T @ mx.sparse(term.weights), size)
             for block in program.constraints
-            if block.rows.extra is not None
             for term in block.terms
         ]
-        return SmoothLoss(tuple(terms), linear, tuple(inner), lifted)
+        return SmoothLoss(tuple(terms), linear[:size], tuple(inner), linear[size:])
 
     def rows(self) -> Array:
         """A factor of the gradients of the atoms' arguments: for least squares, of X."""
@@ -73,10 +95,10 @@ class SmoothLoss:
         """The loss at `start + directions.T @ a`, as a function of a. Columns share directions."""
         columns = len(start) // directions.shape[1]
 
-        def moved(term: Term) -> Term:
+        def moved(term: Part) -> Part:
             main = widened(term.rows.main, directions.shape[1]) @ directions.T
             shift = term.rows.linear(start) + term.rows.shift
-            return replace(term, rows=Rows(main, shift, term.rows.extra, columns))
+            return term._replace(rows=Rows(main, shift, columns))
 
         linear = (directions @ self.linear.reshape(-1, columns)).ravel()
         terms, inner = tuple(map(moved, self.terms)), tuple(map(moved, self.inner))
@@ -85,15 +107,15 @@ class SmoothLoss:
     def evaluate(self, w: Array) -> tuple[float, Array, float]:
         """The value, the gradient, and the size of the parts that the gradient sums."""
         u, terms = self._unrolled(w)
-        value, gradient, bulk = float(self.linear @ w + self.lifted @ u), self.linear, 0.0
+        value, gradient, terms_size = float(self.linear @ w + self.lifted @ u), self.linear, 0.0
         for place, term in enumerate(terms):
-            z = term.rows.at(w, u)
+            z = term.at(w, u)
             slopes = _slopes(term, z)
             value += float(term.weights @ term.atom.value(z)) if place < len(self.terms) else 0.0
             gradient = gradient + term.rows.adjoint(slopes)
             parts = term.rows.norms * slopes
-            bulk += float(parts @ parts)
-        return value, gradient, bulk**0.5
+            terms_size += float(parts @ parts)
+        return value, gradient, terms_size**0.5
 
     def hessian_factor(self, w: Array) -> Array:
         """F with FᵀF the Hessian. If F is narrower than w, it acts on each column of w alike."""
@@ -107,51 +129,50 @@ class SmoothLoss:
             )
         return stacked(parts, len(w))
 
-    def _unrolled(self, w: Array) -> tuple[Array, tuple[Term, ...]]:
+    def _unrolled(self, w: Array) -> tuple[Array, tuple[Part, ...]]:
         """u at w; and all terms, an inner one weighted by the loss's derivative in its values."""
         if not self.inner:
             return self.lifted, self.terms
 
         def values(u: Array) -> Array:
-            return np.sum([t.weights @ t.atom.value(t.rows.at(w, u)) for t in self.inner], axis=0)
+            return np.sum([t.weights @ t.atom.value(t.at(w, u)) for t in self.inner], axis=0)
 
-        def weighted(pull: Array) -> tuple[Term, ...]:
-            return (*self.terms, *(replace(t, weights=t.pull(pull)) for t in self.inner))
+        def weighted(pull: Array) -> tuple[Part, ...]:
+            return (*self.terms, *(t._replace(weights=t.weights.T @ pull) for t in self.inner))
 
         def pulls(pull: Array) -> Array:
             return self.lifted + sum(
-                t.rows.extra.T @ _slopes(t, t.rows.at(w, u))
-                for t in weighted(pull)
-                if t.rows.extra is not None
+                t.extra.T @ _slopes(t, t.at(w, u)) for t in weighted(pull) if t.extra is not None
             )
 
         u = _settled(values, np.zeros(len(self.lifted)))
         return u, weighted(_settled(pulls, self.lifted))
 
-    def _tangent_terms(self, w: Array) -> tuple[Term, ...]:
+    def _tangent_terms(self, w: Array) -> tuple[Part, ...]:
         """Terms with affine arguments, whose Hessian at w is the loss's by the chain rule."""
         u, terms = self._unrolled(w)
 
-        def jacobian(rows: Rows, slopes: Array) -> Array:
-            return mx.dense(rows.matrix) + (0 if rows.extra is None else rows.extra @ slopes)
+        def jacobian(part: Part, slopes: Array) -> Array:
+            return mx.dense(part.rows.matrix) + (0 if part.extra is None else part.extra @ slopes)
 
         def derivative(slopes: Array) -> Array:
             parts = [
-                t.chain(t.atom.gradient(t.rows.at(w, u))) @ jacobian(t.rows, slopes)
+                Term(t.atom, t.rows, t.weights).chain(t.atom.gradient(t.at(w, u)))
+                @ jacobian(t, slopes)
                 for t in self.inner
             ]
             return np.sum(parts, axis=0)
 
-        def tangent(term: Term) -> Term:
-            main = jacobian(term.rows, slopes)
-            return replace(term, rows=Rows(main, term.rows.at(w, u) - main @ w))
+        def tangent(term: Part) -> Part:
+            main = jacobian(term, slopes)
+            return Part(term.atom, Rows(main, term.at(w, u) - main @ w), term.weights)
 
         mx.require_room(len(u), len(w))
         slopes = _settled(derivative, np.zeros((len(u), len(w))))
         return tuple(map(tangent, terms))
 
 
-def _slopes(term: Term, z: Array) -> Array:
+def _slopes(term: Part, z: Array) -> Array:
     width = term.atom.width
     return term.atom.gradient(z) * (term.weights if width == 1 else np.repeat(term.weights, width))
 
@@ -184,7 +205,7 @@ def stacked(parts: Sequence[Matrix], size: int) -> Array:
     return mx.shortened(mx.stack([widened(part, width) for part in parts]))
 
 
-def _curved_rows(term: Term, w: Array) -> Matrix:
+def _curved_rows(term: Part, w: Array) -> Matrix:
     rows = term.rows
     if term.atom.width > 1:
         return term.atom.curvature(rows.at(w), term.weights)(rows.matrix)
@@ -195,7 +216,7 @@ def _curved_rows(term: Term, w: Array) -> Matrix:
     return mx.scale_rows(roots, rows.matrix)
 
 
-def _second_derivatives(term: Term, w: Array) -> Array:
+def _second_derivatives(term: Part, w: Array) -> Array:
     """Those of an entrywise atom, weighted. Where they jump, the mean of the two sides.
 
     Minimizers often lie on a joint, where rounding would pick the side. The mean is also the one

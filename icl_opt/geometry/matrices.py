@@ -11,7 +11,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
-from icl_opt.tolerances import MAX_DENSE_BYTES
+from icl_opt.tolerances import EPS, MAX_DENSE_BYTES, NONZERO
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Matrix: TypeAlias = Any  # a 2-D ndarray or a SciPy CSR array
@@ -117,6 +117,57 @@ def row_counts(matrix: Matrix) -> Array:
     return np.asarray((matrix != 0).sum(axis=1)).ravel()
 
 
+def row_maxima(matrix: Matrix) -> Array:
+    """The largest entry of each row of a nonnegative matrix."""
+    if is_dense(matrix):
+        return matrix.max(axis=1, initial=0.0)
+    matrix, result = sparse(matrix), np.zeros(matrix.shape[0])
+    filled = np.flatnonzero(np.diff(matrix.indptr))
+    if len(filled):
+        result[filled] = np.maximum.reduceat(matrix.data, matrix.indptr[filled])
+    return result
+
+
+def row_weights(matrix: Matrix, sizes: Matrix) -> Array:
+    """Factors that make the rows equally well known, given the magnitudes of their entries.
+
+    What a whole column has of error is left to that column.
+    """
+    lengths = column_norms(matrix)
+    shares = np.where(lengths > 0, lengths / nonzero(column_norms(sizes)), 0.0)
+    return 1 / nonzero(np.sqrt(squares(sizes) @ shares**2))
+
+
+def by_group(values: Array, width: int) -> Array:
+    """Each entry replaced by the largest of its group of `width`."""
+    return values if width == 1 else np.repeat(values.reshape(-1, width).max(axis=1), width)
+
+
+def ratios(values: Array, noise: Array) -> Array:
+    """|values| / noise, where 0/0 is 0 and what is not a number is infinite."""
+    with np.errstate(all="ignore"):
+        result = np.where(values == 0, 0.0, np.abs(values) / noise)
+    return np.where(np.isnan(result), np.inf, result)
+
+
+def spread_columns(matrix: Matrix, places: Array, width: int) -> Matrix:
+    """The matrix with its columns at `places` among `width`."""
+    shape = (matrix.shape[0], width)
+    if is_dense(matrix) and shape[0] * width <= max(SMALL, 3 * matrix.size):
+        result = np.zeros(shape)
+        result[:, places] = matrix
+        return result
+    old = sparse(matrix)
+    return sp.csr_array((old.data.copy(), places[old.indices], old.indptr.copy()), shape=shape)
+
+
+def chopped(matrix: Matrix, floor: Matrix) -> Matrix:
+    """`matrix` with zeros where an entry is no larger than that of `floor`."""
+    if is_dense(matrix):
+        return np.where(np.abs(matrix) > dense(floor), matrix, 0.0)
+    return sparse(matrix.multiply(abs(matrix) - sparse(floor) > 0))
+
+
 def rms(samples: Array) -> Array:
     """The root mean square over the last axis."""
     return np.sqrt(np.einsum("...i,...i->...", samples, samples) / samples.shape[-1])
@@ -191,6 +242,16 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
             packed = la.lapack.dgeqrt(min(32, len(work)), work, overwrite_a=True)[0]
         factor = np.triu(packed[:width])
     return factor
+
+
+def without_dust(matrix: Matrix) -> Matrix:
+    """A triangular factor with zeros for the entries that are only what QR leaves of a zero.
+
+    Any other matrix stays as it is: a small row of data is a row in small units.
+    """
+    if not is_dense(matrix) or len(matrix) < 2 or matrix[-1, 0] or np.tril(matrix, -1).any():
+        return matrix
+    return chopped(matrix, NONZERO * EPS * column_norms(matrix))
 
 
 def shortened(matrix: Matrix) -> Array:

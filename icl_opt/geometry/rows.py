@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,90 +11,148 @@ import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.tolerances import EPS, SURELY_ZERO
+
+# In an origin, the place of a row of the loss. Constraint k's own rows have k, and the rows that
+# an atom inside it brings have LOSS − 1 − k.
+LOSS = -1
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The values `main @ w + extra @ u + shift`, for unknowns w and extra coordinates u.
+    """The values `main @ x + shift`, with what is known of their errors and where they came from.
 
     Attributes:
-        main: With `columns` above 1, it acts on each column of w, read as a matrix by rows.
-        extra: Sparse, or `None` where no extra coordinate enters.
-        noise: The error in `shift` beyond its own rounding.
-        grain: The relative error of each row, in roundings.
+        columns: If above 1, `main` acts on each column of x, read as a matrix by rows.
+        noise: The absolute error of `shift`, beyond its own rounding.
+        magnitude: For a computed `main`, the terms that each entry was summed from, so that it is
+            known to EPS times this. `None` for data as they were declared.
+        origin: For each row, its step, its constraint (see `LOSS`), and its entry or sample.
     """
 
     main: Matrix
     shift: Array
-    extra: Matrix | None = None
     columns: int = 1
     noise: Array | float = 0.0
-    grain: Array | float = 1.0
+    magnitude: Matrix | None = None
+    origin: Array | None = None
 
     def __len__(self) -> int:
         return len(self.shift)
 
     @property
     def nbytes(self) -> int:
-        extra = 0 if self.extra is None else mx.nbytes(self.extra)
-        vectors = (self.shift, self.noise, self.grain)
-        return mx.nbytes(self.main) + extra + sum(np.asarray(v).nbytes for v in vectors)
+        parts = (self.main, self.shift, self.magnitude, self.origin)
+        held = sum(mx.nbytes(part) for part in parts if part is not None)
+        return held + np.asarray(self.noise).nbytes
 
     @cached_property
     def norms(self) -> Array:
-        """The length of each row of the main part."""
+        """The length of each row."""
         return np.repeat(mx.row_norms(self.main), self.columns)
 
     @cached_property
     def matrix(self) -> Matrix:
-        """The main part as one matrix over all of w."""
+        """`main` as one matrix over all of x."""
         return mx.repeated(self.main, self.columns)
 
-    def linear(self, w: Array) -> Array:
-        """The main part times a vector, or times each column of a matrix."""
+    @cached_property
+    def sizes(self) -> Matrix:
+        """The magnitude of each entry of `main`."""
+        return abs(self.main) if self.magnitude is None else self.magnitude
+
+    def _times(self, matrix: Matrix, x: Array) -> Array:
         if self.columns == 1:
-            return self.main @ w
-        product = self.main @ w.reshape(self.main.shape[1], -1)
-        return product.reshape(len(self), *w.shape[1:])
+            return matrix @ x
+        return (matrix @ x.reshape(matrix.shape[1], -1)).reshape(-1, *x.shape[1:])
+
+    def linear(self, x: Array) -> Array:
+        """The rows without their shift, times a vector or each column of a matrix."""
+        return self._times(self.main, x)
 
     def adjoint(self, y: Array) -> Array:
-        if self.columns == 1:
-            return self.main.T @ y
-        product = self.main.T @ y.reshape(self.main.shape[0], -1)
-        return product.reshape(-1, *y.shape[1:])
+        return self._times(self.main.T, y)
 
-    def at(self, w: Array, u: Array | None = None) -> Array:
-        values = self.linear(w) + self.shift
-        return values if self.extra is None else values + self.extra @ u
+    def at(self, x: Array) -> Array:
+        return self.linear(x) + self.shift
+
+    def terms(self, x: Array) -> Array:
+        """The terms that each entry of `linear(x)` is summed from."""
+        return self._times(self.sizes, np.abs(x))
+
+    def rounding(self, x: Array) -> Array:
+        """The noise in the values at x: EPS times the terms that each is summed from."""
+        return EPS * (self.terms(x) + np.abs(self.shift)) + self.noise
+
+    def adjoint_terms(self, y: Array) -> Array:
+        """The terms that each entry of `adjoint(y)` is summed from."""
+        return self._times(self.sizes.T, np.abs(y))
+
+    def with_matrices(self, change: Callable[[Matrix], Matrix]) -> Rows:
+        """The rows after one exact change of both `main` and its magnitude."""
+        magnitude = None if self.magnitude is None else change(self.magnitude)
+        return Rows(change(self.main), self.shift, self.columns, self.noise, magnitude, self.origin)
 
     def expanded(self) -> Rows:
-        return self if self.columns == 1 else replace(self, main=self.matrix, columns=1)
+        if self.columns == 1:
+            return self
+        return replace(self.with_matrices(lambda m: mx.repeated(m, self.columns)), columns=1)
 
     def mapped(self, transform: Transform) -> Rows:
         """The rows of `transform` applied to these values."""
         if isinstance(transform, Pick) and transform.index is None and transform.scale is None:
             return self
-        noise = self.noise if np.ndim(self.noise) == 0 else transform.spread(np.asarray(self.noise))
-        grain = self.grain
-        if isinstance(grain, np.ndarray):
-            grain = transform.select(grain) if isinstance(transform, Pick) else mx.largest(grain)
-        extra = None if self.extra is None else mx.sparse(transform(self.extra))
-        return Rows(transform(self.matrix), transform(self.shift), extra, 1, noise, grain)
+        rows = self.expanded()
+        noise = np.broadcast_to(rows.noise, len(rows))
+        main, shift = transform(rows.main), transform(rows.shift)
+        if isinstance(transform, Pick):
+            magnitude = None if rows.magnitude is None else abs(transform(rows.magnitude))
+            origin = None if rows.origin is None else transform.select(rows.origin)
+            return Rows(main, shift, 1, transform.spread(noise), magnitude, origin)
+        noise = transform.spread(noise + EPS * np.abs(rows.shift))
+        origin = None if rows.origin is None else rows.origin[transform.leading]
+        return Rows(main, shift, 1, noise, mx.cheapest(transform.spread(rows.sizes)), origin)
+
+    def turned(self, transform: Transform, width: int, error: float = 1.0) -> Rows:
+        """`mapped`, for a computed rotation of each group that is known to `error` roundings."""
+        rows = self.mapped(transform)
+        if isinstance(transform, Pick) or not len(rows):
+            return rows
+        count = len(self) // width
+        groups = group_rows(np.ones((count, width)), np.arange(count), len(self))
+        lengths = (groups @ mx.squares(self.expanded().sizes)) ** 0.5
+        magnitude = mx.cheapest(error * lengths[transform.leading // width])
+        main = mx.chopped(rows.main, SURELY_ZERO * EPS * magnitude)
+        shifts = mx.row_norms(self.shift.reshape(-1, width))[transform.leading // width]
+        return replace(
+            rows, main=main, magnitude=magnitude, noise=rows.noise + EPS * error * shifts
+        )
 
     def take(self, index: Array) -> Rows:
         """The rows at the increasing positions `index`."""
         return self if len(index) == len(self) else self.mapped(Pick(len(self), index))
 
     def scaled(self, factors: Array) -> Rows:
-        rows = self.mapped(Pick(len(self), None, factors))
-        return replace(rows, noise=self.noise * np.abs(factors))
+        """The rows times positive factors. Columns that share their rows share the factors."""
+        rows = self.with_matrices(lambda m: mx.scale_rows(factors[:: self.columns], m))
+        return replace(rows, shift=self.shift * factors, noise=self.noise * factors)
 
-    def placed(self, offset: int, total: int) -> Rows:
-        """The rows with their extra coordinates at `offset`, among `total`."""
-        if self.extra is None:
-            return self
-        parts = (self.extra.data, self.extra.indices + offset, self.extra.indptr)
-        return replace(self, extra=sp.csr_array(parts, shape=(len(self), total)))
+    def through(self, x: Array, noise: Array) -> Rows:
+        """The parallel rows that are 0 at x, where their values are known to `noise`."""
+        return replace(self, shift=-self.linear(x), noise=noise)
+
+    def origins(self) -> Array:
+        """`origin`, which for rows that have none counts the samples of the loss."""
+        if self.origin is not None:
+            return self.origin
+        return numbered(LOSS, np.arange(len(self)) // self.columns)
+
+
+def numbered(constraint: int, entries: Array) -> Array:
+    """The origins of these entries of a constraint."""
+    origin = np.zeros((len(entries), 3), dtype=np.int32)
+    origin[:, 1], origin[:, 2] = constraint, entries
+    return origin
 
 
 def stack_rows(parts: Sequence[Rows]) -> Rows:
@@ -102,18 +160,14 @@ def stack_rows(parts: Sequence[Rows]) -> Rows:
         return parts[0]
     if len({part.columns for part in parts}) > 1:
         parts = [part.expanded() for part in parts]
-    extra = None
-    widths = [part.extra.shape[1] for part in parts if part.extra is not None]
-    if widths:
-        blocks = [sp.csr_array((len(p), widths[0])) if p.extra is None else p.extra for p in parts]
-        extra = sp.vstack(blocks, format="csr")
+    computed = any(part.magnitude is not None for part in parts)
     return Rows(
         mx.stack([part.main for part in parts]),
         np.concatenate([part.shift for part in parts]),
-        extra,
         parts[0].columns,
         np.concatenate([np.broadcast_to(part.noise, len(part)) for part in parts]),
-        np.concatenate([np.broadcast_to(part.grain, len(part)) for part in parts]),
+        mx.stack([part.sizes for part in parts]) if computed else None,
+        np.concatenate([part.origins() for part in parts]),
     )
 
 
@@ -147,6 +201,9 @@ class Pick:
         """The noise of the results, given that of the entries."""
         return np.abs(self(noise))
 
+    def spread_adjoint(self, noise: Array) -> Array:
+        return np.abs(self.adjoint(noise))
+
 
 @dataclass(frozen=True)
 class Mix:
@@ -171,12 +228,23 @@ class Mix:
             result = result - self.right.T @ (self.left.T @ values)
         return result
 
-    def spread(self, noise: Array) -> Array:
+    @property
+    def leading(self) -> Array:
+        """For each result, the entry that counts most in it."""
+        return np.ravel(abs(self.direct).argmax(axis=1))
+
+    @cached_property
+    def _absolute(self) -> Mix:
+        if self.left is None or self.right is None:
+            return Mix(abs(self.direct))
+        return Mix(abs(self.direct), -abs(self.left), abs(self.right))
+
+    def spread(self, noise: Matrix) -> Matrix:
         """The noise of the results, given that of the entries."""
-        result = abs(self.direct) @ noise
-        if self.left is not None and self.right is not None:
-            result = result + abs(self.left) @ (abs(self.right) @ noise)
-        return result
+        return self._absolute(noise)
+
+    def spread_adjoint(self, noise: Array) -> Array:
+        return self._absolute.adjoint(noise)
 
 
 Transform = Pick | Mix

@@ -332,8 +332,8 @@ class Learner:
     ) -> Outcome:
         """The outcome of a step whose program had these minimizers."""
         solutions = found.solutions
-        squeezed = found.exact is not None and found.exact.squeezed
-        if squeezed:
+        slater_fails = found.exact is not None and found.exact.slater_fails
+        if slater_fails:
             reason = "a bound on a loss leaves no interior, so rounding in it decides the set"
             solutions = solutions.restated(solutions.values, [reason])
         point = solutions.vector if vector is None else vector
@@ -352,7 +352,7 @@ class Learner:
             conflict,
             multipliers,
             vector,
-            squeezed and found.solutions.exact,
+            slater_fails and found.solutions.exact,
         )
 
 
@@ -378,7 +378,7 @@ def multipliers_of(found: Minimum, count: int) -> tuple[float, ...] | None:
     if (
         found.exact is None
         or found.exact.multipliers is None
-        or found.exact.squeezed
+        or found.exact.slater_fails
         or not found.solutions.exact
     ):
         return None

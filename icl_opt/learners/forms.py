@@ -10,8 +10,8 @@ from typing import ClassVar, NamedTuple
 import cvxpy as cp
 
 from icl_opt.errors import NotApplicableError, SolverError, TaskError
+from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
-from icl_opt.geometry.flat import Flat
 from icl_opt.learners.base import solve_program
 from icl_opt.learners.state import LearnerState
 from icl_opt.learners.svd_recursion import Recursion
@@ -22,7 +22,7 @@ from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.solving import Advance, exceeds, minimize_over
 from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.solvers.least_squares import Squares, completed, split_linear
-from icl_opt.solvers.region import Region
+from icl_opt.solvers.region import DenseRegion
 
 
 class IdealState(NamedTuple):
@@ -188,11 +188,13 @@ class SVDForm(Form):
         squares, state = self._squares(task), self.state
         recursion = state.carried.recursion or Recursion.start(state.space.size, squares.columns)
         recursion = recursion.step(squares.rows, squares.targets)
-        flat = Flat.through(recursion.point, Basis(len(recursion.null), recursion.null.T))
+        affine = AffineSet.through(recursion.point, Basis(len(recursion.null), recursion.null.T))
         held = region_of(step.solutions)
-        if held is not None and held.flat.columns == flat.columns:  # borrow its estimates of noise
-            flat = replace(held.flat, origin=flat.origin, basis=flat.basis)
-        return Solved(ExactSet.cut_from(state.domain, Region.of(flat), [step.value]), recursion)
+        if (
+            isinstance(held, DenseRegion) and held.affine.columns == affine.columns
+        ):  # borrow its estimates of noise
+            affine = replace(held.affine, origin=affine.origin, basis=affine.basis)
+        return Solved(ExactSet.cut_from(state.domain, DenseRegion(affine), [step.value]), recursion)
 
     def _squares(self, task: Task) -> Squares:
         program = declaration_of(task).program(self.state.space)

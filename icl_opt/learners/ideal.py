@@ -141,7 +141,7 @@ class IdealLearner(Learner):
             raise _NeedsTask
         if current.body is not self._domain.body:
             try:
-                solutions = meet(current, Minimum(solutions, own.value, own))
+                solutions = meet(current, self._domain, Minimum(solutions, own.value, own))
             except (InfeasibleError, SolverError, np.linalg.LinAlgError):
                 raise _NeedsTask from None
         self._replace_state(carried=IdealState(solutions))

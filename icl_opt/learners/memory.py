@@ -42,7 +42,7 @@ def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
 def compacted(task: Task, space: Space) -> Task:
     """A least-squares task as its triangular factor, where that is smaller; any other as it is."""
     program, squares = declaration_of(task).lowered.program, declaration_of(task).squares(space)
-    if program is None or squares is None or squares.grain > 1:
+    if program is None or squares is None or squares.relative_error > 1:
         return task
     if sum(len(term.rows) for term in program.blocks[0].terms) <= squares.targets.size:
         return task

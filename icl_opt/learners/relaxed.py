@@ -139,7 +139,9 @@ class RelaxedLearner(Learner):
         try:
             within = self._domain
             for record, slack in zip(self._past, slacks, strict=True):
-                within = meet(within, self._minimizers(record)) if slack == 0 else within
+                within = (
+                    meet(within, self._domain, self._minimizers(record)) if slack == 0 else within
+                )
             found = self._minimize(within, task, limits)
         except InfeasibleError:
             if not self._past:

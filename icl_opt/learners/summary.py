@@ -66,7 +66,9 @@ class Quadratic(NamedTuple):
     def task(self, space: Space, name: Any) -> Task:
         """A task with the same loss."""
         squares, w = self.squares, space.vector()
-        if squares.grain > 1:  # the factor came from a matrix, and is known only as well as that
+        if (
+            squares.relative_error > 1
+        ):  # the factor came from a matrix, and is known only as well as that
             pull = 2 * (squares.targets.T @ squares.rows).ravel()
             gram = cp.psd_wrap(squares.rows.T @ squares.rows)
             loss = cp.quad_form(w, gram) - pull @ w + squares.cost(np.zeros(space.size))

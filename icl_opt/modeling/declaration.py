@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, TaskError
-from icl_opt.geometry.flat import Flat
+from icl_opt.errors import InfeasibleError, SolverError, TaskError
+from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering import trees
@@ -24,10 +24,10 @@ from icl_opt.modeling.lowering.plain import PlainSquares, plain_squares
 from icl_opt.modeling.lowering.variables import check_variable
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Point, PointList, Space
+from icl_opt.program import Program
 from icl_opt.solvers.least_squares import Squares, as_squares
-from icl_opt.solvers.program import Program
 from icl_opt.solvers.queries import least_value
-from icl_opt.solvers.region import Region, minimize
+from icl_opt.solvers.region import DenseRegion
 
 if TYPE_CHECKING:
     from icl_opt.modeling.task import Task
@@ -113,7 +113,7 @@ class Declaration:
         try:
             if program is not None and len(point):
                 try:
-                    return _least(Region.of(Flat.near(point)), program)
+                    return least_value(DenseRegion(AffineSet.near(point)), program, None)
                 except SolverError:
                     pass
             loss, *constraints = self._at(values)
@@ -211,15 +211,6 @@ def declare(loss: Any, constraints: Any, local: Any) -> Declaration:
 
 def _bounded(variables: list[cp.Variable]) -> list[cp.Variable]:
     return [variable for variable in variables if variable.bounds is not None]
-
-
-def _least(region: Region, program: Program) -> float:
-    if not program.confined:
-        return least_value(region, program, None)
-    try:
-        return minimize(region, program, None).value
-    except NoMinimizerError as error:
-        return error.infimum
 
 
 def _scalar(loss: Any) -> cp.Expression:

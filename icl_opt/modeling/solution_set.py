@@ -65,6 +65,11 @@ class SolutionSet:
         return list(self._set.reasons)
 
     @property
+    def residual(self) -> float:
+        """The largest relative violation of the optimality conditions that the check found."""
+        return float(self._set.body.residual)
+
+    @property
     def dim(self) -> int | None:
         """The dimension: 0 for a unique solution, and `None` if the set is not exact."""
         return self._set.dim

@@ -11,20 +11,19 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
-from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.flat import Flat
-from icl_opt.geometry.judge import Judge
 from icl_opt.modeling.lowering.lower import attribute_constraints
 from icl_opt.modeling.lowering.rescale import Scales
+from icl_opt.modeling.lowering.trees import domain_constraints
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.checked_solve import scalar
 from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
-from icl_opt.solvers.least_squares import Squares, as_squares
-from icl_opt.solvers.region import Optimum, Region, intersect, minimize, restrict
-from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, LOOSE_FACE, LOOSE_FEASIBILITY
+from icl_opt.solvers import dense_sets, operations
+from icl_opt.solvers.operations import minimize, restrict
+from icl_opt.solvers.region import Optimum, whole_space
+from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, FEASIBILITY
 
 
 class Minimum(NamedTuple):
@@ -52,7 +51,7 @@ class Advance(NamedTuple):
 
 def domain_set(space: Space, constraints: Sequence[cp.Constraint], solver: str | None) -> ConvexSet:
     """The points that meet the constraints and the variables' attributes."""
-    whole = ExactSet(space, Region.of(Flat.whole(space.size)), solver=solver)
+    whole = ExactSet(space, whole_space(space.size), solver=solver)
     constraints = [*constraints, *attribute_constraints(space.variables)]
     if not constraints:
         return whole
@@ -82,42 +81,47 @@ def minimize_over(current: ConvexSet, task: Task) -> Minimum:
     if region is None or not current.is_point:
         return _search(current, task)
     # A single point stays as it is, and as exact as it is, however the value is found.
-    if program is not None and (program.extra or program.confined):
+    if program is not None and (program.extra or program.constrained):
         _, value, exact = _search(current, task)
     else:
         value, exact = declaration_of(task).value(current.space.values(current.vector)), None
         if value == math.inf and program is None:  # with rules and no domain, it only overflowed
             raise InfeasibleError("the loss is infinite at the only point that is left.")
-    optimum = Optimum(region, value, (), None if program and program.confined else {})
-    optimum = optimum if exact is None else replace(exact, region=region, squeezed=False)
+    optimum = Optimum(region, value, None, None if program and program.constrained else {})
+    optimum = (
+        optimum
+        if exact is None
+        else replace(exact, region=region, equations=None, slater_fails=False)
+    )
     return Minimum(ExactSet.cut_from(current, region, [value]), value, optimum)
 
 
 def _search(current: ConvexSet, task: Task) -> Minimum:
     region, program = region_of(current), declaration_of(task).program(current.space)
-    reasons = [] if program is not None else [_no_rule(task)]
     if region is not None and program is not None:
         try:
             found = minimize(region, program, current.solver)
-            return Minimum(
-                ExactSet.cut_from(current, found.region, [found.value]), found.value, found
-            )
-        except (SolverError, np.linalg.LinAlgError) as error:
-            reasons.append(f"{error}, so the set is held as a sublevel set")
-    task = detached(task)
-    try:
-        system, answer = current.system.minimizers(task.loss, task.constraints, current.solver)
-    except InfeasibleError:
-        if region is None or program is None:
-            raise
-        # The exact search did not find the set empty, and a solver's word is worth less.
-        raise SolverError(
-            "no answer passed the check: the constraints may be met only far away, or not at all. "
-            "Bring the data to a common scale, or bound the variables."
-        ) from None
-    return Minimum(
-        SublevelSet.cut_from(current, system, [answer.value], reasons, answer.point), answer.value
-    )
+        except np.linalg.LinAlgError as error:
+            raise SolverError(f"a factorization failed ({error}).") from error
+        held = ExactSet.cut_from(current, found.region, [found.value], (), found.point)
+        return Minimum(held, found.value, found)
+    if region is not None and task.constraints and not task.local:
+        # The constraints may have rules where the loss has none. Then they are held exactly.
+        rules = declaration_of(unnamed_task(0.0, task.constraints)).program(current.space)
+        if rules is not None:
+            within = restrict(region, rules.with_blocks(rules.constraints), current.solver)
+            rest = unnamed_task(task.loss, domain_constraints(task.loss) if within.dim else ())
+            search = _by_solver if within.dim else minimize_over
+            return search(ExactSet.cut_from(current, within), rest)._replace(exact=None)
+    return _by_solver(current, task)
+
+
+def _by_solver(current: ConvexSet, task: Task) -> Minimum:
+    has_rules = declaration_of(task).program(current.space) is not None
+    reasons, task = [] if has_rules else [_no_rule(task)], detached(task)
+    system, answer = current.system.minimizers(task.loss, task.constraints, current.solver)
+    solutions = SublevelSet.cut_from(current, system, [answer.value], reasons, answer.point)
+    return Minimum(solutions, answer.value)
 
 
 def infimum_over(current: ConvexSet, task: Task) -> tuple[float, Minimum | None]:
@@ -129,12 +133,12 @@ def infimum_over(current: ConvexSet, task: Task) -> tuple[float, Minimum | None]
     return found.value, found
 
 
-def meet(current: ConvexSet, own: Minimum) -> ConvexSet:
-    """The part of `current` among a task's minimizers over a set that holds `current`."""
-    region = region_of(current)
-    if region is None or own.exact is None:
+def meet(current: ConvexSet, domain: ConvexSet, own: Minimum) -> ConvexSet:
+    """The part of `current` among a task's minimizers over a `domain` that holds it."""
+    region, within = region_of(current), region_of(domain)
+    if region is None or within is None or own.exact is None:
         return current.intersect(own.solutions)
-    common = intersect(region, own.exact.region, own.exact.equations, current.solver)
+    common = operations.meet(region, own.exact, within, current.solver)
     if current.is_point:  # no close call about the task can move it
         return ExactSet.cut_from(current, region, [own.value])
     return ExactSet.cut_from(current, common, [own.value], own.solutions.reasons)
@@ -148,13 +152,13 @@ def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     vanishes beside a large optimal loss.
     """
     program = declaration_of(task).program(current.space)
-    if program is not None and current.is_affine and domain.is_affine and len(program.blocks) == 1:
-        squares = as_squares(program, short=False)
-        if squares is not None and not program.doubts:
-            step = _advance_squares(current, domain, squares)
-            value, optimum = program.value(step.value), program.value(step.optimum)
-            excess = step.excess if step.excess is None or program.root is None else value - optimum
-            return Advance(step.solutions.restated([value]), value, optimum, excess)
+    region, within = region_of(current), region_of(domain)
+    if program is not None and region is not None and within is not None:
+        fit = dense_sets.least_squares(region, program, within)
+        if fit is not None:
+            value = fit.optimum.value
+            solutions = ExactSet.cut_from(current, fit.optimum.region, [value])
+            return Advance(solutions, value, fit.least, fit.excess)
     step = _advance_any(current, domain, task)
     return step._replace(solutions=audited(step.solutions, task, step.value))
 
@@ -167,15 +171,25 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     conflict = own is None
     if own is not None and own.solutions.exact and isinstance(current, ExactSet):
         try:
-            return Advance(meet(current, own), optimum, optimum)
+            return Advance(meet(current, domain, own), optimum, optimum)
         except InfeasibleError:
             conflict = True
         except (SolverError, np.linalg.LinAlgError):
             pass
-    solutions, value, exact = minimize_over(current, task)
-    polished = exact is not None and own is not None and own.exact is not None
-    conflict = conflict or exceeds(task, solutions, value, optimum, polished)
-    return Advance(solutions, value, optimum, max(value - optimum, 0.0) if conflict else None)
+    found = minimize_over(current, task)
+    conflict = conflict or is_worse(task, found, own)
+    excess = max(found.value - optimum, 0.0) if conflict else None
+    return Advance(found.solutions, found.value, optimum, excess)
+
+
+def is_worse(task: Task, found: Minimum, own: Minimum | None) -> bool:
+    """Whether a value lies above the task's own minimum by more than is left open of the two."""
+    if own is None:
+        return True
+    if found.exact is None or own.exact is None:
+        return exceeds(task, found.solutions, found.value, own.value)
+    resolution = own.exact.resolution + (found.exact.resolution or own.exact.resolution)
+    return found.value - own.value > resolution
 
 
 def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
@@ -194,30 +208,8 @@ def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
     return solutions.restated(solutions.values, [reason], solutions.vector)
 
 
-def exceeds(
-    task: Task, solutions: ConvexSet, value: float, optimum: float, polished: bool = False
-) -> bool:
-    """Whether a value is above the optimum by more than the polish or a solver leaves open."""
+def exceeds(task: Task, solutions: ConvexSet, value: float, optimum: float) -> bool:
+    """Whether a value is above the optimum by more than a solver leaves open."""
     values = solutions.space.values(solutions.vector)
     unit = Scales([task.loss, *task.constraints]).variation(task.loss, values)
-    return value - optimum > (
-        LOOSE_FACE if polished else 10 * LOOSE_FEASIBILITY
-    ) * unit + CONFLICT * EPS * abs(value)
-
-
-def _advance_squares(current: ConvexSet, domain: ConvexSet, squares: Squares) -> Advance:
-    """`advance` for least squares on affine sets, with values in terms of the squares."""
-    assert isinstance(current, ExactSet) and isinstance(domain, ExactSet)
-    judge = Judge()
-    flat, extension = squares.minimize(current.body.flat, judge)
-    solutions = ExactSet.cut_from(current, Region.of(flat, judge.verdict()))
-    value = squares.cost(flat.point)
-    # With a new direction for every row, the task is fitted exactly, whatever came before.
-    if current.body is domain.body or extension.rank * flat.columns == squares.targets.size:
-        return Advance(solutions, value, value)
-    own, _ = squares.minimize(domain.body.flat, Judge())
-    gap = squares.rows @ (flat.point - own.point).reshape(-1, squares.columns)
-    noise = sum(mx.column_norms(squares.blur(part)) for part in (flat, own))
-    if np.any(mx.column_norms(gap) > CONFLICT * noise):
-        return Advance(solutions, value, squares.cost(own.point), float(np.sum(gap**2)))
-    return Advance(solutions, value, squares.cost(own.point))
+    return value - optimum > 10 * FEASIBILITY * unit + CONFLICT * EPS * abs(value)

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
-from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.lowering.trees import as_array
 from icl_opt.modeling.lowering.variables import check_variable, is_same, too_many_unknowns
-from icl_opt.solvers.program import Program
+from icl_opt.program import Program
 from icl_opt.tolerances import MAX_UNKNOWNS
 
 Variables: TypeAlias = "cp.Variable | Sequence[cp.Variable]"
@@ -121,24 +117,8 @@ class Space:
         """A program over `variables` as one over this space."""
         if [v.id for v in variables] == list(self.offsets):
             return program
-        places = self.columns(variables)
-
-        def move(rows: Rows) -> Rows:
-            count = rows.columns
-            starts = places[::count] // count
-            lined_up = np.array_equal((starts[:, None] * count + np.arange(count)).ravel(), places)
-            if self.size % count or not lined_up:
-                rows, count, starts = rows.expanded(), 1, places
-            shape = (rows.main.shape[0], self.size // count)
-            if mx.is_dense(rows.main) and shape[0] * shape[1] <= max(mx.SMALL, 3 * rows.main.size):
-                main = np.zeros(shape)
-                main[:, starts] = rows.main
-                return replace(rows, main=main)
-            old = mx.sparse(rows.main)
-            parts = (old.data.copy(), starts[old.indices], old.indptr.copy())
-            return replace(rows, main=sp.csr_array(parts, shape=shape))
-
-        return program.with_rows(move, size=self.size)
+        places = np.append(self.columns(variables), self.size + np.arange(program.extra))
+        return program.placed(places, self.size, program.extra)
 
 
 def snapshot(variables: Sequence[cp.Variable]) -> list[tuple[cp.Variable, Any]]:

@@ -8,13 +8,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
-from scipy.optimize import OptimizeResult, linprog
+import highspy
+import numpy as np
+import scipy.sparse as sp
 
+from icl_opt.check import ConicAnswer
 from icl_opt.errors import TaskError
-from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.matrices import Array, Matrix, is_dense
 from icl_opt.muting import printing_to
 from icl_opt.tolerances import SOLVER
 
@@ -58,13 +61,13 @@ def candidates(solver: str | None) -> list[str]:
     return names if solver is None else [solver, *names]
 
 
-def trusted(solver: str | None) -> list[str]:
-    """The candidates whose word on optimality is taken, where there is no polish to check it.
+def conic(solver: str | None) -> list[str]:
+    """The candidates whose answers can be checked on the conic form, where none is refined.
 
     For solvers that take bounds on variables, CVXPY derives such bounds for its own variables,
     and gets them wrong for a product with an unbounded vector. The answer is then not optimal.
     """
-    return [name for name in candidates(solver) if name in _PREFERRED]
+    return [name for name in candidates(solver) if name in ("CLARABEL", "SCS")]
 
 
 def _options(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
@@ -81,14 +84,12 @@ def _options(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
     return {}
 
 
-def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: float = 1e-4) -> str:
-    """Run one solver, and return its status. The caller checks the answer, whatever it says.
-
-    Clarabel calls an answer inaccurate if it misses `accuracy`, and fails if it misses `worst`.
-    """
+@contextmanager
+def _surviving(solver: str) -> Iterator[None]:
+    """Log a solver's failure, and go on."""
     with _quietly():
         try:
-            problem.solve(solver=solver, **_options(solver, accuracy, worst))
+            yield
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
         except BaseException as error:
@@ -96,20 +97,67 @@ def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: flo
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
             logger.debug("%s failed: %s", solver, error)
-            return cp.SOLVER_ERROR
-    return str(problem.status)
 
 
-def simplex(cost: Array, **constraints: Any) -> OptimizeResult:
-    """Minimize `cost` by HiGHS's dual simplex; `constraints` are those of SciPy's `linprog`."""
-    rows = sum(constraints[key].shape[0] for key in ("A_eq", "A_ub") if key in constraints)
-    # It can stall on a degenerate program, and does so often at a tolerance any tighter.
-    limit = {"maxiter": 1000 + 5 * (rows + len(cost))}
-    tight = {f"{side}_feasibility_tolerance": 1e-9 for side in ("primal", "dual")}
-    attempts = [("highs-ds", tight | {"presolve": False}), ("highs-ipm", {}), ("highs-ds", {})]
-    with _quietly():
-        for method, options in attempts:
-            result = linprog(cost, method=method, options=limit | options, **constraints)
-            if result.status in (0, 2):  # rounding alone can make a program look unbounded
-                break
-    return result
+def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: float = 1e-4) -> str:
+    """Run one solver, and return its status. The caller checks the answer, whatever it says.
+
+    Clarabel calls an answer inaccurate if it misses `accuracy`, and fails if it misses `worst`.
+    """
+    with _surviving(solver):
+        problem.solve(solver=solver, **_options(solver, accuracy, worst))
+        return str(problem.status)
+    return cp.SOLVER_ERROR
+
+
+def solve_conic(
+    problem: cp.Problem, solver: str, accuracy: float, worst: float
+) -> tuple[str, ConicAnswer | None]:
+    """`solve` for one of the `conic` solvers, with its answer in CVXPY's conic form."""
+    with _surviving(solver):
+        options = _options(solver, accuracy, worst)
+        data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
+        raw = chain.solve_via_data(problem, data, solver_opts=options)
+        problem.unpack_results(raw, chain, inverse)
+        x, s, y = (raw["x"], raw["s"], raw["y"]) if solver == "SCS" else (raw.x, raw.s, raw.z)
+        vectors = (np.asarray(v, dtype=float) for v in (x, s, y))
+        return str(problem.status), ConicAnswer(
+            data.get("P"), data["c"], data["A"], data["b"], *vectors
+        )
+    return cp.SOLVER_ERROR, None
+
+
+class Vertex(NamedTuple):
+    """An optimal basic solution, the multipliers of its equations, and which entries are basic."""
+
+    x: Array
+    multipliers: Array
+    basic: Array
+
+
+def simplex(cost: Array, matrix: Matrix, low: Array, high: Array) -> Vertex | None:
+    """Minimize `cost @ x` subject to `matrix @ x = 0` and bounds, by HiGHS."""
+    columns, (height, width) = sp.csc_array(matrix), matrix.shape
+    solver = highspy.Highs()
+    options: dict[str, Any] = {
+        "output_flag": False,
+        "presolve": "off" if is_dense(matrix) else "on",
+        # It can stall on a degenerate program, and does so often at a tolerance any tighter.
+        "primal_feasibility_tolerance": 1e-9,
+        "dual_feasibility_tolerance": 1e-9,
+        "small_matrix_value": 1e-12,
+        "simplex_iteration_limit": 1000 + 10 * (height + width),
+    }
+    for name, value in options.items():
+        solver.setOptionValue(name, value)
+    zeros, continuous = np.zeros(height), np.zeros(width, dtype=np.int32)
+    pattern = columns.indptr.astype(np.int32), columns.indices.astype(np.int32), columns.data
+    bounds = low, high, zeros, zeros
+    solver.passModel(width, height, columns.nnz, 1, 1, 0.0, cost, *bounds, *pattern, continuous)
+    solver.run()
+    if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        logger.debug("HiGHS ended with %s", solver.getModelStatus())
+        return None
+    solution, basic = solver.getSolution(), highspy.HighsBasisStatus.kBasic
+    statuses = np.array([status == basic for status in solver.getBasis().col_status], dtype=bool)
+    return Vertex(np.array(solution.col_value), np.array(solution.row_dual), statuses)

@@ -1,188 +1,195 @@
-"""From one minimizer and its multipliers to the conditions that all minimizers meet."""
+"""From one minimizer and its multipliers to the conditions that all minimizers meet.
+
+Given any optimal multipliers, the minimizers are the feasible points at which each atom has them
+as a subgradient (Rockafellar, "Convex Analysis", theorem 28.1). For a piecewise linear atom that
+takes no arithmetic: the rows stay as declared, and some are marked as equations.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from icl_opt.atoms import LogSumExp
-from icl_opt.atoms.base import Face, Kept
+from icl_opt.atoms.base import Kept, Span
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Mix, Pick, Rows, Transform, members
-from icl_opt.solvers.equations import Equations, chopped, scaled
-from icl_opt.solvers.polish import Solution
-from icl_opt.solvers.program import Block, Term
+from icl_opt.geometry.reduction import Reduction
+from icl_opt.geometry.rows import Pick, Rows, group_rows, members
+from icl_opt.program import Block, Program, Term
+from icl_opt.solvers.scaling import in_units
+from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import jacobian
-from icl_opt.solvers.units import Units, share
-from icl_opt.tolerances import EPS, LOOSE_FACE
+from icl_opt.tolerances import EPS, FACE_ERROR, SURELY_ZERO
 
 
-@dataclass
-class Conditions:
-    """The equations and the constraints that make up a set of minimizers.
+class _Conditions:
+    """Constraints over a solution's scaled x, and over the coordinates that curved faces add."""
 
-    Attributes:
-        settled: Whether the constraints are known to hide no more equalities.
-    """
+    def __init__(self, solution: Solution, judge: Judge) -> None:
+        self.solution, self.judge = solution, judge
+        self.blocks: list[Block] = []
+        self.x, self.errors = solution.x, solution.errors
 
-    units: Units
-    settled: bool = False
-    equations: list[Equations] = field(default_factory=list)
-    blocks: list[Block] = field(default_factory=list)
-
-    def fix(self, rows: Rows, width: int, transform: Transform) -> None:
-        """Add `transform(rows) = 0`, where each `width` rows share a unit."""
-        if not len(transform):
-            return
-        rows = scaled(rows, 1 / self.units.sizes(rows, width))
-        if isinstance(transform, Pick):
-            self.equations.append(
-                Equations.of(rows if len(transform) == len(rows) else rows.mapped(transform))
-            )
-        else:
-            source = rows.take(np.flatnonzero(mx.column_norms(transform.direct)))
-            self.equations.append(Equations.of(rows, transform, source))
+    def fix(self, rows: Rows) -> None:
+        """Hold the rows at their values."""
+        rows = _spanning(self.solution, rows)
+        self.blocks.append(
+            Block.equations(rows.through(self.solution.x, self.solution.noise(rows)))
+        )
 
     def keep(self, rows: Rows, kept: tuple[Kept, ...]) -> None:
         for atom, transform, offset in kept:
-            if len(transform):
-                new = rows.mapped(transform)
-                if isinstance(transform, Mix):  # what a rotation leaves of an entry is no slope
-                    sizes = np.broadcast_to(mx.column_norms(rows.matrix), new.main.shape)
-                    new = replace(new, main=chopped(mx.dense(new.main), sizes))
-                noise = new.noise + EPS * np.abs(offset)  # the sum below may cancel
-                self.blocks.append(Block(atom, replace(new, shift=new.shift + offset, noise=noise)))
+            new = rows.mapped(transform)
+            noise = new.noise + EPS * np.abs(offset)  # the sum below may cancel
+            self.blocks.append(Block(atom, replace(new, shift=new.shift + offset, noise=noise)))
+
+    def confine(self, rows: Rows, span: Span, width: int, error: float) -> None:
+        """Keep groups of rows in a span whose directions are known to the relative `error`."""
+        solution, start, count = self.solution, len(self.x), span.basis.shape[1]
+        if count and error > FACE_ERROR:
+            self.judge.doubt("rounding hides the direction of a curved face")
+        rows = rows.expanded().take(span.entries)
+        noise = mx.by_group(rows.rounding(solution.x), width)
+        groups = group_rows(
+            np.ones((len(rows) // width, width)), np.arange(len(rows) // width), len(rows)
+        )
+        reach = groups.T @ mx.sparse(groups @ mx.sparse(abs(span.basis)) > 0)
+        magnitude = np.clip(error / EPS, SURELY_ZERO, FACE_ERROR / EPS) * reach
+        basis = mx.chopped(span.basis, EPS * magnitude)
+        inverse = mx.scale_rows(1 / mx.nonzero(mx.column_norms(basis)) ** 2, basis.T)
+        self.x = np.append(self.x, inverse @ rows.at(solution.x))
+        self.errors = np.vstack([self.errors, inverse @ rows.linear(solution.errors)])
+        rows = _widened(rows, start)
+        sizes = mx.beside(rows.sizes, magnitude) if count else rows.magnitude
+        main = mx.beside(rows.main, -basis)
+        self.blocks.append(Block.equations(replace(rows, main=main, magnitude=sizes, noise=noise)))
+        if span.cone is not None and count:
+            own = mx.cheapest(mx.diagonal(np.ones(len(self.x)))[start:])
+            origin = rows.origins()[np.ravel(abs(basis).argmax(axis=0))]
+            self.keep(Rows(own, np.zeros(count), origin=origin), (span.cone,))
 
 
-def conditions(solution: Solution, judge: Judge) -> Conditions:
-    """The conditions on the user's coordinates, from a solution in the model's."""
-    model = solution.model
-    result = Conditions(model.chart.units)
-    w, u = model.point(solution.x)
-    if solution.is_loose():
+def _widened(rows: Rows, width: int) -> Rows:
+    if rows.main.shape[1] * rows.columns == width:
+        return rows
+    rows = rows.expanded()
+    return rows.with_matrices(lambda m: mx.spread_columns(m, np.arange(m.shape[1]), width))
+
+
+def conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
+    """The constraints that make up the set of minimizers, and a point that meets them.
+
+    Both are in the program's own units. A curved face adds extra coordinates at the end.
+    """
+    if solution.is_ill_conditioned:
         judge.doubt("rounding hides where the minimizer lies: the loss is nearly flat there")
-    if _is_pinned(solution):
-        # Strictly convex terms settle every direction that the program sees.
-        chart, columns = model.chart, model.chart.flat.columns
-        moves = (solution.errors * model.scales[:, None]).reshape(chart.axes.shape[1], -1)
-        noise = mx.rms((chart.rows @ (chart.axes @ moves)).reshape(chart.rank, -1))
-        shift = -(chart.rows @ w.reshape(-1, columns)).ravel()
-        pinned = Rows(chart.rows, shift, None, columns, noise)
-        result.equations.append(Equations(pinned, np.repeat(chart.bulk, columns)))
-        return result
-
-    for index, block in enumerate(model.program.blocks):
+    program, found, kept = solution.program, _Conditions(solution, judge), []
+    penalty = _penalty_on_all(solution)
+    if penalty is not None:
+        found.fix(penalty)
+        kept = [block for block in program.blocks if block.is_equality]
+    for index, block in enumerate(solution.scaled.blocks if penalty is None else ()):
+        if block.is_equality:
+            kept.append(program.blocks[index])
+            continue
         y, noise = solution.ys[index], solution.y_noise[index]
-        face = model.blocks[index].atom.face(y, noise, judge)
+        face = block.atom.face(y, noise, judge)
+        if face.untouched is not None:
+            kept.append(program.blocks[index].take(face.untouched))
         if block.terms and not block.is_sum:
             assert isinstance(face.fixed, Pick)
             y = face.fixed.adjoint(face.fixed(y))
-            result.equations += _tangents(solution, index, face.fixed, (w, u), judge)
-        else:
-            rows = block.rows
-            if block.atom.curved:
-                error = mx.largest(noise) / mx.largest(y) if len(face.fixed) else 0.0
-                rows = _turned(rows, error, judge)
-                blur = solution.noise(model.blocks[index].rows) * model.row_units[index]
-                rows = replace(rows, noise=blur)
-            width = share(block, block.rows)
-            result.fix(rows, width, face.fixed)
-            result.keep(rows, face.kept)
-        if face.untouched is not None:
-            result.blocks.append(block.take(face.untouched))
-        for term, (inner, z, _) in zip(block.terms, solution.state.terms(index), strict=True):
-            errors = inner.rows.linear(solution.errors), solution.state.rounding(inner.rows)
-            _term(result, term, z, errors, inner.pull(y) > 0, (w, u), judge)
-    return result
+            found.blocks += _tangents(solution, index, face.fixed, judge)
+        elif face.span is not None and len(face.span.entries):
+            entries = face.span.entries
+            sizes = mx.by_group(np.abs(y[entries]), block.atom.width)
+            error = mx.largest(mx.ratios(noise[entries], sizes))
+            found.confine(block.rows, face.span, block.atom.width, error)
+        elif not block.atom.curved and not block.is_sum:
+            found.blocks.append(Block.equations(block.rows.mapped(face.fixed)))
+            found.keep(block.rows, face.kept)
+        for term, z, _ in solution.state.terms(index):
+            _add_term(found, term, z, term.pull(y) > 0)
+    width = len(found.x)
+    columns = np.append(solution.scaling.columns, np.ones(width - program.width))
+    blocks = [b.with_rows(lambda r: _widened(r, width)) for b in kept if len(b.rows)]
+    blocks += [
+        b.with_rows(lambda r: in_units(_widened(r, width), 1 / columns))
+        for b in found.blocks
+        if len(b.rows)
+    ]
+    anchor = Anchor(columns * found.x, columns[:, None] * found.errors)
+    return Program(program.size, width - program.size, tuple(blocks)), anchor
 
 
-def _is_pinned(solution: Solution) -> bool:
-    model = solution.model
-    if model.program.extra or not model.is_smooth or not model.size:
-        return False
-    if all(term.atom.strict for term in model.terms):
-        return True
-    if mx.is_dense(model.chart.axes):
-        return False
-    seen = np.zeros(model.chart.axes.shape[1], dtype=bool)
-    for term in model.terms:
-        if term.atom.strict:
-            main = term.rows.main
-            seen |= abs(main).T @ (mx.row_counts(main) == 1).astype(float) > 0
-    return bool(seen.all())
+def _penalty_on_all(solution: Solution) -> Rows | None:
+    """The rows of a strictly convex penalty on every unknown, which leaves no more to say."""
+    for term in (term for block in solution.scaled.costs for term in block.terms):
+        main = term.rows.main
+        square = main.shape[0] == main.shape[1] and term.atom.strict
+        if square and main.diagonal().all() and mx.row_counts(main).sum() == main.shape[0]:
+            return term.rows
+    return None
 
 
-def _turned(rows: Rows, error: float, judge: Judge) -> Rows:
-    """`rows` for a face whose direction is known to the relative `error`."""
-    if error > LOOSE_FACE:
-        judge.doubt("rounding hides the direction of a curved face")
-    return replace(rows, grain=np.maximum(rows.grain, min(max(error, 4 * EPS), LOOSE_FACE) / EPS))
-
-
-def _term(
-    result: Conditions,
-    term: Term,
-    z: Array,
-    errors: tuple[Array, Array],
-    active: Array,
-    point: tuple[Array, Array],
-    judge: Judge,
-) -> None:
-    """Add the face of a term's `active` groups. `errors` are samples of z's, and its rounding."""
+def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
+    """Add the face of a term's `active` groups."""
     if not active.any():
         return
-    atom, index = term.atom, members(np.flatnonzero(active), term.atom.width)
-    rows, z, samples, rounding = term.rows.take(index), z[index], errors[0][index], errors[1][index]
-    noise = mx.rms(samples) + rounding
+    solution, atom = found.solution, term.atom
+    index = members(np.flatnonzero(active), atom.width)
+    rows, z = term.rows.take(index), z[index]
     if isinstance(atom, LogSumExp) and rows.columns > 1:
-        # Only the span of the shared rows matters, and it has far fewer rows than the data.
-        main = mx.shortened(rows.main)
-        count = len(main) * rows.columns
-        noise = np.full(count, np.linalg.norm(noise) / np.sqrt(count))
-        rows, z = Rows(main, np.zeros(count), None, rows.columns), np.zeros(count)
-    face: Face = atom.face(z, noise, judge)
-    if isinstance(face.fixed, Mix) and not atom.fades:
-        noise = mx.rms(face.fixed(samples)) + rounding  # an error along the ray does no harm
-        rows = _turned(rows, mx.largest(noise) / (mx.largest(z) or 1.0), judge)
-    result.keep(rows, face.kept)
-    still = replace(rows, shift=np.zeros(len(rows)))
-    result.fix(replace(still, shift=-still.at(*point), noise=noise), len(rows), face.fixed)
+        rows = _spanning(solution, rows)
+        z = rows.at(solution.x)
+    face = atom.face(z, solution.noise(rows), found.judge)
+    if face.span is not None:
+        # An error along the ray does no harm.
+        across = mx.rms(face.fixed(rows.linear(solution.errors))) + rows.rounding(solution.x)
+        error = mx.largest(mx.ratios(across, mx.by_group(np.abs(z), atom.width)))
+        found.confine(rows, face.span, atom.width, error)
+        return
+    whole = isinstance(face.fixed, Pick) and len(face.fixed) == len(rows)
+    found.fix(rows if whole else rows.mapped(face.fixed))
+    found.keep(rows, face.kept)
 
 
-def _tangents(
-    solution: Solution, index: int, active: Pick, point: tuple[Array, Array], judge: Judge
-) -> list[Equations]:
+def _spanning(solution: Solution, rows: Rows) -> Rows:
+    """Of many dense rows, a well-conditioned few that span the same."""
+    count = rows.columns
+    basis = solution.basis[::count] // count
+    if rows.main.shape[0] <= 2 * len(basis) or not (mx.is_dense(rows.main) or count > 1):
+        return rows
+    sizes = mx.dense(rows.sizes[:, basis])
+    units = mx.nonzero(mx.column_norms(sizes))
+    lengths = mx.nonzero(mx.row_norms(sizes / units))
+    matrix = (mx.dense(rows.main[:, basis]) / units / lengths[:, None]).T
+    # As many rows as unknowns are kept, so that the rank is not decided here.
+    reduction = Reduction(matrix, np.ones(len(lengths)))
+    chosen = np.sort(np.concatenate([reduction.basic, reduction.free])[: len(basis)])
+    entries = members(chosen, count)
+    noise = np.broadcast_to(rows.noise, len(rows))[entries]
+    few = rows.with_matrices(lambda matrix: matrix[chosen])
+    return replace(few, shift=rows.shift[entries], noise=noise, origin=rows.origins()[entries])
+
+
+def _tangents(solution: Solution, index: int, active: Pick, judge: Judge) -> list[Block]:
     """The equations that keep active curved constraints active, where their terms are linear."""
     if not len(active):
         return []
-    model, slopes = solution.model, solution.state.slopes[index]
-    block = model.program.blocks[index]
-
-    def derivative(part: Block, slopes: list[Array]) -> Rows:
-        extra = None
-        if model.program.extra:
-            none = mx.zeros(0, model.program.extra)
-            tails = part.with_rows(
-                lambda r: Rows(
-                    mx.zeros(len(r), none.shape[1]) if r.extra is None else r.extra, r.shift
-                )
-            )
-            extra = mx.sparse(jacobian(tails, slopes))
-        return Rows(jacobian(part, slopes), np.zeros(len(part.rows)), extra).mapped(active)
-
-    def magnitude(rows: Rows) -> Rows:
-        return replace(
-            rows, main=abs(rows.main), extra=None if rows.extra is None else abs(rows.extra)
+    block, state = solution.scaled.blocks[index], solution.state
+    slopes = []
+    for term, z, slope in state.terms(index):  # the slope of what is fixed anyway says nothing
+        fixed = (
+            term.atom.face(z, solution.noise(term.rows), Judge(judge.level)).fixed
+            if term.atom.width == 1
+            else None
         )
-
-    rows = derivative(block, slopes)
-    source = derivative(block.with_rows(magnitude), [np.abs(slope) for slope in slopes])
-    moved = mx.rms(active(solution.state.jacobian(index)) @ solution.errors)
-    noise = (moved + active(solution.state.z_noise(index))) * active(model.row_units[index])
-    error = mx.largest(mx.rms(solution.errors)) / solution.state.extent
-    rows = _turned(replace(rows, shift=-rows.at(*point), noise=noise), error, judge)
-    factors = 1 / model.chart.units.sizes(source, 1)
-    return [Equations.of(rows.scaled(factors), source=source.scaled(factors))]
+        slopes.append(slope if fixed is None else slope - fixed.adjoint(fixed(slope)))
+    rows = jacobian(block, slopes).mapped(active)
+    rows = replace(rows, main=mx.chopped(rows.main, SURELY_ZERO * EPS * rows.sizes))
+    noise = solution.noise(rows) + active(state.z_noise[index])
+    return [Block.equations(rows.through(solution.x, noise))]

@@ -1,159 +1,277 @@
-"""Finding the constraints that hold with equality on a whole set."""
+"""Facial reduction: finding the constraints that hold with equality on a whole set.
+
+The result has a point strictly inside every constraint that is left (Slater's condition). So its
+dimension is that of its equations, and a cost over it has multipliers. See Borwein and Wolkowicz,
+Journal of the Australian Mathematical Society 30, 1981; and for linear constraints Freund, Roundy
+and Todd, MIT Sloan working paper 1674-85.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.linalg import lsqr
 
-from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
+from icl_opt import check
+from icl_opt.atoms import Kink
+from icl_opt.errors import InfeasibleError, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import column_scales, power_of_two
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Pick, Rows, stack_rows
-from icl_opt.solvers import backend
-from icl_opt.solvers.escape import refuse_escape
-from icl_opt.solvers.faces import Conditions, conditions
-from icl_opt.solvers.locate import Unpolished, search
-from icl_opt.solvers.model import Model
-from icl_opt.solvers.newton import Guess, compromise, residual
-from icl_opt.solvers.polish import Solution
-from icl_opt.solvers.state import State
+from icl_opt.geometry.rows import Rows, stack_rows
+from icl_opt.program import Block, Program, plain_sum
+from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.faces import conditions
+from icl_opt.solvers.scaling import scale
+from icl_opt.solvers.solution import Anchor, Solution
+from icl_opt.solvers.state import Guess
 from icl_opt.tolerances import EPS, NONZERO, SURELY_NONZERO, SURELY_ZERO
 
-_EMPTY = "no point meets all the constraints."
 
+class Constraints(NamedTuple):
+    """A program's constraints by kind."""
 
-def is_inside(model: Model, x: Array, room: float = 10 * SURELY_NONZERO) -> bool:
-    """Whether x meets every constraint with more than `room` times its noise to spare."""
-    with np.errstate(all="ignore"):
-        state = State(model, x)
-        return all(
-            np.all(
-                block.atom.margin(z)
-                > room * state.z_noise(index).reshape(-1, block.atom.width).max(axis=1)
-            )
-            for index, (block, z) in enumerate(zip(model.blocks, state.z, strict=True))
-            if block.atom.is_constraint
+    equations: Rows
+    inequalities: Rows
+    curved: list[Block]
+
+    @staticmethod
+    def of(program: Program) -> Constraints:
+        def stacked(blocks: list[Block]) -> Rows:
+            parts = [block.rows for block in blocks]
+            return stack_rows(parts or [Rows(np.zeros((0, program.width)), np.zeros(0))])
+
+        linear = [block for block in program.constraints if not block.is_curved]
+        return Constraints(
+            stacked([block for block in linear if block.is_equality]),
+            stacked([block for block in linear if not block.is_equality]),
+            [block for block in program.constraints if block.is_curved],
         )
 
+    def program(self, like: Program) -> Program:
+        blocks = Block.equations(self.equations), Block.inequalities(self.inequalities)
+        return Program(like.size, like.extra).with_blocks([*blocks, *self.curved])
 
-def hidden_equalities(model: Model, solver: str | None, judge: Judge) -> Conditions | None:
-    """A tighter description of the model's constraints; `None` if they have an interior.
 
-    It loosens every constraint by s and minimizes s. A negative minimum shows an interior, and a
-    positive one an empty set. At 0, the set is the face of that program.
+def relative_interior(
+    program: Program, start: Anchor | Array | None, solver: str | None, judge: Judge
+) -> tuple[Program, Anchor]:
+    """The constraints with all implicit equalities marked, and a point of their interior.
+
+    Args:
+        start: An `Anchor` that is known to be feasible, or a point that may be near to that.
+
+    Raises:
+        InfeasibleError: With a checked certificate.
     """
-    if any(is_inside(model, x) for x in _likely_points(model)):
-        return None
-
-    loosened = model.with_margin()
-    fades = any(term.atom.fades for term in model.terms)
-
-    def enough(guess: Guess) -> bool:
-        s = guess.x[-1]
-        if fades and s > 1e-5 and 1e3 * residual(loosened, guess) * (1 + mx.largest(guess.x)) < s:
-            raise InfeasibleError(_EMPTY)  # the least s may not be attained, and is not needed
-        return is_inside(model, guess.x[:-1])
-
-    try:
-        solution = search(loosened, solver, enough)
-    except Unpolished as failure:
-        guess = failure.guess
-        if guess is not None and guess.x[-1] > max(1e-5, 1e3 * residual(loosened, guess)):
-            raise InfeasibleError(_EMPTY) from None
-        _refuse_asymptote(loosened, guess)
-        raise
-    if solution is None:
-        return None
-    if solution.is_loose():
-        _refuse_asymptote(loosened, Guess(solution.x, solution.ys))
-    state, margin = solution.state, solution.x[-1:]
-    noise = mx.rms(solution.errors[-1:]) + EPS * state.extent
-    noise += sum(np.abs(y) @ state.z_noise(index) for index, y in enumerate(solution.ys))
-    if judge.positive(-margin, noise, "the width of the set")[0]:
-        return None
-    if judge.positive(margin, noise, "the gap between constraints")[0]:
-        raise InfeasibleError(_EMPTY)
-    # The multipliers show at least one equality for certain, and a linear program may show all.
-    result = None if model.is_curved else _linear(model, solution, judge)
-    result = result or conditions(solution, judge)
-    if not result.equations:
-        raise SolverError("the constraints have no interior, and no equality explains it")
-    return result
+    feasible = isinstance(start, Anchor)
+    while True:
+        parts = Constraints.of(program)
+        if not isinstance(start, Anchor):
+            try:
+                start = feasible_point(parts._replace(curved=[]).program(program), start, solver)
+            except InfeasibleError:
+                if feasible:  # the set holds a checked point, so the fault is in its description
+                    raise SolverError("the conditions on the set contradict each other") from None
+                raise
+        parts, anchor = _reduce_linear(parts, start, solver, judge)
+        parts, anchor = _reconciled(parts, anchor, solver, judge)
+        program = parts.program(program)
+        if not (_is_inside(parts.curved, anchor) and check.is_interior(program, anchor.x)):
+            found = _widest(program, anchor, solver, judge, feasible)
+            if not isinstance(found, Anchor):
+                (program, start), feasible = found, True
+                continue
+            anchor = found
+            if not check.is_interior(program, anchor.x):
+                raise SolverError("no point inside the set passed the check")
+        return program, anchor
 
 
-def _likely_points(model: Model) -> Iterator[Array]:
-    """The origin, and a cheap guess at the middle of the set."""
-    yield np.zeros(model.size)
-    if model.size and not model.is_curved:
-        matrix = mx.stack([block.rows.main for block in model.blocks])
-        shift = np.concatenate([block.rows.shift for block in model.blocks])
-        yield lsqr(matrix, -1 - shift, iter_lim=10)[0]
-    elif model.terms:
-        yield compromise(model).x
+def _reconciled(
+    parts: Constraints, anchor: Anchor, solver: str | None, judge: Judge
+) -> tuple[Constraints, Anchor]:
+    """Make the anchor meet the rows that were marked, whose slack was taken for rounding."""
+    rows = parts.equations
+    equations = Program(len(anchor.x)).with_blocks([Block.equations(rows)])
+    if check.infeasibility(equations, anchor.x) <= check.ROUNDING:
+        return parts, anchor
+    with suppress(InfeasibleError, SolverError):
+        return parts, feasible_point(equations, anchor.x, solver)
+    judge.doubt("some equations disagree by too little to tell from rounding")
+    noise = np.maximum(rows.noise, np.abs(rows.at(anchor.x)) / SURELY_ZERO)
+    return parts._replace(equations=replace(rows, noise=noise)), anchor
 
 
-def _refuse_asymptote(loosened: Model, guess: Guess | None) -> None:
-    """Constraints that are met only in the limit are not met."""
-    with np.errstate(all="ignore"):
-        if guess is None or guess.x[-1] < -1e-9 or residual(loosened, guess) > 1e-8:
-            return
-        try:
-            refuse_escape(loosened, guess, converged=True)
-        except NoMinimizerError:
-            raise InfeasibleError(_EMPTY) from None
+def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
+    """A point that meets linear constraints to rounding; else `InfeasibleError`."""
+    start = np.zeros(linear.width) if start is None else start
+    if not linear.blocks:
+        return Anchor(start, np.zeros((len(start), 1)))
+    stages = [[block for block in linear.blocks if block.is_equality], linear.blocks]
+    for blocks in filter(None, stages[: 1 + (len(stages[0]) < len(stages[1]))]):
+        part = linear.with_blocks(blocks)
+        solution = refined_from(part, Guess.at(part, start), 6)
+        start = start if solution is None else solution.point
+    if solution is None and len(stages[0]) < len(stages[1]):
+        relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
+        assert relaxed is not None
+        _refuse_if_empty(linear, relaxed)
+        solution = refined_from(linear, Guess.at(linear, relaxed.point[:-1]), 50)
+    solution = solution or solve(linear, solver, start)
+    assert solution is not None
+    return solution.anchor
 
 
-def _linear(model: Model, solution: Solution, judge: Judge) -> Conditions | None:
-    """The hidden equalities of linear constraints, all at once, from a point that meets them."""
-    rows = stack_rows([block.rows for block in model.blocks])
-    slack, count = -rows.at(solution.x[:-1]), len(model.blocks)
-    noise = np.concatenate([solution.noise(b.rows) for b in solution.model.blocks[:count]])
-    noise = noise + abs(solution.x[-1])
-    # A row that is nearly tight by accident does no harm, so begin with too many. The weighted
-    # slack of those that turn out stuck is the same at every point, and so can be trusted.
-    tight = np.flatnonzero(slack <= SURELY_NONZERO * noise)
-    stuck, weights = _stuck(rows, tight)
-    if weights @ slack[stuck] > SURELY_ZERO * (weights @ noise[stuck]):
-        tight = np.flatnonzero(~judge.positive(slack, noise, "a slack"))
-        stuck, _ = _stuck(rows, tight)
-    if not len(stuck):
-        return None
-    ends = np.cumsum([len(block.rows) for block in model.blocks])
-    masks = np.split(np.isin(np.arange(len(rows)), stuck), ends[:-1])
-    result = Conditions(model.chart.units, settled=True)
-    for block, hidden in zip(model.program.blocks, masks, strict=True):
-        result.fix(block.rows, 1, Pick(len(hidden), np.flatnonzero(hidden)))
-        result.blocks.append(block.take(np.flatnonzero(~hidden)))
-    return result
+def with_margin(program: Program, center: Array) -> Program:
+    """Minimize s ≥ −1, a last unknown by which each inequality and cone is loosened."""
+    program = program.with_rows(Rows.expanded)
+    width, units = program.width + 1, scale(program, center).rows
+    wide = program.placed(np.arange(program.width), program.size, program.extra + 1)
+    blocks = []
+    for block, unit in zip(wide.blocks, units, strict=True):
+        if not block.is_equality:
+            rows, inward = block.rows, (unit * block.atom.inward(len(unit)))[:, None]
+            column = mx.spread_columns(inward, np.array([width - 1]), width)
+            magnitude = None if rows.magnitude is None else mx.add(rows.magnitude, abs(column))
+            block = replace(
+                block, rows=replace(rows, main=mx.add(rows.main, column), magnitude=magnitude)
+            )
+        blocks.append(block)
+    last = np.eye(1, width, width - 1)
+    floor = Block.inequalities(Rows(-last, -np.ones(1)))
+    return wide.with_blocks([*blocks, floor, plain_sum(width, linear=last[0])])
 
 
-def _stuck(rows: Rows, tight: Array) -> tuple[Array, Array]:
-    """Those of the `tight` inequalities that no direction makes strict, and weights to show it.
+def _refuse_if_empty(program: Program, relaxed: Solution) -> None:
+    """The multipliers of a positive margin are a Farkas certificate."""
+    ys = relaxed.scaling.multipliers(relaxed.ys)[: len(program.blocks)]
+    if check.proves_empty(program, relaxed.point[:-1], ys):
+        raise empty_set()
 
-    It gives none if the verdict on any of them cannot be checked.
-    """
-    matrix, grain = rows.main[tight], np.broadcast_to(rows.grain, len(rows))[tight]
-    count, size = matrix.shape
-    result = backend.simplex(
-        np.append(np.zeros(size), -np.ones(count)),
-        A_ub=sp.hstack([mx.sparse(matrix), sp.eye_array(count)]),
-        b_ub=np.zeros(count),
-        bounds=[(None, None)] * size + [(0, 1)] * count,
+
+def _is_inside(blocks: list[Block] | tuple[Block, ...], anchor: Anchor) -> bool:
+    rooms = (anchor.room(block) for block in blocks if not block.is_equality)
+    return all(np.all(margins > SURELY_NONZERO * noise) for margins, noise in rooms)
+
+
+def _without_constants(parts: Constraints, anchor: Anchor, judge: Judge) -> Constraints:
+    """Leave out the constraints that the equations settle."""
+    asked = [parts.inequalities, *(rows for block in parts.curved for rows in block.all_rows())]
+    if not sum(map(len, asked)):
+        return parts
+    hull = NullSpace(parts.equations, judge, mx.stack([rows.expanded().sizes for rows in asked]))
+    curved = []
+    for block in parts.curved:
+        moves = hull.moves(block.rows, judge).reshape(-1, block.atom.width).any(axis=1)
+        for term in block.terms:
+            groups = hull.moves(term.rows, judge).reshape(-1, term.atom.width).any(axis=1)
+            moves |= term.weights @ (1.0 * groups) > 0
+        margins, noise = anchor.room(block)
+        curved.append(block.take(np.flatnonzero(moves | (margins < -NONZERO * noise))))
+    rows, equations = parts.inequalities, parts.equations
+    moves = hull.moves(rows, judge)
+    # A tight one is an equation, and may be better conditioned than those that imply it.
+    tight = np.flatnonzero(~moves & (-rows.at(anchor.x) <= SURELY_ZERO * anchor.noise(rows)))
+    equations = stack_rows([equations, rows.take(tight)]) if len(tight) else equations
+    return Constraints(
+        equations, rows.take(np.flatnonzero(moves)), [b for b in curved if len(b.rows)]
     )
-    if result.status != 0:
-        return tight[:0], np.zeros(0)
-    stuck, direction = result.x[size:] < 0.5, result.x[:size]
-    # Both verdicts need proof: a direction for the free rows, and weights that cancel the others.
-    weights, held = -result.ineqlin.marginals[stuck], matrix[np.flatnonzero(stuck)]
-    if np.linalg.norm(held.T @ weights) > NONZERO * EPS * np.linalg.norm(weights * grain[stuck]):
-        left, values, _ = mx.svd(mx.dense(held))
-        left = left[:, values > NONZERO * EPS * mx.largest(grain[stuck])]
-        weights = weights - left @ (left.T @ weights)
-    rounding = SURELY_NONZERO * EPS * grain[~stuck] * mx.largest(direction)
-    if np.any(weights < 0.1) or np.any((matrix @ direction)[~stuck] > -rounding):
-        return tight[:0], np.zeros(0)
-    return tight[stuck], weights
+
+
+def _reduce_linear(
+    parts: Constraints, anchor: Anchor, solver: str | None, judge: Judge
+) -> tuple[Constraints, Anchor]:
+    """Mark the linear implicit equalities, and step inside the other linear constraints."""
+    parts = _without_constants(parts, anchor, judge)
+    rows = parts.inequalities
+    slack, noise = -rows.at(anchor.x), anchor.noise(rows)
+    # A row that is nearly tight by accident does no harm. The weighted slack of those that no
+    # direction opens is the same at every point of the set, and so can be trusted.
+    tight = np.flatnonzero(slack <= SURELY_NONZERO * noise)
+    while len(tight):
+        direction, weights, rest = _opening(parts.equations, rows.take(tight), solver)
+        shares, rounding = weights * slack[tight], weights @ rows.rounding(anchor.x)[tight]
+        rounding += np.abs(rest) @ parts.equations.rounding(anchor.x)
+        if not judge.positive(shares.sum(keepdims=True), rounding, "the width of the set")[0]:
+            break
+        tight = tight[shares < shares.max() / 2]
+    if not len(tight):
+        return parts, anchor
+    stuck = tight[weights > 0]
+    opened = np.setdiff1d(tight, stuck)
+    if len(opened):
+        rates = rows.linear(direction)
+        closing = np.setdiff1d(np.flatnonzero(rates > 0), tight)
+        longest = np.min(slack[closing] / rates[closing], initial=np.inf)
+        wanted = np.max(noise[opened] / -rates[opened]) / (NONZERO * EPS) or 1.0
+        anchor = anchor._replace(x=anchor.x + min(wanted, longest / np.e) * direction)
+    if len(stuck):
+        equations = stack_rows([parts.equations, rows.take(stuck)])
+        left = rows.take(np.setdiff1d(np.arange(len(rows)), stuck))
+        parts = _without_constants(Constraints(equations, left, parts.curved), anchor, judge)
+    return parts, anchor
+
+
+def _opening(equations: Rows, tight: Rows, solver: str | None) -> tuple[Array, Array, Array]:
+    """A direction that opens all the tight rows that any does, and multipliers that cancel the
+    others, for those and for the equations.
+
+    It minimizes Σ max(aᵢ·d + 1, 0) over the feasible directions d.
+    """
+    equations, tight = (
+        replace(r.expanded(), shift=np.zeros(len(r)), noise=0.0) for r in (equations, tight)
+    )
+    columns = column_scales(mx.stack([equations.sizes, tight.sizes]))
+    units = power_of_two(mx.row_maxima(mx.scale_columns(tight.sizes, columns)))
+    tight, count = tight.scaled(1 / units), len(tight)
+    hinge = Block(Kink(np.zeros(count), np.ones(count)), replace(tight, shift=np.ones(count)))
+    blocks = [hinge, Block.inequalities(tight), Block.equations(equations)]
+    solution = solve(Program(len(columns)).with_blocks(blocks), solver)
+    assert solution is not None
+    ys = [*solution.scaling.multipliers(solution.ys), np.zeros(0)]
+    stuck = tight.linear(solution.point) > -0.5
+    return solution.point, stuck * (ys[0] + ys[1]) / units, ys[2]
+
+
+def _widest(
+    program: Program, anchor: Anchor, solver: str | None, judge: Judge, feasible: bool
+) -> Anchor | tuple[Program, Array]:
+    """A point inside curved constraints; or a smaller face that holds the set, and a point near it.
+
+    The least margin is negative if there is an interior, and positive if the set is empty. At 0,
+    the set is the face of the program that finds it.
+    """
+    equations, inner = program.with_blocks(b for b in program.blocks if b.is_equality), []
+
+    def enough(x: Array) -> bool:
+        if np.isfinite(x).all() and _is_inside(program.blocks, Anchor(x[:-1], 0 * anchor.errors)):
+            inner.append(feasible_point(equations, x[:-1], solver))
+            return _is_inside(program.blocks, inner[-1])
+        return False
+
+    solution = solve(
+        with_margin(program, anchor.x), solver, np.append(anchor.x, 0.0), enough=enough
+    )
+    if solution is None or enough(solution.point):
+        return inner[-1]
+    if not feasible:
+        _refuse_if_empty(program, solution)
+    margin = solution.point[-1:]
+    noise = solution.cost_noise + mx.rms(solution.anchor.errors[-1:])
+    if judge.positive(-margin, noise, "the width of the set")[0]:
+        return Anchor(*(part[:-1] for part in solution.anchor))
+    if judge.positive(margin, noise, "the width of the set")[0]:
+        raise SolverError("the constraints seem to leave no point, and no certificate shows it")
+    face, point = conditions(solution, judge)
+    rest = np.delete(np.arange(face.width), program.width)
+    face = face.with_rows(
+        lambda rows: rows.with_matrices(lambda m: m[:, rest]), extra=face.extra - 1
+    )
+    if len(Constraints.of(face).equations) <= len(Constraints.of(program).equations):
+        raise SolverError("the constraints have no interior, and no equality explains it")
+    return face, point.x[rest]

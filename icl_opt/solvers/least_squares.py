@@ -1,4 +1,4 @@
-"""The kernel for sums of squares over an affine set: one factorization, and no solver."""
+"""Costs that are sums of squares, as one matrix and its targets."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ import numpy as np
 
 from icl_opt.atoms import SQUARE
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.flat import Flat
+from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
-from icl_opt.solvers.equations import Equations
-from icl_opt.solvers.program import Program, Term
+from icl_opt.program import Program, Term
 from icl_opt.tolerances import EPS, NONZERO
 
 # Terms further apart in size need their rank decided apart from their weights.
@@ -28,13 +27,13 @@ class Squares:
     """The cost ‖rows @ W − targets‖² + constant.
 
     Attributes:
-        grain: The relative error of `rows`, in roundings.
+        relative_error: The relative error of `rows`, in roundings.
     """
 
     rows: Array
     targets: Array
     constant: float
-    grain: float = 1.0
+    relative_error: float = 1.0
 
     @property
     def columns(self) -> int:
@@ -44,29 +43,30 @@ class Squares:
         residual = (self.rows @ point.reshape(-1, self.columns) - self.targets).ravel()
         return float(residual @ residual) + self.constant
 
-    def on(self, flat: Flat) -> tuple[Squares, Flat]:
-        """These squares and the flat, read with the same number of columns."""
-        if flat.shares(self.columns):
-            return self, flat.with_columns(self.columns)
+    def on(self, affine: AffineSet) -> tuple[Squares, AffineSet]:
+        """These squares and the affine set, read with the same number of columns."""
+        if affine.shares(self.columns):
+            return self, affine.with_columns(self.columns)
         rows = mx.dense(mx.repeated(self.rows, self.columns))
-        return replace(self, rows=rows, targets=self.targets.reshape(-1, 1)), flat.with_columns(1)
+        return replace(self, rows=rows, targets=self.targets.reshape(-1, 1)), affine.with_columns(1)
 
-    def minimize(self, flat: Flat, judge: Judge) -> tuple[Flat, Extension]:
-        squares, flat = self.on(flat)
-        bulk = self.grain * mx.column_norms(squares.rows)
-        return flat.fit(squares.rows, squares.targets, judge, bulk)
+    def minimize(self, affine: AffineSet, judge: Judge) -> tuple[AffineSet, Extension]:
+        squares, affine = self.on(affine)
+        column_sizes = self.relative_error * mx.column_norms(squares.rows)
+        return affine.fit(squares.rows, squares.targets, judge, column_sizes)
 
-    def blur(self, flat: Flat) -> Array:
-        """The noise in the fitted values at the flat's point, in the shape of the targets."""
-        squares, flat = self.on(flat)
-        noise = flat.blur(squares.rows) + EPS * np.abs(squares.targets)
+    def noise(self, affine: AffineSet) -> Array:
+        """The noise in the fitted values at the affine set's point, in the shape of the targets."""
+        squares, affine = self.on(affine)
+        noise = affine.noise(squares.rows) + EPS * np.abs(squares.targets)
         return noise.reshape(self.targets.shape)
 
-    def equations(self, minimizers: Flat) -> Equations:
+    def equations(self, minimizers: AffineSet) -> Rows:
         """The equations that hold the fitted values at those of `minimizers`."""
         shift = -(self.rows @ minimizers.point.reshape(-1, self.columns)).ravel()
-        noise = self.blur(minimizers).ravel()
-        return Equations.of(Rows(self.rows, shift, None, self.columns, noise, self.grain))
+        noise = self.noise(minimizers).ravel()
+        sizes = self.relative_error * mx.column_norms(self.rows) / np.sqrt(len(self.rows))
+        return Rows(self.rows, shift, self.columns, noise, np.abs(self.rows) + sizes)
 
 
 def as_squares(costs: Program, *, short: bool = True) -> Squares | None:
@@ -80,7 +80,7 @@ def as_squares(costs: Program, *, short: bool = True) -> Squares | None:
         return None
     if not all(block.is_sum and not block.rows.norms.any() for block in blocks):
         return None
-    if any(rows.extra is not None for block in blocks for rows in block.all_rows()):
+    if costs.extra:
         return None
     columns, spare = terms[0].rows.columns, 0 if short else _FEW
     if columns > 1 and not all(_shares(term, columns) for term in terms):
@@ -93,9 +93,13 @@ def as_squares(costs: Program, *, short: bool = True) -> Squares | None:
         parts = [parts[index] for index in np.argsort(sizes)[::-1]]
     rows, targets = _short(mx.stack([p[0] for p in parts]), mx.stack([p[1] for p in parts]), spare)
     constant = sum(float(block.rows.shift[0]) for block in blocks)
-    return Squares(
-        rows, targets, constant, max(float(np.asarray(t.rows.grain).max()) for t in terms)
-    )
+    return Squares(rows, targets, constant, max(_relative_error(term.rows) for term in terms))
+
+
+def _relative_error(rows: Rows) -> float:
+    if rows.magnitude is None:
+        return 1.0
+    return mx.largest(mx.column_norms(rows.magnitude) / mx.nonzero(mx.column_norms(rows.main)))
 
 
 def split_linear(program: Program) -> tuple[Squares, Array] | None:
@@ -110,7 +114,7 @@ def split_linear(program: Program) -> tuple[Squares, Array] | None:
         return None
     block = program.blocks[0]
     linear = mx.dense(block.rows.main)
-    rest = replace(block, rows=replace(block.rows, main=np.zeros_like(linear)))
+    rest = replace(block, rows=replace(block.rows, main=np.zeros_like(linear), magnitude=None))
     squares = as_squares(program.with_blocks([rest]))
     if not block.terms:
         squares = Squares(np.zeros_like(linear), np.zeros((1, 1)), float(block.rows.shift[0]))
@@ -124,7 +128,9 @@ def completed(squares: Squares, linear: Array) -> Squares | None:
     units = mx.nonzero(mx.column_norms(squares.rows))[:, None]
     basis, wanted = squares.rows.T / units, linear.reshape(-1, squares.columns) / units / 2
     move = np.linalg.lstsq(basis, wanted, rcond=NONZERO * EPS)[0]
-    if np.linalg.norm(basis @ move - wanted) > NONZERO * EPS * squares.grain * np.linalg.norm(move):
+    if np.linalg.norm(
+        basis @ move - wanted
+    ) > NONZERO * EPS * squares.relative_error * np.linalg.norm(move):
         return None
     constant = squares.constant + float(np.sum(move * (2 * squares.targets - move)))
     return replace(squares, targets=squares.targets - move, constant=constant)

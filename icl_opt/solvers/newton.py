@@ -1,4 +1,8 @@
-"""Newton's method, and the method of multipliers on top of it for kinks and constraints."""
+"""Newton's method, and the method of multipliers on top of it for kinks and constraints.
+
+The inner problems are solved by semismooth Newton steps on the augmented Lagrangian (Li, Sun and
+Toh, SIAM Journal on Optimization 28, 2018). On many dense rows that beats a cone solver.
+"""
 
 from __future__ import annotations
 
@@ -12,18 +16,13 @@ import scipy.linalg as la
 from icl_opt.atoms import SQUARE
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.solvers.model import Model
-from icl_opt.solvers.state import State, gram, hessian
+from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.program import Program
+from icl_opt.solvers.kkt import Hessian
+from icl_opt.solvers.state import Guess, State
 
-# A point this far out, in a model whose data are near 1, is on its way to infinity.
+# A point this far out, in a program whose data are near 1, is on its way to infinity.
 FAR = 1e12
-
-
-class Guess(NamedTuple):
-    """An approximate point and multipliers, one array for each block."""
-
-    x: Array
-    ys: list[Array]
 
 
 Stop = Callable[[Guess], bool]
@@ -36,47 +35,32 @@ class _Trial(NamedTuple):
     gradient: Array
 
 
-def origin(model: Model) -> Guess:
-    return Guess(
-        np.zeros(model.size), [b.atom.project(np.zeros(len(b.rows))) for b in model.blocks]
-    )
-
-
-def compromise(model: Model) -> Guess:
+def compromise(program: Program) -> Guess:
     """Where a program with quadratic bounds has the least sum of its cost and those bounds.
 
     It takes one step, and is usually inside the bounds and near the solution. For any other
     program this is the origin.
     """
-    start = origin(model)
-    bounds = [block.is_curved and not block.atom.curved for block in model.blocks]
-    if not any(bounds) or model.program.extra or any(t.atom != SQUARE for t in model.terms):
+    start = Guess.at(program)
+    bounds = [block.is_curved and not block.atom.curved for block in program.blocks]
+    if not any(bounds) or program.extra or any(t.atom != SQUARE for t in program.terms):
         return start
     ys = [y + bound for y, bound in zip(start.ys, bounds, strict=True)]
     with np.errstate(all="ignore"):
-        x = descend(model, Guess(start.x, ys), 0.0, 1e-3).x
+        x = descend(program, Guess(start.x, ys), 0.0, 1e-3).x
     return Guess(x, start.ys) if mx.largest(x) < 1e3 else start
 
 
-def residual(model: Model, guess: Guess) -> float:
-    """How far a guess is from meeting the optimality conditions."""
-    state = State(model, guess.x)
-    triples = zip(model.blocks, guess.ys, state.z, strict=True)
-    slips = [block.atom.project(np.nan_to_num(y + z, nan=FAR)) - y for block, y, z in triples]
-    worst = float(np.abs(np.concatenate([state.gradient(guess.ys), *slips])).max(initial=0.0))
-    return worst if math.isfinite(worst) else math.inf
-
-
 def multiplier_rounds(
-    model: Model, guess: Guess, penalty: float, stop: Stop | None = None
+    program: Program, guess: Guess, penalty: float, stop: Stop | None = None
 ) -> Iterator[tuple[Guess, float]]:
     """Ever better guesses, each with its distance from meeting the optimality conditions."""
-    if model.is_smooth:
-        yield descend(model, guess, 1.0, 0.0), 0.0
+    if program.is_smooth:
+        yield descend(program, guess, 1.0, 0.0), 0.0
         return
     distance = 1.0 / penalty
     for _ in range(16):
-        better = descend(model, guess, penalty, max(1e-3 * min(distance, 1.0), 1e-13), stop)
+        better = descend(program, guess, penalty, max(1e-3 * min(distance, 1.0), 1e-13), stop)
         change = max(mx.largest(new - old) for new, old in zip(better.ys, guess.ys, strict=True))
         guess, distance = better, change / penalty
         yield guess, distance
@@ -86,49 +70,54 @@ def multiplier_rounds(
 
 
 def descend(
-    model: Model, guess: Guess, penalty: float, tolerance: float, stop: Stop | None = None
+    program: Program, guess: Guess, penalty: float, tolerance: float, stop: Stop | None = None
 ) -> Guess:
     """Minimize the augmented Lagrangian, until its gradient is within `tolerance` or noise."""
 
     def evaluate(x: Array) -> _Trial:
-        state = State(model, x)
+        state = State(program, x)
         us = [y + penalty * z for y, z in zip(guess.ys, state.z, strict=True)]
         ys = [
             block.atom.project(np.where(np.isfinite(u), u, FAR))
-            for block, u in zip(model.blocks, us, strict=True)
+            for block, u in zip(program.blocks, us, strict=True)
         ]
         return _Trial(state, us, ys, state.gradient(ys))
 
     trial, factor, previous = evaluate(guess.x), None, math.inf
-    for _ in range(200 if model.is_smooth else 60):
+    for _ in range(200 if program.is_smooth else 60):
         x, size = trial.state.x, float(np.linalg.norm(trial.gradient))
         if not tolerance < size < math.inf or mx.largest(x) > FAR:
             break
         if stop is not None and stop(Guess(x, trial.ys)):
             break
-        if size < 1e-9 and size <= trial.state.gradient_noise(trial.ys):
+        if size < 1e-9 and size <= np.linalg.norm(trial.state.gradient_rounding(trial.ys)):
             break
         # A large Hessian is worth keeping for as long as it still cuts the gradient.
-        stale = factor is not None and model.is_smooth and model.size > 200 and size < previous / 2
+        stale = (
+            factor is not None and program.is_smooth and program.width > 200 and size < previous / 2
+        )
         if not stale:
-            factor = _factor(model, trial, penalty, size / (1 + mx.largest(x)))
+            factor = _factor(program, trial, penalty, size / (1 + mx.largest(x)))
         if factor is None:
             break
         step, previous = -la.cho_solve(factor, trial.gradient, check_finite=False), size
         trial = _search(evaluate, trial, step)
-        if mx.largest(trial.state.x - x) <= (1e-14 if stale else 1e-10) * trial.state.extent:
+        if mx.largest(trial.state.x - x) <= (1e-14 if stale else 1e-10) * mx.largest(x):
             break
     return Guess(trial.state.x, trial.ys)
 
 
-def _factor(model: Model, trial: _Trial, penalty: float, slope: float) -> tuple[Array, bool] | None:
-    matrix = hessian(trial.state.curvatures(trial.ys), model.size)
-    for index, (block, u) in enumerate(zip(model.blocks, trial.us, strict=True)):
+def _factor(
+    program: Program, trial: _Trial, penalty: float, slope: float
+) -> tuple[Array, bool] | None:
+    parts = trial.state.curvatures(trial.ys)
+    for index, (block, u) in enumerate(zip(program.blocks, trial.us, strict=True)):
         if not block.is_sum:
             frame, weights = block.atom.linearize(u)
             if len(weights):
-                rows = mx.scale_rows(np.sqrt(penalty * weights), frame(trial.state.jacobian(index)))
-                matrix += gram(rows)
+                rows = Rows(frame(trial.state.jacobian(index).main), weights)
+                parts.append((Pick(len(rows), None, np.sqrt(penalty * weights)), rows))
+    matrix = Hessian(parts, program.width).matrix()
     if not np.isfinite(matrix).all():
         return None
     damping = max(1e-13 * mx.largest(matrix.diagonal()), 1e-4 * slope)

@@ -7,48 +7,44 @@ import numpy as np
 
 from icl_opt.atoms import Kink
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import power_of_two
+from icl_opt.program import Program
 from icl_opt.solvers import backend
-from icl_opt.solvers.model import Model
-from icl_opt.solvers.newton import Guess
-from icl_opt.tolerances import SOLVER
+from icl_opt.solvers.state import Guess
+
+# An outlier's size does not matter, only its sign, and beyond this it would drown the other rows.
+_OUTLIER = 1e9
 
 
-def is_linear(model: Model) -> bool:
-    return all(isinstance(block.atom, Kink) and not block.terms for block in model.blocks)
-
-
-def by_simplex(model: Model) -> Guess | None:
-    """Solve the dual linear program, which has one unknown for each kink and no others."""
-    kinks = [block.atom for block in model.blocks if isinstance(block.atom, Kink)]
+def by_simplex(program: Program) -> Guess | None:
+    """Solve the dual linear program, which has one unknown for each row and no others."""
+    blocks = program.blocks
+    kinks = [block.atom for block in blocks if isinstance(block.atom, Kink)]
     low, high = np.concatenate([k.low for k in kinks]), np.concatenate([k.high for k in kinks])
-    shift = np.concatenate([np.zeros(1) if b.is_sum else b.rows.shift for b in model.blocks])
-    # An outlier's size does not matter, only its sign, and it would drown the other rows.
-    result = backend.simplex(
-        -np.clip(shift, -1e9, 1e9),
-        A_eq=mx.stack([block.rows.main for block in model.blocks]).T,
-        b_eq=np.zeros(model.size),
-        bounds=np.column_stack([low, high]),
+    shift = np.concatenate([np.zeros(1) if b.is_sum else b.rows.shift for b in blocks])
+    matrix = mx.stack([block.rows.main for block in blocks])
+    units = power_of_two(mx.row_maxima(abs(matrix)))
+    vertex = backend.simplex(
+        -np.clip(shift / units, -_OUTLIER, _OUTLIER),
+        mx.scale_rows(1 / units, matrix).T,
+        low * units,
+        high * units,
     )
-    if result.status != 0:
+    if vertex is None:
         return None
-    ends = np.cumsum([len(block.rows) for block in model.blocks])
-    return Guess(result.eqlin.marginals, np.split(result.x, ends[:-1]))
+    ends = np.cumsum([len(block.rows) for block in blocks])[:-1]
+    ys = np.split(np.clip(vertex.x / units, low, high), ends)
+    return Guess(vertex.multipliers, ys, np.split(vertex.basic, ends))
 
 
-def by_cvxpy(model: Model, solver: str) -> Guess | None:
-    x = cp.Variable(model.size)
-    parts = [block.atom.declare(block.expression(x)) for block in model.blocks]
+def by_cvxpy(program: Program, solver: str, accuracy: float) -> Guess | None:
+    x = cp.Variable(program.width)
+    parts = [block.atom.declare(block.expression(x)) for block in program.blocks]
     problem = cp.Problem(
         cp.Minimize(sum(part.cost for part in parts)),
         [constraint for part in parts for constraint in part.constraints],
     )
-    # A solver that is asked for too much may give up with nothing to show.
-    for accuracy in (SOLVER, 1e-7):
-        status = backend.solve(problem, solver, accuracy)
-        if status in backend.SOLVED and x.value is not None:
-            ys = [np.asarray(part.multipliers(), dtype=float) for part in parts]
-            if all(np.isfinite(values).all() for values in (x.value, *ys)):
-                return Guess(x.value, ys)
-        if status in (cp.UNBOUNDED, cp.INFEASIBLE):
-            break
-    return None
+    if backend.solve(problem, solver, accuracy) not in backend.SOLVED or x.value is None:
+        return None
+    ys = [np.asarray(part.multipliers(), dtype=float) for part in parts]
+    return Guess(x.value, ys) if all(np.isfinite(v).all() for v in (x.value, *ys)) else None

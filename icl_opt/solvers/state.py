@@ -1,32 +1,51 @@
-"""A model's values, derivatives and rounding errors at one point."""
+"""A program's values, derivatives and rounding errors at one point."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from icl_opt import check
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Pick, Rows, Transform
-from icl_opt.solvers.model import Model
-from icl_opt.solvers.program import Block, Term
+from icl_opt.geometry.rows import Rows, Transform
+from icl_opt.program import Block, Program, Term
 from icl_opt.tolerances import EPS
 
 
-class State:
-    """The model at x. Lists run over the blocks, and within a block over its terms."""
+class Guess(NamedTuple):
+    """An approximate point and multipliers, one array for each block.
 
-    def __init__(self, model: Model, x: Array) -> None:
-        self.model, self.x = model, x
-        self.arguments = [[term.rows.at(x) for term in block.terms] for block in model.blocks]
+    Attributes:
+        held: For each block, the rows that a simplex basis holds at 0.
+    """
+
+    x: Array
+    ys: list[Array]
+    held: list[Array] | None = None
+
+    @staticmethod
+    def at(program: Program, x: Array | None = None) -> Guess:
+        """A point, by default the origin, with the least multipliers."""
+        x = np.zeros(program.width) if x is None else x
+        return Guess(x, [block.atom.project(np.zeros(len(block.rows))) for block in program.blocks])
+
+
+class State:
+    """The program at x. Lists run over the blocks, and within a block over its terms."""
+
+    def __init__(self, program: Program, x: Array) -> None:
+        self.program, self.x = program, x
+        self.arguments = [[term.rows.at(x) for term in block.terms] for block in program.blocks]
         self.slopes = [
             [term.atom.gradient(z) for term, z in zip(block.terms, arguments, strict=True)]
-            for block, arguments in zip(model.blocks, self.arguments, strict=True)
+            for block, arguments in zip(program.blocks, self.arguments, strict=True)
         ]
         self.z = []
-        for index, block in enumerate(model.blocks):
+        for index, block in enumerate(program.blocks):
             z = np.zeros(1) if block.is_sum else block.rows.at(x)  # a sum's value decides nothing
             for term, argument, _ in self.terms(index) if not block.is_sum else ():
                 z = z + term.weights @ term.atom.value(argument)
@@ -34,24 +53,36 @@ class State:
 
     def terms(self, index: int) -> Iterator[tuple[Term, Array, Array]]:
         """The terms of a block, each with its arguments and its atom's gradient."""
-        terms = self.model.blocks[index].terms
+        terms = self.program.blocks[index].terms
         return zip(terms, self.arguments[index], self.slopes[index], strict=True)
 
     @cached_property
-    def extent(self) -> float:
-        return max(mx.largest(self.x), self.model.finest)
+    def z_noise(self) -> list[Array]:
+        return [
+            np.zeros(1) if block.is_sum else EPS * check.argument_terms(block, self.x)
+            for block in self.program.blocks
+        ]
 
     def gradient(self, ys: Sequence[Array]) -> Array:
         """The gradient of the Lagrangian; not finite outside the domain."""
         total = np.zeros(len(self.x))
-        for index, (block, y) in enumerate(zip(self.model.blocks, ys, strict=True)):
+        for index, (block, y) in enumerate(zip(self.program.blocks, ys, strict=True)):
             total += block.rows.adjoint(y)
             for term, _, slopes in self.terms(index):
                 total += term.rows.adjoint(slopes * np.repeat(term.pull(y), term.atom.width))
         return total
 
-    def jacobian(self, index: int) -> Matrix:
-        return jacobian(self.model.blocks[index], self.slopes[index])
+    def gradient_rounding(self, ys: Sequence[Array]) -> Array:
+        """The noise in each entry of `gradient`, for exact arguments."""
+        total = np.zeros(len(self.x))
+        for index, (block, y) in enumerate(zip(self.program.blocks, ys, strict=True)):
+            total += block.rows.adjoint_terms(mx.by_group(np.abs(y), block.atom.width))
+            for term, _, slopes in self.terms(index):
+                total += term.rows.adjoint_terms(slopes * np.repeat(term.pull(y), term.atom.width))
+        return EPS * total
+
+    def jacobian(self, index: int) -> Rows:
+        return jacobian(self.program.blocks[index], self.slopes[index])
 
     def curvatures(self, ys: Sequence[Array]) -> list[tuple[Transform, Rows]]:
         """Maps C and rows A, with the Hessian of the Lagrangian the sum of (CA)ᵀ(CA)."""
@@ -62,63 +93,21 @@ class State:
             for term, argument, _ in self.terms(index)
         ]
 
-    def rounding(self, rows: Rows) -> Array:
-        """The noise in the values of `rows`."""
-        return rows.noise + EPS * (rows.grain * rows.norms * self.extent + np.abs(rows.shift))
 
-    def z_noise(self, index: int) -> Array:
-        noise = self.rounding(self.model.blocks[index].rows)
-        for term, argument, slopes in self.terms(index):
-            passed = (np.abs(slopes) * self.rounding(term.rows)).reshape(-1, term.atom.width)
-            noise = noise + np.sqrt(mx.squares(term.weights) @ mx.row_norms(passed) ** 2)
-            noise = noise + EPS * (term.weights @ np.abs(term.atom.value(argument)))
-        return noise
-
-    def gradient_noise(self, ys: Sequence[Array]) -> float:
-        """The length of the rounding error in `gradient`, for exact arguments."""
-        sizes = [0.1 * min(1.0, self.extent)]
-        for index, (block, y) in enumerate(zip(self.model.blocks, ys, strict=True)):
-            sizes.append(float(np.linalg.norm(y * block.rows.grain * block.rows.norms)))
-            for term, _, slopes in self.terms(index):
-                pull = slopes * np.repeat(term.pull(y), term.atom.width)
-                sizes.append(float(np.linalg.norm(pull * term.rows.grain * term.rows.norms)))
-        return EPS * sum(sizes)
-
-
-def jacobian(block: Block, slopes: Sequence[Array]) -> Matrix:
+def jacobian(block: Block, slopes: Sequence[Array]) -> Rows:
     """The derivative of a block's argument, where its terms' atoms have these gradients."""
-    total = block.rows.matrix
+    if not block.terms:
+        return block.rows.expanded()
+
+    def times(chain: Matrix, matrix: Matrix, columns: int) -> Matrix:
+        if columns == 1:
+            return chain @ matrix
+        parts = matrix.T @ mx.dense(chain).T.reshape(matrix.shape[0], -1)
+        return parts.reshape(-1, chain.shape[0]).T
+
+    main, magnitude = block.rows.main, block.rows.sizes
     for term, slope in zip(block.terms, slopes, strict=True):
-        chain = term.chain(slope)
-        if term.rows.columns > 1:
-            total = mx.add(total, term.rows.adjoint(mx.dense(chain).T).T)
-        else:
-            total = mx.add(total, chain @ term.rows.main)
-    return total
-
-
-def gram(matrix: Matrix) -> Array:
-    return mx.dense(matrix.T @ matrix)
-
-
-def hessian(curvatures: Sequence[tuple[Transform, Rows]], size: int) -> Array:
-    mx.require_room(size, size)
-    total = np.zeros((size, size))
-    for root, rows in curvatures:
-        if rows.columns == 1:
-            total += gram(root(rows.main))
-            continue
-        # The columns of the unknowns share their rows, so the Kronecker product is never formed.
-        main, count = rows.main, rows.columns
-        entries: Matrix = root.scale if isinstance(root, Pick) else root.direct.data
-        scale = entries.reshape(-1, count)
-        for column in range(count):
-            total[column::count, column::count] += gram(mx.scale_rows(scale[:, column], main))
-        if not isinstance(root, Pick) and root.right is not None:
-            # log_sum_exp: a diagonal, less one outer product for each row.
-            shares = root.right.data.reshape(-1, count) * mx.row_norms(scale)[:, None]
-            chunk = max(1, 2**22 // size)
-            for start in range(0, len(shares), chunk):
-                part = mx.dense(main[start : start + chunk])[:, :, None]
-                total -= gram((part * shares[start : start + chunk, None, :]).reshape(-1, size))
-    return total
+        chain, rows = term.chain(slope), term.rows
+        main = mx.add(main, times(chain, rows.main, rows.columns))
+        magnitude = mx.add(magnitude, times(abs(chain), rows.sizes, rows.columns))
+    return Rows(main, block.rows.shift, 1, 0.0, magnitude, block.rows.origin)

@@ -170,7 +170,7 @@ def _root(node: Node, document: Document) -> Json:
     if root is None:
         return None
     rows = document.numbers(root.rows)
-    return {"rows": rows, "grain": float(root.grain), "doubts": list(root.doubts)}
+    return {"rows": rows, "grain": float(root.relative_error), "doubts": list(root.doubts)}
 
 
 def _read_root(field: Field, args: list[Node]) -> Root | None:

@@ -1,9 +1,10 @@
-"""Sets that are held exactly: a flat, and blocks of constraints over arrays."""
+"""Sets that are held exactly: as a dense basis, or as blocks of constraints over arrays."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ import scipy.sparse as sp
 
 from icl_opt import atoms
 from icl_opt.errors import StateFileError
+from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
-from icl_opt.geometry.flat import Flat
 from icl_opt.geometry.rows import Rows
-from icl_opt.solvers.program import Block, Program, Term
-from icl_opt.solvers.region import Region
+from icl_opt.program import Block, Program, Term
+from icl_opt.solvers.region import DenseRegion, Region, RowRegion
 from icl_opt.storage.document import Document, Field, Json, optional
 
 # The format fixes these. A release that samples rounding differently must convert on reading.
@@ -50,35 +51,57 @@ _FUNCTION_NAMES = {kind: name for name, (kind, _) in _FUNCTIONS.items()}
 
 
 def write_region(region: Region, document: Document) -> Json:
-    flat, program = region.flat, region.program
-    return {
-        "origin": document.array(flat.origin),
-        "frame": optional(flat.basis.frame, document.array),
-        "fixed": document.array(flat.basis.inner),
-        "units": document.array(flat.units),
-        "probes": document.array(flat.probes),
-        "drift": document.array(flat.drift),
-        "extra": int(program.extra),
-        "blocks": [_write_block(block, document) for block in program.blocks],
+    facts = {
         "doubts": list(region.doubts),
+        "steps": region.steps,
+        "residual": float(region.residual),
+    }
+    if isinstance(region, DenseRegion):
+        affine = region.affine
+        return facts | {
+            "kind": "basis",
+            "origin": document.array(affine.origin),
+            "frame": optional(affine.basis.frame, document.array),
+            "fixed": document.array(affine.basis.inner),
+            "units": document.array(affine.units),
+            "probes": document.array(affine.probes),
+            "drift": document.array(affine.drift),
+        }
+    return facts | {
+        "kind": "rows",
+        "dim": int(region.dim),
+        "inside": document.array(region.inside),
+        "blocks": [_write_block(block, document) for block in region.program.blocks],
     }
 
 
 def read_region(field: Field, size: int) -> Region:
+    facts: dict[str, Any] = {
+        "doubts": field["doubts"].texts(),
+        "steps": field["steps"].integer(0, 2**30),
+        "residual": field["residual"].finite(),
+    }
+    if field["kind"].text() == "basis":
+        return DenseRegion(read_affine_set(field, size), **facts)
+    inside = field["inside"].array((None,))
+    field["inside"].require(len(inside) >= size, f"an array of at least {size} entries")
+    width = len(inside)
+    blocks = [read_block(b, lambda rows: _read_rows(rows, width)) for b in field["blocks"].items()]
+    program = Program(size, width - size, tuple(blocks))
+    return RowRegion(program, inside, field["dim"].integer(0, size), **facts)
+
+
+def read_affine_set(field: Field, size: int) -> AffineSet:
     origin = field["origin"].array((None, None))
     field["origin"].require(origin.size == size, f"an array of {size} entries")
     height, columns = origin.shape
-    flat = Flat(
+    return AffineSet(
         origin,
         read_basis(field, height),
         field["units"].array((height,)),
         field["probes"].array((height, PROBES)),
         field["drift"].array((height, columns * _DRIFTS)),
     )
-    extra = field["extra"].integer()
-    field.allowance.spend(8 * extra, field["extra"].place)
-    blocks = tuple(_read_block(block, size, extra) for block in field["blocks"].items())
-    return Region(flat, Program(size, extra, blocks), field["doubts"].texts())
 
 
 def read_basis(field: Field, height: int) -> Basis:
@@ -95,8 +118,6 @@ def _write_block(block: Block, document: Document) -> Json:
         "width": int(block.atom.width),
         "rows": _write_rows(block.rows, document),
         "terms": [_write_term(term, document) for term in block.terms],
-        "labels": optional(block.labels, lambda labels: document.array(labels, np.int64)),
-        "inherited": bool(block.inherited),
     }
 
 
@@ -110,8 +131,8 @@ def _cone_name(atom: atoms.Nonsmooth) -> str:
     raise StateFileError(f"it holds a {type(atom).__name__} block, which the format does not know.")
 
 
-def _read_block(field: Field, size: int, extra: int) -> Block:
-    rows = _read_rows(field["rows"], size, extra)
+def read_block(field: Field, read_rows: Callable[[Field], Rows]) -> Block:
+    rows = read_rows(field["rows"])
     count = len(rows)
     name = field["cone"].choice(("zero", "nonpositive", "second_order", "semidefinite"))
     atom: atoms.Nonsmooth
@@ -123,10 +144,9 @@ def _read_block(field: Field, size: int, extra: int) -> Block:
     else:
         atom = atoms.Kink.zero(count) if name == "zero" else atoms.Kink.nonpositive(count)
     field["rows"].require(count and not count % atom.width, f"whole groups of {atom.width}")
-    terms = tuple(_read_term(term, count, size, extra) for term in field["terms"].items())
+    terms = tuple(_read_term(term, count, read_rows) for term in field["terms"].items())
     field["terms"].require(name == "nonpositive" or not terms, "empty for this cone")
-    labels = field["labels"].optional(lambda labels: labels.indices((count,), -1, 2**62))
-    return Block(atom, rows, terms, labels, field["inherited"].flag())
+    return Block(atom, rows, terms)
 
 
 def _write_term(term: Term, document: Document) -> Json:
@@ -142,10 +162,10 @@ def _write_term(term: Term, document: Document) -> Json:
     }
 
 
-def _read_term(field: Field, count: int, size: int, extra: int) -> Term:
+def _read_term(field: Field, count: int, read_rows: Callable[[Field], Rows]) -> Term:
     kind, settings = _FUNCTIONS[field["function"].choice(_FUNCTIONS)]
     atom = kind(**{key: read(field[key]) for key, read in settings.items()})
-    rows = _read_rows(field["rows"], size, extra)
+    rows = read_rows(field["rows"])
     field["rows"].require(not len(rows) % atom.width, f"whole groups of {atom.width}")
     weights = field["weights"].matrix(count, len(rows) // atom.width)
     entries = weights.data if sp.issparse(weights) else weights
@@ -157,19 +177,24 @@ def _write_rows(rows: Rows, document: Document) -> Json:
     return {
         "main": document.numbers(rows.main),
         "columns": int(rows.columns),
-        "extra": optional(rows.extra, document.numbers),
         "shift": document.array(rows.shift),
         "noise": document.numbers(rows.noise),
-        "grain": document.numbers(rows.grain),
+        "magnitude": optional(rows.magnitude, document.numbers),
+        "origin": optional(rows.origin, lambda origin: document.array(origin, np.int64)),
     }
 
 
-def _read_rows(field: Field, size: int, extra: int) -> Rows:
+def read_values(field: Field, width: int) -> Rows:
+    """The part of some rows that every version writes."""
     shift, columns = field["shift"].array((None,)), field["columns"].integer(1)
     count = len(shift)
-    field["columns"].require(not (size % columns or count % columns), "a divisor of both sizes")
-    main = field["main"].matrix(count // columns, size // columns)
-    more = field["extra"].optional(lambda matrix: matrix.matrix(count, extra))
-    field["extra"].require(more is None or sp.issparse(more), "sparse")
-    noise, grain = field["noise"].numbers((count,)), field["grain"].numbers((count,))
-    return Rows(main, shift, more, columns, noise, grain)
+    field["columns"].require(not (width % columns or count % columns), "a divisor of both sizes")
+    main = field["main"].matrix(count // columns, width // columns)
+    return Rows(main, shift, columns, field["noise"].numbers((count,)))
+
+
+def _read_rows(field: Field, width: int) -> Rows:
+    rows = read_values(field, width)
+    magnitude = field["magnitude"].optional(lambda matrix: matrix.matrix(*rows.main.shape))
+    origin = field["origin"].optional(lambda table: table.indices((len(rows), 3), -(2**30), 2**30))
+    return replace(rows, magnitude=magnitude, origin=origin)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.checked_solve import Level
@@ -9,6 +11,7 @@ from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.sets.exact import Body, ExactSet, set_with
 from icl_opt.modeling.space import Space
 from icl_opt.solvers.region import Region
+from icl_opt.storage import version_1
 from icl_opt.storage.document import Document, Field, Json, optional, real
 from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter
 from icl_opt.storage.regions import read_region, write_region
@@ -45,10 +48,11 @@ class SetWriter:
     def _body(self, body: Body) -> int:
         if id(body) not in self._numbers:
             if isinstance(body, Region):
-                entry = {"kind": "region", **write_region(body, self._document)}
+                entry = write_region(body, self._document)
             else:
                 entry = {
-                    "kind": "loose",
+                    "kind": "sublevel",
+                    "residual": float(body.residual),
                     "region": optional(body.within, lambda within: self._body(within.body)),
                     "constraints": self._expressions.add_all(body.constraints),
                     "levels": [self._level(level) for level in body.levels],
@@ -62,13 +66,15 @@ class SetWriter:
 
 
 def read_sets(header: Field, expressions: ExpressionReader) -> list[ConvexSet]:
-    space = expressions.space
+    space, first = expressions.space, header["version"].integer(1) == 1
     bodies: list[Body] = []
     for field in header["bodies"].items():
-        exact = field["kind"].choice(("region", "loose")) == "region"
-        bodies.append(
-            read_region(field, space.size) if exact else _read_system(field, bodies, expressions)
-        )
+        kinds = ("region", "loose") if first else ("basis", "rows", "sublevel")
+        if field["kind"].choice(kinds) == kinds[-1]:
+            system = _read_system(field, bodies, expressions)
+            bodies.append(system if first else replace(system, residual=field["residual"].finite()))
+        else:
+            bodies.append((version_1.read_region if first else read_region)(field, space.size))
     return [_read_set(field, bodies, space) for field in header["sets"].items()]
 
 

@@ -50,7 +50,7 @@ class ProbedSet:
         self.center = center = solutions.vector
         directions = [whitening.direction(random) for _ in range(2)]
         least = (
-            max(whitening.length(center), whitening.shift, BULK * whitening.bulk(center))
+            max(whitening.length(center), whitening.shift, BULK * whitening.terms_size(center))
             or whitening.gain
         )
         sized = tasks if thorough else tasks[-1:]

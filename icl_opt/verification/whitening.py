@@ -79,7 +79,7 @@ class Whitening:
         image = self.units * move if self.coordinates is None else self.coordinates @ move
         return float(np.linalg.norm(image))
 
-    def bulk(self, point: Array) -> float:
+    def terms_size(self, point: Array) -> float:
         """The length of a point before its terms cancel, which sets the size of its rounding."""
         if self.coordinates is None:
             return self.length(point)

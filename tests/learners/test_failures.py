@@ -12,8 +12,8 @@ import icl_opt as icl
 from icl_opt.atoms import Kink
 from icl_opt.atoms.base import Face
 from icl_opt.geometry.rows import Pick
-from icl_opt.solvers import backend, locate
-from icl_opt.solvers.newton import Guess
+from icl_opt.solvers import attempts, backend
+from icl_opt.solvers.state import Guess
 
 rng = np.random.default_rng(0)
 X, truth = rng.normal(size=(5, 12)), rng.normal(size=12)
@@ -121,10 +121,10 @@ def test_when_every_solver_fails_the_error_is_ours(entropy, monkeypatch):
 
 
 def test_a_solver_that_calls_a_wrong_point_optimal_is_not_believed(monkeypatch):
-    def lie(model):
-        return Guess(np.full(model.size, 7.0), [np.zeros(len(b.rows)) for b in model.blocks])
+    def lie(program):
+        return Guess.at(program, np.full(program.width, 7.0))
 
-    monkeypatch.setattr(locate, "by_simplex", lie)
+    monkeypatch.setattr(attempts, "by_simplex", lie)
     w = cp.Variable()
     found = icl.argmin(cp.Problem(cp.Minimize(cp.norm1(w - np.array([1, 2, 5, 9])))))
     assert found.exact and found.bounds(w) == pytest.approx((2, 5))
@@ -144,9 +144,9 @@ def test_multipliers_that_are_lost_in_noise_are_not_taken_for_zero():
     assert_allclose(found.point, [0, 0.5, 0.5], atol=1e-3)
 
 
-def test_an_answer_that_cannot_be_polished_is_not_called_exact(entropy, monkeypatch):
-    monkeypatch.setattr(locate, "polish_with_pins", lambda *_: None)
-    with pytest.warns(icl.InexactWarning, match="polished"):
+def test_an_answer_that_cannot_be_refined_is_not_called_exact(entropy, monkeypatch):
+    monkeypatch.setattr(attempts, "refine", lambda *_: None)
+    with pytest.warns(icl.InexactWarning, match="refined"):
         found = icl.argmin(entropy[0])
     assert not found.exact
     assert_allclose(found.point, entropy[1], atol=1e-4)

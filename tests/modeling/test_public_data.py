@@ -5,35 +5,39 @@ import json
 import cvxpy as cp
 import numpy as np
 import pytest
-import scipy.sparse as sp
 
 import icl_opt as icl
+from tests import programs
+
+PROGRAMS = ["netlib/adlittle", "netlib/afiro", "netlib/sc50a", "qp/hs52", "qp/qafiro", "qp/tame"]
 
 
-def matrix(entries):
-    return sp.csr_array((entries["value"], (entries["row"], entries["col"])), entries["shape"])
+def test_every_small_program_is_listed(shared_data):
+    files = [*shared_data.glob("netlib/*.json"), *shared_data.glob("qp/*.json")]
+    assert sorted(f"{path.parent.name}/{path.stem}" for path in files) == PROGRAMS
 
 
-@pytest.mark.parametrize("spread", [0, 3])
-@pytest.mark.parametrize(
-    "name", ["netlib/adlittle", "netlib/afiro", "netlib/sc50a", "qp/hs52", "qp/qafiro", "qp/tame"]
-)
-def test_programs_in_any_units(shared_data, name, spread):
-    data, rng = json.loads((shared_data / f"{name}.json").read_text()), np.random.default_rng(0)
-    A, v = matrix(data["A"]), cp.Variable(len(data["q"]))
-    rows, columns = (10 ** rng.uniform(-spread, spread, size) for size in A.shape)
-    low = np.nan_to_num(np.array(data["lower"], dtype=float), nan=-np.inf)
-    high = np.nan_to_num(np.array(data["upper"], dtype=float), nan=np.inf)
+@pytest.mark.parametrize("name", ["netlib/afiro", "netlib/sc50a"])
+def test_reference_dimension_agrees_with_the_published_one(shared_data, name):
+    program = programs.read(shared_data / f"{name}.json")
+    assert programs.dimension(program) == program.dim
+
+
+@pytest.mark.parametrize(("spread", "seed"), [(0, 0), (3, 0), (9, 0), (9, 1), (9, 2)])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_programs_in_any_units(shared_data, name, spread, seed):
+    program, rng = programs.read(shared_data / f"{name}.json"), np.random.default_rng(seed)
+    rows, columns = (10 ** rng.uniform(-spread, spread, size) for size in program.A.shape)
+    v = cp.Variable(len(columns))
     x = cp.multiply(columns, v)
-    cost = np.array(data["q"]) @ x + data["r"]
-    cost += cp.quad_form(x, matrix(data["P"])) / 2 if "P" in data else 0
-    values = cp.multiply(rows, A @ x)
-    found = icl.argmin(cp.Problem(cp.Minimize(cost), [values >= rows * low, values <= rows * high]))
-    assert found.values[0] == pytest.approx(data["optimum"], rel=1e-9, abs=1e-9)
-    assert found.exact and found.dim == data.get("dim", found.dim)
-    for v.value in found.sample(3, seed=0):
-        assert cost.value == pytest.approx(data["optimum"], rel=1e-8, abs=1e-8)
-        assert max((low - A @ x.value).max(), (A @ x.value - high).max()) < 1e-8
+    values = cp.multiply(rows, program.A @ x)
+    constraints = [values >= rows * program.lower, values <= rows * program.upper]
+    found = icl.argmin(cp.Problem(cp.Minimize(program.cost(x)), constraints))
+    assert found.values[0] == pytest.approx(program.optimum, rel=1e-9, abs=1e-9)
+    assert found.exact
+    assert found.dim == (program.dim if program.P is None else programs.dimension(program))
+    for point in [found.point, *found.sample(2, seed=0)]:
+        program.assert_optimal(columns * point)
 
 
 @pytest.mark.parametrize("name", ["filip", "longley", "pontius", "wampler1"])

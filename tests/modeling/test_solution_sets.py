@@ -86,10 +86,13 @@ def test_a_segment_of_the_spectraplex_in_either_order(order):
     assert_set(learner.solutions, 1, X[1, 2], -np.sqrt(0.21), np.sqrt(0.21))
 
 
-def test_a_nearly_double_eigenvalue_is_a_close_call():
+@pytest.mark.filterwarnings("ignore:a bound could not be refined")
+def test_a_nearly_double_eigenvalue_leaves_a_short_interval():
     x = cp.Variable()
-    with pytest.warns(icl.InexactWarning):
-        argmin(cp.lambda_max(np.diag([1, 1 - 1e-9, 0]) + x * (np.eye(3)[[0, 2, 1]] * [0, 1, 1])))
+    coupling = np.eye(3)[[0, 2, 1]] * [0, 1, 1]
+    found = argmin(cp.lambda_max(np.diag([1, 1 - 1e-9, 0]) + x * coupling))
+    assert found.exact and found.dim == 1
+    assert_allclose(found.bounds(x), [-(1e-9**0.5), 1e-9**0.5], rtol=1e-4)
 
 
 def test_a_small_conflict_with_a_nuclear_norm_is_seen():
@@ -114,8 +117,8 @@ def test_bounds_are_infinite_along_a_curve():
 
 def test_a_slightly_negative_eigenvalue_is_clipped_beside_a_large_one():
     Y = cp.Variable((2, 2), symmetric=True)
-    with pytest.warns(icl.InexactWarning):  # eleven decades apart, which is a close call
-        found = argmin(cp.sum_squares(Y - np.diag([1e6, -1e-5])), Y >> 0)
+    found = argmin(cp.sum_squares(Y - np.diag([1e6, -1e-5])), Y >> 0)
+    assert found.exact and found.dim == 0
     assert_allclose(found.point, np.diag([1e6, 0]), atol=1e-8, rtol=0)
 
 

@@ -8,7 +8,7 @@ import icl_opt as icl
 from icl_opt.atoms.base import Face
 from icl_opt.atoms.kink import Kink
 from icl_opt.atoms.log_sum_exp import LogSumExp
-from icl_opt.geometry import flat
+from icl_opt.geometry import affine_set
 from icl_opt.geometry.rows import Pick
 from icl_opt.learners import base, ideal
 from icl_opt.modeling.solving import Advance, minimize_over
@@ -115,14 +115,15 @@ def test_a_users_forms_where_no_set_is_exact():
 
 @pytest.mark.parametrize("fault", ["drops a direction", "takes rounding for a direction"])
 def test_a_wrong_rank_decision(monkeypatch, fault):
-    extend = flat.extend
+    extend = affine_set.extend
 
     def wrong(basis, rows, *rest):
         left, values, right = np.linalg.svd(rows, full_matrices=False)
-        values[1:3] = (0, 0) if fault == "drops a direction" else values[1]
+        values[1:3] = 0 if fault == "drops a direction" else values[1]
         return extend(basis, left * values @ right, *rest)
 
-    monkeypatch.setattr(flat, "extend", wrong)
+    monkeypatch.setattr(affine_set, "extend", wrong)
+    monkeypatch.setattr("icl_opt.check.optimality", lambda *_: 0.0)  # or it would catch the fault
     w, tasks = squares()
     report = icl.verify(w, tasks[:1])
     assert statuses(report, 1, 2, 3, 4, 5, 10) == {"fails"}

@@ -21,6 +21,7 @@ class Piece(NamedTuple):
         created: Whether the columns are made by the lowering, or are the unknowns themselves.
         base: `None` for the identity. It acts on each of `columns` columns of v, read by rows.
         picks: `None` for all entries in order.
+        terms: For a `base` that is one row of sums, the terms that each was summed from.
     """
 
     created: bool
@@ -30,6 +31,12 @@ class Piece(NamedTuple):
     columns: int = 1
     picks: Array | None = None
     scale: Array | float = 1.0
+    terms: Array | None = None
+
+    def magnitude(self) -> Piece:
+        """The same piece with the size of each entry, before any cancellation, in its place."""
+        base = self.terms if self.terms is not None or self.base is None else abs(self.base)
+        return self._replace(base=base, scale=np.abs(self.scale))
 
     @property
     def height(self) -> int:
@@ -73,6 +80,13 @@ class Piece(NamedTuple):
                 return None
             scale = scale[::columns]
         return Piece(False, 0, self.width // columns, self.base, 1, rows, scale).matrix()
+
+
+def _summed(piece: Piece) -> Array:
+    row = np.bincount(*piece.entries(), minlength=piece.height)[None, :]
+    if piece.base is None:
+        return row
+    return (piece.base.T @ row.reshape(-1, piece.columns)).reshape(1, -1)
 
 
 def _scaled(matrix: Matrix, index: Array | None, scale: Array | float) -> Matrix:
@@ -153,10 +167,10 @@ class Affine(NamedTuple):
             return self.reshaped(())
         pieces = []
         for piece in self.pieces:
-            row = np.bincount(*piece.entries(), minlength=piece.height)[None, :]
-            if piece.base is not None:
-                row = (piece.base.T @ row.reshape(-1, piece.columns)).reshape(1, -1)
-            pieces.append(Piece(piece.created, piece.offset, piece.width, row))
+            row, terms = _summed(piece), None
+            if piece.base is not None and not piece.created:
+                terms = _summed(piece.magnitude())
+            pieces.append(Piece(piece.created, piece.offset, piece.width, row, terms=terms))
         return Affine((), tuple(pieces), np.array([self.shift.sum()]))
 
     def group_sums(self, width: int, shape: tuple[int, ...]) -> Affine:

@@ -18,9 +18,9 @@ import numpy as np
 from icl_opt.atoms import SQUARE, Huber, Kink, Nonsmooth, Norm, Power, SecondOrder, Smooth
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Rows, stack_rows
+from icl_opt.geometry.rows import LOSS, Rows, numbered, stack_rows
 from icl_opt.modeling.lowering.affine import Affine, assemble, interleave
-from icl_opt.solvers.program import Block, Program, Term
+from icl_opt.program import Block, Program, Term
 
 # More uses of one atom than this are stacked, to keep loops short. Fewer stay apart, so that each
 # is scaled on its own and its data are not copied.
@@ -42,7 +42,8 @@ class Use:
     argument: Affine
     offset: int
     count: int
-    grain: float = 1.0
+    origin: int
+    relative_error: float = 1.0
 
     @property
     def span(self) -> slice:
@@ -56,15 +57,17 @@ class Builder:
         size: The number of unknowns.
         columns: The number of columns that a matrix of unknowns may share its rows over.
         differentiable: Whether the objective is known to be so.
+        part: The place in an origin of the rows that atoms bring at present; see `LOSS`.
     """
 
     def __init__(self, size: int, columns: int) -> None:
         self.size, self.columns, self.created = size, columns, 0
         self.uses: dict[int, Use] = {}
         self.inequalities: list[tuple[Affine, int]] = []
-        self.equalities: list[Affine] = []
-        self.cones: list[tuple[Nonsmooth, Affine]] = []
-        self.confined, self.differentiable = False, True
+        self.equalities: list[tuple[Affine, int]] = []
+        self.cones: list[tuple[Nonsmooth, tuple[Affine, int]]] = []
+        self.part = LOSS
+        self.constrained, self.differentiable = False, True
         self.doubts: list[str] = []
         self._extra = np.zeros(0, dtype=int)
 
@@ -74,11 +77,13 @@ class Builder:
         self.created += result.size
         return result
 
-    def apply(self, atom: Smooth | Slopes, argument: Affine, grain: float = 1.0) -> Affine:
+    def apply(self, atom: Smooth | Slopes, argument: Affine, relative_error: float = 1.0) -> Affine:
         """The atom's values: entrywise, or one for each run of its width."""
         width = 1 if isinstance(atom, Slopes) else atom.width
         shape = argument.shape if width == 1 else (argument.size // width,)
-        self.uses[self.created] = Use(atom, argument, self.created, math.prod(shape), grain)
+        self.uses[self.created] = Use(
+            atom, argument, self.created, math.prod(shape), self.part, relative_error
+        )
         return self.fresh(shape)
 
     def origin(self, values: Affine) -> tuple[Use, float] | None:
@@ -90,18 +95,21 @@ class Builder:
             return self.uses[piece.offset], float(piece.scale)
         return None
 
-    def at_most_zero(self, values: Affine, label: int = -1) -> None:
-        """Require `values ≤ 0`. With a label, its rows are numbered from there on."""
-        self.inequalities.append((values, label))
+    def at_most_zero(self, values: Affine, declared: int | None = None) -> None:
+        """Require `values ≤ 0`. `declared` numbers the constraint whose own rows they are."""
+        self.inequalities.append((values, self.part if declared is None else declared))
+
+    def zero(self, values: Affine, declared: int | None = None) -> None:
+        self.equalities.append((values, self.part if declared is None else declared))
 
     def nonnegative(self, values: Affine) -> None:
         """Require an atom's argument to be in its domain."""
-        self.confined = True
+        self.constrained = True
         self.at_most_zero(values.times(-1.0))
 
-    def in_cone(self, cone: Nonsmooth, values: Affine) -> None:
+    def in_cone(self, cone: Nonsmooth, values: Affine, declared: int | None = None) -> None:
         self.differentiable = False
-        self.cones.append((cone, values))
+        self.cones.append((cone, (values, self.part if declared is None else declared)))
 
     def finish(self, objective: Affine) -> Program:
         objective, root = self._unwrap(objective)
@@ -116,7 +124,11 @@ class Builder:
         self._extra = np.flatnonzero(keep)
 
         smooth = [use for use in direct if not isinstance(use.atom, Slopes)]
-        blocks = [self._function(Kink.linear(), [objective], cost, smooth)]
+        total = self._function(Kink.linear(), [(objective, LOSS)], cost, smooth)
+        if any(piece.terms is not None for piece in objective.pieces):  # such as −yᵀX
+            sizes = objective._replace(pieces=tuple(p.magnitude() for p in objective.pieces))
+            total = replace(total, rows=replace(total.rows, magnitude=self._stacked([sizes]).main))
+        blocks = [total]
         for uses in _batches([use for use in direct if isinstance(use.atom, Slopes)]):
             weights = mx.dense(cost[:, _columns(uses)])[0]
             low, high = uses[0].atom  # type: ignore[misc]
@@ -126,13 +138,15 @@ class Builder:
         if self.equalities:
             rows = self._plain(self.equalities)
             blocks.append(Block(Kink.zero(len(rows)), rows))
-        grouped: dict[object, list[tuple[Nonsmooth, Affine]]] = defaultdict(list)
+        grouped: dict[object, list[tuple[Nonsmooth, tuple[Affine, int]]]] = defaultdict(list)
         for place, (cone, values) in enumerate(self.cones):
             grouped[cone if isinstance(cone, SecondOrder) else place].append((cone, values))
         for cones in grouped.values():
             blocks.append(Block(cones[0][0], self._plain([values for _, values in cones])))
-        program = Program(self.size, len(self._extra), (), self.confined, root, tuple(self.doubts))
-        return program.with_blocks(blocks).trimmed()
+        program = Program(
+            self.size, len(self._extra), (), self.constrained, root, tuple(self.doubts)
+        )
+        return program.with_blocks(blocks).trimmed()[0]
 
     def _lone_term(
         self, objective: Affine, root: tuple[float, float, float] | None
@@ -172,7 +186,9 @@ class Builder:
         """Give extra coordinates to the uses that need them, and return those that remain."""
         bounded, nested = np.zeros((2, self.created), dtype=bool)
         bounded[self._touched([values for values, _ in self.inequalities])] = True
-        nested[self._touched([*self.equalities, *(values for _, values in self.cones)])] = True
+        nested[self._touched([v for v, _ in [*self.equalities, *(c[1] for c in self.cones)]])] = (
+            True
+        )
         direct = []
         for use in reversed(list(self.uses.values())):
             atom, span = use.atom, use.span
@@ -187,6 +203,7 @@ class Builder:
                 direct.append(use)
                 continue
             del self.uses[use.offset]
+            self.part = use.origin
             top, argument = Affine.columns((use.count,), True, use.offset), use.argument
             if isinstance(atom, Slopes):
                 for slope in atom:
@@ -197,34 +214,52 @@ class Builder:
             else:
                 offset = self.created
                 self.at_most_zero(
-                    self.apply(atom, argument, use.grain).reshaped(top.shape).minus(top)
+                    self.apply(atom, argument, use.relative_error).reshaped(top.shape).minus(top)
                 )
                 direct.append(self.uses[offset])
         return direct[::-1]
 
-    def _plain(self, parts: Sequence[Affine], created: Matrix | None = None) -> Rows:
-        extra = None
-        if len(self._extra) and any(piece.created for part in parts for piece in part.pieces):
-            created = self._created(parts) if created is None else created
-            extra = mx.sparse(created[:, self._extra])
-        shift = np.concatenate([part.shift for part in parts])
+    def _plain(self, parts: Sequence[tuple[Affine, int]], created: Matrix | None = None) -> Rows:
+        """The rows of `parts`, each of which comes with its place in an origin."""
+        rows = self._stacked([values for values, _ in parts], created)
+        origins = [numbered(place, np.arange(values.size)) for values, place in parts]
+        return replace(rows, origin=np.concatenate(origins))
+
+    def _stacked(self, parts: Sequence[Affine], created: Matrix | None = None) -> Rows:
         main = assemble(parts, False, self.size)
-        return Rows(main, shift, extra if extra is not None and extra.nnz else None)
+        if len(self._extra):
+            created = self._created(parts) if created is None else created
+            main = mx.beside(main, created[:, self._extra])
+        return Rows(main, np.concatenate([part.shift for part in parts]))
 
     def _rows(self, uses: Sequence[Use]) -> Rows:
-        return self.rows([use.argument for use in uses], max(use.grain for use in uses))
+        rows = self.rows([use.argument for use in uses])
+        if (
+            relative_error := max(use.relative_error for use in uses)
+        ) > 1:  # it was computed, as a whole
+            rows = rows.expanded()
+            lengths = mx.column_norms(rows.main) / math.sqrt(len(rows))
+            rows = replace(rows, magnitude=relative_error * (np.abs(mx.dense(rows.main)) + lengths))
+        if len(uses) == 1 and uses[0].origin == LOSS and rows.columns == self.columns:
+            return rows
+        samples = [np.indices(use.argument.shape or (1,))[0].ravel() for use in uses]
+        origins = [numbered(use.origin, rows) for use, rows in zip(uses, samples, strict=True)]
+        return replace(rows, origin=np.concatenate(origins))
 
-    def rows(self, parts: Sequence[Affine], grain: float = 1.0) -> Rows:
+    def rows(self, parts: Sequence[Affine]) -> Rows:
         """`parts`, one below the other, with their rows shared between columns if they can be."""
-        if self.columns > 1 and not any(p.created for part in parts for p in part.pieces):
+        if (
+            self.columns > 1
+            and not len(self._extra)
+            and not any(p.created for part in parts for p in part.pieces)
+        ):
             main = assemble(parts, False, self.size, self.columns)
             if main is not None and main.shape[0] * self.columns == sum(p.size for p in parts):
-                shift = np.concatenate([part.shift for part in parts])
-                return Rows(main, shift, None, self.columns, grain=grain)
-        return replace(self._plain(parts), grain=grain)
+                return Rows(main, np.concatenate([part.shift for part in parts]), self.columns)
+        return self._stacked(parts)
 
     def _function(
-        self, atom: Kink, parts: Sequence[Affine], created: Matrix, uses: Sequence[Use]
+        self, atom: Kink, parts: Sequence[tuple[Affine, int]], created: Matrix, uses: Sequence[Use]
     ) -> Block:
         rows, terms = self._plain(parts, created), []
         entered = mx.column_norms(created) > 0
@@ -240,15 +275,12 @@ class Builder:
         if not self.inequalities:
             return []
         parts = [values for values, _ in self.inequalities]
-        labels = np.concatenate(
-            [
-                np.full(v.size, -1) if at < 0 else at + np.arange(v.size)
-                for v, at in self.inequalities
-            ]
+        count = sum(values.size for values in parts)
+        block = self._function(
+            Kink.nonpositive(count), self.inequalities, self._created(parts), uses
         )
-        block = self._function(Kink.nonpositive(len(labels)), parts, self._created(parts), uses)
-        block = _squares_stacked(replace(block.with_rows(Rows.expanded), labels=labels))
-        curved = np.zeros(len(labels), dtype=bool)
+        block = _squares_stacked(block.with_rows(Rows.expanded))
+        curved = np.zeros(count, dtype=bool)
         for term in block.terms:
             curved |= term.weights @ np.ones(term.weights.shape[1]) > 0
         return [block.take(np.flatnonzero(kind)) for kind in (~curved, curved) if kind.any()]

@@ -10,7 +10,7 @@ import numpy as np
 
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering.registry import Domain
-from icl_opt.tolerances import EPS, LOOSE_FEASIBILITY
+from icl_opt.tolerances import EPS, FEASIBILITY
 
 _ROUNDING = 1e-12
 
@@ -45,7 +45,7 @@ def _size(values: Array) -> float:
 def _symmetric(matrix: Array) -> Array:
     """Symmetry is an equation, which a solver meets only to its tolerance."""
     turned = np.swapaxes(matrix, -1, -2)
-    if not np.abs(matrix - turned).max() <= LOOSE_FEASIBILITY * _size(matrix):
+    if not np.abs(matrix - turned).max() <= FEASIBILITY * _size(matrix):
         raise np.linalg.LinAlgError("the matrix is not symmetric")
     return (matrix + turned) / 2
 

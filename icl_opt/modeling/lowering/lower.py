@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from icl_opt import atoms
-from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.rows import Rows
+from icl_opt.geometry.rows import LOSS, Rows
 from icl_opt.modeling.lowering.affine import Affine, interleave
 from icl_opt.modeling.lowering.builder import Builder
 from icl_opt.modeling.lowering.freeze import freeze
@@ -20,7 +18,7 @@ from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES, Lower, probed
 from icl_opt.modeling.lowering.registry import APPROX, entry_of, is_cvxpys
 from icl_opt.modeling.lowering.rules import RULES, NoRule, symmetric_part
 from icl_opt.modeling.lowering.trees import Node, as_array, constant_value, kinds
-from icl_opt.solvers.program import Block, Program
+from icl_opt.program import Program
 
 
 class Lowered(NamedTuple):
@@ -37,18 +35,15 @@ def lower(
     variables: Sequence[cp.Variable],
     local: Sequence[cp.Variable] = (),
 ) -> Lowered:
-    """The program over `variables` in a row. The rows of its inequalities are labelled in order."""
+    """The program over `variables` in a row. Each of its rows knows its constraint."""
     builder, visit = _start(variables, local)
     try:
-        cost, label = visit(objective), 0
-        for constraint in constraints:
-            label += _constraint(builder, constraint, visit, label)
-        for constraint in attribute_constraints(local):
-            _constraint(builder, constraint, visit, None)
+        cost = visit(objective)
+        for number, constraint in enumerate([*constraints, *attribute_constraints(local)]):
+            _constraint(builder, constraint, visit, number)
     except NoRule as obstacle:
         return Lowered(None, str(obstacle))
     program = builder.finish(cost)
-    program = program.with_blocks([_with_cancellation(block) for block in program.blocks])
     return Lowered(program, "", builder.differentiable and not constraints and not local)
 
 
@@ -94,45 +89,32 @@ def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Af
     raise NoRule(name)
 
 
-def _constraint(builder: Builder, constraint: Node, visit: Lower, label: int | None) -> int:
-    """Add a constraint, and return how many rows it labelled."""
+def _constraint(builder: Builder, constraint: Node, visit: Lower, number: int) -> None:
+    builder.part = LOSS - 1 - number
     name, args = kinds(constraint)[0], [visit(arg) for arg in constraint.args]
-    builder.confined = True
+    builder.constrained = True
     if name in ("Inequality", "NonPos", "NonNeg"):
         values = args[0].minus(args[1]) if name == "Inequality" else args[0]
         values = values.times(-1.0) if name == "NonNeg" else values
-        builder.at_most_zero(values, -1 if label is None else label)
-        return values.size
-    if name in ("Equality", "Zero"):
-        builder.equalities.append(args[0].minus(args[1]) if name == "Equality" else args[0])
+        builder.at_most_zero(values, number)
+    elif name in ("Equality", "Zero"):
+        builder.zero(args[0].minus(args[1]) if name == "Equality" else args[0], number)
     elif name == "SOC":
         top, rest = args[0].reshaped((args[0].size,)), args[1]
         rest = rest.gather(rest.positions().T) if constraint.axis == 0 else rest
-        builder.in_cone(atoms.SecondOrder(rest.size // top.size + 1), interleave(top, rest))
+        builder.in_cone(atoms.SecondOrder(rest.size // top.size + 1), interleave(top, rest), number)
     elif name == "PSD":
         for places in args[0].positions().reshape(-1, *args[0].shape[-2:]):
-            builder.in_cone(atoms.Semidefinite(places.size), symmetric_part(args[0].gather(places)))
+            builder.in_cone(
+                atoms.Semidefinite(places.size), symmetric_part(args[0].gather(places)), number
+            )
     else:
         raise NoRule(name)
-    return 0
 
 
 def inequality_rows(constraints: Sequence[cp.Constraint]) -> int:
-    """How many rows `lower` labels."""
+    """How many rows the inequalities among them have."""
     return sum(c.size for c in constraints if kinds(c)[0] in ("Inequality", "NonPos", "NonNeg"))
-
-
-def _with_cancellation(block: Block) -> Block:
-    """Note that a linear part such as −yᵀX is a sum as large as the terms beside it."""
-    if not block.terms or not block.rows.norms.any():
-        return block
-    bulk, grain = np.zeros(len(block.rows)), 1.0
-    for term in block.terms:
-        grain = max(grain, float(np.max(term.rows.grain)))
-        if term.atom.degree is None:
-            bulk += term.weights @ term.rows.norms.reshape(-1, term.atom.width).max(axis=1)
-    cancelled = np.where(block.rows.norms > 0, bulk / mx.nonzero(block.rows.norms), 1.0)
-    return replace(block, rows=replace(block.rows, grain=np.maximum(cancelled, grain)))
 
 
 def attribute_constraints(variables: Sequence[cp.Variable]) -> list[cp.Constraint]:

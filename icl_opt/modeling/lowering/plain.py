@@ -12,12 +12,12 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.atoms import SQUARE, Kink
-from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.matrices import Array, without_dust
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.lowering.copies import check_data, own_constant
 from icl_opt.modeling.lowering.trees import Node, kinds
 from icl_opt.modeling.lowering.variables import check_variable
-from icl_opt.solvers.program import Block, Program, Term
+from icl_opt.program import Block, Program, Term
 
 _SUM = Kink.linear()
 
@@ -31,7 +31,7 @@ class PlainSquares(NamedTuple):
     summed: bool
 
     def program(self) -> Program:
-        rows = Rows(self.matrix.reshape(-1, self.w.size), -self.targets.ravel())
+        rows = Rows(without_dust(self.matrix.reshape(-1, self.w.size)), -self.targets.ravel())
         term = Term(SQUARE, rows, np.ones((1, len(rows))))
         block = Block(_SUM, Rows(np.zeros((1, self.w.size)), np.zeros(1)), (term,))
         return Program(self.w.size, 0, (block,))

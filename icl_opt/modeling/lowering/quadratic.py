@@ -16,7 +16,7 @@ class Root(NamedTuple):
     """Rows F with FᵀF = P, their relative error in roundings, and any close call on the rank."""
 
     rows: Matrix
-    grain: float
+    relative_error: float
     doubts: tuple[str, ...]
 
 
@@ -43,5 +43,7 @@ def square_root(matrix: Matrix) -> Root | None:
     kept = judge.positive(values, max(EPS * values[-1], -values[0]), "an eigenvalue of quad_form")
     rows = (np.sqrt(values[kept]) * vectors[:, kept]).T @ place
     # Rounding in P turns a weak row of F by the square of what rounding in F itself would.
-    grain = 1.0 if kept.all() else float(np.sqrt(values[-1] / values[kept].min(initial=values[-1])))
-    return Root(rows, grain, judge.verdict())
+    relative_error = (
+        1.0 if kept.all() else float(np.sqrt(values[-1] / values[kept].min(initial=values[-1])))
+    )
+    return Root(rows, relative_error, judge.verdict())

@@ -8,16 +8,14 @@ from collections.abc import Sequence
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms import SQUARE, Kink
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import column_scales
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.lower import attribute_constraints, lower_affine
 from icl_opt.modeling.lowering.registry import Scaling, entry_of, names_with
 from icl_opt.modeling.lowering.trees import Node, kinds
-from icl_opt.solvers.program import Block, Program, Term, plain_sum
-from icl_opt.solvers.units import Units
 from icl_opt.tolerances import CANCELLED
 
 _UNITLESS = names_with(Scaling.UNITLESS)
@@ -143,7 +141,6 @@ def _cleaned(rows: Rows) -> Rows:
 
 def _sizes(roots: Sequence[Node], variables: Sequence[cp.Variable]) -> Array:
     count = sum(variable.size for variable in variables)
-    blocks: list[Block] = []
     parts: list[tuple[Rows, bool, bool]] = []
     for node in trees.walk(roots):
         plain = not {"Inequality", "Equality"}.isdisjoint(kinds(node))
@@ -152,12 +149,10 @@ def _sizes(roots: Sequence[Node], variables: Sequence[cp.Variable]) -> Array:
         for arg in [node.expr] if plain else node.args:
             if arg.is_affine() and not arg.is_constant():
                 rows = _cleaned(lower_affine(arg, variables).expanded())
-                term = Term(SQUARE, rows, np.ones((1, len(rows))))
-                blocks.append(
-                    Block(Kink.nonpositive(len(rows)), rows) if plain else plain_sum(count, term)
-                )
                 parts.append((rows, plain, not _UNITLESS.isdisjoint(kinds(node))))
-    units = Units.of(Program(count, 0, tuple(blocks)), np.zeros(count)).main
+    units = 1 / column_scales(
+        mx.stack([np.zeros((0, count)), *(rows.sizes for rows, _, _ in parts)])
+    )
     lengths: list[list[float]] = [[], []]  # from the atoms, and from the bounds
     rounding = CANCELLED * max((mx.largest(rows.shift) for rows, _, _ in parts), default=0.0)
     for rows, plain, unitless in parts:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from icl_opt import atoms
+from icl_opt.geometry.matrices import without_dust
 from icl_opt.modeling.lowering.affine import Affine, concatenate, interleave
 from icl_opt.modeling.lowering.builder import Builder, Slopes
 from icl_opt.modeling.lowering.freeze import root_of
@@ -87,6 +88,10 @@ def _raised(builder: Builder, x: Affine, p: float) -> Affine:
     if found is not None and isinstance(found[0].atom, atoms.Norm) and found[0].atom.p == p:
         powers = _raised(builder, found[0].argument, p).group_sums(found[0].atom.width, x.shape)
         return powers.times(abs(found[1]) ** p)
+    if p == 2:
+        x = x._replace(
+            pieces=tuple(part._replace(base=without_dust(part.base)) for part in x.pieces)
+        )
     return _even(builder, x, lambda one_sided: atoms.Power(p, one_sided))
 
 
@@ -120,7 +125,7 @@ def _quad_over_lin(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine
         squares = summed(node, Affine(x.shape, (), x.shift**2)).shift
         return builder.apply(atoms.Decreasing(-1.0), y).broadcast(node.shape).times(squares)
     # ‖x‖² ≤ t·y is the cone ‖(2x, t − y)‖ ≤ t + y.
-    builder.confined = True
+    builder.constrained = True
     groups, width = grouped(node, x)
     top, y = builder.fresh((node.size,)), y.reshaped(())
     cone = interleave(top.plus(y), top.minus(y), groups.times(2.0))
@@ -134,7 +139,7 @@ def _quad_form(builder: Builder, node: Node, x: Affine, _: None) -> Affine:
     if not root.rows.shape[0]:
         return _number(0)
     rotated = x.mapped(root.rows, (root.rows.shape[0],))
-    return builder.apply(atoms.SQUARE, rotated, root.grain).total()
+    return builder.apply(atoms.SQUARE, rotated, root.relative_error).total()
 
 
 def _pnorm(builder: Builder, node: Node, x: Affine) -> Affine:
@@ -194,11 +199,9 @@ def _lambda_max(builder: Builder, node: Node, x: Affine) -> Affine:
     if len(x.shape) != 2:
         raise NoRule("lambda_max of a stack of matrices")
     if not node.args[0].is_symmetric():  # CVXPY defines it for symmetric matrices only
-        builder.confined = True
+        builder.constrained = True
         upper = np.triu_indices(x.shape[0], 1)
-        builder.equalities.append(
-            x.gather(x.positions()[upper]).minus(x.gather(x.positions().T[upper]))
-        )
+        builder.zero(x.gather(x.positions()[upper]).minus(x.gather(x.positions().T[upper])))
     top = builder.fresh(())
     builder.in_cone(atoms.Semidefinite(x.size), _identity(top, x.shape[0]).minus(symmetric_part(x)))
     return top

@@ -14,7 +14,7 @@ from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import domains
 from icl_opt.modeling.lowering.registry import Domain, class_names, entry_of
-from icl_opt.tolerances import EPS, LOOSE_FEASIBILITY, MAX_DEPTH
+from icl_opt.tolerances import EPS, FEASIBILITY, MAX_DEPTH
 
 Node: TypeAlias = Any  # a CVXPY expression or constraint
 
@@ -230,7 +230,7 @@ def _perspective(node: Node, args: list[Any]) -> Array:
         return at(node.f_recession, 1.0)
     size = max(float(np.abs(value).max()) for value in point.values()) or 1.0
     near, nearer = at(node.f, size * EPS**2), at(node.f, size * EPS**3)
-    settled = np.allclose(near, nearer, rtol=LOOSE_FEASIBILITY, atol=size * EPS)
+    settled = np.allclose(near, nearer, rtol=FEASIBILITY, atol=size * EPS)
     return nearer if settled else np.full(node.shape, np.nan)
 
 

@@ -16,7 +16,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Space
-from icl_opt.tolerances import CANCELLED, CONTAINS, LOOSE_CONTAINS
+from icl_opt.tolerances import CANCELLED, CONTAINS, INEXACT_CONTAINS
 
 
 class ConvexSet(ABC):
@@ -131,9 +131,11 @@ class ConvexSet(ABC):
         """Whether the point is within distance `tol`; by default, a share of the points' size."""
         if tol is None:
             own = float(np.linalg.norm(self.vector))
-            floor = CANCELLED if self.exact else LOOSE_CONTAINS  # below it, the point stands for 0
+            floor = (
+                CANCELLED if self.exact else INEXACT_CONTAINS
+            )  # below it, the point stands for 0
             size = max(float(np.linalg.norm(vector)), own if own > floor else 1.0)
-            tol = (CONTAINS if self.exact else LOOSE_CONTAINS) * size
+            tol = (CONTAINS if self.exact else INEXACT_CONTAINS) * size
         if np.linalg.norm(self.vector - vector) <= tol:
             return True
         return bool(np.linalg.norm(self.project(vector) - vector) <= tol)
@@ -156,7 +158,7 @@ class ConvexSet(ABC):
         """The infimum of `row @ w`. With `rough`, a solver's accuracy is enough."""
         value = self.system.infimum(row @ self.space.vector(), (), self.solver)
         if self.exact and math.isfinite(value) and not rough:
-            warn("a bound could not be polished, and has a solver's accuracy.", InexactWarning)
+            warn("a bound could not be refined, and has a solver's accuracy.", InexactWarning)
         return value
 
     @abstractmethod

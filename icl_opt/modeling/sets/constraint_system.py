@@ -17,7 +17,7 @@ from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.sets.checked_solve import Level, ScaledProblem, scalar
 from icl_opt.modeling.space import Space, values_kept
-from icl_opt.tolerances import LOOSE_FEASIBILITY, SUBLEVEL
+from icl_opt.tolerances import FEASIBILITY, SUBLEVEL
 
 if TYPE_CHECKING:
     from icl_opt.modeling.sets.base import ConvexSet
@@ -29,6 +29,7 @@ class Answer(NamedTuple):
     point: Array
     value: float
     unit: float
+    residual: float
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class ConstraintSystem:
     within: ConvexSet | None = None
     constraints: tuple[cp.Constraint, ...] = ()
     levels: tuple[Level, ...] = ()
+    residual: float = 0.0
 
     @property
     def nbytes(self) -> int:
@@ -59,7 +61,7 @@ class ConstraintSystem:
             for old, new in zip(self.levels, roots[count:], strict=True)
         ]
         within = None if self.within is None else self.within.renamed(space)
-        return ConstraintSystem(space, within, tuple(roots[:count]), tuple(levels))
+        return ConstraintSystem(space, within, tuple(roots[:count]), tuple(levels), self.residual)
 
     def detached(self) -> ConstraintSystem:
         """The same set with new extra variables, so that it shares none with another."""
@@ -79,9 +81,10 @@ class ConstraintSystem:
         start = Scales([objective, *constraints]).variation(objective, {})
         if result.runs_away(level._replace(unit=max(start, answer.unit)), solver):
             raise _no_minimizer_nearby(
-                answer.value if abs(answer.value) > LOOSE_FEASIBILITY * start else 0.0
+                answer.value if abs(answer.value) > FEASIBILITY * start else 0.0
             )
-        return replace(result, levels=(*self.levels, level)), answer
+        residual = max(self.residual, answer.residual)
+        return replace(result, levels=(*self.levels, level), residual=residual), answer
 
     def infimum(
         self, objective: cp.Expression, constraints: Sequence[cp.Constraint], solver: str | None
@@ -109,14 +112,14 @@ class ConstraintSystem:
         )
         try:
             with values_kept(scales.variables):
-                value, found = problem.minimum(may_be_empty=bool(constraints))
+                value, found, residual = problem.minimum(may_be_empty=bool(constraints))
         except NoMinimizerError as error:
             raise _no_minimizer_nearby(error.infimum * unit) from None
         values = {key: scales.sizes[key] * x for key, x in zip(fresh, found, strict=True)}
         point = np.concatenate([np.ravel(values[v.id]) for v in self.space.variables])
         there = scalar(objective, values)  # not finite a rounding outside the objective's domain
         value = there if math.isfinite(there) else value * unit
-        return Answer(point, value, scales.variation(objective, values))
+        return Answer(point, value, scales.variation(objective, values), residual)
 
     def runs_away(self, level: Level, solver: str | None) -> bool:
         """Whether the least point of a sublevel set keeps moving out as the level comes down.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import cvxpy as cp
@@ -16,10 +15,10 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.sets.sublevel import SublevelSet, sublevel_intersection
 from icl_opt.modeling.space import Space
+from icl_opt.program import Program, plain_sum
 from icl_opt.solvers import queries
-from icl_opt.solvers.chart import Chart
-from icl_opt.solvers.program import Program, plain_sum
-from icl_opt.solvers.region import Region, intersect, shadow
+from icl_opt.solvers.operations import intersect, projection
+from icl_opt.solvers.region import Region
 
 Body: TypeAlias = Region | ConstraintSystem
 
@@ -39,7 +38,7 @@ class ExactSet(ConvexSet):
 
     @property
     def dim(self) -> int | None:
-        return self.body.flat.dim if self.exact else None
+        return self.body.dim if self.exact else None
 
     @property
     def is_affine(self) -> bool:
@@ -47,7 +46,7 @@ class ExactSet(ConvexSet):
 
     @property
     def is_point(self) -> bool:
-        return not self.body.flat.dim
+        return not self.body.dim
 
     @property
     def body_nbytes(self) -> int:
@@ -55,21 +54,18 @@ class ExactSet(ConvexSet):
 
     @property
     def system(self) -> ConstraintSystem:
-        return ConstraintSystem(self.space, ExactSet(self.space, self.body))
+        return ConstraintSystem(
+            self.space, ExactSet(self.space, self.body), residual=self.body.residual
+        )
 
     def constraints(self) -> list[cp.Constraint]:
         return queries.as_constraints(self.body, self.space.vector())
 
     def project(self, vector: Array) -> Array:
-        point = self.body.flat.project(vector)
-        if queries.satisfies(self.body.program, point):
-            return point
-        try:
-            return queries.nearest(self.body, self._chart, point, self.solver)
-        except SolverError:
-            result = self.system.nearest(vector, self.solver)
-            warn("a projection could not be polished, and has a solver's accuracy.", InexactWarning)
-            return result
+        point, is_checked = queries.nearest(self.body, vector, self.solver)
+        if not is_checked:
+            warn("a projection lies in the set, but may not be its nearest point.", InexactWarning)
+        return point
 
     def least(self, row: Array, *, rough: bool = False) -> float:
         cost = Program(len(row), 0, (plain_sum(len(row), linear=row),))
@@ -80,24 +76,23 @@ class ExactSet(ConvexSet):
         return super().least(row, rough=rough)
 
     def along(self, direction: Array) -> Array:
-        flat = self.body.flat
-        return flat.basis.free_part(direction.reshape(flat.origin.shape).T).T.ravel()
+        return self.body.along(direction)
 
     def inner_point(self) -> Array | None:
-        return queries.inner_point(self.body, self._chart, self.solver)
+        return queries.central_point(self.body, self.solver)
 
     def intersect(self, other: ConvexSet) -> ConvexSet:
         reasons = []
         if isinstance(other, ExactSet):
             try:
-                common = intersect(self.body, other.body, None, self.solver)
+                common = intersect(self.body, other.body, self.solver)
                 return ExactSet.cut_from(self, common, (), other.reasons)
             except SolverError as error:
                 reasons.append(str(error))
         return sublevel_intersection(self, other, reasons)
 
     def onto(self, space: Space) -> ExactSet:
-        body = shadow(self.body, self.space.columns(space.variables), self.solver)
+        body = projection(self.body, self.space.columns(space.variables))
         return ExactSet(space, body, values=self.values, solver=self.solver, reasons=self.reasons)
 
     def renamed(self, space: Space) -> ExactSet:
@@ -105,17 +100,12 @@ class ExactSet(ConvexSet):
             space, self.body, solver=self.solver, reasons=self.reasons, vector=self.known
         )
 
-    @cached_property
-    def _chart(self) -> Chart:
-        return queries.seen_chart(self.body)
-
     def _least_norm_point(self) -> Array:
-        point = self.body.flat.point if self.is_affine else self.project(np.zeros(self.space.size))
-        return queries.tidied(self.body, point)
+        return queries.tidied(self.body, self.project(np.zeros(self.space.size)))
 
     def _varying(self, rows: Rows) -> Array:
         judge = Judge()
-        moving = queries.varies(self.body, rows, judge)
+        moving = self.body.varies(rows, judge)
         if judge.close:
             warn(
                 "some entries vary so little over the set that it may be rounding.", InexactWarning

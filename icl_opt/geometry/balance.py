@@ -1,0 +1,92 @@
+"""Row and column factors that bring a matrix's entries near 1, whatever units it came in.
+
+They minimize the sum of the squared logarithms of the scaled nonzero entries (Curtis and Reid,
+"On the automatic scaling of matrices for Gaussian elimination", 1972). A change of units only
+shifts the logarithms, so the scaled matrix does not depend on it. The normal equations are solved
+by conjugate gradients.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+
+
+class Ties(NamedTuple):
+    """What else is known of the rows' sizes, all in logarithms to base 2.
+
+    A row's size is the mean of two numbered units, plus an offset.
+
+    Attributes:
+        targets: The size that each row should have, such as that of its right-hand side.
+        trust: The weight of each target, where an entry of the matrix has 1.
+        links: Rows (a, degree, b, constant, weight): degree · unit a + constant should be unit b.
+    """
+
+    first: Array
+    second: Array
+    offsets: Array
+    targets: Array
+    trust: Array
+    links: Array
+
+    @staticmethod
+    def none(count: int) -> Ties:
+        own, zeros = np.arange(count), np.zeros(count)
+        return Ties(own, own, zeros, zeros, zeros, np.zeros((0, 5)))
+
+
+def power_of_two(values: Array) -> Array:
+    """The nearest powers of two, by which scaling is free of error; 1 for 0."""
+    return np.exp2(np.round(np.log2(mx.nonzero(values))))
+
+
+def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
+    """The powers of two by which to multiply the columns of a nonnegative matrix."""
+    height, width = sizes.shape
+    if not height or not width:
+        return np.ones(width)
+    first, second, offsets, targets, trust, links = ties or Ties.none(height)
+    if mx.is_dense(sizes):
+        pattern = (sizes > 0).astype(float)
+        logs = np.log2(sizes + (1 - pattern))
+    else:
+        pattern, logs = mx.sparse(sizes).copy(), mx.sparse(sizes).copy()
+        pattern.data, logs.data = 1.0 * (logs.data > 0), np.log2(mx.nonzero(logs.data))
+    turned = pattern.T
+    across, down = pattern @ np.ones(width), turned @ np.ones(height)
+    a, b = links[:, 0].astype(int), links[:, 2].astype(int)
+    degree, constant, weight = links[:, 1], links[:, 3], links[:, 4]
+    count = 1 + max(first.max(), a.max(initial=0), b.max(initial=0))
+
+    def gathered(rows: Array, linked: Array, signs: float = -1.0) -> Array:
+        own = (np.bincount(first, rows, count) + np.bincount(second, rows, count)) / 2
+        return own + np.bincount(a, degree * linked, count) + signs * np.bincount(b, linked, count)
+
+    def normal(v: Array) -> Array:
+        columns, units = v[:width], v[width:]
+        rows = (units[first] + units[second]) / 2
+        pull = (across + trust) * rows - pattern @ columns
+        linked = weight * (degree * units[a] - units[b])
+        return np.concatenate([down * columns - turned @ rows, gathered(pull, linked)])
+
+    pull = logs @ np.ones(width) - across * offsets + trust * (targets - offsets)
+    right = np.concatenate(
+        [turned @ offsets - logs.T @ np.ones(height), gathered(pull, -weight * constant)]
+    )
+    diagonal = mx.nonzero(np.concatenate([down, gathered(across + trust, 2 * weight, 1.0)]))
+    shape = (len(right), len(right))
+    solution, _ = cg(
+        LinearOperator(shape, normal, dtype=float),
+        right,
+        M=LinearOperator(shape, lambda v: v / diagonal, dtype=float),
+        rtol=1e-12,
+        atol=1e-5,
+        maxiter=1000,
+    )
+    return np.exp2(np.clip(np.round(solution[:width]), -300, 300))

@@ -1,0 +1,111 @@
+"""The null space of equations that are held as rows: its dimension, and what is constant on it.
+
+Rows with one unknown and unknowns with one row are peeled off first, which takes no arithmetic
+and so no decision. Only the core that is left is factored.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import column_scales
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.reduction import Reduction, solve_upper
+from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.tolerances import EPS
+
+_SAMPLES = 4
+
+
+def _singletons(pattern: Matrix, rows: Array, columns: Array) -> tuple[Array, Array]:
+    """Take out, until none is left, the rows with one entry among `columns`, and those columns.
+
+    `rows` and `columns` are masks of what is still there, and are changed in place.
+    """
+    taken_rows, taken_columns = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)]
+    numbers = np.arange(len(columns), dtype=float)
+    while len(single := np.flatnonzero(rows & (pattern @ (1.0 * columns) == 1))):
+        found, first = np.unique((pattern @ (numbers * columns))[single], return_index=True)
+        taken_rows.append(single[first])
+        taken_columns.append(found.astype(int))
+        rows[taken_rows[-1]] = columns[taken_columns[-1]] = False
+    return np.concatenate(taken_rows), np.concatenate(taken_columns)
+
+
+class NullSpace:
+    """The directions that change none of `equations`.
+
+    Args:
+        others: Rows that will be asked about. They share in the choice of units.
+
+    Attributes:
+        rank: That of the equations.
+        independent: As many of them, which say the same.
+    """
+
+    def __init__(self, equations: Rows, judge: Judge, others: Matrix | None = None) -> None:
+        equations = equations.expanded()
+        height, width = equations.main.shape
+        pattern = (equations.main != 0).astype(float)
+        rows, columns = np.ones(height, dtype=bool), np.ones(width, dtype=bool)
+        bounds, _ = _singletons(pattern, rows, columns)
+        self._moving = np.flatnonzero(columns)
+        self._solved, self._defining = _singletons(pattern.T, columns, rows)
+        rows &= pattern @ (1.0 * columns) > 0
+        self._core = np.flatnonzero(columns & (pattern.T @ (1.0 * rows) > 0))
+        self._core_rows = np.flatnonzero(rows)
+        self._peeled = np.concatenate([bounds, self._defining])
+
+        self._scales = np.ones(width)
+        if len(self._core) or others is not None:
+            known = abs(equations.main if others is None else mx.stack([equations.main, others]))
+            self._scales[self._moving] = column_scales(known[:, self._moving])
+        self._equations = equations
+        main, sizes = (
+            mx.dense(matrix[self._core_rows][:, self._core]) * self._scales[self._core]
+            for matrix in (equations.main, equations.sizes)
+        )
+        weights = mx.row_weights(main, sizes)[:, None]
+        lengths = mx.nonzero(mx.column_norms(weights * sizes))
+        core, self._lengths = weights * main / lengths, lengths / self._scales[self._core]
+        self._reduction = Reduction(core, np.ones(len(self._core)), judge)
+        self.rank = len(self._peeled) + self._reduction.rank
+
+    @property
+    def independent(self) -> Array:
+        q, kept = self._reduction.q, self._core_rows
+        if q.shape[1] < len(q):
+            kept = kept[Reduction(q.T, np.ones(len(q))).basic]
+        return np.sort(np.concatenate([self._peeled, kept]))
+
+    def samples(self, random: Array | None = None) -> tuple[Array, Array]:
+        """Random directions as columns, and a random error of the size that each may have."""
+        width, reduction = len(self._scales), self._reduction
+        random = mx.gaussian(width, _SAMPLES) if random is None else random
+        directions, errors = np.zeros((2, *random.shape))
+        directions[self._moving] = (self._scales[:, None] * random)[self._moving]
+        core = reduction.null(random[self._core[reduction.free]])
+        directions[self._core] = core / self._lengths[:, None]
+        noise = mx.gaussian(reduction.rank, random.shape[1], 1) * mx.column_norms(core)
+        noise = solve_upper(reduction.triangle, EPS * noise / math.sqrt(max(reduction.rank, 1)))
+        errors[self._core[reduction.basic]] = noise / self._lengths[reduction.basic, None]
+        if len(self._solved):
+            rows = self._equations.mapped(Pick(len(self._equations), self._defining))
+            solve = splu(sp.csc_array(rows.main[:, self._solved]), "NATURAL", 0.0).solve
+            directions[self._solved] = 0.0
+            directions[self._solved] = -solve(rows.linear(directions))
+            noise = EPS * rows.terms(directions) * mx.gaussian(len(rows), random.shape[1], 2)
+            errors[self._solved] = solve(noise - rows.linear(errors))
+        return directions, errors
+
+    def moves(self, rows: Rows, judge: Judge) -> Array:
+        """Which of `rows` change along some direction."""
+        directions, errors = self.samples()
+        noise = mx.rms(rows.linear(errors)) + EPS * mx.rms(rows.terms(directions))
+        return judge.positive(mx.rms(rows.linear(directions)), noise, "a row's slope")

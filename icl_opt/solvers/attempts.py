@@ -1,0 +1,329 @@
+"""Finding one checked minimizer: a flat list of attempts, each scaled, solved, refined, checked."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from icl_opt import check
+from icl_opt.atoms import SQUARE
+from icl_opt.errors import SolverError, empty_set
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Pick
+from icl_opt.program import Program
+from icl_opt.solvers import backend, newton, presolve
+from icl_opt.solvers.pins import pinnings
+from icl_opt.solvers.refine import Contradiction, refine
+from icl_opt.solvers.scaling import Scaling, scale, uniform
+from icl_opt.solvers.solution import Solution
+from icl_opt.solvers.starts import by_cvxpy, by_simplex
+from icl_opt.solvers.state import Guess
+from icl_opt.tolerances import FEASIBILITY, SOLVER, SUBLEVEL
+
+logger = logging.getLogger(__name__)
+
+# Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
+_NEWTON = 1500
+
+
+class Attempt(NamedTuple):
+    """One way to a guess.
+
+    Attributes:
+        method: "start" for the point given, "simplex", "newton", or the name of a CVXPY solver.
+        form: "scaled" around the origin; "centered" on the best point so far, and scaled for the
+            moves from there; "reduced" as well, to the null space of the equations; "declared",
+            with no scaling; or "spare", which is that too, if no solver has given a point yet.
+        pivots: How often the refinement may change the active set.
+    """
+
+    method: str
+    form: Literal["scaled", "centered", "reduced", "declared", "spare"]
+    pivots: int = 25
+    accuracy: float = SOLVER
+
+
+class Unrefined(SolverError):
+    """No attempt gave an answer that passed the check to rounding.
+
+    Attributes:
+        guesses: The points that passed it at a solver's accuracy, each after the share of the cost
+            that this accuracy stands for.
+    """
+
+    def __init__(self, message: str = "no solver's answer could be refined to rounding") -> None:
+        super().__init__(message)
+        self.guesses: list[tuple[float, Array]] = []
+
+
+def attempts(program: Program, solver: str | None, started: bool) -> list[Attempt]:
+    """The attempts for a program, from the cheapest that fits onward."""
+    width, conic = program.width, backend.candidates(solver)
+    restricted = any(term.atom.restricted for term in program.terms)
+    own = ["newton"] if (width <= _NEWTON or program.is_smooth) and not restricted else []
+    if solver is not None:
+        methods = [solver, *own]
+    elif program.is_linear:
+        methods = ["simplex", conic[0]]
+    else:
+        methods = [*own, conic[0]] if _suits_newton(program) else [conic[0], *own]
+    quadratic = not program.is_curved and all(
+        block.is_sum and all(term.atom == SQUARE for term in block.terms) for block in program.costs
+    )
+    direct = quadratic and all(block.is_equality for block in program.constraints)
+    direct |= not width
+    near = quadratic and started and not (program.costs and program.is_linear)
+    many = 3 * min(width, presolve.DENSE) + 25
+    return [
+        *(
+            [Attempt("start", "scaled", many if near and _is_graded(program) else 6)]
+            if direct or near
+            else []
+        ),
+        Attempt(methods[0], "scaled"),
+        *(Attempt(method, "reduced") for method in methods if width <= presolve.DENSE),
+        *(Attempt(method, "centered", many) for method in methods),
+        *([Attempt("start", "centered", many)] if near else []),
+        Attempt(conic[0], "declared", accuracy=SUBLEVEL),
+        *(Attempt(name, "spare", accuracy=SUBLEVEL) for name in conic[1:]),
+    ]
+
+
+def _is_graded(program: Program) -> bool:
+    """Whether some squares weigh so little beside others that no solver would see them."""
+    parts = [term.pull(np.ones(1)) * term.rows.norms**2 for b in program.costs for term in b.terms]
+    weights = np.concatenate([np.zeros(0), *parts])
+    return bool(weights.min(where=weights > 0, initial=np.inf) < SOLVER**0.5 * mx.largest(weights))
+
+
+def _suits_newton(program: Program) -> bool:
+    """Whether Newton's method beats a cone solver: many smooth or dense rows, and few kinks."""
+    if program.is_smooth:
+        return True
+    entries = sum(int(mx.row_counts(block.rows.main).sum()) for block in program.blocks)
+    dense = 150 < program.width <= _NEWTON and entries > 0.8 * program.width**2
+    if not program.terms or program.width > 400:
+        return bool(program.terms) and dense
+    kinks = sum(len(block.rows) for block in program.blocks)
+    return kinks <= 40 or dense or any(term.atom != SQUARE for term in program.terms)
+
+
+@dataclass
+class _Presolved:
+    """A program after scaling and presolve."""
+
+    program: Program
+    scaling: Scaling
+    basis: Array | None = None
+
+    @cached_property
+    def scaled(self) -> Program:
+        return self.scaling.apply(self.program)
+
+    @cached_property
+    def kept(self) -> Pick:
+        basis = presolve.independent_columns(self.scaled) if self.basis is None else self.basis
+        return Pick(self.program.width, basis)
+
+    @cached_property
+    def small(self) -> Program:
+        assert self.kept.index is not None
+        return presolve.with_columns(self.scaled, self.kept.index)
+
+    def placed(self, point: Array) -> Array:
+        """A point of the small program at which all rows have the same values as at `point`."""
+        x = point / self.scaling.columns
+        if len(self.kept) == len(x) or np.array_equal(self.kept.adjoint(self.kept(x)), x):
+            return self.kept(x)
+        return presolve.equivalent(self.scaled, self.small, x)
+
+
+def solve(
+    program: Program,
+    solver: str | None,
+    start: Array | None = None,
+    *,
+    enough: Callable[[Array], bool] | None = None,
+    diagnose: Callable[[Array | None, bool], None] | None = None,
+    for_face: bool = True,
+    floor: Callable[[Array], float] | None = None,
+) -> Solution | None:
+    """A checked minimizer; one that is ill conditioned only if no attempt finds a better one.
+
+    Args:
+        start: A point that meets the constraints, or nearly does.
+        enough: Says of a point that the caller needs no better one. The result is then `None`.
+        diagnose: May raise the error that explains a failure. It gets the latest guess in the
+            program's units, after the first solver has failed and again after the last.
+        for_face: If false, only a point or a value is wanted, and any checked minimizer will do.
+        floor: Gives the `floor` of the check at a point.
+
+    Raises:
+        InfeasibleError: With a checked certificate.
+        Unrefined: If no attempt passes the check.
+    """
+    program = uniform(program)
+    first = _Presolved(program, scale(program))
+    center, latest, doubtful, diagnosed = start, None, None, False
+    failure = Unrefined()
+    with np.errstate(all="ignore"):
+        for attempt in attempts(first.small, solver, start is not None):
+            began, presolved = time.perf_counter(), first
+            if attempt.form == "spare" and latest is not None:
+                break
+            if attempt.form in ("declared", "spare"):
+                presolved = _Presolved(program, Scaling.none(program), np.arange(program.width))
+            elif attempt.form != "scaled":
+                known = [x for x in (center, start) if x is not None] or [np.zeros(program.width)]
+                units = first.scaling.columns
+                center = units * presolve.best_center(first.scaled, [x / units for x in known])
+                basis = first.kept.index if attempt.form == "reduced" else np.arange(program.width)
+                presolved = _Presolved(program, scale(program, center), basis)
+            point = start if attempt.method == "start" else center
+            shifted = attempt.method == "start" or attempt.form in ("centered", "reduced")
+            origin = (
+                presolved.placed(point)
+                if shifted and point is not None
+                else np.zeros(len(presolved.kept))
+            )
+            for guess, is_close in _guesses(presolved.small, attempt, origin):
+                if start is not None and any(term.atom.restricted for term in program.terms):
+                    guess = _within_domains(presolved.small, guess, presolved.placed(start))
+                x = presolved.scaling.columns * presolved.kept.adjoint(guess.x)
+                if enough is not None and enough(x):
+                    return None
+                if attempt.method != "start" and np.isfinite(x).all():
+                    latest = x
+                if not is_close:
+                    continue
+                center = center if attempt.method == "start" else x
+                solution = _finished(presolved, guess, attempt.pivots, floor)
+                if solution is not None and not (for_face and solution.is_ill_conditioned):
+                    _log(attempt, presolved, "checked", began)
+                    return solution
+                if solution is None:
+                    distance = check.distance(presolved.small, guess.x, guess.ys)
+                    if distance <= FEASIBILITY:
+                        failure.guesses.append(
+                            (max(distance, SUBLEVEL) * presolved.scaling.cost, x)
+                        )
+                else:
+                    diagnosed &= doubtful is not None
+                    doubtful = doubtful or solution
+                    latest = solution.point
+                    break
+            _log(attempt, presolved, "failed", began)
+            if diagnose is not None and not diagnosed and attempt.method != "start":
+                diagnosed = True
+                diagnose(latest, False)
+        if diagnose is not None:
+            diagnose(latest if doubtful is None else doubtful.point, True)
+    if doubtful is None:
+        raise failure
+    return doubtful
+
+
+def refined_from(program: Program, guess: Guess, pivots: int) -> Solution | None:
+    """The checked minimizer that refinement alone finds from a point, if it finds one."""
+    presolved = _Presolved(uniform(program), scale(uniform(program)), np.arange(program.width))
+    with np.errstate(all="ignore"):
+        return _finished(presolved, guess._replace(x=guess.x / presolved.scaling.columns), pivots)
+
+
+def _within_domains(program: Program, guess: Guess, inner: Array) -> Guess:
+    """The guess, moved towards an inner point until every argument that must be positive is."""
+    share = 0.0
+    for term in program.terms:
+        if term.atom.restricted:
+            z, room = term.rows.at(guess.x), term.rows.at(inner)
+            outside = (z <= 0) & (room > 0)
+            share = np.max(SOLVER - 2 * z / mx.nonzero(room - z), where=outside, initial=share)
+    return guess._replace(x=guess.x + min(share, 1.0) * (inner - guess.x))
+
+
+def _log(attempt: Attempt, presolved: _Presolved, outcome: str, began: float) -> None:
+    size, seconds = len(presolved.kept), time.perf_counter() - began
+    logger.debug("%s, %s, %d unknowns: %s in %.3f s", *attempt[:2], size, outcome, seconds)
+
+
+def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tuple[Guess, bool]]:
+    """An attempt's guesses, and whether each is close enough to be worth refining."""
+    if attempt.method == "start":
+        yield Guess.at(program, origin), True
+        return
+    if attempt.form in ("declared", "spare"):
+        model = presolve.Model(program, program, origin)
+    elif attempt.form == "reduced":
+        model = presolve.Model.reduced(program, origin)
+    else:
+        model = presolve.Model.centered(program, origin)
+    inner = model.program
+    if not inner.width or not inner.blocks:
+        yield model.restore(Guess.at(inner)), True
+    elif attempt.method == "newton":
+        guess = newton.compromise(inner)
+        rounds = newton.multiplier_rounds(inner, guess, 1e3 if guess.x.any() else 10.0)
+        for guess, distance in itertools.islice(rounds, 11):
+            yield model.restore(guess), distance < 1e-4 and mx.largest(guess.x) < newton.FAR
+            if distance < 1e-11:
+                break
+    else:
+        simplex = attempt.method == "simplex"
+        found = by_simplex(inner) if simplex else by_cvxpy(inner, attempt.method, attempt.accuracy)
+        if found is not None:
+            yield model.restore(found), True
+
+
+def _finished(
+    presolved: _Presolved, guess: Guess, pivots: int, floor: Callable[[Array], float] | None = None
+) -> Solution | None:
+    """Refine a guess for the small program, and check the result on the program as declared."""
+    kept, basis = presolved.kept, presolved.kept.index
+    assert basis is not None
+    units = presolved.scaling.columns
+
+    def scaled_floor(x: Array) -> Array | float:
+        return (
+            0.0
+            if floor is None
+            else floor(units * kept.adjoint(x)) * kept(units) / presolved.scaling.cost
+        )
+
+    for pinned in pinnings(
+        presolved.program, presolved.scaling, guess._replace(x=kept.adjoint(guess.x))
+    ):
+        program, scaling = pinned.program, pinned.scaling
+        own = _Presolved(program, scaling, basis) if pinned.pins else presolved
+        found = refine(own.small, pinned.guess._replace(x=guess.x), pivots, scaled_floor)
+        if found is None:
+            continue
+        x = kept.adjoint(found.x)
+        point, multipliers = scaling.columns * x, scaling.multipliers(found.ys)
+        if isinstance(found, Contradiction):
+            bounds = [
+                y for b, y in zip(program.blocks, multipliers, strict=True) if b.atom.is_constraint
+            ]
+            rules = program.with_blocks(program.constraints)
+            if not pinned.pins and check.proves_empty(rules, point, bounds):
+                raise empty_set()
+            continue
+        residual = check.optimality(program, point, multipliers, floor(point) if floor else 0.0)
+        errors, null = kept.adjoint(found.errors), kept.adjoint(found.null)
+        solution = Solution(
+            program, scaling, own.scaled, basis, x, found.ys, found.y_noise, errors, null, residual
+        )
+        if residual <= check.ROUNDING and pinned.holds(solution):
+            return solution
+        if residual > check.ROUNDING and len(kept) < program.width:
+            # The columns left out follow the others only as well as those are conditioned.
+            whole = _Presolved(presolved.program, presolved.scaling, np.arange(program.width))
+            return _finished(whole, Guess(x, found.ys[: len(guess.ys)]), pivots, floor)
+    return None

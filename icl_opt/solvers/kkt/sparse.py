@@ -1,0 +1,81 @@
+"""Sparse KKT systems, by LU of a slightly regularized matrix, and iterative refinement.
+
+With K the system's matrix and Δ = ±δ on its diagonal, (K + Δ)⁻¹Δ keeps the null vectors of K and
+shrinks all else by about δ. That splits a right-hand side into what can be solved and a ray.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import power_of_two
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.solvers.kkt.system import Hessian, Right, Step
+from icl_opt.tolerances import DEPENDENT, EPS, REGULARIZATION, SURELY_ZERO
+
+
+class SparseSystem:
+    def __init__(self, hessian: Hessian, rows: Matrix) -> None:
+        root, rows = mx.sparse(hessian.root), mx.sparse(rows)
+        self._height, self._width = rows.shape
+        # Ruiz's equilibration, in which the Hessian's rows have no factor of their own.
+        across, down = np.ones(self._height), np.ones(self._width)
+        stiffness = mx.column_norms(root)
+        for _ in range(4):
+            sizes = mx.scale_rows(across, mx.scale_columns(abs(rows), down))
+            across /= np.sqrt(mx.nonzero(mx.row_maxima(sizes)))
+            down /= np.sqrt(mx.nonzero(np.maximum(mx.row_maxima(sizes.T), (stiffness * down) ** 2)))
+        across, down = power_of_two(across), power_of_two(down)
+        rows, root = (
+            mx.scale_rows(across, mx.scale_columns(rows, down)),
+            mx.scale_columns(root, down),
+        )
+        count = root.shape[0]
+        self._scales = np.concatenate([down, across, np.ones(count)])[:, None]
+        signs = np.repeat([1.0, -1.0, 0.0], [self._width, self._height, count])
+        self._shift = REGULARIZATION * signs[:, None]
+        lower = sp.vstack([rows, root])
+        corner = mx.diagonal(np.repeat([0.0, -1.0], [self._height, count]))
+        self._matrix = sp.block_array([[None, lower.T], [lower, corner]], format="csr")
+        shifted = sp.csc_array(self._matrix + mx.diagonal(self._shift[:, 0]))
+        self._solve = splu(shifted, "COLAMD", 0.1).solve
+
+    def _null_part(self, v: Array, passes: int) -> Array:
+        for _ in range(passes):
+            v = self._solve(self._shift * v)
+        return v
+
+    def solve(self, right: Right) -> Step:
+        width, ends = self._width, self._width + self._height
+        b = np.zeros((len(self._scales), right.g.shape[1] + 1))
+        b[:width, :-1], b[width:ends, :-1] = -right.g, right.r
+        b *= self._scales
+        b[:width, -1] = mx.gaussian(width, 1)[:, 0]
+        left = self._null_part(b, 3)
+        null, left, b = (self._scales * left)[:width, -1], left[:, :-1], b[:, :-1]
+        step = np.zeros(b.shape)
+        for _ in range(2):
+            step += self._solve(b - left - self._matrix @ step)
+        step = self._scales * (step - self._null_part(step, 2))
+
+        def ray(part: slice, noise: Array) -> Array | None:
+            scales, values = self._scales[part, 0], left[part, 0]
+            values = mx.chopped(values, np.array(DEPENDENT * EPS * mx.largest(values)))
+            real = values @ b[part, 0] > SURELY_ZERO * (np.abs(values) @ (scales * noise))
+            return (
+                scales * values
+                if real and mx.largest(values) > EPS**0.5 * mx.largest(b[:, 0])
+                else None
+            )
+
+        farkas = ray(slice(width, ends), right.r_noise)
+        return Step(
+            step[:width],
+            step[width:ends],
+            null * (mx.largest(null / self._scales[:width, 0]) > EPS**0.5),
+            ray(slice(0, width), right.g_noise),
+            None if farkas is None else -farkas,
+        )

@@ -1,0 +1,122 @@
+"""What every solver of a KKT system takes and gives.
+
+The system is H dx + Aᵀ dy = −g and A dx = r. Either half may be singular, and either may have no
+solution: then the step solves what it can, and a ray shows what is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Pick, Rows, Transform
+
+
+class Right(NamedTuple):
+    """Right-hand sides as columns: the true one, and then random errors.
+
+    Attributes:
+        cost: The first g without the part Aᵀy, whose rounding can swamp a small gradient.
+        g_noise: The noise in each entry of the first g, but for what H could undo.
+        r_noise: The noise in each entry of the first r.
+        unloaded: The rows whose multipliers should change only where no others can do the same.
+    """
+
+    g: Array
+    r: Array
+    cost: Array
+    g_noise: Array
+    r_noise: Array
+    unloaded: Array | None = None
+
+
+class Step(NamedTuple):
+    """A solution for each right-hand side.
+
+    Attributes:
+        null: A random vector with H·null = 0 and A·null = 0.
+        descent: One such vector along which the first g falls beyond its noise, if there is one.
+        farkas: A y with Aᵀy = 0 and yᵀr < 0 beyond the noise, if there is one.
+    """
+
+    dx: Array
+    dy: Array
+    null: Array
+    descent: Array | None = None
+    farkas: Array | None = None
+
+
+class System(Protocol):
+    def solve(self, right: Right) -> Step: ...
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """The sum of (CA)ᵀ(CA) over pairs of a map C and rows A, on the entries `kept` of x."""
+
+    parts: Sequence[tuple[Transform, Rows]]
+    width: int
+    kept: Array | None = None
+
+    @property
+    def height(self) -> int:
+        return sum(len(root) for root, _ in self.parts)
+
+    def times(self, x: Array) -> Array:
+        if self.kept is not None:
+            x = Pick(self.width, self.kept).adjoint(x)
+        total = np.zeros(x.shape)
+        for root, rows in self.parts:
+            total += rows.adjoint(root.adjoint(root(rows.linear(x))))
+        return total if self.kept is None else total[self.kept]
+
+    @cached_property
+    def root(self) -> Matrix:
+        """J with JᵀJ the Hessian."""
+        parts = [root(rows.matrix) for root, rows in self.parts]
+        matrix = mx.stack(parts) if parts else np.zeros((0, self.width))
+        return matrix if self.kept is None else matrix[:, self.kept]
+
+    def lengths(self) -> Array:
+        """The length of each column of J, before any cancellation."""
+        squares = np.zeros(self.width)
+        for root, rows in self.parts:
+            weights = root.spread_adjoint(root.spread(np.ones(len(rows))))
+            squares += np.ravel(mx.squares(rows.sizes).T @ weights.reshape(-1, rows.columns))
+        return np.sqrt(squares if self.kept is None else squares[self.kept])
+
+    def matrix(self) -> Array:
+        mx.require_room(self.width, self.width)
+        total = np.zeros((self.width, self.width))
+        for root, rows in self.parts:
+            if rows.columns == 1:
+                total += _gram(root(rows.main))
+            else:
+                _add_shared(total, root, rows)
+        return total if self.kept is None else total[np.ix_(self.kept, self.kept)]
+
+
+def _gram(matrix: Matrix) -> Array:
+    return mx.dense(matrix.T @ matrix)
+
+
+def _add_shared(total: Array, root: Transform, rows: Rows) -> None:
+    """The columns of the unknowns share their rows, so the Kronecker product is never formed."""
+    main, count = rows.main, rows.columns
+    entries: Matrix = root.scale if isinstance(root, Pick) else root.direct.data
+    scale = entries.reshape(-1, count)
+    for column in range(count):
+        total[column::count, column::count] += _gram(mx.scale_rows(scale[:, column], main))
+    if not isinstance(root, Pick) and root.right is not None:
+        # log_sum_exp: a diagonal, less one outer product for each row.
+        shares = root.right.data.reshape(-1, count) * mx.row_norms(scale)[:, None]
+        chunk = max(1, 2**22 // len(total))
+        for start in range(0, len(shares), chunk):
+            part = mx.dense(main[start : start + chunk])[:, :, None]
+            total -= _gram((part * shares[start : start + chunk, None, :]).reshape(-1, len(total)))

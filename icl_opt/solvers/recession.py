@@ -1,0 +1,265 @@
+"""Proving that a program has no minimizer, by a recession direction.
+
+Far along a direction a convex program is its recession function (Rockafellar, "Convex Analysis",
+sections 8 and 27). A relative interior point of that function's minimizers is a direction that
+does all that any can: it lowers the cost without bound, or lets an exponential tail fade, or
+leaves a constraint behind. What is left of the program there has the same infimum.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from icl_opt import check
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, empty_set, no_minimizer
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Pick, Rows, Transform
+from icl_opt.program import Block, Program, Term
+from icl_opt.solvers.attempts import solve
+from icl_opt.solvers.faces import conditions
+from icl_opt.solvers.interior import Constraints, feasible_point, relative_interior, with_margin
+from icl_opt.solvers.scaling import scale
+from icl_opt.solvers.solution import Anchor, Solution
+from icl_opt.solvers.state import jacobian
+from icl_opt.tolerances import CONFLICT, EPS, NONZERO, SURELY_NONZERO
+
+# Once descent has converged, a row that runs off is further out than this: exp(−12) is 6e-6.
+_SATURATED = 12.0
+# An entry of log_sum_exp that is this far below another adds exactly nothing.
+_GONE = 1e3
+
+
+def solve_or_refute(
+    program: Program,
+    solver: str | None,
+    start: Array | None,
+    *,
+    feasible: bool,
+    for_face: bool = True,
+) -> Solution:
+    """A checked minimizer, or the error that a checked certificate supports.
+
+    Args:
+        feasible: Whether the constraints are known to have a point.
+    """
+
+    def diagnose(guess: Array | None, is_last: bool) -> None:
+        nonlocal feasible
+        with suppress(SolverError):
+            if not feasible:
+                linear = Constraints.of(program)._replace(curved=[]).program(program)
+                feasible_point(linear, start, solver)
+                feasible = True
+            _refuse_recession(program, guess, solver, is_last)
+
+    solution = solve(program, solver, start, diagnose=diagnose, for_face=for_face)
+    assert solution is not None
+    return solution
+
+
+def interior_or_refute(
+    program: Program, start: Array, solver: str | None, judge: Judge
+) -> tuple[Program, Anchor]:
+    """`relative_interior`, which also refuses constraints that are met only in the limit."""
+    try:
+        return relative_interior(program, start, solver, judge)
+    except SolverError:
+        rules = program.with_blocks(program.constraints)
+        if not any(block.is_curved for block in rules.blocks):
+            raise
+        try:
+            solve_or_refute(with_margin(rules, start), solver, None, feasible=False)
+        except NoMinimizerError as error:
+            if error.infimum >= 0:
+                raise empty_set() from None
+        raise
+
+
+def _refuse_recession(
+    program: Program, guess: Array | None, solver: str | None, is_last: bool
+) -> None:
+    """Raise `NoMinimizerError` if a direction proves it, for a program that is feasible."""
+    found = None
+    for direction, is_steep in _directions(program, guess, solver, is_last):
+        found = check.recession(program, direction)
+        if found is not None and (found.bottomless or (found.descends and is_steep)):
+            raise no_minimizer(-math.inf)
+        if found is not None and found.falling:
+            break
+    if found is None or not (found.falling or program.is_curved):
+        return
+    rest, faded, cones = _at_infinity(program, direction, found)
+    if rest is None:
+        return
+    limit = solve_or_refute(rest, solver, guess, feasible=True, for_face=not found.falling)
+    error = _unattained(program, limit)
+    # A term that is always positive, in a constraint that holds the cost up, does so everywhere.
+    binding = (y > CONFLICT * noise for y, noise in zip(limit.ys, limit.y_noise, strict=True))
+    if found.falling or any(np.any(a & b) for a, b in zip(faded, binding, strict=False)):
+        raise error
+    judge = Judge()
+    face, anchor = conditions(limit, judge)
+    # A multiplier of what is left of a cone is one of the whole cone, and confines it to a face.
+    ys, noises = (limit.scaling.multipliers(v)[len(faded) :] for v in (limit.ys, limit.y_noise))
+    for (block, transform), y, noise in zip(cones, ys, noises, strict=False):
+        y = transform.adjoint(mx.chopped(y, NONZERO * noise))
+        fixed = block.atom.face(y / (mx.largest(y) or 1.0), np.full(len(y), EPS), judge).fixed
+        face = face.beside(
+            program.with_blocks([Block.equations(block.rows.turned(fixed, block.atom.width))])
+        )
+    try:
+        interior_or_refute(
+            face.beside(program.with_blocks(program.constraints)), anchor.x, solver, judge
+        )
+    except InfeasibleError:
+        if not judge.verdict():
+            raise error from None
+
+
+def _unattained(program: Program, limit: Solution) -> NoMinimizerError:
+    cost = limit.cost
+    return no_minimizer(program.value(cost if abs(cost) > CONFLICT * limit.cost_noise else 0.0))
+
+
+def _directions(
+    program: Program, guess: Array | None, solver: str | None, is_last: bool
+) -> Iterator[tuple[Array, bool]]:
+    """Candidates: where a descent ran to, and then the best for the tails that it is on.
+
+    Each comes with whether its slope is known to be more than rounding.
+    """
+    x = np.zeros(program.width) if guess is None else guess
+    if x.any():
+        yield x, False
+    units = scale(program).columns
+    for settled in (
+        (True, False) if is_last and any(t.atom.fades for t in program.terms) else (True,)
+    ):
+        cone = _recession_program(program, x, units, settled)
+        if cone.is_curved:  # without an interior, a direction would have half its digits
+            face, _ = relative_interior(cone, np.zeros(cone.width), solver, Judge())
+            cone = face.beside(cone.with_blocks(cone.costs))
+        solution = solve(cone, solver, for_face=False)
+        assert solution is not None
+        # Nearly dependent rows can turn the rounding in a direction into a slope.
+        if solution.cost < -SURELY_NONZERO * solution.cost_noise:
+            yield solution.point[: program.width], True
+        if not program.is_linear:
+            judge = Judge()
+            _, inner = relative_interior(*conditions(solution, judge), solver, judge)
+            yield inner.x[: program.width], False
+
+
+def _recession_program(program: Program, x: Array, units: Array, settled: bool) -> Program:
+    """The slopes of the program far out on the tails that x is on, for directions in a box.
+
+    With `settled`, an exponential term that has not begun to fade at x is held still.
+    """
+
+    def homogeneous(rows: Rows) -> Rows:
+        return replace(rows, shift=np.zeros(len(rows)), noise=0.0)
+
+    blocks = []
+    for block in program.blocks:
+        slopes = []
+        for term in block.terms:
+            z, atom = term.rows.at(x), term.atom
+            tail, rows = atom.asymptote(z), homogeneous(term.rows)
+            outward = rows.mapped(tail.outward)
+            still = np.full(len(outward), settled and atom.fades and atom.degree is None)
+            still &= tail.outward(z) < _SATURATED
+            moving = Pick(len(outward), np.flatnonzero(~still), -np.ones(np.count_nonzero(~still)))
+            blocks += [
+                Block.equations(rows.mapped(tail.fixed)),
+                Block.equations(outward.take(np.flatnonzero(still))),
+                Block.inequalities(outward.mapped(moving)),
+            ]
+            slopes.append(tail.slope)
+        rows = homogeneous(jacobian(block, slopes))
+        if block.terms:
+            rows = replace(rows, main=mx.chopped(rows.main, check.ROUNDING * rows.sizes))
+        blocks.append(Block(block.atom, rows))
+    box = [Rows(mx.cheapest(mx.diagonal(sign / units)), -np.ones(len(units))) for sign in (1, -1)]
+    return program.with_blocks([*blocks, *map(Block.inequalities, box)])
+
+
+def _at_infinity(
+    program: Program, direction: Array, found: check.Recession
+) -> tuple[Program | None, list[Array], list[tuple[Block, Transform]]]:
+    """What is left of the program far along a direction, or `None` if that is all of it.
+
+    With it come the rows of each block that lost a positive term; and for the last blocks, which
+    are what is left of cones, each cone and the map of its rows.
+    """
+    blocks, faded, changed = [], [], False
+    extra: list[Block] = []
+    cones: list[tuple[Block, Transform]] = []
+    for block, slope, fading in zip(program.blocks, found.slopes, found.fading, strict=True):
+        lost, gone = np.zeros((2, len(slope)), dtype=bool)
+        rows, terms = block.rows, []
+        for term, outward in zip(block.terms, fading, strict=True):
+            if outward.any():
+                changed = True
+                term, line, groups = _faded(term, direction, outward)
+                rows = _plus(rows, line)
+                (gone if term.atom.bottomless else lost)[groups] = True
+            terms += [term] if len(term.rows) else []
+        block = Block(block.atom, rows, tuple(terms))
+        if block.atom.curved and slope.any():
+            face = block.atom.face(
+                -slope, np.full(len(slope), CONFLICT * EPS * mx.largest(slope)), Judge()
+            )
+            extra += [
+                Block(k.atom, rows.turned(k.transform, block.atom.width))
+                for k in face.kept
+                if len(k.transform)
+            ]
+            cones += [(block, k.transform) for k in face.kept if len(k.transform)]
+            kept = np.zeros(0, dtype=int) if face.untouched is None else face.untouched
+            block, lost, changed = (
+                block.take(kept),
+                np.zeros(len(kept) * block.atom.width, dtype=bool),
+                True,
+            )
+        elif block.atom.is_constraint and not block.is_equality and np.any(gone | (slope < 0)):
+            kept = np.flatnonzero(~gone & (slope >= 0))
+            block, lost, changed = block.take(kept), lost[kept], True
+        if len(block.rows):
+            blocks.append(block)
+            faded.append(lost)
+    return program.with_blocks([*blocks, *extra]) if changed else None, faded, cones
+
+
+def _faded(term: Term, direction: Array, outward: Array) -> tuple[Term, Rows, Array]:
+    """A term without what fades, the line that takes its place, and the block's rows it was in."""
+    atom, rows = term.atom, term.rows.expanded()
+    dz = rows.linear(direction)
+    tail = atom.asymptote(
+        np.where(
+            np.abs(dz) > check.ROUNDING * mx.by_group(rows.terms(direction), atom.width), dz, 0.0
+        )
+    )
+    if atom.width > 1:
+        top = np.repeat(np.flatnonzero(tail.slope), atom.width)
+        rows = rows.mapped(Pick(len(rows), np.where(outward > 0, top, np.arange(len(rows)))))
+        left = Term(atom, replace(rows, shift=rows.shift - _GONE * (outward > 0)), term.weights)
+        groups, slopes = outward.reshape(-1, atom.width).any(axis=1), np.zeros(len(rows))
+    else:
+        groups = tail.outward.adjoint(outward) != 0
+        left, slopes = term.take(np.flatnonzero(~groups)), tail.slope * groups
+    chain = term.chain(slopes)
+    line = Rows(chain @ rows.main, chain @ rows.shift, 1, 0.0, abs(chain) @ rows.sizes)
+    return left, line, np.flatnonzero(term.weights @ (1.0 * groups))
+
+
+def _plus(first: Rows, second: Rows) -> Rows:
+    magnitude = mx.add(first.sizes, second.sizes)
+    main = mx.chopped(mx.add(first.main, second.main), check.ROUNDING * magnitude)
+    return replace(first, main=main, shift=first.shift + second.shift, magnitude=magnitude)

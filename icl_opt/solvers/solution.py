@@ -1,0 +1,142 @@
+"""A checked minimizer, and how well it is known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt import check
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Block, Program, Term
+from icl_opt.solvers.scaling import Scaling
+from icl_opt.solvers.state import State
+from icl_opt.tolerances import (
+    EPS,
+    FACE_ERROR,
+    NONZERO,
+    NULL_SLOPE,
+    POINT_ERROR,
+    SURELY_ZERO,
+)
+
+
+class Anchor(NamedTuple):
+    """A point of a set, and random samples of its error as columns."""
+
+    x: Array
+    errors: Array
+
+    def noise(self, rows: Rows) -> Array:
+        return rows.rounding(self.x) + mx.rms(rows.linear(self.errors))
+
+    def room(self, block: Block) -> tuple[Array, Array]:
+        """How far inside each group of a constraint it lies, and the noise in that."""
+        z, terms = check.argument(block, self.x)
+        noise = EPS * terms
+        if np.isfinite(z).all():
+            moved = [block.at(self.x + NONZERO * error) - z for error in self.errors.T]
+            noise = noise + np.nan_to_num(mx.rms(np.column_stack(moved))) / NONZERO
+        width = block.atom.width
+        margins = block.atom.margin(z if np.isfinite(z).all() else np.nan_to_num(z, nan=np.inf))
+        return margins, mx.by_group(noise, width)[::width]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A point and multipliers that passed the check on `program`. All are in the scaled units.
+
+    Attributes:
+        basis: The entries of x that the solve used; the others add nothing to any row.
+        y_noise: The error of each multiplier.
+        errors: Random samples of the error in x, as columns.
+        null: A random direction along which the optimality conditions do not change.
+        residual: The largest relative violation that the check found.
+    """
+
+    program: Program
+    scaling: Scaling
+    scaled: Program
+    basis: Array
+    x: Array
+    ys: list[Array]
+    y_noise: list[Array]
+    errors: Array
+    null: Array
+    residual: float
+
+    @cached_property
+    def state(self) -> State:
+        return State(self.scaled, self.x)
+
+    @property
+    def point(self) -> Array:
+        """x in the program's own units."""
+        return self.scaling.columns * self.x
+
+    @property
+    def anchor(self) -> Anchor:
+        return Anchor(self.point, self.scaling.columns[:, None] * self.errors)
+
+    @property
+    def cost(self) -> float:
+        return self.program.cost(self.point)
+
+    @property
+    def cost_noise(self) -> float:
+        return check.cost_noise(self.program, self.point, self.scaling.multipliers(self.ys))
+
+    def noise(self, rows: Rows) -> Array:
+        """The error in the values of scaled `rows`."""
+        return rows.rounding(self.x) + mx.rms(rows.linear(self.errors))
+
+    @cached_property
+    def is_ill_conditioned(self) -> bool:
+        """Whether rounding hides where the minimizer is, in a direction that fixes the set.
+
+        A move along the face is harmless. One that changes what the face holds fixed is not.
+        """
+        null = self.null / (mx.largest(self.null) or 1.0)
+        for index, (block, y) in enumerate(zip(self.scaled.blocks, self.ys, strict=True)):
+            noise = self.y_noise[index]
+            # A multiplier that is lost in its noise would be taken for 0, and the face for larger.
+            if block.is_curved and mx.largest(noise) > SURELY_ZERO * POINT_ERROR * max(
+                1, mx.largest(y)
+            ):
+                return True
+            if block.atom.curved:
+                fixed = block.atom.face(y, noise, Judge()).fixed
+                if mx.largest(fixed(block.rows.linear(null))) > NULL_SLOPE:
+                    return True
+                size = mx.largest(block.rows.terms(self.x) + np.abs(block.rows.shift))
+                blur = mx.largest(mx.rms(block.rows.linear(self.errors)))
+                if len(fixed) and blur > POINT_ERROR * max(size, 1.0):
+                    return True
+            firm = y if block.is_sum else y * (y > NONZERO * noise)
+            for term, z, _ in self.state.terms(index):
+                if self._drifts(term, z, np.repeat(term.pull(firm) > 0, term.atom.width), null):
+                    return True
+        return False
+
+    def _drifts(self, term: Term, z: Array, active: Array, null: Array) -> bool:
+        atom, rows = term.atom, term.rows
+        rounding = rows.rounding(self.x)
+        on_ray = atom.width > 1 and not atom.fades
+        if on_ray and np.any(
+            active & (FACE_ERROR * mx.by_group(np.abs(z), atom.width) <= rounding)
+        ):
+            return True
+        size = mx.largest(rows.terms(self.x) + np.abs(rows.shift) + rows.norms)
+        if atom.degree is None:  # its argument has no unit, however far the point is from 0
+            size = 1 + NONZERO * mx.largest(rounding) / POINT_ERROR
+        moves = active[:, None] * rows.linear(np.column_stack([self.errors, null]))
+        if not moves[:, -1].any() and mx.largest(moves) <= POINT_ERROR * size:
+            return False
+        moves = atom.face(z, rounding, Judge()).fixed(moves)
+        slope = mx.largest(moves[:, -1]) / (mx.largest(rows.norms) or 1.0)
+        return slope > NULL_SLOPE or mx.largest(moves[:, :-1]) > POINT_ERROR * (size or 1.0)

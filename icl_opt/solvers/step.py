@@ -1,0 +1,188 @@
+"""One step of Newton's method on the optimality conditions, and the effects of rounding on it.
+
+A piecewise linear row is either held at 0, or has its multiplier at a bound. A cone's pair is
+optimal when y = project(y + z), and that equation is linearized (Sun and Sun, Mathematics of
+Operations Research 27, 2002): some rows are held at 0, and others bend like springs. The same
+system, solved for random errors of the size of rounding, tells how well the result is known.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Pick, Rows, Transform
+from icl_opt.solvers import kkt
+from icl_opt.solvers.state import State
+from icl_opt.tolerances import EPS, SURELY_ZERO
+
+SAMPLES = 4
+
+
+class Move(NamedTuple):
+    """A step, with multipliers and rays as one vector over the rows of all blocks.
+
+    Attributes:
+        y: The multipliers after it.
+        errors: Random samples of the error in the point, as columns.
+        distance: How far the conditions were from holding before it.
+    """
+
+    dx: Array
+    y: Array
+    errors: Array
+    y_noise: Array
+    null: Array
+    descent: Array | None
+    farkas: Array | None
+    distance: float
+
+
+class _Side(NamedTuple):
+    """A block's part in a step: the rows `frame(z)`, of which the first `count` are held."""
+
+    y: Array
+    frame: Transform
+    rows: Rows
+    held: Array
+    stiffness: Array
+    mismatch: Array
+    noise: Array
+
+
+def _side(state: State, index: int, y: Array, held: Array) -> _Side:
+    block, z, noise = state.program.blocks[index], state.z[index], state.z_noise[index]
+    if not block.atom.curved:
+        frame = Pick(len(y), np.flatnonzero(held))
+        assert frame.index is not None
+        rows = state.jacobian(index).take(frame.index) if len(frame) else _nothing(len(state.x))
+        return _Side(y, frame, rows, np.ones(len(frame), dtype=bool), np.zeros(0), z, noise)
+    projected = block.atom.project(y + z)
+    turn, weights = block.atom.linearize(y + z)
+    held = weights > 1 - 1e-12
+    rows = block.rows.turned(turn, block.atom.width) if len(weights) else _nothing(len(state.x))
+    noise = noise + EPS * mx.by_group(np.abs(y), block.atom.width)
+    stiffness = weights[~held] / (1 - weights[~held])
+    return _Side(projected, turn, rows, held, stiffness, projected - y, noise)
+
+
+def _nothing(width: int) -> Rows:
+    return Rows(np.zeros((0, width)), np.zeros(0))
+
+
+class Stepper:
+    """Takes steps for one program, and keeps a factorization for as long as it fits.
+
+    Attributes:
+        is_blunt: Whether a singular value as small as the distance to the solution counts as 0.
+            On an active curved constraint, true zeros are that large.
+    """
+
+    def __init__(self) -> None:
+        self._system: kkt.System | None = None
+        self.is_blunt = True
+
+    def step(
+        self, state: State, ys: list[Array], held: list[Array], *, fresh: bool, calm: bool
+    ) -> Move | None:
+        """The step from a state; `None` where a derivative is not finite.
+
+        Args:
+            fresh: Whether the held rows or the derivatives have changed since the last step.
+            calm: Whether to leave alone what is within its noise, so that the rest can be heard.
+        """
+        program, width, seeds = state.program, len(state.x), itertools.count(1)
+        if not all(np.isfinite(z).all() for z in state.z):
+            return None
+
+        def columns(first: Array, noise: Array) -> Array:
+            errors = mx.gaussian(len(first), SAMPLES, next(seeds)) * noise[:, None]
+            return np.column_stack(
+                [mx.chopped(first, SURELY_ZERO * noise) if calm else first, errors]
+            )
+
+        sides = [_side(state, k, y, mask) for k, (y, mask) in enumerate(zip(ys, held, strict=True))]
+        ys = [side.y for side in sides]
+        gradient, parts = state.gradient(ys), state.curvatures(ys)
+        g_noise = state.gradient_rounding(ys)
+        g = columns(gradient, g_noise)
+        for root, rows in parts:
+            noise = rows.rounding(state.x)
+            g += rows.adjoint(root.adjoint(root(columns(np.zeros(len(rows)), noise))))
+        cost = state.gradient([y * ~mask for y, mask in zip(ys, held, strict=True)])
+        fixed, targets, pushes, distance = [], [], [], mx.largest(gradient)
+        for side, z in zip(sides, state.z, strict=True):
+            firm, bent = np.flatnonzero(side.held), np.flatnonzero(~side.held)
+            noise, values = side.frame.spread(side.noise), side.frame(z)[firm]
+            fixed.append((side.rows.take(firm), noise[firm], values))
+            targets.append(columns(-values, noise[firm]))
+            pushes.append(np.zeros((0, 1 + SAMPLES)))
+            distance = max(distance, mx.largest(values))
+            if len(bent):
+                rows, mismatch = side.rows.take(bent), side.frame(side.mismatch)[bent]
+                pushes[-1] = side.stiffness[:, None] * columns(mismatch, noise[bent])
+                parts.append((Pick(len(bent), None, np.sqrt(side.stiffness)), rows))
+                g, cost = g + rows.adjoint(pushes[-1]), cost + rows.adjoint(pushes[-1][:, 0])
+                distance = max(distance, mx.largest(mismatch))
+        if not np.isfinite(g).all():
+            return None
+        r, r_noise = np.vstack(targets), np.concatenate([noise for _, noise, _ in fixed])
+        if fresh or self._system is None:
+            pairs = zip(program.blocks, ys, strict=True)
+            self.is_blunt &= any(y.any() and block.has_rays for block, y in pairs)
+            floor = 0.03 * distance**0.5 if self.is_blunt and distance < 1 else 0.0
+            exact = [np.broadcast_to(rows.noise, len(rows)) == 0 for rows, _, _ in fixed]
+            self._system = kkt.factor(
+                kkt.Hessian(parts, width),
+                mx.stack([rows.main for rows, _, _ in fixed]),
+                mx.stack([rows.sizes for rows, _, _ in fixed]),
+                np.concatenate(exact),
+                floor,
+            )
+        ends = [
+            (side.frame(side.y) == 0)[side.held] & (not block.is_equality and not block.atom.curved)
+            for block, side in zip(program.blocks, sides, strict=True)
+        ]
+        first = g[:, 0] if calm else cost
+        step = self._system.solve(kkt.Right(g, r, first, g_noise, r_noise, np.concatenate(ends)))
+
+        changes, rays, start = [], [], 0
+        for side, push in zip(sides, pushes, strict=True):
+            change, stop = np.zeros((len(side.held), 2 + SAMPLES)), start + int(side.held.sum())
+            change[side.held, :-1] = step.dy[start:stop]
+            change[side.held, -1] = 0.0 if step.farkas is None else step.farkas[start:stop]
+            if len(push):
+                moved = side.rows.linear(step.dx)[~side.held]
+                change[~side.held, :-1] = push + side.stiffness[:, None] * moved
+            change, start = side.frame.adjoint(change), stop
+            changes.append(change[:, :-1])
+            rays.append(change[:, -1])
+        change = np.vstack(changes)
+        return Move(
+            step.dx[:, 0],
+            np.concatenate(ys) + change[:, 0],
+            step.dx[:, 1:],
+            mx.rms(change[:, 1:]) + np.concatenate(_unseen(state, held, g_noise)),
+            step.null,
+            step.descent,
+            None if step.farkas is None else np.concatenate(rays),
+            distance,
+        )
+
+
+def _unseen(state: State, held: list[Array], g_noise: Array) -> list[Array]:
+    """For each row, the multiplier that would be lost in the noise of every column it enters."""
+    result = []
+    for index, block in enumerate(state.program.blocks):
+        bearing = held[index] | block.atom.curved
+        if not bearing.any():
+            result.append(np.zeros(len(bearing)))
+            continue
+        loudness = 1 / np.maximum(g_noise, np.finfo(float).tiny ** 0.5)
+        heard = mx.row_maxima(mx.scale_columns(state.jacobian(index).sizes, loudness))
+        result.append(np.where(bearing & (heard > 0), 1 / mx.nonzero(heard), 0.0))
+    return result

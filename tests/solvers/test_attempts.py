@@ -1,0 +1,83 @@
+import logging
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from icl_opt import check
+from icl_opt.atoms import Logistic
+from icl_opt.solvers import attempts as module
+from icl_opt.solvers.attempts import Unrefined, attempts, solve
+from icl_opt.solvers.state import Guess
+from tests.solvers.build import Vertex, ball, equal, linear, program, smooth, squares
+
+
+@pytest.fixture
+def log(caplog):
+    """A function that gives the method, the form and the outcome of each attempt so far."""
+    caplog.set_level(logging.DEBUG, module.logger.name)
+
+    def read():
+        lines = [r.getMessage() for r in caplog.records if r.name == module.logger.name]
+        return [(*line.split(", ")[:2], line.split(": ")[1].split()[0]) for line in lines]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("problem", "first"),
+    [
+        (Vertex().program, "simplex"),
+        (program(squares(np.eye(2)), equal([[1, 1]], 1)), "start"),
+        (program(smooth(Logistic(), [[1], [-1]])), "newton"),
+        (program(linear([1, 1]), ball([0, 0], 1)), "CLARABEL"),
+    ],
+)
+def test_the_cheapest_method_is_first_and_the_unscaled_program_last(problem, first):
+    listed = attempts(problem, None, started=False)
+    assert listed[0][:2] == (first, "scaled")
+    assert [a[:2] for a in listed if a.form != "spare"][-1] == ("CLARABEL", "declared")
+    assert len(set(listed)) == len(listed)
+
+
+def test_the_users_solver_is_first():
+    assert attempts(Vertex().program, "SCS", started=False)[0].method == "SCS"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_attempt_is_enough_in_any_units(seed, log):
+    vertex = Vertex(decades=9, seed=seed)
+    solution = solve(vertex.program, None)
+    assert_allclose(solution.point, vertex.x, rtol=1e-13)
+    assert_allclose(solution.scaling.multipliers(solution.ys)[1], vertex.ys[1], rtol=1e-13)
+    assert solution.residual <= check.ROUNDING
+    assert log() == [("simplex", "scaled", "checked")]
+
+
+def test_a_solver_that_fails_is_followed_by_the_next(monkeypatch, log):
+    monkeypatch.setattr(module, "by_simplex", lambda _: None)
+    assert_allclose(solve(Vertex().program, None).point, [1.6, 1.2], rtol=1e-13)
+    assert log()[0] == ("simplex", "scaled", "failed")
+    assert log()[-1][::2] == ("CLARABEL", "checked")
+
+
+def test_a_solver_that_is_wrong_is_not_believed(monkeypatch):
+    monkeypatch.setattr(module, "by_simplex", Guess.at)
+    assert_allclose(solve(Vertex().program, None).point, [1.6, 1.2], rtol=1e-13)
+
+
+def test_a_refinement_that_is_wrong_is_not_believed(monkeypatch, log):
+    refine = module.refine
+
+    def shifted(*arguments):
+        found = refine(*arguments)
+        return found._replace(x=found.x * (1 + 1e-10))
+
+    monkeypatch.setattr(module, "refine", shifted)
+    with pytest.raises(Unrefined) as caught:
+        solve(Vertex().program, None)
+    listed = [a for a in attempts(Vertex().program, None, started=False) if a.form != "spare"]
+    assert log() == [(a.method, a.form, "failed") for a in listed]
+    assert caught.value.guesses
+    for _, x in caught.value.guesses:
+        assert_allclose(x, [1.6, 1.2], rtol=1e-6)

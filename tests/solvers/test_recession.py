@@ -1,0 +1,50 @@
+import math
+
+import pytest
+from numpy.testing import assert_allclose
+
+from icl_opt import InfeasibleError, NoMinimizerError, SolverError, check
+from icl_opt.atoms import SQUARE, Exponential, Logistic
+from icl_opt.solvers.recession import solve_or_refute
+from tests.solvers.build import at_most, linear, program, smooth
+
+
+def solved(*blocks):
+    return solve_or_refute(program(*blocks), None, None, feasible=False)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "infimum"),
+    [
+        ([linear([-1, 0]), at_most([[1, -1]], 1)], -math.inf),
+        ([linear([-1e-9, 0]), at_most([[1e9, -1e-9]], 1)], -math.inf),
+        ([smooth(SQUARE, [[1, -1]], cost=[-1, 0])], -math.inf),
+        ([smooth(Exponential(), [[1]])], 0),
+        ([smooth(Logistic(), [[-1], [-2]])], 0),
+        ([smooth(Logistic(), [[-1, 0], [0, 1], [0, -1]])], 2 * math.log(2)),
+    ],
+    ids=["ray", "ray in other units", "trough", "exponential", "separable", "partly separable"],
+)
+def test_no_minimizer_comes_with_the_infimum(blocks, infimum):
+    with pytest.raises(NoMinimizerError) as caught:
+        solved(*blocks)
+    assert caught.value.infimum == pytest.approx(infimum, abs=1e-13)
+
+
+def test_a_far_minimizer_is_not_taken_for_none():
+    assert_allclose(solved(linear([-1]), at_most([[1e-15]], 1)).point, [1e15])
+    assert_allclose(solved(smooth(SQUARE, [[1e-10]], cost=[-2])).point, [1e20])
+
+
+def test_an_empty_set_with_a_descent_direction_is_infeasible():
+    with pytest.raises(InfeasibleError):
+        solved(linear([-1, 0]), at_most([[0, 1], [0, -1]], [0, -1]))
+
+
+def test_nothing_is_claimed_that_the_check_refuses(monkeypatch):
+    monkeypatch.setattr(check, "recession", lambda *_: None)
+    monkeypatch.setattr(check, "proves_empty", lambda *_: False)
+    with pytest.raises(SolverError):
+        solved(linear([-1, 0]), at_most([[1, -1]], 1))
+    with pytest.raises(SolverError):
+        solved(linear([1]), at_most([[1], [-1]], [0, -1]))

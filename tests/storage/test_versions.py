@@ -1,0 +1,123 @@
+"""Files of every format version must open, and give these answers, in every release."""
+
+import datetime as dt
+import json
+import math
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import icl_opt as icl
+from icl_opt.learners.forms import FORMS
+from icl_opt.storage.document import VERSION
+from tests.storage import samples
+from tests.storage.samples import row_task
+
+
+@pytest.fixture(params=range(1, VERSION + 1), ids="v{}".format)
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def load(version):
+    return lambda name: samples.load(name, samples.file(name, version))
+
+
+def test_every_sample_has_a_file(version):
+    paths = list(samples.file("any", version).parent.iterdir())
+    assert {path.stem for path in paths} == set(samples.NAMES)
+    for path in paths:
+        with np.load(path) as arrays:
+            assert json.loads(arrays["header"].tobytes())["version"] == version
+
+
+@pytest.mark.parametrize(
+    ("name", "point", "ends"),
+    [
+        ("affine", [1, 1], (-math.inf, math.inf)),
+        ("polyhedral", [1, 1], (0, 2)),
+        ("extra", [0.5, 0], (-3, 3)),
+        ("curved", [0.5, 0], (-math.log(2), math.log(2))),
+        ("second-order", [0.5, 0], (-1.2, 1.2)),
+    ],
+)
+def test_lines_and_segments(load, name, point, ends):
+    solutions = load(f"set-{name}")
+    (w,) = solutions.variables
+    assert (solutions.dim, solutions.exact, w.name()) == (1, True, "w")
+    assert_allclose(w.value, point, atol=1e-9)
+    assert_allclose(solutions.bounds(w[1]), ends, atol=1e-9)
+
+
+def test_face_of_the_semidefinite_cone(load):
+    solutions = load("set-semidefinite")
+    assert solutions.dim == 2 and solutions.variables[0].attributes["PSD"]
+    assert_allclose(solutions.point, np.diag([0, 0.5, 0.5]), atol=1e-9)
+    assert_allclose(solutions.project(np.diag([1.0, 3, 0])), np.diag([0, 1, 0]), atol=1e-8)
+
+
+def test_close_call_stays_inexact(load):
+    solutions = load("set-close-call")
+    assert (solutions.exact, solutions.dim) == (False, None) and solutions.reasons
+    assert_allclose(solutions.point, 0, atol=1e-9)
+
+
+def test_sublevel_set(load):
+    solutions = load("set-inexact")
+    assert not solutions.exact and "tr_inv" in solutions.reasons[0]
+    assert_allclose(solutions.values, [3], atol=1e-6)
+    assert_allclose(solutions.project(np.diag([3.0, 0, 0])), np.eye(3), atol=2e-3)
+
+
+@pytest.mark.parametrize("name", [*(f"ideal-{form}" for form in FORMS), "ogd", "gem", "rehearsal"])
+def test_third_equation(load, name):
+    learner = load(name)
+    assert [step.name for step in learner.history] == [dt.date(2020, 1, 31), ("site", 2)]
+    learner.learn(row_task(learner.w, [1, 1, 1], [6, 6]))
+    assert_allclose(learner.point, [1, 2, 3], atol=5e-3 if name == "ideal-value" else 1e-8)
+
+
+def test_sequential(load):
+    learner = load("sequential")
+    assert_allclose(learner.w.value, [2, 1, 0], atol=1e-12)
+    learner.learn(row_task(learner.w, [1, 1, 1], [6]))
+    assert_allclose(learner.point, [3, 2, 1], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "reached"),
+    [
+        ("relaxed-number", 1.5),
+        ("relaxed-sequence", 4),
+        ("relaxed-uniform", 1 + math.sqrt(0.5 * math.sqrt(3 * math.log(2) * math.log(12) / 2))),
+        ("relaxed-bootstrap", 2),
+        ("relaxed-memory", 2),
+        ("relaxed-function", 3),
+        ("subclass", 3),
+        ("regularized", 3),
+    ],
+)
+def test_pull_from_one_towards_five(load, name, reached):
+    learner = load(name)
+    learner.learn(row_task(learner.w, [1, 0, 0], [5, 5]))
+    assert_allclose(learner.point, [reached, 0, 0], atol=1e-7)
+
+
+def test_local_variable_domain_and_bounds(load):
+    learner = load("ideal-local")
+    w = learner.w
+    assert learner.past[0].task.value([5.0, 0, 0]) == pytest.approx(3)
+    learner.learn(cp.square(w[2] - 10))
+    assert_allclose(learner.solutions.bounds(w), [[0, -1, 7], [2, math.sqrt(32), 7]], atol=1e-7)
+
+
+@pytest.mark.parametrize("representation", ["primal", "dual"])
+def test_subspace(load, representation):
+    learner = load(f"subspace-{representation}")
+    assert isinstance(learner, icl.SubspaceLearner) and learner.representation == representation
+    assert learner.learn(np.array([[3.0], [3], [0]])) == 0
+    assert learner.learn(np.array([[1.0], [1], [1]])) == 1
+    assert_allclose(np.abs(learner.complement.ravel()), [0.5**0.5, 0.5**0.5, 0], atol=1e-12)

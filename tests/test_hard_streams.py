@@ -1,0 +1,23 @@
+"""A quick part of tests/stress/hard_streams.py, which also reruns a stream by its seed."""
+
+import pytest
+
+from tests.hard_streams import trial
+from tests.hard_streams.generator import CHANCES, generate
+
+SEEDS = range(80, 120)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_stream_is_exact_or_refused_rightly(seed):
+    stream = generate(seed)
+    outcome = trial.run(stream)
+    expected = "refused rightly" if stream.refusal else "exact"
+    assert outcome.verdict == expected, f"{stream}\n{outcome.trace or outcome.reason}"
+
+
+def test_the_seeds_meet_every_hardship_entry_and_refusal():
+    streams = [generate(seed) for seed in SEEDS]
+    assert {name for stream in streams for name in stream.hardships} == set(CHANCES)
+    assert {stream.entry for stream in streams} == {"learner", "lexicographic", "argmin"}
+    assert {stream.refusal for stream in streams} == {None, "infeasible", "unbounded", "unattained"}
