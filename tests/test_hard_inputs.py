@@ -265,3 +265,16 @@ def test_sparse_inverse_covariance(side, budget, variance):
     assert_allclose(found.values, [best], rtol=1e-5)
     assert np.abs(found.point).sum() <= budget * (1 + 1e-6)
     assert np.linalg.slogdet(found.point)[1] - np.trace(found.point @ Y) >= best - 1e-5 * abs(best)
+
+
+@pytest.mark.parametrize("solver", [None, "CLARABEL"])
+@pytest.mark.parametrize("start", [0.0, 0.5, -1.0])
+def test_ray_of_minimizers_whose_multiplier_only_touches_the_dual_cone(start, solver):
+    # By Cauchy-Schwarz the loss is at least 0, and is 0 where z is a positive multiple of way.
+    x, way = cp.Variable(3), np.array([2.0, 3.0, -6.0])
+    z = cp.hstack([2 * (x[0] - start), 3 * (x[0] - start) + x[1], -6 * (x[0] - start) + x[2]])
+    loss = cp.norm(z) - way @ z / 7 + cp.huber(x[1])
+    found = icl.lexicographic([cp.abs(x[2]), loss], solver=solver)
+    assert found.exact
+    assert found.dim == 1
+    assert_allclose(found.point, [max(start, 0), 0, 0], atol=1e-9)

@@ -5,7 +5,7 @@ import pytest
 from tests.hard_streams import trial
 from tests.hard_streams.generator import CHANCES, generate
 
-SEEDS = range(80, 120)
+SEEDS = [*range(80, 120), 884]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

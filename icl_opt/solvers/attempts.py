@@ -14,7 +14,7 @@ import numpy as np
 
 from icl_opt import check
 from icl_opt.atoms import SQUARE
-from icl_opt.errors import SolverError, empty_set
+from icl_opt.errors import InfeasibleError, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick
@@ -205,7 +205,13 @@ def solve(
                 if not is_close:
                     continue
                 center = center if attempt.method == "start" else x
-                solution = _finished(presolved, guess, attempt.pivots, floor)
+                try:
+                    solution = _finished(presolved, guess, attempt.pivots, floor)
+                except InfeasibleError:
+                    # A point that passes the check outweighs a certificate.
+                    if start is None or check.infeasibility(program, start) > check.ROUNDING:
+                        raise
+                    solution = None
                 if solution is not None and not (for_face and solution.is_ill_conditioned):
                     _log(attempt, presolved, "checked", began)
                     return solution

@@ -10,9 +10,10 @@ import numpy as np
 
 from icl_opt import check
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows
+from icl_opt.geometry.rows import Rows, members, stack_rows
 from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.scaling import Scaling
 from icl_opt.solvers.state import State
@@ -117,11 +118,51 @@ class Solution:
                 blur = mx.largest(mx.rms(block.rows.linear(self.errors)))
                 if len(fixed) and blur > POINT_ERROR * max(size, 1.0):
                     return True
+                if self._may_tilt(index):
+                    return True
             firm = y if block.is_sum else y * (y > NONZERO * noise)
             for term, z, _ in self.state.terms(index):
                 if self._drifts(term, z, np.repeat(term.pull(firm) > 0, term.atom.width), null):
                     return True
         return False
+
+    def _may_tilt(self, index: int) -> bool:
+        """Whether a cone's face hangs on a multiplier that could slide along the dual cone's edge.
+
+        A slide of √ε passes the check, and turns the face by as much. An argument inside the face
+        rules it out (strict complementarity), and so do rows that leave the multiplier no choice.
+        """
+        block, y, noise = self.scaled.blocks[index], self.ys[index], self.y_noise[index]
+        z, z_noise, width = self.state.z[index], self.noise(block.rows), block.atom.width
+        face = block.atom.face(y, noise, Judge())
+        if face.span is None or not face.kept:
+            return False
+        ((cone, inner, _),) = face.kept
+        room = cone.margin(inner(z)) - NONZERO * inner.spread(z_noise)[:: cone.width]
+        loose = inner.spread_adjoint(np.repeat(1.0 * (room <= 0), cone.width))
+        groups = np.flatnonzero(loose.reshape(-1, width).any(axis=1))
+        if not len(groups):
+            return False
+        entries, others = members(groups, width), []
+        face = block.atom.take(groups).face(y[entries], noise[entries], Judge())
+        for place, other in enumerate(self.scaled.blocks):
+            if other.atom.curved:
+                held = mx.by_group(np.abs(self.ys[place]), other.atom.width) > 0
+            else:
+                held = np.abs(self.state.z[place]) <= NONZERO * self.state.z_noise[place]
+            if place == index:
+                held[entries] = False
+            if not other.is_sum:
+                others.append(self.state.jacobian(place).expanded().take(np.flatnonzero(held)))
+        own = block.rows.expanded().take(entries)
+        # The two parts of a face span the cone's space, which for a matrix is the symmetric one.
+        parts = [part(np.eye(len(entries))) for part in (face.fixed, face.kept[0].transform)]
+        freedom = Rows(np.vstack(parts), np.zeros(sum(map(len, parts))))
+        both, rest, most = (
+            NullSpace(rows, Judge()).rank
+            for rows in (stack_rows([own, *others]), stack_rows(others), freedom)
+        )
+        return both < rest + most
 
     def _drifts(self, term: Term, z: Array, active: Array, null: Array) -> bool:
         atom, rows = term.atom, term.rows
