@@ -21,3 +21,9 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
     assert {name for stream in streams for name in stream.hardships} == set(CHANCES)
     assert {stream.entry for stream in streams} == {"learner", "lexicographic", "argmin"}
     assert {stream.refusal for stream in streams} == {None, "infeasible", "unbounded", "unattained"}
+
+
+@pytest.mark.parametrize("seed", [632, 935, 1213])
+def test_stream_too_hard_to_be_exact_gets_no_wrong_answer(seed):
+    outcome = trial.run(generate(seed))
+    assert outcome.verdict not in trial.FAULTS, outcome.trace

@@ -29,7 +29,7 @@ from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.scaling import scale
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
-from icl_opt.tolerances import EPS, NONZERO, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import EPS, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
 
 
 class Constraints(NamedTuple):
@@ -102,8 +102,12 @@ def _reconciled(
         return parts, anchor
     with suppress(InfeasibleError, SolverError):
         return parts, feasible_point(equations, anchor.x, solver)
+    gaps = np.abs(rows.at(anchor.x))
+    # The noise stays with the rows, and must also be small for points nearer to the origin.
+    if np.any(gaps > FEASIBILITY * np.maximum(scale(equations).rows[0], np.abs(rows.shift))):
+        raise SolverError("rounding hides which constraints are tight")
     judge.doubt("some equations disagree by too little to tell from rounding")
-    noise = np.maximum(rows.noise, np.abs(rows.at(anchor.x)) / SURELY_ZERO)
+    noise = np.maximum(rows.noise, gaps / SURELY_ZERO)
     return parts._replace(equations=replace(rows, noise=noise)), anchor
 
 

@@ -372,7 +372,9 @@ def _decide(run: Callable[[Judge], Optimum], doubts: tuple[str, ...]) -> Optimum
             results = [result, *(run(Judge(level)) for level in (SURELY_ZERO, SURELY_NONZERO))]
             if len({each.region.dim for each in results}) == 1:
                 judge.close.clear()
-            result = min(results, key=lambda each: each.region.dim)  # it forgets least
+            # A set too large costs this task a few roundings. One too small costs later tasks
+            # any amount.
+            result = max(results, key=lambda each: each.region.dim)
     doubts = tuple(dict.fromkeys(doubts + judge.verdict()))
     point = result.point if doubts else None
     return replace(result, region=replace(result.region, doubts=doubts), point=point)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +35,10 @@ _SATURATED = 12.0
 _GONE = 1e3
 
 
+class _UnknownInfimum(SolverError):
+    """A direction proves that there is no minimizer, so no attempt may offer one."""
+
+
 def solve_or_refute(
     program: Program,
     solver: str | None,
@@ -52,12 +55,16 @@ def solve_or_refute(
 
     def diagnose(guess: Array | None, is_last: bool) -> None:
         nonlocal feasible
-        with suppress(SolverError):
+        try:
             if not feasible:
                 linear = Constraints.of(program)._replace(curved=[]).program(program)
                 feasible_point(linear, start, solver)
                 feasible = True
             _refuse_recession(program, guess, solver, is_last)
+        except _UnknownInfimum:
+            raise
+        except SolverError:
+            return
 
     solution = solve(program, solver, start, diagnose=diagnose, for_face=for_face)
     assert solution is not None
@@ -98,7 +105,15 @@ def _refuse_recession(
     rest, faded, cones = _at_infinity(program, direction, found)
     if rest is None:
         return
-    limit = solve_or_refute(rest, solver, guess, feasible=True, for_face=not found.falling)
+    try:
+        limit = solve_or_refute(rest, solver, guess, feasible=True, for_face=not found.falling)
+    except SolverError:
+        if not found.falling:
+            raise
+        raise _UnknownInfimum(
+            "there is no minimizer, and no solver found the value that the loss approaches. "
+            "Bound the variables."
+        ) from None
     error = _unattained(program, limit)
     # A term that is always positive, in a constraint that holds the cost up, does so everywhere.
     binding = (y > CONFLICT * noise for y, noise in zip(limit.ys, limit.y_noise, strict=True))
