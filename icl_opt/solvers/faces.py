@@ -35,7 +35,7 @@ class _Conditions:
 
     def fix(self, rows: Rows) -> None:
         """Hold the rows at their values."""
-        rows = _spanning(self.solution, rows)
+        rows = spanning(self.solution, rows)
         self.blocks.append(
             Block.equations(rows.through(self.solution.x, self.solution.noise(rows)))
         )
@@ -143,7 +143,7 @@ def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
     index = members(np.flatnonzero(active), atom.width)
     rows, z = term.rows.take(index), z[index]
     if isinstance(atom, LogSumExp) and rows.columns > 1:
-        rows = _spanning(solution, rows)
+        rows = spanning(solution, rows)
         z = rows.at(solution.x)
     face = atom.face(z, solution.noise(rows), found.judge)
     if face.span is not None:
@@ -157,7 +157,7 @@ def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
     found.keep(rows, face.kept)
 
 
-def _spanning(solution: Solution, rows: Rows) -> Rows:
+def spanning(solution: Solution, rows: Rows) -> Rows:
     """Of many dense rows, a well-conditioned few that span the same."""
     count = rows.columns
     basis = solution.basis[::count] // count

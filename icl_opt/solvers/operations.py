@@ -19,7 +19,7 @@ from icl_opt.geometry.rows import LOSS, Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets
 from icl_opt.solvers.attempts import Unrefined
-from icl_opt.solvers.faces import conditions
+from icl_opt.solvers.faces import conditions, spanning
 from icl_opt.solvers.interior import Anchor, Constraints, relative_interior
 from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
 from icl_opt.solvers.region import DenseRegion, Optimum, Region, RowRegion, whole_space
@@ -280,13 +280,12 @@ def _finished(
     found = None
     if isinstance(region, DenseRegion) and all(block.is_equality for block in program.blocks):
         # The region's own rows have the number 0.
-        new = [b.take(np.flatnonzero(_steps(b))) for b in program.blocks]
+        whole = region.affine.is_whole
+        new = [b if whole else b.take(np.flatnonzero(_steps(b))) for b in program.blocks]
+        if whole and solution is not None and not program.extra:
+            new = [Block.equations(spanning(solution, block.rows)) for block in new]
         with suppress(InfeasibleError):
-            found = _absorbed(
-                region,
-                program.with_blocks(program.blocks if region.affine.is_whole else new),
-                judge,
-            )
+            found = _absorbed(region, program.with_blocks(new), judge)
     if found is None:
         program, x, dim = tidy(program, anchor.x, judge)
         found = Optimum(RowRegion(program, x, dim, steps=region.steps + 1), np.nan)
