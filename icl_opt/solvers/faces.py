@@ -13,6 +13,7 @@ import numpy as np
 
 from icl_opt.atoms import LogSumExp
 from icl_opt.atoms.base import Kept, Span
+from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
@@ -50,7 +51,7 @@ class _Conditions:
         """Keep groups of rows in a span whose directions are known to the relative `error`."""
         solution, start, count = self.solution, len(self.x), span.basis.shape[1]
         if count and error > FACE_ERROR:
-            self.judge.doubt("rounding hides the direction of a curved face")
+            raise SolverError("rounding hides the direction of a curved face")
         rows = rows.expanded().take(span.entries)
         noise = mx.by_group(rows.rounding(solution.x), width)
         groups = group_rows(

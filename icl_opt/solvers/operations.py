@@ -368,12 +368,9 @@ def _decide(run: Callable[[Judge], Optimum], doubts: tuple[str, ...]) -> Optimum
     result = run(judge)
     if judge.close:
         with suppress(ICLError):
-            results = [result, *(run(Judge(level)) for level in (SURELY_ZERO, SURELY_NONZERO))]
-            if len({each.region.dim for each in results}) == 1:
+            ends = [run(Judge(level)).region.dim for level in (SURELY_ZERO, SURELY_NONZERO)]
+            if ends == [result.region.dim] * 2:
                 judge.close.clear()
-            # A set too large costs this task a few roundings. One too small costs later tasks
-            # any amount.
-            result = max(results, key=lambda each: each.region.dim)
     doubts = tuple(dict.fromkeys(doubts + judge.verdict()))
     point = result.point if doubts else None
     return replace(result, region=replace(result.region, doubts=doubts), point=point)
