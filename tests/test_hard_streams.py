@@ -23,7 +23,10 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
     assert {stream.refusal for stream in streams} == {None, "infeasible", "unbounded", "unattained"}
 
 
-@pytest.mark.parametrize("seed", [632, 935, 1213])
-def test_stream_too_hard_to_be_exact_gets_no_wrong_answer(seed):
-    outcome = trial.run(generate(seed))
+@pytest.mark.parametrize(
+    ("seed", "largest"),
+    [(632, 200), (935, 200), (1213, 200), (3679, 25), (4252, 25), (5268, 40)],
+)
+def test_stream_at_the_limit_of_rounding_gets_no_wrong_answer(seed, largest):
+    outcome = trial.run(generate(seed, (), largest))
     assert outcome.verdict not in trial.FAULTS, outcome.trace

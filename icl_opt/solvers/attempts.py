@@ -154,6 +154,7 @@ def solve(
     enough: Callable[[Array], bool] | None = None,
     diagnose: Callable[[Array | None, bool], None] | None = None,
     for_face: bool = True,
+    feasible: bool = False,
     floor: Callable[[Array], float] | None = None,
 ) -> Solution | None:
     """A checked minimizer; one that is ill conditioned only if no attempt finds a better one.
@@ -164,6 +165,8 @@ def solve(
         diagnose: May raise the error that explains a failure. It gets the latest guess in the
             program's units, after the first solver has failed and again after the last.
         for_face: If false, only a point or a value is wanted, and any checked minimizer will do.
+        feasible: Whether the constraints are known to have a point. That outweighs a certificate,
+            and so does a `start` that passes the check.
         floor: Gives the `floor` of the check at a point.
 
     Raises:
@@ -208,8 +211,10 @@ def solve(
                 try:
                     solution = _finished(presolved, guess, attempt.pivots, floor)
                 except InfeasibleError:
-                    # A point that passes the check outweighs a certificate.
-                    if start is None or check.infeasibility(program, start) > check.ROUNDING:
+                    met = (
+                        start is not None and check.infeasibility(program, start) <= check.ROUNDING
+                    )
+                    if not (feasible or met):
                         raise
                     solution = None
                 if solution is not None and not (for_face and solution.is_ill_conditioned):

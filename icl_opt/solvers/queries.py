@@ -10,19 +10,20 @@ import numpy as np
 
 from icl_opt import check
 from icl_opt.atoms import SQUARE
-from icl_opt.errors import NoMinimizerError, SolverError
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
-from icl_opt.program import Program, Term, plain_sum
+from icl_opt.program import Block, Program, Term, plain_sum
 from icl_opt.solvers.attempts import solve
-from icl_opt.solvers.interior import with_margin
+from icl_opt.solvers.interior import Constraints, feasible_point, with_margin
 from icl_opt.solvers.operations import prepared
 from icl_opt.solvers.recession import solve_or_refute
 from icl_opt.solvers.region import DenseRegion, Region
 from icl_opt.solvers.sublevel import feasible_near
-from icl_opt.tolerances import EPS, SURELY_ZERO
+from icl_opt.tolerances import EPS, POINT_ERROR, SURELY_ZERO
 
 
 class Nearest(NamedTuple):
@@ -62,15 +63,34 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
         return False
 
     # The linear constraints are far easier, and often enough.
-    linear = [block for block in program.blocks if not block.is_curved]
-    for blocks in [linear, program.blocks][len(linear) == len(program.blocks) :]:
-        with suppress(SolverError):
+    parts = Constraints.of(program)
+    # Rounding can make dependent equations look independent, and their multipliers huge.
+    independent = NullSpace(parts.equations, Judge()).independent
+    every = parts._replace(equations=parts.equations.take(independent)).program(program).blocks
+    equations = program.with_blocks([Block.equations(parts.equations)])
+    linear = [block for block in every if not block.is_curved]
+    for blocks in [linear, every][len(linear) == len(every) :]:
+        with suppress(SolverError, InfeasibleError):
             ready = program.with_blocks([*blocks, distance])
-            solution = solve(ready, solver, region.inside, enough=note, for_face=False, floor=floor)
+            solution = solve(
+                ready,
+                solver,
+                region.inside,
+                enough=note,
+                for_face=False,
+                feasible=True,
+                floor=floor,
+            )
             assert solution is not None
-            if check.infeasibility(program, solution.point) <= check.ROUNDING:
-                return Nearest(placed(solution.point))
-            guesses.append(solution.point)
+            found, errors = solution.anchor
+            x = found
+            if check.infeasibility(equations, x) > check.ROUNDING:  # share the rounding among all
+                x = feasible_point(equations, x, solver).x
+            error = max(mx.largest(errors[seen]), mx.largest((x - found)[seen]))
+            size = mx.largest(x[seen]) + mx.largest(point)
+            if check.infeasibility(program, x) <= check.ROUNDING:
+                return Nearest(placed(x), error <= POINT_ERROR * size or not size)
+            guesses.append(x)
     latest = [x for x in (guesses[0], *guesses[1:][-8:]) if np.isfinite(x).all()]
     points = [placed(x) for x in feasible_near(program, latest, region.inside, solver)]
     if not points:

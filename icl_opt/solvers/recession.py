@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -60,13 +61,16 @@ def solve_or_refute(
                 linear = Constraints.of(program)._replace(curved=[]).program(program)
                 feasible_point(linear, start, solver)
                 feasible = True
-            _refuse_recession(program, guess, solver, is_last)
+            with suppress(InfeasibleError):  # it would be of a program derived from this one
+                _refuse_recession(program, guess, solver, is_last)
         except _UnknownInfimum:
             raise
         except SolverError:
             return
 
-    solution = solve(program, solver, start, diagnose=diagnose, for_face=for_face)
+    solution = solve(
+        program, solver, start, diagnose=diagnose, for_face=for_face, feasible=feasible
+    )
     assert solution is not None
     return solution
 
