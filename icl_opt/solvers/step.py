@@ -61,13 +61,19 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
         assert frame.index is not None
         rows = state.jacobian(index).take(frame.index) if len(frame) else _nothing(len(state.x))
         return _Side(y, frame, rows, np.ones(len(frame), dtype=bool), np.zeros(0), z, noise)
-    projected = block.atom.project(y + z)
-    turn, weights = block.atom.linearize(y + z)
+    # y = project(y + c z) holds for any c > 0. With c = 1, a large y would drown the digits of z.
+    width = block.atom.width
+    sizes = mx.by_group(np.abs(y), width)
+    c = np.maximum(sizes / mx.nonzero(mx.by_group(np.abs(z) + block.rows.norms, width)), 1.0)
+    projected = block.atom.project(y + c * z)
+    turn, weights = block.atom.linearize(y + c * z)
     held = weights > 1 - 1e-12
-    rows = block.rows.turned(turn, block.atom.width) if len(weights) else _nothing(len(state.x))
-    noise = noise + EPS * mx.by_group(np.abs(y), block.atom.width)
+    rows = block.rows.turned(turn, width) if len(weights) else _nothing(len(state.x))
     stiffness = weights[~held] / (1 - weights[~held])
-    return _Side(projected, turn, rows, held, stiffness, projected - y, noise)
+    stiffness *= mx.ratios(turn.spread(c), turn.spread(np.ones(len(c))))[~held]
+    return _Side(
+        projected, turn, rows, held, stiffness, (projected - y) / c, noise + EPS * sizes / c
+    )
 
 
 def _nothing(width: int) -> Rows:
