@@ -159,7 +159,7 @@ def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
 
 
 def spanning(solution: Solution, rows: Rows) -> Rows:
-    """Of many dense rows, a well-conditioned few that span the same."""
+    """Of many dense rows of a solution's program, a well-conditioned few that span the same."""
     count = rows.columns
     basis = solution.basis[::count] // count
     if rows.main.shape[0] <= 2 * len(basis) or not (mx.is_dense(rows.main) or count > 1):

@@ -24,6 +24,7 @@ from icl_opt.solvers.interior import Anchor, Constraints, relative_interior
 from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
 from icl_opt.solvers.region import DenseRegion, Optimum, Region, RowRegion, whole_space
 from icl_opt.solvers.scaling import scale, uniform
+from icl_opt.solvers.shorten import shortened
 from icl_opt.solvers.solution import Solution
 from icl_opt.solvers.sublevel import near_optimum, sublevel_set
 from icl_opt.solvers.tidy import tidy, without_radii
@@ -119,8 +120,19 @@ def minimize(region: Region, program: Program, solver: str | None) -> Optimum:
     """All minimizers of the program over the region."""
     if (fit := dense_sets.least_squares(region, program, region)) is not None:
         return fit.optimum
+    joined = region.program.joined(_numbered(program, region.steps + 1))
+    short = shortened(joined)
+    found = _minimize(region, short.program, program.doubts, solver)
+    if short.is_faithful(found.region.inside[: joined.size]):
+        return found
+    return _minimize(region, joined, program.doubts, solver)
+
+
+def _minimize(
+    region: Region, joined: Program, doubts: tuple[str, ...], solver: str | None
+) -> Optimum:
+    """All minimizers of a region's program, joined with a task's that has these `doubts`."""
     step = region.steps + 1
-    joined = region.program.joined(_numbered(program, step))
     solved: list[Solution] = []
 
     def run(judge: Judge) -> Optimum:
@@ -151,13 +163,16 @@ def minimize(region: Region, program: Program, solver: str | None) -> Optimum:
                     + CONFLICT * solution.cost_noise
                 )
                 return _sublevel(region, uniform(ready), solution.point, gap, error, judge)
+            if not face.extra and all(block.is_equality for block in face.blocks):
+                few = (Block.equations(spanning(solution, block.rows)) for block in face.blocks)
+                face = face if region.dim < joined.size else face.with_blocks(few)
             found = _finished(region, face, anchor, judge, solution)
             found = replace(found, multipliers=_multipliers(solution, joined, step))
         if not marked.isdisjoint(_declared(joined, step)):
             found = replace(found, multipliers=None)
         return replace(found, slater_fails=not marked.isdisjoint(curved))
 
-    return _decide(run, region.doubts + program.doubts)
+    return _decide(run, region.doubts + doubts)
 
 
 def _sublevel(
@@ -282,8 +297,6 @@ def _finished(
         # The region's own rows have the number 0.
         whole = region.affine.is_whole
         new = [b if whole else b.take(np.flatnonzero(_steps(b))) for b in program.blocks]
-        if whole and solution is not None and not program.extra:
-            new = [Block.equations(spanning(solution, block.rows)) for block in new]
         with suppress(InfeasibleError):
             found = _absorbed(region, program.with_blocks(new), judge)
     if found is None:

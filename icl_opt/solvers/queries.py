@@ -87,9 +87,9 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
             if check.infeasibility(equations, x) > check.ROUNDING:  # share the rounding among all
                 x = feasible_point(equations, x, solver).x
             error = max(mx.largest(errors[seen]), mx.largest((x - found)[seen]))
-            size = mx.largest(x[seen]) + mx.largest(point)
+            reach = mx.largest(x[seen]) + mx.largest(point)
             if check.infeasibility(program, x) <= check.ROUNDING:
-                return Nearest(placed(x), error <= POINT_ERROR * size or not size)
+                return Nearest(placed(x), error <= POINT_ERROR * reach or not reach)
             guesses.append(x)
     latest = [x for x in (guesses[0], *guesses[1:][-8:]) if np.isfinite(x).all()]
     points = [placed(x) for x in feasible_near(program, latest, region.inside, solver)]

@@ -127,7 +127,8 @@ class Solution:
         return False
 
     def _may_tilt(self, index: int) -> bool:
-        """Whether a cone's face hangs on a multiplier that could slide along the dual cone's edge.
+        """Whether a cone's face hangs on a multiplier that is blurred, or could slide along
+        the dual cone's edge.
 
         A slide of √ε passes the check, and turns the face by as much. An argument inside the face
         rules it out (strict complementarity), and so do rows that leave the multiplier no choice.
@@ -137,6 +138,10 @@ class Solution:
         face = block.atom.face(y, noise, Judge())
         if face.span is None or not face.kept:
             return False
+        entries = face.span.entries
+        blur = mx.ratios(noise[entries], mx.by_group(np.abs(y[entries]), width))
+        if face.span.basis.shape[1] and mx.largest(blur) > FACE_ERROR:
+            return True
         ((cone, inner, _),) = face.kept
         room = cone.margin(inner(z)) - NONZERO * inner.spread(z_noise)[:: cone.width]
         loose = inner.spread_adjoint(np.repeat(1.0 * (room <= 0), cone.width))
