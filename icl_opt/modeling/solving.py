@@ -204,7 +204,7 @@ def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
         or (high - low < math.inf and not exceeds(task, solutions, high, low))
     ):
         return solutions
-    reason = f"the loss at its point is {found:.6g}, where {value:.6g} was expected"
+    reason = f"the loss at its point is {found:.10g}, where {value:.10g} was expected"
     return solutions.restated(solutions.values, [reason], solutions.vector)
 
 

@@ -16,7 +16,7 @@ from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
-from icl_opt.program import Block, Program, Term, plain_sum
+from icl_opt.program import Program, Term, plain_sum
 from icl_opt.solvers.attempts import solve
 from icl_opt.solvers.interior import Constraints, feasible_point, with_margin
 from icl_opt.solvers.operations import prepared
@@ -67,7 +67,7 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
     # Rounding can make dependent equations look independent, and their multipliers huge.
     independent = NullSpace(parts.equations, Judge()).independent
     every = parts._replace(equations=parts.equations.take(independent)).program(program).blocks
-    equations = program.with_blocks([Block.equations(parts.equations)])
+    declared = parts._replace(curved=[]).program(program)
     linear = [block for block in every if not block.is_curved]
     for blocks in [linear, every][len(linear) == len(every) :]:
         with suppress(SolverError, InfeasibleError):
@@ -84,8 +84,8 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
             assert solution is not None
             found, errors = solution.anchor
             x = found
-            if check.infeasibility(equations, x) > check.ROUNDING:  # share the rounding among all
-                x = feasible_point(equations, x, solver).x
+            if check.infeasibility(declared, x) > check.ROUNDING:  # share the rounding among all
+                x = feasible_point(declared, x, solver).x
             error = max(mx.largest(errors[seen]), mx.largest((x - found)[seen]))
             reach = mx.largest(x[seen]) + mx.largest(point)
             if check.infeasibility(program, x) <= check.ROUNDING:
