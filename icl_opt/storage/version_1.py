@@ -27,6 +27,9 @@ def read_region(field: Field, size: int) -> Region:
     if not blocks:
         return affine
     program = affine.program.joined(Program(size, extra, tuple(blocks)))
+    numbers = (part for r in program.all_rows() for part in (r.shift, r.noise, r.norms))
+    with np.errstate(all="ignore"):
+        field.require(all(np.isfinite(part).all() for part in numbers), "free of overflow")
     start = np.append(affine.inside, np.zeros(extra))
     return RowRegion(program, start, affine.dim, doubts=affine.doubts)
 

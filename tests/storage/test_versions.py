@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import icl_opt as icl
 from icl_opt.learners.forms import FORMS
 from icl_opt.storage.document import VERSION
-from tests.storage import samples
+from tests.storage import forge, samples
 from tests.storage.samples import row_task
 
 
@@ -121,3 +121,10 @@ def test_subspace(load, representation):
     assert learner.learn(np.array([[3.0], [3], [0]])) == 0
     assert learner.learn(np.array([[1.0], [1], [1]])) == 1
     assert_allclose(np.abs(learner.complement.ravel()), [0.5**0.5, 0.5**0.5, 0], atol=1e-12)
+
+
+def test_version_1_file_that_overflows_in_migration_is_refused(tmp_path):
+    header, arrays = forge.unpack(samples.FILES / "v1" / "set-inexact.npz")
+    arrays["a0"] = np.full_like(arrays["a0"], 1e308)
+    forge.put(tmp_path / "state", forge.packed(header, arrays))
+    assert "overflow" in forge.refusal(tmp_path / "state")[0]

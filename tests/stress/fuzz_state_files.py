@@ -19,9 +19,11 @@ from pathlib import Path
 import numpy as np
 
 import icl_opt as icl
+from icl_opt.storage.document import VERSION
 from icl_opt.storage.operations import OPERATIONS
 from tests.storage import forge, samples
 
+SAMPLES = [(name, version) for name in samples.NAMES for version in range(1, VERSION + 1)]
 ODD = [
     *(None, True, False, "", "nan", "inf", "-inf", "a0", "header", [], {}, [[]], [None], {"": 0}),
     *(-1, 0, 1, 2, 3, 7, 10**5, 10**9, 2**63, 10**400, 0.5, -0.5, 1e308, 5e-324, float("nan")),
@@ -30,8 +32,8 @@ ODD = [
 
 
 @functools.cache
-def _sample(name):
-    return samples.file(name).read_bytes(), *forge.unpack(samples.file(name))
+def _sample(sample):
+    return samples.file(*sample).read_bytes(), *forge.unpack(samples.file(*sample))
 
 
 def _places(parent):
@@ -112,14 +114,14 @@ def run(cases, seed, folder):
     counts, faults, path = Counter(), [], Path(folder) / "state"
     for case in range(cases):
         rng = random.Random(f"{seed} {case}")
-        name, damage = rng.choice(samples.NAMES), rng.choices(list(DAMAGE), (1, 2, 5, 2))[0]
+        name, damage = rng.choice(SAMPLES), rng.choices(list(DAMAGE), (1, 2, 5, 2))[0]
         data = DAMAGE[damage](rng, name)
         forge.put(path, data)
         start = time.process_time()
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                outcome = _try(name, path)
+                outcome = _try(name[0], path)
             if outcome == "loaded" and damage == "bytes" and data != _sample(name)[0]:
                 raise AssertionError("the checksum missed it")
             if time.process_time() - start > 5:
