@@ -66,7 +66,13 @@ def domain_set(space: Space, constraints: Sequence[cp.Constraint], solver: str |
         except (SolverError, np.linalg.LinAlgError) as error:
             reason = str(error)
     system = replace(whole.system, constraints=tuple(task.constraints))
-    point = whole.system.solve(cp.norm(space.vector()), task.constraints, solver).point
+    try:
+        point = whole.system.solve(cp.norm(space.vector()), task.constraints, solver).point
+    except InfeasibleError:
+        if program is None:
+            raise
+        # A solver's certificate covers a ball around the origin, and the exact search found none.
+        raise SolverError(f"{reason}, and no certificate shows that it is empty.") from None
     return SublevelSet.cut_from(whole, system, (), [reason], point)
 
 

@@ -27,10 +27,15 @@ from icl_opt.tolerances import EPS, POINT_ERROR, SURELY_ZERO
 
 
 class Nearest(NamedTuple):
-    """A point of a region, and whether it passed the check as the nearest one."""
+    """A point of a region, and whether it passed the check as the nearest one.
+
+    Attributes:
+        gap: If it did not, a distance within which the region is known to have no point.
+    """
 
     point: Array
     is_checked: bool = True
+    gap: float = 0.0
 
 
 def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
@@ -47,7 +52,7 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
     distance = plain_sum(
         program.width, Term(SQUARE, Rows(main, -point[seen]), np.ones((1, len(seen))))
     )
-    guesses = [region.inside]
+    guesses, gap = [], 0.0
 
     def placed(x: Array) -> Array:
         result = point.copy()
@@ -87,15 +92,17 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
             if check.infeasibility(declared, x) > check.ROUNDING:  # share the rounding among all
                 x = feasible_point(declared, x, solver).x
             error = max(mx.largest(errors[seen]), mx.largest((x - found)[seen]))
-            reach = mx.largest(x[seen]) + mx.largest(point)
+            reach = max(map(mx.largest, (x[seen], point, region.inside[seen])))
             if check.infeasibility(program, x) <= check.ROUNDING:
                 return Nearest(placed(x), error <= POINT_ERROR * reach or not reach)
             guesses.append(x)
-    latest = [x for x in (guesses[0], *guesses[1:][-8:]) if np.isfinite(x).all()]
+            gap = float(np.linalg.norm(placed(found) - point) - np.linalg.norm(errors[seen]))
+    own = np.append(point, region.inside[size:])
+    latest = [x for x in (region.inside, own, *guesses[-8:]) if np.isfinite(x).all()]
     points = [placed(x) for x in feasible_near(program, latest, region.inside, solver)]
     if not points:
         raise SolverError("no point of the set passed the check")
-    return Nearest(min(points, key=lambda x: float(np.linalg.norm(x - point))), False)
+    return Nearest(min(points, key=lambda x: float(np.linalg.norm(x - point))), False, gap)
 
 
 def tidied(region: Region, point: Array) -> Array:

@@ -138,6 +138,9 @@ class ConvexSet(ABC):
             tol = (CONTAINS if self.exact else INEXACT_CONTAINS) * size
         if np.linalg.norm(self.vector - vector) <= tol:
             return True
+        return self._is_near(vector, tol)
+
+    def _is_near(self, vector: Array, tol: float) -> bool:
         return bool(np.linalg.norm(self.project(vector) - vector) <= tol)
 
     def bounds(self, rows: Rows) -> tuple[Array, Array]:

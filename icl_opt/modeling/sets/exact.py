@@ -62,10 +62,17 @@ class ExactSet(ConvexSet):
         return queries.as_constraints(self.body, self.space.vector())
 
     def project(self, vector: Array) -> Array:
-        point, is_checked = queries.nearest(self.body, vector, self.solver)
+        point, is_checked, _ = queries.nearest(self.body, vector, self.solver)
         if not is_checked:
             warn("a projection lies in the set, but may not be its nearest point.", InexactWarning)
         return point
+
+    def _is_near(self, vector: Array, tol: float) -> bool:
+        point, is_checked, gap = queries.nearest(self.body, vector, self.solver)
+        near = bool(np.linalg.norm(point - vector) <= tol)
+        if not (near or is_checked or gap > tol):
+            raise SolverError("no solver could tell how far the point is from the set.")
+        return near
 
     def least(self, row: Array, *, rough: bool = False) -> float:
         cost = Program(len(row), 0, (plain_sum(len(row), linear=row),))
