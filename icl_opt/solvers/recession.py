@@ -25,7 +25,7 @@ from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.attempts import solve
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.interior import Constraints, feasible_point, relative_interior, with_margin
-from icl_opt.solvers.scaling import scale
+from icl_opt.solvers.scaling import scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import jacobian
 from icl_opt.tolerances import CONFLICT, EPS, NONZERO, SURELY_NONZERO
@@ -157,7 +157,7 @@ def _directions(
     x = np.zeros(program.width) if guess is None else guess
     if x.any():
         yield x, False
-    units = scale(program).columns
+    units = scale(uniform(program)).columns
     for settled in (
         (True, False) if is_last and any(t.atom.fades for t in program.terms) else (True,)
     ):
