@@ -25,7 +25,16 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
 
 @pytest.mark.parametrize(
     ("seed", "largest"),
-    [(357, 200), (632, 200), (935, 200), (1213, 200), (3679, 25), (4252, 25), (5268, 40)],
+    [
+        (265, 200),
+        (357, 200),
+        (632, 200),
+        (935, 200),
+        (1213, 200),
+        (3679, 25),
+        (4252, 25),
+        (5268, 40),
+    ],
 )
 def test_stream_at_the_limit_of_rounding_gets_no_wrong_answer(seed, largest):
     outcome = trial.run(generate(seed, (), largest))

@@ -92,9 +92,9 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
             if check.infeasibility(declared, x) > check.ROUNDING:  # share the rounding among all
                 x = feasible_point(declared, x, solver).x
             error = max(mx.largest(errors[seen]), mx.largest((x - found)[seen]))
-            reach = max(map(mx.largest, (x[seen], point, region.inside[seen])))
+            allowed = POINT_ERROR * (mx.largest(x[seen]) + mx.largest(point))
             if check.infeasibility(program, x) <= check.ROUNDING:
-                return Nearest(placed(x), error <= POINT_ERROR * reach or not reach)
+                return Nearest(placed(x), error <= allowed or not allowed)
             guesses.append(x)
             gap = float(np.linalg.norm(placed(found) - point) - np.linalg.norm(errors[seen]))
     own = np.append(point, region.inside[size:])
