@@ -41,7 +41,7 @@ def test_refilled_data(loss, holder):
     w, series = cp.Variable(2), pd.Series([1.0, 2.0])
     y = {"series": series, "constant": cp.Constant([1, 2]), "parameter": cp.Parameter(2)}[holder]
     if holder == "parameter":
-        y.value = series.to_numpy()
+        y.value = series.to_numpy(copy=True)
     task = icl.Task(loss(w, y))
     (series if holder == "series" else y.value)[:] = 7
     assert_allclose(learned(w, task), [1, 2], atol=1e-4)
