@@ -48,6 +48,10 @@ FACE_ERROR = 1e-5
 # argument by more than this for each unit: the loss is then too flat to tell where its least is.
 NULL_SLOPE = 1e-9
 
+# A minimizer that is this many of its own units from the origin, with rows that cancel by as much,
+# is exchanged for the nearest one before its face is read.
+FAR_OUT = 64.0
+
 # Entries this small beside the terms that they were summed from are cancellation, and set to 0.
 CANCELLED = 1e-13
 

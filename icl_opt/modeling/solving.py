@@ -11,6 +11,7 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
+from icl_opt.geometry.matrices import gaussian
 from icl_opt.modeling.lowering.lower import attribute_constraints
 from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.lowering.trees import domain_constraints
@@ -177,7 +178,10 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     conflict = own is None
     if own is not None and own.solutions.exact and isinstance(current, ExactSet):
         try:
-            return Advance(meet(current, domain, own), optimum, optimum)
+            common = meet(current, domain, own)
+            # The rows of a set that is not exact may be too blurred to show a conflict.
+            if current.exact or not _misses(common, task, optimum):
+                return Advance(common, optimum, optimum)
         except InfeasibleError:
             conflict = True
         except (SolverError, np.linalg.LinAlgError):
@@ -186,6 +190,11 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     conflict = conflict or is_worse(task, found, own)
     excess = max(found.value - optimum, 0.0) if conflict else None
     return Advance(found.solutions, found.value, optimum, excess)
+
+
+def _misses(solutions: ConvexSet, task: Task, optimum: float) -> bool:
+    value = declaration_of(task).value(solutions.space.values(solutions.vector))
+    return exceeds(task, solutions, value, optimum)
 
 
 def is_worse(task: Task, found: Minimum, own: Minimum | None) -> bool:
@@ -218,4 +227,16 @@ def exceeds(task: Task, solutions: ConvexSet, value: float, optimum: float) -> b
     """Whether a value is above the optimum by more than a solver leaves open."""
     values = solutions.space.values(solutions.vector)
     unit = Scales([task.loss, *task.constraints]).variation(task.loss, values)
-    return value - optimum > 10 * FEASIBILITY * unit + CONFLICT * EPS * abs(value)
+    if value - optimum <= 10 * FEASIBILITY * unit + CONFLICT * EPS * abs(value):
+        return False
+    return value - optimum > _rounding(task, solutions)
+
+
+def _rounding(task: Task, solutions: ConvexSet) -> float:
+    """How much the loss changes when the point moves by its rounding, as it does far from 0."""
+    if task.local:
+        return 0.0
+    x, space = solutions.vector, solutions.space
+    points = x + CONFLICT * EPS * x * gaussian(4, len(x))
+    values = np.array([scalar(task.loss, space.values(point)) for point in (x, *points)])
+    return float(np.ptp(values)) if np.isfinite(values).all() else 0.0

@@ -21,7 +21,7 @@ from icl_opt.geometry.rows import Pick
 from icl_opt.program import Program
 from icl_opt.solvers import backend, newton, presolve
 from icl_opt.solvers.pins import pinnings
-from icl_opt.solvers.refine import Contradiction, refine
+from icl_opt.solvers.refine import Contradiction, Floor, refine
 from icl_opt.solvers.scaling import Scaling, scale, uniform
 from icl_opt.solvers.solution import Solution
 from icl_opt.solvers.starts import by_cvxpy, by_simplex
@@ -155,7 +155,7 @@ def solve(
     diagnose: Callable[[Array | None, bool], None] | None = None,
     for_face: bool = True,
     feasible: bool = False,
-    floor: Callable[[Array], float] | None = None,
+    floor: Floor | None = None,
 ) -> Solution | None:
     """A checked minimizer; one that is ill conditioned only if no attempt finds a better one.
 
@@ -242,11 +242,20 @@ def solve(
     return doubtful
 
 
-def refined_from(program: Program, guess: Guess, pivots: int) -> Solution | None:
-    """The checked minimizer that refinement alone finds from a point, if it finds one."""
-    presolved = _Presolved(uniform(program), scale(uniform(program)), np.arange(program.width))
+def refined_from(
+    program: Program,
+    guess: Guess,
+    pivots: int,
+    scaling: Scaling | None = None,
+    floor: Floor | None = None,
+) -> Solution | None:
+    """The checked minimizer that refinement alone finds from a guess in the program's units."""
+    program = uniform(program)
+    scaling = scaling or scale(program)
+    ys = [y * unit / scaling.cost for y, unit in zip(guess.ys, scaling.rows, strict=True)]
+    presolved = _Presolved(program, scaling, np.arange(program.width))
     with np.errstate(all="ignore"):
-        return _finished(presolved, guess._replace(x=guess.x / presolved.scaling.columns), pivots)
+        return _finished(presolved, Guess(guess.x / scaling.columns, ys, guess.held), pivots, floor)
 
 
 def _within_domains(program: Program, guess: Guess, inner: Array) -> Guess:
@@ -294,7 +303,7 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
 
 
 def _finished(
-    presolved: _Presolved, guess: Guess, pivots: int, floor: Callable[[Array], float] | None = None
+    presolved: _Presolved, guess: Guess, pivots: int, floor: Floor | None = None
 ) -> Solution | None:
     """Refine a guess for the small program, and check the result on the program as declared."""
     kept, basis = presolved.kept, presolved.kept.index
@@ -302,11 +311,9 @@ def _finished(
     units = presolved.scaling.columns
 
     def scaled_floor(x: Array) -> Array | float:
-        return (
-            0.0
-            if floor is None
-            else floor(units * kept.adjoint(x)) * kept(units) / presolved.scaling.cost
-        )
+        if floor is None:
+            return 0.0
+        return kept(floor(units * kept.adjoint(x)) * units) / presolved.scaling.cost
 
     for pinned in pinnings(
         presolved.program, presolved.scaling, guess._replace(x=kept.adjoint(guess.x))

@@ -137,8 +137,7 @@ def _minimize(
 
     def run(judge: Judge) -> Optimum:
         try:
-            ready, start = prepared(region, joined, solver, judge)
-            feasible = ready is not joined or not joined.constrained
+            ready, start, feasible = prepared(region, joined, solver, judge)
         except SolverError as error:
             judge.doubt(str(error))
             ready, start, feasible = joined, _start(region, joined), False
@@ -191,15 +190,16 @@ def _sublevel(
 
 def prepared(
     region: Region, joined: Program, solver: str | None, judge: Judge
-) -> tuple[Program, Array]:
-    """A region's program with a task's, in a form that has multipliers; and a point to start from.
+) -> tuple[Program, Array, bool]:
+    """A region's program with a task's, in a form that has multipliers; a point to start from;
+    and whether the constraints are known to have a point.
 
     Linear constraints always have them. Curved ones, and the domains of atoms, need an interior.
     """
     start = _start(region, joined)
     restricted = any(term.atom.restricted for term in joined.terms)
     if not joined.constrained or not (restricted or any(b.is_curved for b in joined.blocks)):
-        return joined, start
+        return joined, start, not joined.constrained
     if restricted:
         linear = Constraints.of(joined)._replace(curved=[]).program(joined)
         linear, anchor = relative_interior(linear, start, solver, judge)
@@ -211,7 +211,7 @@ def prepared(
         costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
         rest = [_folded(block, inner, anchor, judge) for block in costs.costs]
         joined, start = costs.with_blocks([*inner.blocks, *rest]), anchor.x
-    return joined, start
+    return joined, start, True
 
 
 def _folded(block: Block, constraints: Program, anchor: Anchor, judge: Judge) -> Block:

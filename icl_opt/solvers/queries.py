@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from typing import NamedTuple
-
 import cvxpy as cp
 import numpy as np
 
 from icl_opt import check
-from icl_opt.atoms import SQUARE
-from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
+from icl_opt.errors import NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows
-from icl_opt.program import Program, Term, plain_sum
+from icl_opt.program import Program
 from icl_opt.solvers.attempts import solve
-from icl_opt.solvers.interior import Constraints, feasible_point, with_margin
+from icl_opt.solvers.interior import with_margin
 from icl_opt.solvers.operations import prepared
+from icl_opt.solvers.projection import Nearest, Projection
 from icl_opt.solvers.recession import solve_or_refute
 from icl_opt.solvers.region import DenseRegion, Region
-from icl_opt.solvers.sublevel import feasible_near
-from icl_opt.tolerances import EPS, POINT_ERROR, SURELY_ZERO
-
-
-class Nearest(NamedTuple):
-    """A point of a region, and whether it passed the check as the nearest one.
-
-    Attributes:
-        gap: If it did not, a distance within which the region is known to have no point.
-    """
-
-    point: Array
-    is_checked: bool = True
-    gap: float = 0.0
+from icl_opt.tolerances import EPS, SURELY_ZERO
 
 
 def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
@@ -47,62 +29,10 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
         return Nearest(region.inside[:size])
     if not program.extra and check.infeasibility(program, point) <= EPS:
         return Nearest(point)
-    seen = np.flatnonzero(program.used()[:size])
-    main = mx.cheapest(mx.diagonal(np.ones(program.width))[seen])
-    distance = plain_sum(
-        program.width, Term(SQUARE, Rows(main, -point[seen]), np.ones((1, len(seen))))
-    )
-    guesses, gap = [], 0.0
-
-    def placed(x: Array) -> Array:
-        result = point.copy()
-        result[seen] = x[seen]
-        return result
-
-    def floor(x: Array) -> float:
-        """A distance is a norm, in which an entry below the rounding of the largest is lost."""
-        return 2 * mx.largest(x[seen] - point[seen])
-
-    def note(x: Array) -> bool:
-        guesses.append(x)
-        return False
-
-    # The linear constraints are far easier, and often enough.
-    parts = Constraints.of(program)
-    # Rounding can make dependent equations look independent, and their multipliers huge.
-    independent = NullSpace(parts.equations, Judge()).independent
-    every = parts._replace(equations=parts.equations.take(independent)).program(program).blocks
-    declared = parts._replace(curved=[]).program(program)
-    linear = [block for block in every if not block.is_curved]
-    for blocks in [linear, every][len(linear) == len(every) :]:
-        with suppress(SolverError, InfeasibleError):
-            ready = program.with_blocks([*blocks, distance])
-            solution = solve(
-                ready,
-                solver,
-                region.inside,
-                enough=note,
-                for_face=False,
-                feasible=True,
-                floor=floor,
-            )
-            assert solution is not None
-            found, errors = solution.anchor
-            x = found
-            if check.infeasibility(declared, x) > check.ROUNDING:  # share the rounding among all
-                x = feasible_point(declared, x, solver).x
-            error = max(mx.largest(errors[seen]), mx.largest((x - found)[seen]))
-            allowed = POINT_ERROR * (mx.largest(x[seen]) + mx.largest(point))
-            if check.infeasibility(program, x) <= check.ROUNDING:
-                return Nearest(placed(x), error <= allowed or not allowed)
-            guesses.append(x)
-            gap = float(np.linalg.norm(placed(found) - point) - np.linalg.norm(errors[seen]))
-    own = np.append(point, region.inside[size:])
-    latest = [x for x in (region.inside, own, *guesses[-8:]) if np.isfinite(x).all()]
-    points = [placed(x) for x in feasible_near(program, latest, region.inside, solver)]
-    if not points:
-        raise SolverError("no point of the set passed the check")
-    return Nearest(min(points, key=lambda x: float(np.linalg.norm(x - point))), False, gap)
+    seen = program.used() & (np.arange(program.width) < size)
+    target = np.append(point, region.inside[size:])
+    found = Projection(program, region.inside, target, 1.0 * seen, solver).nearest()
+    return found._replace(point=np.where(seen, found.point, target)[:size])
 
 
 def tidied(region: Region, point: Array) -> Array:
@@ -129,8 +59,7 @@ def central_point(region: Region, solver: str | None) -> Array | None:
 def least_value(region: Region, program: Program, solver: str | None) -> float:
     """The infimum of a program over the region."""
     joined = region.program.joined(program)
-    ready, start = prepared(region, joined, solver, Judge())
-    feasible = ready is not joined or not joined.constrained
+    ready, start, feasible = prepared(region, joined, solver, Judge())
     try:
         solution = solve_or_refute(
             ready, solver, start, feasible=feasible, for_face=not ready.is_linear

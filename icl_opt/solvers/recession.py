@@ -25,6 +25,7 @@ from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.attempts import solve
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.interior import Constraints, feasible_point, relative_interior, with_margin
+from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import jacobian
@@ -72,7 +73,7 @@ def solve_or_refute(
         program, solver, start, diagnose=diagnose, for_face=for_face, feasible=feasible
     )
     assert solution is not None
-    return solution
+    return recentered(program, solution, solver)
 
 
 def interior_or_refute(

@@ -128,6 +128,7 @@ def refine(
     if not program.blocks:
         return Refined(guess.x, [], [], np.zeros((len(guess.x), 1)), guess.x)
     active, stepper = _ActiveSet(state, guess), Stepper()
+    stepper.is_blunt = not np.any(floor(guess.x))
     quadratic = not program.is_curved and all(term.atom == SQUARE for term in program.terms)
     found, fresh, changes, steps, stalls, best = None, True, 0, 0, 0, np.inf
     bold, calm, spare, reserve = True, False, -1, None
@@ -174,8 +175,7 @@ def refine(
             if error <= check.ROUNDING:
                 if found is not None or (error <= 2 * EPS and not stepper.is_blunt):
                     return answer
-                found, stepper.is_blunt = answer, stepper.is_blunt and not np.any(floor(x))
-                spare = _SPARE
+                found, spare = answer, _SPARE
 
         elif length == 1 and not crossed.any() and np.any(floor(x)):
             # The multipliers that still want a change may weigh nothing beside the floor.

@@ -64,7 +64,7 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
     # y = project(y + c z) holds for any c > 0. With c = 1, a large y would drown the digits of z.
     width = block.atom.width
     sizes = mx.by_group(np.abs(y), width)
-    c = np.maximum(sizes / mx.nonzero(mx.by_group(np.abs(z) + block.rows.norms, width)), 1.0)
+    c = mx.nonzero(sizes / mx.nonzero(mx.by_group(np.abs(z) + block.rows.norms, width)))
     projected = block.atom.project(y + c * z)
     turn, weights = block.atom.linearize(y + c * z)
     held = weights > 1 - 1e-12

@@ -1,0 +1,156 @@
+"""The point of a set that is nearest to a target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt import check
+from icl_opt.atoms import SQUARE
+from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Program, Term, plain_sum
+from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.dual_active_set import nearest_guess
+from icl_opt.solvers.interior import Constraints, feasible_point
+from icl_opt.solvers.presolve import DENSE
+from icl_opt.solvers.scaling import RANGE, Scaling, scale
+from icl_opt.solvers.state import Guess
+from icl_opt.solvers.sublevel import feasible_near
+from icl_opt.tolerances import BALANCED, POINT_ERROR
+
+# Up to this many unknowns, the dual active-set method is faster than a solver on any weights.
+_SMALL = 200
+
+
+class Nearest(NamedTuple):
+    """A point of a set, and whether it passed the check as the nearest one.
+
+    Attributes:
+        gap: If it did not, a distance within which the set is known to have no point.
+    """
+
+    point: Array
+    is_checked: bool = True
+    gap: float = 0.0
+
+
+class Projection:
+    """Minimize ‖weights · (x − target)‖ under constraints that the point `inside` meets.
+
+    Attributes:
+        guesses: What the methods have come to so far.
+    """
+
+    def __init__(
+        self, program: Program, inside: Array, target: Array, weights: Array, solver: str | None
+    ) -> None:
+        self.declared = program.with_rows(Rows.expanded)
+        self.inside, self.target, self.weights, self.solver = inside, target, weights, solver
+        self.guesses: list[Array] = []
+        self.parts = parts = Constraints.of(self.declared)
+        # Rounding can make dependent equations look independent, and their multipliers huge.
+        independent = NullSpace(parts.equations, Judge()).independent
+        self.program = parts._replace(equations=parts.equations.take(independent)).program(program)
+        seen = np.flatnonzero(weights)
+        rows = Rows(mx.cheapest(mx.diagonal(weights)[seen]), -(weights * target)[seen])
+        self.distance = plain_sum(len(weights), Term(SQUARE, rows, np.ones((1, len(seen)))))
+
+    def nearest(self) -> Nearest:
+        """The first point that passes the check; or else the best that lies in the set."""
+        gap = 0.0
+        for found, error in self._minimizers():
+            x = self._on_all_rows(found)
+            if check.infeasibility(self.declared, x) <= check.ROUNDING:
+                error = max(error, self._length(x - found))
+                allowed = POINT_ERROR * (self._length(x) + self._length(self.target))
+                if error <= allowed or not allowed:
+                    return Nearest(x)
+            self.guesses.append(x)
+            gap = max(gap, self._distance(found) - np.sqrt(len(x)) * error)
+        latest = (self.inside, self.target, *self.guesses[:2], *self.guesses[2:][-8:])
+        finite = [x for x in latest if np.isfinite(x).all()]
+        points = list(feasible_near(self.declared, finite, self.inside, self.solver))
+        if not points:
+            raise SolverError("no point of the set passed the check")
+        return Nearest(min(points, key=self._distance), False, gap)
+
+    def _length(self, move: Array) -> float:
+        return mx.largest(self.weights * move)
+
+    def _distance(self, x: Array) -> float:
+        return float(np.linalg.norm(self.weights * (x - self.target)))
+
+    def _floor(self, x: Array) -> Array:
+        """A distance is a norm, in which an entry below the rounding of the largest is lost."""
+        weights = np.where(self.weights > 0, self.weights, self.weights.max())
+        return 2 * self._length(x - self.target) * weights
+
+    def _on_all_rows(self, x: Array) -> Array:
+        """The point with the rounding shared among all equations, the dependent ones too."""
+        linear = self.parts._replace(curved=[]).program(self.declared)
+        with suppress(SolverError, InfeasibleError):
+            if check.infeasibility(linear, x) > check.ROUNDING:
+                return feasible_point(linear, x, self.solver).x
+        return x
+
+    def _minimizers(self) -> Iterator[tuple[Array, float]]:
+        """Checked minimizers under the constraints or under some of them, each with its error."""
+        found = None
+        with suppress(np.linalg.LinAlgError, InfeasibleError), np.errstate(all="ignore"):
+            found = self._by_dual_active_set()
+        if found is not None:
+            yield found
+        every = self.program.blocks
+        linear = tuple(block for block in every if not block.is_curved)
+        # The linear constraints are far easier, and often enough.
+        for blocks in (linear, every)[len(linear) == len(every) :]:
+            with suppress(SolverError):
+                solution = solve(
+                    self.program.with_blocks([*blocks, self.distance]),
+                    self.solver,
+                    self.inside,
+                    enough=self._note,
+                    for_face=False,
+                    feasible=True,
+                    floor=self._floor,
+                )
+                assert solution is not None
+                x, errors = solution.anchor
+                yield x, self._length(np.abs(errors).max(axis=1))
+
+    def _note(self, x: Array) -> bool:
+        self.guesses.append(x)
+        return False
+
+    def _by_dual_active_set(self) -> tuple[Array, float] | None:
+        if self.program.width > DENSE:
+            return None
+        scaling = scale(self.program, self.inside)
+        units, weights = scaling.columns, self.weights * scaling.columns
+        lightest, heaviest = weights[weights > 0].min(), weights.max()
+        if self.program.width > _SMALL and lightest > BALANCED * heaviest:
+            return None
+        weights = np.where(weights > 0, weights, lightest / RANGE) / heaviest
+        guess = nearest_guess(scaling.apply(self.program), self.target / units, weights)
+        cost = 2 * heaviest**2
+        scaling = Scaling(units, (*scaling.rows, np.full(1, cost)), cost)
+        ready = self.program.with_blocks([*self.program.blocks, self.distance])
+        x, ys = units * guess.x, scaling.multipliers([*guess.ys, np.ones(1)])
+        if check.optimality(ready, x, ys, self._floor(x)) <= check.ROUNDING:
+            return x, 0.0
+        self.guesses.append(x)
+        held = [*(guess.held or ()), np.zeros(1, dtype=bool)]
+        solution = refined_from(ready, Guess(x, ys, held), 25, scaling, self._floor)
+        if solution is None:
+            return None
+        # The guess takes for 0 what cancels, so rounding cannot have misled it in the same way.
+        found, errors = solution.anchor
+        return found, min(self._length(np.abs(errors).max(axis=1)), self._length(found - x))

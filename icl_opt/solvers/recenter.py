@@ -1,0 +1,57 @@
+"""A minimizer near the origin, in place of one that a solver found far along the face.
+
+Both pass the check. But values that are summed from large terms have lost their digits, and a face
+or a least value that is read from them keeps that loss.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.program import Program
+from icl_opt.solvers.attempts import refined_from
+from icl_opt.solvers.faces import conditions
+from icl_opt.solvers.projection import Projection
+from icl_opt.solvers.scaling import scale
+from icl_opt.solvers.solution import Solution
+from icl_opt.solvers.state import Guess
+from icl_opt.tolerances import FAR_OUT
+
+
+def recentered(program: Program, solution: Solution, solver: str | None) -> Solution:
+    """The solution of a program, or another with the same multipliers and less cancellation."""
+    x = solution.point
+    is_unique = len(solution.basis) == len(x) and not solution.null.any()
+    if (is_unique and program.is_smooth) or not _cancels(solution.program, x):
+        return solution
+    units = scale(solution.program).columns
+    if mx.largest(x / units) <= FAR_OUT:
+        return solution
+    with suppress(SolverError, InfeasibleError):
+        face, anchor = conditions(solution, Judge())
+        weights = np.append(1 / units, np.zeros(face.width - len(x)))
+        target = np.append(np.zeros(len(x)), anchor.x[len(x) :])
+        near = Projection(face, anchor.x, target, weights, solver).nearest().point[: len(x)]
+        if np.any(_terms(solution.program, near) < _terms(solution.program, x) / np.sqrt(FAR_OUT)):
+            ys = solution.scaling.multipliers(solution.ys)[: len(program.blocks)]
+            better = refined_from(program, Guess(near, ys), 25)
+            if better is not None and better.is_ill_conditioned <= solution.is_ill_conditioned:
+                return better
+    return solution
+
+
+def _terms(program: Program, x: Array) -> Array:
+    return np.concatenate([rows.terms(x) + np.abs(rows.shift) for rows in program.all_rows()])
+
+
+def _cancels(program: Program, x: Array) -> bool:
+    return any(
+        np.any(rows.terms(x) > FAR_OUT * (np.abs(rows.shift) + np.abs(rows.at(x))))
+        for rows in program.all_rows()
+    )
