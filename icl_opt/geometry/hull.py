@@ -21,6 +21,11 @@ from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.tolerances import EPS
 
 _SAMPLES = 4
+# Up to this many entries, all equations compete for a place among the independent ones. A larger
+# set keeps those that were peeled off.
+_SMALL = 10**6
+# The most by which the noise of an equation counts against it.
+_BLUR = 1e5
 
 
 def _singletons(pattern: Matrix, rows: Array, columns: Array) -> tuple[Array, Array]:
@@ -46,7 +51,6 @@ class NullSpace:
 
     Attributes:
         rank: That of the equations.
-        independent: As many of them, which say the same.
     """
 
     def __init__(self, equations: Rows, judge: Judge, others: Matrix | None = None) -> None:
@@ -79,7 +83,19 @@ class NullSpace:
 
     @property
     def independent(self) -> Array:
-        q, kept = self._reduction.q, self._core_rows
+        """As many of the equations as their rank, which imply the others as sharply as any do."""
+        equations, q, kept = self._equations, self._reduction.q, self._core_rows
+        if self.rank == len(equations):
+            return np.arange(self.rank)
+        if len(equations) * len(self._scales) <= _SMALL:
+            scales = column_scales(abs(equations.main))
+            main, sizes = (mx.dense(m) * scales for m in (equations.main, equations.sizes))
+            lengths = mx.nonzero(mx.row_norms(sizes))
+            rounding = EPS * lengths * (np.median(np.abs(equations.shift) / lengths) or 1.0)
+            blur = np.minimum(1 + equations.noise / rounding, _BLUR)
+            found = Reduction((main / (lengths * blur)[:, None]).T, 1 / blur)
+            if found.rank == self.rank:
+                return np.sort(found.basic)
         if q.shape[1] < len(q):
             kept = kept[Reduction(q.T, np.ones(len(q))).basic]
         return np.sort(np.concatenate([self._peeled, kept]))

@@ -32,6 +32,9 @@ logger = logging.getLogger(__name__)
 
 # Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
 _NEWTON = 1500
+# An interior-point method ends in the middle of a face, which may be very far away. A proximal
+# term this faint keeps it near, and the refinement takes it out again.
+_PULL = 1e-10
 
 
 class Attempt(NamedTuple):
@@ -153,6 +156,7 @@ def solve(
     *,
     enough: Callable[[Array], bool] | None = None,
     diagnose: Callable[[Array | None, bool], None] | None = None,
+    improve: Callable[[Solution], Solution | None] | None = None,
     for_face: bool = True,
     feasible: bool = False,
     floor: Floor | None = None,
@@ -164,6 +168,7 @@ def solve(
         enough: Says of a point that the caller needs no better one. The result is then `None`.
         diagnose: May raise the error that explains a failure. It gets the latest guess in the
             program's units, after the first solver has failed and again after the last.
+        improve: Gives a better solution in place of one that passed, or `None` to pass over it.
         for_face: If false, only a point or a value is wanted, and any checked minimizer will do.
         feasible: Whether the constraints are known to have a point. That outweighs a certificate,
             and so does a `start` that passes the check.
@@ -207,7 +212,6 @@ def solve(
                     latest = x
                 if not is_close:
                     continue
-                center = center if attempt.method == "start" else x
                 try:
                     solution = _finished(presolved, guess, attempt.pivots, floor)
                 except InfeasibleError:
@@ -217,6 +221,11 @@ def solve(
                     if not (feasible or met):
                         raise
                     solution = None
+                if solution is not None and improve is not None:
+                    solution = improve(solution)
+                    if solution is None:
+                        break
+                center = center if attempt.method == "start" else x
                 if solution is not None and not (for_face and solution.is_ill_conditioned):
                     _log(attempt, presolved, "checked", began)
                     return solution
@@ -296,8 +305,11 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
             if distance < 1e-11:
                 break
     else:
-        simplex = attempt.method == "simplex"
-        found = by_simplex(inner) if simplex else by_cvxpy(inner, attempt.method, attempt.accuracy)
+        if attempt.method == "simplex":
+            found = by_simplex(inner)
+        else:
+            pull = _PULL * (attempt.method == "CLARABEL" and inner is not program)
+            found = by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
             yield model.restore(found), True
 

@@ -18,6 +18,8 @@ import scipy.linalg as la
 
 from icl_opt import check
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import solve_upper
 from icl_opt.geometry.rows import Rows, stack_rows
@@ -25,6 +27,8 @@ from icl_opt.program import Program
 from icl_opt.solvers.state import Guess, State
 from icl_opt.tolerances import EPS, SOLVER
 
+# Up to this many unknowns the method is faster than a solver, whatever the weights.
+SMALL = 200
 # A basic unknown gives way to one that moves it this much more cheaply.
 _GAIN = 1e3
 # So many of the most violated rows are compared by the distance that they ask for.
@@ -201,15 +205,15 @@ class _Separator:
 
 
 def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
-    """Minimize ‖weights · (x − target)‖ under scaled constraints that have a point, and whose
-    equations are independent.
+    """Minimize ‖weights · (x − target)‖ under scaled constraints that have a point.
 
     Raises:
         LinAlgError: If rounding has spoiled the tableau.
     """
     blocks, nothing = program.blocks, Rows(np.zeros((0, program.width)), np.zeros(0))
     equations = stack_rows([nothing, *(block.rows for block in blocks if block.is_equality)])
-    tableau = _Tableau(replace(equations, shift=equations.at(target)), weights)
+    kept = NullSpace(equations, Judge()).independent
+    tableau = _Tableau(replace(equations, shift=equations.at(target)).take(kept), weights)
     separator = _Separator(program, target)
     for _ in range(4 * program.width + (400 if program.is_curved else 20)):
         move, y = tableau.optimum()
@@ -229,7 +233,8 @@ def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
     move, y = tableau.polished()
     ys = [np.zeros(len(block.rows)) for block in blocks]
     held = [np.zeros(len(block.rows), dtype=bool) for block in blocks]
-    left = y[tableau.places]
+    left = np.zeros(len(equations))
+    left[kept] = y[tableau.places]
     for index, block in enumerate(blocks):
         if block.is_equality:
             ys[index], left = np.split(left, [len(block.rows)])

@@ -18,18 +18,22 @@ from icl_opt import check
 from icl_opt.atoms import Kink
 from icl_opt.errors import InfeasibleError, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.balance import column_scales, power_of_two
+from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Block, Program, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.scaling import scale
+from icl_opt.solvers.scaling import scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
 from icl_opt.tolerances import EPS, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
+
+# A step inside a constraint goes at least this many of its noises.
+_CLEAR = 100 * SURELY_NONZERO
 
 
 class Constraints(NamedTuple):
@@ -116,12 +120,8 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
     start = np.zeros(linear.width) if start is None else start
     if not linear.blocks:
         return Anchor(start, np.zeros((len(start), 1)))
-    stages = [[block for block in linear.blocks if block.is_equality], linear.blocks]
-    for blocks in filter(None, stages[: 1 + (len(stages[0]) < len(stages[1]))]):
-        part = linear.with_blocks(blocks)
-        solution = refined_from(part, Guess.at(part, start), 6)
-        start = start if solution is None else solution.point
-    if solution is None and len(stages[0]) < len(stages[1]):
+    solution = _nearest_feasible(linear, start)
+    if solution is None and not all(block.is_equality for block in linear.blocks):
         relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
         assert relaxed is not None
         _refuse_if_empty(linear, relaxed)
@@ -129,6 +129,24 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
     solution = solution or solve(linear, solver, start)
     assert solution is not None
     return solution.anchor
+
+
+def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
+    """A feasible point near `start`, where a solver would give a vertex that may be far away."""
+    equations = linear.with_blocks(block for block in linear.blocks if block.is_equality)
+    if equations.blocks:
+        solution = refined_from(equations, Guess.at(equations, start), 6)
+        if solution is None or len(equations.blocks) == len(linear.blocks):
+            return solution
+        start = solution.point
+    linear, guess = uniform(linear), Guess.at(linear, start)
+    scaling = scale(linear)
+    if linear.width <= SMALL and check.infeasibility(linear, start) > check.ROUNDING:
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            units = scaling.columns
+            x, _, held = nearest_guess(scaling.apply(linear), start / units, np.ones(len(units)))
+            guess = Guess(units * x, guess.ys, held)
+    return refined_from(linear, guess, 6, scaling)
 
 
 def with_margin(program: Program, center: Array) -> Program:
@@ -197,8 +215,11 @@ def _reduce_linear(
     # A row that is nearly tight by accident does no harm. The weighted slack of those that no
     # direction opens is the same at every point of the set, and so can be trusted.
     tight = np.flatnonzero(slack <= SURELY_NONZERO * noise)
+    if not len(tight):
+        return parts, anchor
+    columns = scale(uniform(parts.program(Program(len(anchor.x))))).columns
     while len(tight):
-        direction, weights, rest = _opening(parts.equations, rows.take(tight), solver)
+        opening, weights, rest = _opening(parts.equations, rows.take(tight), columns, solver)
         shares, rounding = weights * slack[tight], weights @ rows.rounding(anchor.x)[tight]
         rounding += np.abs(rest) @ parts.equations.rounding(anchor.x)
         if not judge.positive(shares.sum(keepdims=True), rounding, "the width of the set")[0]:
@@ -209,11 +230,13 @@ def _reduce_linear(
     stuck = tight[weights > 0]
     opened = np.setdiff1d(tight, stuck)
     if len(opened):
-        rates = rows.linear(direction)
+        rates = rows.linear(opening.x)
         closing = np.setdiff1d(np.flatnonzero(rates > 0), tight)
         longest = np.min(slack[closing] / rates[closing], initial=np.inf)
-        wanted = np.max(noise[opened] / -rates[opened]) / (NONZERO * EPS) or 1.0
-        anchor = anchor._replace(x=anchor.x + min(wanted, longest / np.e) * direction)
+        room = np.maximum(rows.rounding(anchor.x) / (NONZERO * EPS), _CLEAR * noise)
+        length = min(np.max(room[opened] / -rates[opened]) or 1.0, longest / np.e)
+        errors = np.hstack([anchor.errors, length * opening.errors])
+        anchor = Anchor(anchor.x + length * opening.x, errors)
     if len(stuck):
         equations = stack_rows([parts.equations, rows.take(stuck)])
         left = rows.take(np.setdiff1d(np.arange(len(rows)), stuck))
@@ -221,16 +244,17 @@ def _reduce_linear(
     return parts, anchor
 
 
-def _opening(equations: Rows, tight: Rows, solver: str | None) -> tuple[Array, Array, Array]:
+def _opening(
+    equations: Rows, tight: Rows, columns: Array, solver: str | None
+) -> tuple[Anchor, Array, Array]:
     """A direction that opens all the tight rows that any does, and multipliers that cancel the
     others, for those and for the equations.
 
-    It minimizes Σ max(aᵢ·d + 1, 0) over the feasible directions d.
+    It minimizes Σ max(aᵢ·d + 1, 0) over the feasible directions d, in the units `columns`.
     """
     equations, tight = (
         replace(r.expanded(), shift=np.zeros(len(r)), noise=0.0) for r in (equations, tight)
     )
-    columns = column_scales(mx.stack([equations.sizes, tight.sizes]))
     units = power_of_two(mx.row_maxima(mx.scale_columns(tight.sizes, columns)))
     tight, count = tight.scaled(1 / units), len(tight)
     hinge = Block(Kink(np.zeros(count), np.ones(count)), replace(tight, shift=np.ones(count)))
@@ -239,7 +263,7 @@ def _opening(equations: Rows, tight: Rows, solver: str | None) -> tuple[Array, A
     assert solution is not None
     ys = [*solution.scaling.multipliers(solution.ys), np.zeros(0)]
     stuck = tight.linear(solution.point) > -0.5
-    return solution.point, stuck * (ys[0] + ys[1]) / units, ys[2]
+    return solution.anchor, stuck * (ys[0] + ys[1]) / units, ys[2]
 
 
 def _widest(

@@ -62,10 +62,10 @@ def meet(region: Region, own: Optimum, domain: Region, solver: str | None) -> Re
         uncut = {key for b in program.blocks if b.is_curved for key in _origins(b, program.size)}
         if isinstance(region, RowRegion):
             held = _without(
-                region.program, lambda key: key[0] <= domain.steps and key not in uncut, True
+                region.program, lambda key: 0 < key[0] <= domain.steps and key not in uncut, True
             )
             region = replace(region, constraints=held)
-        program = _without(program, lambda key: key[0] <= domain.steps, False)
+        program = _without(program, lambda key: 0 < key[0] <= domain.steps, False)
     program = replace(program, doubts=own.region.doubts)
     return _with_facts(
         restrict(

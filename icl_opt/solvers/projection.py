@@ -18,16 +18,13 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program, Term, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
-from icl_opt.solvers.dual_active_set import nearest_guess
+from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.interior import Constraints, feasible_point
 from icl_opt.solvers.presolve import DENSE
 from icl_opt.solvers.scaling import RANGE, Scaling, scale
 from icl_opt.solvers.state import Guess
 from icl_opt.solvers.sublevel import feasible_near
 from icl_opt.tolerances import BALANCED, POINT_ERROR
-
-# Up to this many unknowns, the dual active-set method is faster than a solver on any weights.
-_SMALL = 200
 
 
 class Nearest(NamedTuple):
@@ -65,8 +62,10 @@ class Projection:
 
     def nearest(self) -> Nearest:
         """The first point that passes the check; or else the best that lies in the set."""
-        gap = 0.0
+        gap, furthest = 0.0, self._distance(self.inside) + self._length(self.inside)
         for found, error in self._minimizers():
+            if not self._distance(found) <= furthest:
+                continue
             x = self._on_all_rows(found)
             if check.infeasibility(self.declared, x) <= check.ROUNDING:
                 error = max(error, self._length(x - found))
@@ -136,7 +135,7 @@ class Projection:
         scaling = scale(self.program, self.inside)
         units, weights = scaling.columns, self.weights * scaling.columns
         lightest, heaviest = weights[weights > 0].min(), weights.max()
-        if self.program.width > _SMALL and lightest > BALANCED * heaviest:
+        if self.program.width > SMALL and lightest > BALANCED * heaviest:
             return None
         weights = np.where(weights > 0, weights, lightest / RANGE) / heaviest
         guess = nearest_guess(scaling.apply(self.program), self.target / units, weights)
@@ -144,7 +143,11 @@ class Projection:
         scaling = Scaling(units, (*scaling.rows, np.full(1, cost)), cost)
         ready = self.program.with_blocks([*self.program.blocks, self.distance])
         x, ys = units * guess.x, scaling.multipliers([*guess.ys, np.ones(1)])
-        if check.optimality(ready, x, ys, self._floor(x)) <= check.ROUNDING:
+        # The check is relative, and huge multipliers would let any point pass it.
+        distance = self._distance(x)
+        allowed = POINT_ERROR * distance * (distance + self._length(self.target) + heaviest)
+        is_sharp = check.cost_noise(ready, x, ys) <= allowed
+        if is_sharp and check.optimality(ready, x, ys, self._floor(x)) <= check.ROUNDING:
             return x, 0.0
         self.guesses.append(x)
         held = [*(guess.held or ()), np.zeros(1, dtype=bool)]

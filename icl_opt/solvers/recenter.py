@@ -21,29 +21,37 @@ from icl_opt.solvers.projection import Projection
 from icl_opt.solvers.scaling import scale
 from icl_opt.solvers.solution import Solution
 from icl_opt.solvers.state import Guess
-from icl_opt.tolerances import FAR_OUT
+from icl_opt.tolerances import FAR_OUT, POINT_ERROR
 
 
-def recentered(program: Program, solution: Solution, solver: str | None) -> Solution:
-    """The solution of a program, or another with the same multipliers and less cancellation."""
+def recentered(program: Program, solution: Solution, solver: str | None) -> Solution | None:
+    """The solution of a program, or another with the same multipliers and less cancellation.
+
+    The result is `None` if the point is so far out that rounding hides the least value.
+    """
     x = solution.point
-    is_unique = len(solution.basis) == len(x) and not solution.null.any()
-    if (is_unique and program.is_smooth) or not _cancels(solution.program, x):
+    is_unique = program.is_smooth and len(solution.basis) == len(x) and not solution.null.any()
+    if is_unique or not _cancels(solution.program, x):
         return solution
-    units = scale(solution.program).columns
-    if mx.largest(x / units) <= FAR_OUT:
+    scaling = scale(solution.program)
+    if mx.largest(x / scaling.columns) <= FAR_OUT:
         return solution
     with suppress(SolverError, InfeasibleError):
-        face, anchor = conditions(solution, Judge())
-        weights = np.append(1 / units, np.zeros(face.width - len(x)))
-        target = np.append(np.zeros(len(x)), anchor.x[len(x) :])
-        near = Projection(face, anchor.x, target, weights, solver).nearest().point[: len(x)]
-        if np.any(_terms(solution.program, near) < _terms(solution.program, x) / np.sqrt(FAR_OUT)):
-            ys = solution.scaling.multipliers(solution.ys)[: len(program.blocks)]
-            better = refined_from(program, Guess(near, ys), 25)
-            if better is not None and better.is_ill_conditioned <= solution.is_ill_conditioned:
-                return better
-    return solution
+        solution = _nearer(program, solution, scaling.columns, solver) or solution
+    is_lost = solution.cost_noise > POINT_ERROR * max(scaling.cost, abs(solution.cost))
+    return None if is_lost else solution
+
+
+def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -> Solution | None:
+    x, (face, anchor) = far.point, conditions(far, Judge())
+    weights = np.append(1 / units, np.zeros(face.width - len(x)))
+    target = np.append(np.zeros(len(x)), anchor.x[len(x) :])
+    near = Projection(face, anchor.x, target, weights, solver).nearest().point[: len(x)]
+    if np.all(_terms(far.program, near) >= _terms(far.program, x) / np.sqrt(FAR_OUT)):
+        return None
+    ys = far.scaling.multipliers(far.ys)[: len(program.blocks)]
+    found = refined_from(program, Guess(near, ys), 25)
+    return found if found and found.is_ill_conditioned <= far.is_ill_conditioned else None
 
 
 def _terms(program: Program, x: Array) -> Array:

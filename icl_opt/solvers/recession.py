@@ -70,10 +70,16 @@ def solve_or_refute(
             return
 
     solution = solve(
-        program, solver, start, diagnose=diagnose, for_face=for_face, feasible=feasible
+        program,
+        solver,
+        start,
+        diagnose=diagnose,
+        improve=lambda found: recentered(program, found, solver),
+        for_face=for_face,
+        feasible=feasible,
     )
     assert solution is not None
-    return recentered(program, solution, solver)
+    return solution
 
 
 def interior_or_refute(

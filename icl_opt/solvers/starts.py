@@ -37,11 +37,13 @@ def by_simplex(program: Program) -> Guess | None:
     return Guess(vertex.multipliers, ys, np.split(vertex.basic, ends))
 
 
-def by_cvxpy(program: Program, solver: str, accuracy: float) -> Guess | None:
+def by_cvxpy(program: Program, solver: str, accuracy: float, pull: float = 0.0) -> Guess | None:
+    """Solve the program with `pull` times ‖x‖² added to its cost."""
     x = cp.Variable(program.width)
     parts = [block.atom.declare(block.expression(x)) for block in program.blocks]
+    cost = sum(part.cost for part in parts)
     problem = cp.Problem(
-        cp.Minimize(sum(part.cost for part in parts)),
+        cp.Minimize(cost + pull * cp.sum_squares(x) if pull else cost),
         [constraint for part in parts for constraint in part.constraints],
     )
     if backend.solve(problem, solver, accuracy) not in backend.SOLVED or x.value is None:

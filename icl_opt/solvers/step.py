@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from icl_opt import check
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows, Transform
@@ -172,7 +173,7 @@ class Stepper:
             step.dx[:, 0],
             np.concatenate(ys) + change[:, 0],
             step.dx[:, 1:],
-            mx.rms(change[:, 1:]) + np.concatenate(_unseen(state, held, g_noise)),
+            mx.rms(change[:, 1:]) + np.concatenate(_unseen(state, ys, held)),
             step.null,
             step.descent,
             None if step.farkas is None else np.concatenate(rays),
@@ -180,15 +181,17 @@ class Stepper:
         )
 
 
-def _unseen(state: State, held: list[Array], g_noise: Array) -> list[Array]:
+def _unseen(state: State, ys: list[Array], held: list[Array]) -> list[Array]:
     """For each row, the multiplier that would be lost in the noise of every column it enters."""
-    result = []
+    result, loudness = [], None
     for index, block in enumerate(state.program.blocks):
         bearing = held[index] | block.atom.curved
         if not bearing.any():
             result.append(np.zeros(len(bearing)))
             continue
-        loudness = 1 / np.maximum(g_noise, np.finfo(float).tiny ** 0.5)
+        if loudness is None:
+            noise = EPS * check.lagrangian_gradient(state.program, state.x, ys).terms
+            loudness = 1 / np.maximum(noise, np.finfo(float).tiny ** 0.5)
         heard = mx.row_maxima(mx.scale_columns(state.jacobian(index).sizes, loudness))
         result.append(np.where(bearing & (heard > 0), 1 / mx.nonzero(heard), 0.0))
     return result

@@ -72,10 +72,12 @@ def sublevel_set(program: Program, x: Array, slack: float) -> tuple[Program, Arr
         if block.is_sum:
             main = mx.dense(rows.main) + (np.arange(wide.width) >= len(x))
             shift = rows.shift - program.cost(x) - slack
-            blocks.append(Block(Kink.nonpositive(1), Rows(main, shift), block.terms))
+            blocks.append(
+                Block(Kink.nonpositive(1), Rows(main, shift, origin=rows.origin), block.terms)
+            )
             continue
         top, start = own[start : start + len(rows)], start + len(rows)
         for slopes in (atom.low, atom.high):
             main = mx.cheapest(mx.add(mx.scale_rows(slopes, rows.main), -top))
-            blocks.append(Block.inequalities(Rows(main, slopes * rows.shift)))
+            blocks.append(Block.inequalities(Rows(main, slopes * rows.shift, origin=rows.origin)))
     return replace(wide.with_blocks(blocks), constrained=False, root=None), np.append(x, tops)
