@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from icl_opt.errors import TaskError
 from icl_opt.tolerances import EPS, MAX_DENSE_BYTES, NONZERO
@@ -204,6 +205,14 @@ def beside(left: Matrix, right: Matrix) -> Matrix:
 def add(first: Matrix, second: Matrix) -> Matrix:
     total = first + second
     return np.asarray(total) if is_dense(first) or is_dense(second) else sparse(total)
+
+
+def components(matrix: Matrix) -> tuple[Array, Array]:
+    """Labels for the rows and for the columns, equal where a chain of entries links them."""
+    pattern = sp.csr_array(matrix != 0)
+    graph = sp.block_array([[None, pattern], [pattern.T, None]])
+    labels = connected_components(graph, directed=False)[1]
+    return labels[: pattern.shape[0]], labels[pattern.shape[0] :]
 
 
 def repeated(matrix: Matrix, columns: int) -> Matrix:

@@ -18,7 +18,7 @@ from icl_opt import check
 from icl_opt.atoms import Kink
 from icl_opt.errors import InfeasibleError, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.balance import power_of_two
+from icl_opt.geometry.balance import column_scales, power_of_two
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
@@ -27,7 +27,7 @@ from icl_opt.program import Block, Program, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.scaling import scale, uniform
+from icl_opt.solvers.scaling import RANGE, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
 from icl_opt.tolerances import EPS, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
@@ -146,7 +146,10 @@ def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
             units = scaling.columns
             x, _, held = nearest_guess(scaling.apply(linear), start / units, np.ones(len(units)))
             guess = Guess(units * x, guess.ys, held)
-    return refined_from(linear, guess, 6, scaling)
+    solution = refined_from(linear, guess, 6, scaling)
+    # Far enough away, rows that contradict each other are met to rounding.
+    reach = RANGE * max(mx.largest(start / scaling.columns), 1.0)
+    return solution if solution is not None and mx.largest(solution.x) <= reach else None
 
 
 def with_margin(program: Program, center: Array) -> Program:
@@ -217,7 +220,8 @@ def _reduce_linear(
     tight = np.flatnonzero(slack <= SURELY_NONZERO * noise)
     if not len(tight):
         return parts, anchor
-    columns = scale(uniform(parts.program(Program(len(anchor.x))))).columns
+    every = stack_rows([rows, parts.equations]).expanded().sizes
+    columns = column_scales(every)
     while len(tight):
         opening, weights, rest = _opening(parts.equations, rows.take(tight), columns, solver)
         shares, rounding = weights * slack[tight], weights @ rows.rounding(anchor.x)[tight]
@@ -232,11 +236,15 @@ def _reduce_linear(
     if len(opened):
         rates = rows.linear(opening.x)
         closing = np.setdiff1d(np.flatnonzero(rates > 0), tight)
-        longest = np.min(slack[closing] / rates[closing], initial=np.inf)
         room = np.maximum(rows.rounding(anchor.x) / (NONZERO * EPS), _CLEAR * noise)
-        length = min(np.max(room[opened] / -rates[opened]) or 1.0, longest / np.e)
-        errors = np.hstack([anchor.errors, length * opening.errors])
-        anchor = Anchor(anchor.x + length * opening.x, errors)
+        # Parts that share no unknown have units of their own, and so steps of their own.
+        of_row, of_column = mx.components(every)
+        wanted, longest = np.zeros(sum(every.shape)), np.full(sum(every.shape), np.inf)
+        np.maximum.at(wanted, of_row[opened], room[opened] / -rates[opened])
+        np.minimum.at(longest, of_row[closing], slack[closing] / rates[closing])
+        lengths = np.minimum(mx.nonzero(wanted), longest / np.e)[of_column]
+        errors = np.hstack([anchor.errors, lengths[:, None] * opening.errors])
+        anchor = Anchor(anchor.x + lengths * opening.x, errors)
     if len(stuck):
         equations = stack_rows([parts.equations, rows.take(stuck)])
         left = rows.take(np.setdiff1d(np.arange(len(rows)), stuck))
