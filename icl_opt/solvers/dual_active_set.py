@@ -25,7 +25,7 @@ from icl_opt.geometry.reduction import solve_upper
 from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Program
 from icl_opt.solvers.state import Guess, State
-from icl_opt.tolerances import EPS, SOLVER
+from icl_opt.tolerances import DEPENDENT, EPS, SOLVER
 
 # Up to this many unknowns the method is faster than a solver, whatever the weights.
 SMALL = 200
@@ -77,7 +77,12 @@ class _Tableau:
 
     def reduced(self, normals: Array) -> Array:
         """Rows over the move, as rows over v."""
-        return mx.chopped(normals @ self.table, SOLVER * (np.abs(normals) @ np.abs(self.table)))
+        rows, sizes = normals @ self.table, np.abs(normals)
+        # Held rows that are nearly dependent pass their rounding on many times over.
+        inherited = DEPENDENT * EPS * (np.abs(rows) @ np.abs(self.normals)) @ np.abs(self.table)
+        return mx.chopped(
+            rows, SOLVER * sizes @ np.abs(self.table) + inherited * (self.entries >= 0)
+        )
 
     def _pivot(self, row: Array, value: float, place: int) -> None:
         """Let `row @ v + value` take a place in v."""
@@ -160,9 +165,14 @@ class _Tableau:
             move, y = move + length * change, np.maximum(y + length * dy, 0.0)
             self.drop(int(limits.argmin()))
 
-    def reach(self, normals: Array) -> Array:
-        """About how much each row can change over a move of length 1."""
-        return mx.row_maxima(np.abs(self.reduced(normals)[:, self.free]) / self._units)
+    def urgency(self, cuts: list[_Cut], move: Array, noise: Array) -> Array:
+        """About how far each cut is from the move; 0 if only the `noise` in the entries of the
+        move makes it violated."""
+        normals = np.array([cut.normal for cut in cuts])
+        rows, excess = self.reduced(normals), normals @ move + [cut.value for cut in cuts]
+        blur = np.abs(rows) @ (np.abs(self.normals) @ noise)
+        reach = mx.row_maxima(np.abs(rows[:, self.free]) / self._units)
+        return np.where(excess > blur, mx.ratios(excess, reach), 0.0)
 
 
 class _Separator:
@@ -171,6 +181,7 @@ class _Separator:
     def __init__(self, program: Program, target: Array) -> None:
         self.program, self.target = program, target
         self.open = [np.ones(len(block.rows), dtype=bool) for block in program.blocks]
+        self.is_stale = False
 
     def cuts(self, move: Array, curved: bool, held: Iterable[_Cut]) -> list[_Cut]:
         x, found = self.target + move, []
@@ -198,10 +209,18 @@ class _Separator:
             ]
         return found
 
-    def close(self, cut: _Cut) -> None:
-        """Pass over the rows of a cut from now on. Only rounding can have made it violated."""
-        width = self.program.blocks[cut.block].atom.width
-        self.open[cut.block] &= mx.by_group(np.abs(cut.y), width) == 0
+    def close(self, cuts: list[_Cut]) -> None:
+        """Pass over the rows of cuts that only rounding can have made violated."""
+        self.is_stale &= not all(map(np.all, self.open))
+        for cut in cuts:
+            width = self.program.blocks[cut.block].atom.width
+            self.open[cut.block] &= mx.by_group(np.abs(cut.y), width) == 0
+
+    def reopen(self) -> bool:
+        """Look at all rows again, if the move has changed since one was passed over."""
+        again = self.is_stale and not all(map(np.all, self.open))
+        self.open, self.is_stale = [np.ones_like(marks) for marks in self.open], False
+        return again
 
 
 def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
@@ -223,13 +242,16 @@ def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
             continue
         held = tableau.cuts.values()
         cuts = separator.cuts(move, False, held) or separator.cuts(move, True, ())
+        if not cuts and separator.reopen():
+            continue
         if not cuts:
             break
-        normals = np.array([cut.normal for cut in cuts])
-        excess = normals @ move + [cut.value for cut in cuts]
-        cut = cuts[int(mx.ratios(excess, tableau.reach(normals)).argmax())]
-        if not tableau.meet(cut, move, y):
-            separator.close(cut)
+        urgency = tableau.urgency(cuts, move, EPS * (np.abs(move) + np.abs(target)))
+        best = cuts[int(urgency.argmax())]
+        if urgency.any() and tableau.meet(best, move, y):
+            separator.is_stale = True
+        else:
+            separator.close([best] if urgency.any() else cuts)
     move, y = tableau.polished()
     ys = [np.zeros(len(block.rows)) for block in blocks]
     held = [np.zeros(len(block.rows), dtype=bool) for block in blocks]

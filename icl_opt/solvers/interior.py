@@ -222,10 +222,12 @@ def _reduce_linear(
         return parts, anchor
     every = stack_rows([rows, parts.equations]).expanded().sizes
     columns = column_scales(every)
+    # Rounding can make dependent equations look independent, and a row that they leave free stuck.
+    few = parts.equations.take(NullSpace(parts.equations, judge).independent)
     while len(tight):
-        opening, weights, rest = _opening(parts.equations, rows.take(tight), columns, solver)
+        opening, weights, rest = _opening(few, rows.take(tight), columns, solver)
         shares, rounding = weights * slack[tight], weights @ rows.rounding(anchor.x)[tight]
-        rounding += np.abs(rest) @ parts.equations.rounding(anchor.x)
+        rounding += np.abs(rest) @ few.rounding(anchor.x)
         if not judge.positive(shares.sum(keepdims=True), rounding, "the width of the set")[0]:
             break
         tight = tight[shares < shares.max() / 2]
