@@ -165,13 +165,12 @@ def _directions(
     if x.any():
         yield x, False
     units = scale(uniform(program)).columns
-    for settled in (
-        (True, False) if is_last and any(t.atom.fades for t in program.terms) else (True,)
+    stages = (True, False) if is_last and any(t.atom.fades for t in program.terms) else (True,)
+    for cone in (
+        c
+        for settled in stages
+        for c in _cones(_recession_program(program, x, units, settled), solver)
     ):
-        cone = _recession_program(program, x, units, settled)
-        if cone.is_curved:  # without an interior, a direction would have half its digits
-            face, _ = relative_interior(cone, np.zeros(cone.width), solver, Judge())
-            cone = face.beside(cone.with_blocks(cone.costs))
         solution = solve(cone, solver, for_face=False)
         assert solution is not None
         # Nearly dependent rows can turn the rounding in a direction into a slope.
@@ -181,6 +180,14 @@ def _directions(
             judge = Judge()
             _, inner = relative_interior(*conditions(solution, judge), solver, judge)
             yield inner.x[: program.width], False
+
+
+def _cones(cone: Program, solver: str | None) -> Iterator[Program]:
+    """A recession program; before it, the linear one whose directions move no curved cone."""
+    yield cone.with_blocks(Block.equations(b.rows) if b.is_curved else b for b in cone.blocks)
+    if cone.is_curved:  # without an interior, a direction would have half its digits
+        face, _ = relative_interior(cone, np.zeros(cone.width), solver, Judge())
+        yield face.beside(cone.with_blocks(cone.costs))
 
 
 def _recession_program(program: Program, x: Array, units: Array, settled: bool) -> Program:

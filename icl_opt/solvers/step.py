@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt import check
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows, Transform
@@ -62,7 +61,7 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
         assert frame.index is not None
         rows = state.jacobian(index).take(frame.index) if len(frame) else _nothing(len(state.x))
         return _Side(y, frame, rows, np.ones(len(frame), dtype=bool), np.zeros(0), z, noise)
-    # y = project(y + c z) holds for any c > 0. With c = 1, a large y would drown the digits of z.
+    # y = project(y + c z) holds for any c > 0. With c = 1, the larger would drown the other.
     width = block.atom.width
     sizes = mx.by_group(np.abs(y), width)
     c = mx.nonzero(sizes / mx.nonzero(mx.by_group(np.abs(z) + block.rows.norms, width)))
@@ -173,7 +172,8 @@ class Stepper:
             step.dx[:, 0],
             np.concatenate(ys) + change[:, 0],
             step.dx[:, 1:],
-            mx.rms(change[:, 1:]) + np.concatenate(_unseen(state, ys, held)),
+            mx.rms(change[:, 1:])
+            + np.concatenate(_unseen(state, held, g_noise + _at_corners(state, ys))),
             step.null,
             step.descent,
             None if step.farkas is None else np.concatenate(rays),
@@ -181,17 +181,30 @@ class Stepper:
         )
 
 
-def _unseen(state: State, ys: list[Array], held: list[Array]) -> list[Array]:
+def _at_corners(state: State, ys: list[Array]) -> Array:
+    """The noise in the gradient from arguments that rounding could take off a flat piece, which
+    the curvature does not show."""
+    total = np.zeros(len(state.x))
+    for index, y in enumerate(ys):
+        for term, z, _ in state.terms(index):
+            if term.atom.width == 1 and not (term.atom.strict or term.atom.fades):
+                weights = term.pull(y)
+                root = term.atom.curvature(z, weights)
+                flat = root.spread_adjoint(root.spread(np.ones(len(z)))) == 0
+                spread = term.atom.gradient_spread(z, term.rows.rounding(state.x))
+                total += term.rows.adjoint_terms(np.where(flat, weights * spread, 0.0))
+    return total
+
+
+def _unseen(state: State, held: list[Array], g_noise: Array) -> list[Array]:
     """For each row, the multiplier that would be lost in the noise of every column it enters."""
-    result, loudness = [], None
+    result = []
     for index, block in enumerate(state.program.blocks):
         bearing = held[index] | block.atom.curved
         if not bearing.any():
             result.append(np.zeros(len(bearing)))
             continue
-        if loudness is None:
-            noise = EPS * check.lagrangian_gradient(state.program, state.x, ys).terms
-            loudness = 1 / np.maximum(noise, np.finfo(float).tiny ** 0.5)
+        loudness = 1 / np.maximum(g_noise, np.finfo(float).tiny ** 0.5)
         heard = mx.row_maxima(mx.scale_columns(state.jacobian(index).sizes, loudness))
         result.append(np.where(bearing & (heard > 0), 1 / mx.nonzero(heard), 0.0))
     return result
