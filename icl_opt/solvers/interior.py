@@ -277,12 +277,17 @@ def _opening(
 
 
 def _widest(
-    program: Program, anchor: Anchor, solver: str | None, judge: Judge, feasible: bool
+    program: Program,
+    anchor: Anchor,
+    solver: str | None,
+    judge: Judge,
+    feasible: bool,
+    again: int = 2,
 ) -> Anchor | tuple[Program, Array]:
     """A point inside curved constraints; or a smaller face that holds the set, and a point near it.
 
     The least margin is negative if there is an interior, and positive if the set is empty. At 0,
-    the set is the face of the program that finds it.
+    the set is the face of the program that finds it. The search may start `again` so many times.
     """
     equations, inner = program.with_blocks(b for b in program.blocks if b.is_equality), []
 
@@ -299,6 +304,14 @@ def _widest(
         return inner[-1]
     if not feasible:
         _refuse_if_empty(program, solution)
+    # From far outside a curved constraint, its unit is so large that its whole width is lost.
+    before, after = (
+        np.concatenate(scale(program.with_rows(Rows.expanded), x).rows)
+        for x in (anchor.x, solution.point[:-1])
+    )
+    if again and np.any(after < before / RANGE):
+        nearer = Anchor(*(part[:-1] for part in solution.anchor))
+        return _widest(program, nearer, solver, judge, feasible, again - 1)
     margin = solution.point[-1:]
     noise = solution.cost_noise + mx.rms(solution.anchor.errors[-1:])
     if judge.positive(-margin, noise, "the width of the set")[0]:

@@ -168,32 +168,21 @@ class Stepper:
             changes.append(change[:, :-1])
             rays.append(change[:, -1])
         change = np.vstack(changes)
+        # The gradient that the step undoes leaves its rounding behind.
+        undone = sum(
+            rows.adjoint_terms(root.spread_adjoint(root.spread(rows.terms(step.dx[:, 0]))))
+            for root, rows in (parts if len(r) else ())
+        )
         return Move(
             step.dx[:, 0],
             np.concatenate(ys) + change[:, 0],
             step.dx[:, 1:],
-            mx.rms(change[:, 1:])
-            + np.concatenate(_unseen(state, held, g_noise + _at_corners(state, ys))),
+            mx.rms(change[:, 1:]) + np.concatenate(_unseen(state, held, g_noise + EPS * undone)),
             step.null,
             step.descent,
             None if step.farkas is None else np.concatenate(rays),
             distance,
         )
-
-
-def _at_corners(state: State, ys: list[Array]) -> Array:
-    """The noise in the gradient from arguments that rounding could take off a flat piece, which
-    the curvature does not show."""
-    total = np.zeros(len(state.x))
-    for index, y in enumerate(ys):
-        for term, z, _ in state.terms(index):
-            if term.atom.width == 1 and not (term.atom.strict or term.atom.fades):
-                weights = term.pull(y)
-                root = term.atom.curvature(z, weights)
-                flat = root.spread_adjoint(root.spread(np.ones(len(z)))) == 0
-                spread = term.atom.gradient_spread(z, term.rows.rounding(state.x))
-                total += term.rows.adjoint_terms(np.where(flat, weights * spread, 0.0))
-    return total
 
 
 def _unseen(state: State, held: list[Array], g_noise: Array) -> list[Array]:
