@@ -22,7 +22,7 @@ from icl_opt.geometry.balance import column_scales, power_of_two
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows, stack_rows
+from icl_opt.geometry.rows import Pick, Rows, stack_rows
 from icl_opt.program import Block, Program, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
@@ -136,6 +136,8 @@ def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
     equations = linear.with_blocks(block for block in linear.blocks if block.is_equality)
     if equations.blocks:
         solution = refined_from(equations, Guess.at(equations, start), 6)
+        if solution is None:
+            _refuse_if_inconsistent(equations, start)
         if solution is None or len(equations.blocks) == len(linear.blocks):
             return solution
         start = solution.point
@@ -150,6 +152,24 @@ def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
     # Far enough away, rows that contradict each other are met to rounding.
     reach = RANGE * max(mx.largest(start / scaling.columns), 1.0)
     return solution if solution is not None and mx.largest(solution.x) <= reach else None
+
+
+def _refuse_if_inconsistent(program: Program, start: Array) -> None:
+    """An equation that the others imply with another value has a Farkas certificate: its
+    multipliers, when it is taken as a cost over them."""
+    rows = Constraints.of(program).equations.expanded()
+    few = Block.equations(rows.take(NullSpace(rows, Judge()).independent))
+    part = program.with_blocks([few])
+    if (met := refined_from(part, Guess.at(part, start), 0)) is None:
+        return
+    worst = rows.take(mx.ratios(rows.at(met.point), rows.rounding(met.point)).argmax(keepdims=True))
+    signs = np.sign(worst.at(met.point))
+    cost = Block(Kink.linear(), worst.mapped(Pick(1, None, signs)))
+    part = program.with_blocks([few, cost])
+    if (found := refined_from(part, Guess.at(part, met.point), 0)) is not None:
+        ys = [*found.scaling.multipliers(found.ys)[:-1], signs]
+        if check.proves_empty(program.with_blocks([few, Block.equations(worst)]), found.point, ys):
+            raise empty_set()
 
 
 def with_margin(program: Program, center: Array) -> Program:
