@@ -82,7 +82,7 @@ def relative_interior(
                 if feasible:  # the set holds a checked point, so the fault is in its description
                     raise SolverError("the conditions on the set contradict each other") from None
                 raise
-        parts, anchor = _reduce_linear(parts, start, solver, judge)
+        parts, anchor = _reduce_linear(parts, _sharpened(parts, start), solver, judge)
         parts, anchor = _reconciled(parts, anchor, solver, judge)
         program = parts.program(program)
         if not (_is_inside(parts.curved, anchor) and check.is_interior(program, anchor.x)):
@@ -94,6 +94,16 @@ def relative_interior(
             if not check.is_interior(program, anchor.x):
                 raise SolverError("no point inside the set passed the check")
         return program, anchor
+
+
+def _sharpened(parts: Constraints, anchor: Anchor) -> Anchor:
+    """The anchor without its error along the set, which leaves it a point of the set."""
+    asked = [parts.inequalities, *(rows for block in parts.curved for rows in block.all_rows())]
+    if all(np.all(anchor.noise(rows) <= NONZERO * rows.rounding(anchor.x)) for rows in asked):
+        return anchor
+    equations = Program(len(anchor.x)).with_blocks([Block.equations(parts.equations)])
+    found = refined_from(equations, Guess.at(equations, anchor.x), 0)
+    return anchor if found is None else anchor._replace(errors=found.anchor.errors)
 
 
 def _reconciled(
