@@ -21,6 +21,7 @@ from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
+from icl_opt.program import Program
 from icl_opt.solvers import dense_sets, operations
 from icl_opt.solvers.operations import minimize, restrict
 from icl_opt.solvers.region import Optimum, whole_space
@@ -183,13 +184,19 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
             if current.exact or not _misses(common, task, optimum):
                 return Advance(common, optimum, optimum)
         except InfeasibleError:
-            conflict = True
+            # The direction of a curved face is only estimated, so there the values must agree.
+            conflict = not any(p is not None and p.is_curved for p in _programs(domain, task))
         except (SolverError, np.linalg.LinAlgError):
             pass
     found = minimize_over(current, task)
     conflict = conflict or is_worse(task, found, own)
     excess = max(found.value - optimum, 0.0) if conflict else None
     return Advance(found.solutions, found.value, optimum, excess)
+
+
+def _programs(domain: ConvexSet, task: Task) -> tuple[Program | None, ...]:
+    region = region_of(domain)
+    return declaration_of(task).program(domain.space), region.program if region else None
 
 
 def _misses(solutions: ConvexSet, task: Task, optimum: float) -> bool:
