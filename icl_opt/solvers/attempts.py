@@ -156,7 +156,7 @@ def solve(
     *,
     enough: Callable[[Array], bool] | None = None,
     diagnose: Callable[[Array | None, bool], None] | None = None,
-    improve: Callable[[Solution], Solution | None] | None = None,
+    improve: Callable[[Solution, Scaling], Solution | None] | None = None,
     for_face: bool = True,
     feasible: bool = False,
     floor: Floor | None = None,
@@ -169,6 +169,7 @@ def solve(
         diagnose: May raise the error that explains a failure. It gets the latest guess in the
             program's units, after the first solver has failed and again after the last.
         improve: Gives a better solution in place of one that passed, or `None` to pass over it.
+            It also gets the scaling around the origin.
         for_face: If false, only a point or a value is wanted, and any checked minimizer will do.
         feasible: Whether the constraints are known to have a point. That outweighs a certificate,
             and so does a `start` that passes the check.
@@ -222,7 +223,7 @@ def solve(
                         raise
                     solution = None
                 if solution is not None and improve is not None:
-                    solution = improve(solution)
+                    solution = improve(solution, first.scaling)
                     if solution is None:
                         break
                 center = center if attempt.method == "start" else x
@@ -299,6 +300,8 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
         yield model.restore(Guess.at(inner)), True
     elif attempt.method == "newton":
         guess = newton.compromise(inner)
+        if guess.x.any():
+            yield model.restore(guess), False
         rounds = newton.multiplier_rounds(inner, guess, 1e3 if guess.x.any() else 10.0)
         for guess, distance in itertools.islice(rounds, 11):
             yield model.restore(guess), distance < 1e-4 and mx.largest(guess.x) < newton.FAR

@@ -18,30 +18,28 @@ from icl_opt.program import Program
 from icl_opt.solvers.attempts import refined_from
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.projection import Projection
-from icl_opt.solvers.scaling import Scaling, scale
+from icl_opt.solvers.scaling import Scaling
 from icl_opt.solvers.solution import Solution
 from icl_opt.solvers.state import Guess
 from icl_opt.tolerances import FAR_OUT, POINT_ERROR
 
 
-def recentered(program: Program, solution: Solution, solver: str | None) -> Solution | None:
+def recentered(
+    program: Program, solver: str | None, solution: Solution, scaling: Scaling
+) -> Solution | None:
     """The solution of a program, or another with the same multipliers and less cancellation.
 
-    The result is `None` if the point or the multipliers are so large that rounding hides the least value.
+    The result is `None` if the point or the multipliers are so large that rounding hides the least value. `scaling` is the program's own, around the origin.
     """
     x = solution.point
     is_unique = program.is_smooth and len(solution.basis) == len(x) and not solution.null.any()
-    if is_unique or not (_cancels(solution.program, x) or _is_lost(solution, solution.scaling)):
+    if is_unique:
         return solution
-    scaling = scale(solution.program)
-    if mx.largest(x / scaling.columns) > FAR_OUT:
+    if mx.largest(x / scaling.columns) > FAR_OUT and _cancels(solution.program, x):
         with suppress(SolverError, InfeasibleError):
             solution = _nearer(program, solution, scaling.columns, solver) or solution
-    return None if _is_lost(solution, scaling) else solution
-
-
-def _is_lost(solution: Solution, scaling: Scaling) -> bool:
-    return solution.cost_noise > POINT_ERROR * max(scaling.cost, abs(solution.cost))
+    is_lost = solution.cost_noise > POINT_ERROR * max(scaling.cost, abs(solution.cost))
+    return None if is_lost else solution
 
 
 def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -> Solution | None:

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -74,7 +75,7 @@ def solve_or_refute(
         solver,
         start,
         diagnose=diagnose,
-        improve=lambda found: recentered(program, found, solver),
+        improve=partial(recentered, program, solver),
         for_face=for_face,
         feasible=feasible,
     )
