@@ -171,8 +171,8 @@ def solve(
         improve: Gives a better solution in place of one that passed, or `None` to pass over it.
             It also gets the scaling around the origin.
         for_face: If false, only a point or a value is wanted, and any checked minimizer will do.
-        feasible: Whether the constraints are known to have a point. That outweighs a certificate,
-            and so does a `start` that passes the check.
+        feasible: Whether the constraints are known to have a point. They are if `start` passes the
+            check. That outweighs a certificate.
         floor: Gives the `floor` of the check at a point.
 
     Raises:
@@ -182,6 +182,7 @@ def solve(
     program = uniform(program)
     first = _Presolved(program, scale(program))
     center, latest, doubtful, diagnosed = start, None, None, False
+    feasible |= start is not None and check.infeasibility(program, start) <= check.ROUNDING
     failure = Unrefined()
     with np.errstate(all="ignore"):
         for attempt in attempts(first.small, solver, start is not None):
@@ -216,10 +217,7 @@ def solve(
                 try:
                     solution = _finished(presolved, guess, attempt.pivots, floor)
                 except InfeasibleError:
-                    met = (
-                        start is not None and check.infeasibility(program, start) <= check.ROUNDING
-                    )
-                    if not (feasible or met):
+                    if not feasible:
                         raise
                     solution = None
                 if solution is not None and improve is not None:

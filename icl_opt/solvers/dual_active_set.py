@@ -199,14 +199,14 @@ class _Separator:
             worst = np.argsort(-excess)[: min(_CANDIDATES, np.count_nonzero(excess > 0))]
             if not len(worst):
                 continue
-            rows = State(self.program.with_blocks([block]), x).jacobian(0)
             ys = block.atom.project(z) * (np.arange(len(z)) // width == worst[:, None])
             ys /= mx.nonzero(mx.row_norms(ys))[:, None]
-            normals = (rows.main.T @ ys.T).T
-            values = ys @ z - normals @ move if block.terms else ys @ rows.at(self.target)
-            found += [
-                _Cut(*parts) for parts in zip(normals, values, [index] * len(ys), ys, strict=True)
-            ]
+            if curved:
+                normals = State(self.program.with_blocks([block]), x).jacobian(0).adjoint(ys.T).T
+            else:
+                normals = mx.dense(block.rows.main[worst])
+            values = ys @ z - normals @ move if block.terms else ys @ block.rows.at(self.target)
+            found += map(_Cut, normals, values, [index] * len(ys), ys)
         return found
 
     def close(self, cuts: list[_Cut]) -> None:

@@ -105,9 +105,7 @@ def conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
             y = face.fixed.adjoint(face.fixed(y))
             found.blocks += _tangents(solution, index, face.fixed, judge)
         elif face.span is not None and len(face.span.entries):
-            entries = face.span.entries
-            sizes = mx.by_group(np.abs(y[entries]), block.atom.width)
-            error = mx.largest(mx.ratios(noise[entries], sizes))
+            error = solution.tilt(index, face.span.entries)
             found.confine(block.rows, face.span, block.atom.width, error)
         elif not block.atom.curved and not block.is_sum:
             found.blocks.append(Block.equations(block.rows.mapped(face.fixed)))

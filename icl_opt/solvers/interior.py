@@ -27,10 +27,10 @@ from icl_opt.program import Block, Program, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.scaling import RANGE, scale, uniform
+from icl_opt.solvers.scaling import RANGE, is_far, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
-from icl_opt.tolerances import EPS, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import EPS, FAR_OUT, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
 
 # A step inside a constraint goes at least this many of its noises.
 _CLEAR = 100 * SURELY_NONZERO
@@ -76,8 +76,12 @@ def relative_interior(
     while True:
         parts = Constraints.of(program)
         if not isinstance(start, Anchor):
+            linear = parts._replace(curved=[]).program(program)
+            # Far from the data, rounding would hide that the rows contradict each other.
+            if start is not None and not feasible and is_far(linear, start, FAR_OUT**2):
+                start = None
             try:
-                start = feasible_point(parts._replace(curved=[]).program(program), start, solver)
+                start = feasible_point(linear, start, solver)
             except InfeasibleError:
                 if feasible:  # the set holds a checked point, so the fault is in its description
                     raise SolverError("the conditions on the set contradict each other") from None

@@ -1,7 +1,7 @@
-"""A minimizer near the origin, in place of one that a solver found far along the face.
+"""Another minimizer with the same multipliers, at which the face can be read more sharply.
 
-Both pass the check. But values that are summed from large terms have lost their digits, and a face
-or a least value that is read from them keeps that loss.
+All minimizers pass the check. But values that are summed from large terms have lost their digits,
+and a face or a least value that is read from them keeps that loss.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from icl_opt import check
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
@@ -18,48 +19,77 @@ from icl_opt.program import Program
 from icl_opt.solvers.attempts import refined_from
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.projection import Projection
-from icl_opt.solvers.scaling import Scaling
+from icl_opt.solvers.scaling import Scaling, is_far
 from icl_opt.solvers.solution import Solution
 from icl_opt.solvers.state import Guess
-from icl_opt.tolerances import FAR_OUT, POINT_ERROR
+from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, POINT_ERROR
 
 
 def recentered(
     program: Program, solver: str | None, solution: Solution, scaling: Scaling
 ) -> Solution | None:
-    """The solution of a program, or another with the same multipliers and less cancellation.
+    """The solution of a program, or another with less cancellation.
 
-    The result is `None` if the point or the multipliers are so large that rounding hides the least value. `scaling` is the program's own, around the origin.
+    The result is `None` if the point or the multipliers are so large that rounding hides the least
+    value. `scaling` is the program's own, around the origin.
     """
     x = solution.point
-    is_unique = program.is_smooth and len(solution.basis) == len(x) and not solution.null.any()
-    if is_unique:
+    if program.is_smooth and len(solution.basis) == len(x) and not solution.null.any():
         return solution
-    if mx.largest(x / scaling.columns) > FAR_OUT and _cancels(solution.program, x):
-        with suppress(SolverError, InfeasibleError):
+    with suppress(SolverError, InfeasibleError):
+        if is_far(program, x, FAR_OUT, scaling):
             solution = _nearer(program, solution, scaling.columns, solver) or solution
+        if _shortness(solution) > FAR_OUT**2:
+            solution = _along_rays(program, solution, solver) or solution
     is_lost = solution.cost_noise > POINT_ERROR * max(scaling.cost, abs(solution.cost))
     return None if is_lost else solution
 
 
 def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -> Solution | None:
+    """The minimizer nearest to the origin, if its rows have much smaller terms."""
     x, (face, anchor) = far.point, conditions(far, Judge())
     weights = np.append(1 / units, np.zeros(face.width - len(x)))
     target = np.append(np.zeros(len(x)), anchor.x[len(x) :])
     near = Projection(face, anchor.x, target, weights, solver).nearest().point[: len(x)]
     if np.all(_terms(far.program, near) >= _terms(far.program, x) / np.sqrt(FAR_OUT)):
         return None
-    ys = far.scaling.multipliers(far.ys)[: len(program.blocks)]
-    found = refined_from(program, Guess(near, ys), 25)
-    return found if found and found.is_ill_conditioned <= far.is_ill_conditioned else None
+    return _moved(program, far, near)
+
+
+def _along_rays(program: Program, short: Solution, solver: str | None) -> Solution | None:
+    """A minimizer as far from each cone's apex as the apex is from the origin, or as it can be.
+
+    Rounding turns a ray by the noise in its argument over that argument's length.
+    """
+    width, (face, anchor) = len(short.x), conditions(short, Judge())
+    own = np.arange(face.width) >= width
+    if not anchor.x[own].any():
+        return None
+    target = np.where(own, _shortness(short) * anchor.x, anchor.x)
+    x = Projection(face, anchor.x, target, 1.0 * own, solver).nearest().point
+    if mx.largest(x[own]) <= FAR_OUT * mx.largest(anchor.x[own]):
+        return None
+    found = _moved(program, short, x[:width])
+    return found if found and found.blur < short.blur else None
+
+
+def _moved(program: Program, solution: Solution, x: Array) -> Solution | None:
+    ys = solution.scaling.multipliers(solution.ys)[: len(program.blocks)]
+    found = refined_from(program, Guess(x, ys), 25)
+    return found if found and found.is_ill_conditioned <= solution.is_ill_conditioned else None
 
 
 def _terms(program: Program, x: Array) -> Array:
     return np.concatenate([rows.terms(x) + np.abs(rows.shift) for rows in program.all_rows()])
 
 
-def _cancels(program: Program, x: Array) -> bool:
-    return any(
-        np.any(rows.terms(x) > FAR_OUT * (np.abs(rows.shift) + np.abs(rows.at(x))))
-        for rows in program.all_rows()
-    )
+def _shortness(solution: Solution) -> float:
+    """How many times shorter than its terms the argument of a cone with a multiplier is."""
+    most = 0.0
+    for block, y in zip(solution.scaled.blocks, solution.ys, strict=True):
+        if block.atom.curved and y.any():
+            z, terms = check.argument(block, solution.x)
+            sizes = mx.by_group(np.abs(z), block.atom.width)
+            seen = (sizes > CONFLICT * EPS * terms) & (y != 0)
+            most = max(most, mx.largest(terms[seen] / sizes[seen]))
+    return most

@@ -30,7 +30,7 @@ from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import jacobian
-from icl_opt.tolerances import CONFLICT, EPS, NONZERO, SURELY_NONZERO
+from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, NONZERO, SURELY_NONZERO
 
 # Once descent has converged, a row that runs off is further out than this: exp(−12) is 6e-6.
 _SATURATED = 12.0
@@ -105,14 +105,16 @@ def _refuse_recession(
     program: Program, guess: Array | None, solver: str | None, is_last: bool
 ) -> None:
     """Raise `NoMinimizerError` if a direction proves it, for a program that is feasible."""
-    found = None
-    for direction, is_steep in _directions(program, guess, solver, is_last):
+    found, units = None, scale(uniform(program)).columns
+    # Cones are costly to search, and a solver that stopped near the origin has not run along one.
+    on_cones = is_last or guess is None or mx.largest(guess / units) > FAR_OUT
+    for direction, is_steep in _directions(program, guess, units, solver, is_last, on_cones):
         found = check.recession(program, direction)
         if found is not None and (found.bottomless or (found.descends and is_steep)):
             raise no_minimizer(-math.inf)
         if found is not None and found.falling:
             break
-    if found is None or not (found.falling or program.is_curved):
+    if found is None or not (found.falling or (program.is_curved and on_cones)):
         return
     rest, faded, cones = _at_infinity(program, direction, found)
     if rest is None:
@@ -156,7 +158,12 @@ def _unattained(program: Program, limit: Solution) -> NoMinimizerError:
 
 
 def _directions(
-    program: Program, guess: Array | None, solver: str | None, is_last: bool
+    program: Program,
+    guess: Array | None,
+    units: Array,
+    solver: str | None,
+    is_last: bool,
+    on_cones: bool,
 ) -> Iterator[tuple[Array, bool]]:
     """Candidates: where a descent ran to, and then the best for the tails that it is on.
 
@@ -165,13 +172,9 @@ def _directions(
     x = np.zeros(program.width) if guess is None else guess
     if x.any():
         yield x, False
-    units = scale(uniform(program)).columns
     stages = (True, False) if is_last and any(t.atom.fades for t in program.terms) else (True,)
-    for cone in (
-        c
-        for settled in stages
-        for c in _cones(_recession_program(program, x, units, settled), solver)
-    ):
+    programs = (_recession_program(program, x, units, settled) for settled in stages)
+    for cone in (cone for whole in programs for cone in _cones(whole, solver, on_cones)):
         solution = solve(cone, solver, for_face=False)
         assert solution is not None
         # Nearly dependent rows can turn the rounding in a direction into a slope.
@@ -183,10 +186,10 @@ def _directions(
             yield inner.x[: program.width], False
 
 
-def _cones(cone: Program, solver: str | None) -> Iterator[Program]:
+def _cones(cone: Program, solver: str | None, on_cones: bool) -> Iterator[Program]:
     """A recession program; before it, the linear one whose directions move no curved cone."""
     yield cone.with_blocks(Block.equations(b.rows) if b.is_curved else b for b in cone.blocks)
-    if cone.is_curved:  # without an interior, a direction would have half its digits
+    if cone.is_curved and on_cones:  # without an interior, a direction would have half its digits
         face, _ = relative_interior(cone, np.zeros(cone.width), solver, Judge())
         yield face.beside(cone.with_blocks(cone.costs))
 

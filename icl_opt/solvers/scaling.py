@@ -234,6 +234,17 @@ def scale(program: Program, center: Array | None = None) -> Scaling:
     return Scaling(columns, tuple(units), cost)
 
 
+def is_far(program: Program, x: Array, factor: float, scaling: Scaling | None = None) -> bool:
+    """Whether a point is so many of its units from the origin, and some row cancels by as much."""
+    if scaling is not None and mx.largest(x / scaling.columns) <= factor:
+        return False
+    cancels = any(
+        np.any(rows.terms(x) > factor * (np.abs(rows.shift) + np.abs(rows.at(x))))
+        for rows in program.all_rows()
+    )
+    return cancels and mx.largest(x / (scaling or scale(uniform(program))).columns) > factor
+
+
 def _row_units(block: Block, sizes: Array, offsets: Array) -> Array:
     """What to divide a block's rows by, so that its atom stays the same."""
     if not block.atom.curved:

@@ -96,6 +96,17 @@ class Solution:
         """The error in the values of scaled `rows`."""
         return rows.rounding(self.x) + mx.rms(rows.linear(self.errors))
 
+    def tilt(self, index: int, entries: Array) -> float:
+        """The largest relative error of a cone's multiplier, among the groups of these entries."""
+        sizes = mx.by_group(np.abs(self.ys[index][entries]), self.scaled.blocks[index].atom.width)
+        return mx.largest(self.y_noise[index][entries][sizes > 0] / sizes[sizes > 0])
+
+    @property
+    def blur(self) -> float:
+        """The largest `tilt` of any cone."""
+        cones = (k for k, block in enumerate(self.scaled.blocks) if block.atom.curved)
+        return max((self.tilt(k, np.arange(len(self.ys[k]))) for k in cones), default=0.0)
+
     @cached_property
     def is_ill_conditioned(self) -> bool:
         """Whether rounding hides where the minimizer is, in a direction that fixes the set.
@@ -138,9 +149,7 @@ class Solution:
         face = block.atom.face(y, noise, Judge())
         if face.span is None or not face.kept:
             return False
-        entries = face.span.entries
-        blur = mx.ratios(noise[entries], mx.by_group(np.abs(y[entries]), width))
-        if face.span.basis.shape[1] and mx.largest(blur) > FACE_ERROR:
+        if face.span.basis.shape[1] and self.tilt(index, face.span.entries) > FACE_ERROR:
             return True
         ((cone, inner, _),) = face.kept
         room = cone.margin(inner(z)) - NONZERO * inner.spread(z_noise)[:: cone.width]
