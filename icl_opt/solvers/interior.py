@@ -107,7 +107,11 @@ def _sharpened(parts: Constraints, anchor: Anchor) -> Anchor:
         return anchor
     equations = Program(len(anchor.x)).with_blocks([Block.equations(parts.equations)])
     found = refined_from(equations, Guess.at(equations, anchor.x), 0)
-    return anchor if found is None else anchor._replace(errors=found.anchor.errors)
+    if found is None:
+        return anchor
+    other = anchor._replace(errors=found.anchor.errors)
+    gains = [mx.ratios(other.noise(rows), anchor.noise(rows)) for rows in asked]
+    return other if mx.largest(np.concatenate(gains)) <= SURELY_ZERO else anchor
 
 
 def _reconciled(
@@ -352,6 +356,10 @@ def _widest(
         return Anchor(*(part[:-1] for part in solution.anchor))
     if judge.positive(margin, noise, "the width of the set")[0]:
         raise SolverError("the constraints seem to leave no point, and no certificate shows it")
+    plain = solution.program.with_rows(lambda rows: replace(rows, magnitude=None))
+    ys = solution.scaling.multipliers(solution.ys)
+    if -margin[0] > SURELY_NONZERO * check.cost_noise(plain, solution.point, ys):
+        judge.doubt("the width of the set is within the error of a curved face")
     face, point = conditions(solution, judge)
     rest = np.delete(np.arange(face.width), program.width)
     face = face.with_rows(

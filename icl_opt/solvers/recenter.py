@@ -7,6 +7,7 @@ and a face or a least value that is read from them keeps that loss.
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,8 +42,10 @@ def recentered(
             solution = _nearer(program, solution, scaling.columns, solver) or solution
         if _shortness(solution) > FAR_OUT**2:
             solution = _along_rays(program, solution, solver) or solution
-    is_lost = solution.cost_noise > POINT_ERROR * max(scaling.cost, abs(solution.cost))
-    return None if is_lost else solution
+    noise, size = solution.cost_noise, max(scaling.cost, abs(solution.cost))
+    if CONFLICT * noise > size:
+        return None
+    return replace(solution, is_value_blurred=True) if noise > POINT_ERROR * size else solution
 
 
 def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -> Solution | None:

@@ -58,6 +58,7 @@ class Solution:
         errors: Random samples of the error in x, as columns.
         null: A random direction along which the optimality conditions do not change.
         residual: The largest relative violation that the check found.
+        is_value_blurred: Whether rounding leaves only a few digits of the least value.
     """
 
     program: Program
@@ -70,6 +71,7 @@ class Solution:
     errors: Array
     null: Array
     residual: float
+    is_value_blurred: bool = False
 
     @cached_property
     def state(self) -> State:
@@ -113,6 +115,8 @@ class Solution:
 
         A move along the face is harmless. One that changes what the face holds fixed is not.
         """
+        if self.is_value_blurred:
+            return True
         null = self.null / (mx.largest(self.null) or 1.0)
         for index, (block, y) in enumerate(zip(self.scaled.blocks, self.ys, strict=True)):
             noise = self.y_noise[index]

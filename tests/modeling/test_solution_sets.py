@@ -87,12 +87,13 @@ def test_a_segment_of_the_spectraplex_in_either_order(order):
 
 
 @pytest.mark.filterwarnings("ignore:a bound could not be refined")
-def test_a_nearly_double_eigenvalue_leaves_a_short_interval():
+@pytest.mark.parametrize("gap", [1e-7, 1e-9])
+def test_a_nearly_double_eigenvalue_leaves_a_short_interval(gap):
     x = cp.Variable()
     coupling = np.eye(3)[[0, 2, 1]] * [0, 1, 1]
-    found = argmin(cp.lambda_max(np.diag([1, 1 - 1e-9, 0]) + x * coupling))
+    found = argmin(cp.lambda_max(np.diag([1, 1 - gap, 0]) + x * coupling))
     assert found.exact and found.dim == 1
-    assert_allclose(found.bounds(x), [-(1e-9**0.5), 1e-9**0.5], rtol=1e-4)
+    assert_allclose(found.bounds(x), [-(gap**0.5), gap**0.5], rtol=1e-4)
 
 
 def test_a_small_conflict_with_a_nuclear_norm_is_seen():
