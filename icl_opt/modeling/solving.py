@@ -23,7 +23,8 @@ from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
 from icl_opt.program import Program
 from icl_opt.solvers import dense_sets, operations
-from icl_opt.solvers.operations import minimize, restrict
+from icl_opt.solvers.minimize import minimize
+from icl_opt.solvers.operations import restrict
 from icl_opt.solvers.region import Optimum, whole_space
 from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, FEASIBILITY
 

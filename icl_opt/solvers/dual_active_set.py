@@ -1,10 +1,10 @@
 """A guess at the nearest point of a set, in a metric whose weights may span any range.
 
-This is the dual active-set method of Goldfarb and Idnani (Mathematical Programming 27, 1983): start
-at the target, and hold one violated row after another. A curved constraint enters by its tangent
-planes (Kelley, Journal of SIAM 8, 1960). The held rows are solved for the unknowns that are cheapest
-to move. That keeps the reduced Hessian near the identity, where a solver would see only the
-heaviest weights.
+This is the dual active-set method of Goldfarb and Idnani (Mathematical Programming 27, 1983):
+start at the target, and hold one violated row after another. A curved constraint enters by its
+tangent planes (Kelley, Journal of SIAM 8, 1960). The held rows are solved for the unknowns that are
+cheapest to move. That keeps the reduced Hessian near the identity, where a solver would see only
+the heaviest weights.
 """
 
 from __future__ import annotations
@@ -240,8 +240,7 @@ def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
         if y.min(initial=0.0) < 0:  # it was lost in the rounding of a heavier one
             tableau.drop(int(y.argmin()))
             continue
-        held = tableau.cuts.values()
-        cuts = separator.cuts(move, False, held) or separator.cuts(move, True, ())
+        cuts = separator.cuts(move, False, tableau.cuts.values()) or separator.cuts(move, True, ())
         if not cuts and separator.reopen():
             continue
         if not cuts:

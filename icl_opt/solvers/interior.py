@@ -10,55 +10,29 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from icl_opt import check
 from icl_opt.atoms import Kink
-from icl_opt.errors import InfeasibleError, SolverError, empty_set
+from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import column_scales, power_of_two
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Pick, Rows, stack_rows
-from icl_opt.program import Block, Program, plain_sum
+from icl_opt.geometry.rows import Rows, stack_rows
+from icl_opt.program import Block, Program
 from icl_opt.solvers.attempts import refined_from, solve
-from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.scaling import RANGE, is_far, scale, uniform
-from icl_opt.solvers.solution import Anchor, Solution
+from icl_opt.solvers.feasibility import Constraints, feasible_point, refuse_if_empty, with_margin
+from icl_opt.solvers.scaling import RANGE, is_far, scale
+from icl_opt.solvers.solution import Anchor
 from icl_opt.solvers.state import Guess
 from icl_opt.tolerances import EPS, FAR_OUT, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
 
 # A step inside a constraint goes at least this many of its noises.
 _CLEAR = 100 * SURELY_NONZERO
-
-
-class Constraints(NamedTuple):
-    """A program's constraints by kind."""
-
-    equations: Rows
-    inequalities: Rows
-    curved: list[Block]
-
-    @staticmethod
-    def of(program: Program) -> Constraints:
-        def stacked(blocks: list[Block]) -> Rows:
-            parts = [block.rows for block in blocks]
-            return stack_rows(parts or [Rows(np.zeros((0, program.width)), np.zeros(0))])
-
-        linear = [block for block in program.constraints if not block.is_curved]
-        return Constraints(
-            stacked([block for block in linear if block.is_equality]),
-            stacked([block for block in linear if not block.is_equality]),
-            [block for block in program.constraints if block.is_curved],
-        )
-
-    def program(self, like: Program) -> Program:
-        blocks = Block.equations(self.equations), Block.inequalities(self.inequalities)
-        return Program(like.size, like.extra).with_blocks([*blocks, *self.curved])
 
 
 def relative_interior(
@@ -131,90 +105,6 @@ def _reconciled(
     judge.doubt("some equations disagree by too little to tell from rounding")
     noise = np.maximum(rows.noise, gaps / SURELY_ZERO)
     return parts._replace(equations=replace(rows, noise=noise)), anchor
-
-
-def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
-    """A point that meets linear constraints to rounding; else `InfeasibleError`."""
-    start = np.zeros(linear.width) if start is None else start
-    if not linear.blocks:
-        return Anchor(start, np.zeros((len(start), 1)))
-    solution = _nearest_feasible(linear, start)
-    if solution is None and not all(block.is_equality for block in linear.blocks):
-        relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
-        assert relaxed is not None
-        _refuse_if_empty(linear, relaxed)
-        solution = refined_from(linear, Guess.at(linear, relaxed.point[:-1]), 50)
-    solution = solution or solve(linear, solver, start)
-    assert solution is not None
-    return solution.anchor
-
-
-def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
-    """A feasible point near `start`, where a solver would give a vertex that may be far away."""
-    equations = linear.with_blocks(block for block in linear.blocks if block.is_equality)
-    if equations.blocks:
-        solution = refined_from(equations, Guess.at(equations, start), 6)
-        if solution is None:
-            _refuse_if_inconsistent(equations, start)
-        if solution is None or len(equations.blocks) == len(linear.blocks):
-            return solution
-        start = solution.point
-    linear, guess = uniform(linear), Guess.at(linear, start)
-    scaling = scale(linear)
-    if linear.width <= SMALL and check.infeasibility(linear, start) > check.ROUNDING:
-        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            units = scaling.columns
-            x, _, held = nearest_guess(scaling.apply(linear), start / units, np.ones(len(units)))
-            guess = Guess(units * x, guess.ys, held)
-    solution = refined_from(linear, guess, 6, scaling)
-    # Far enough away, rows that contradict each other are met to rounding.
-    reach = RANGE * max(mx.largest(start / scaling.columns), 1.0)
-    return solution if solution is not None and mx.largest(solution.x) <= reach else None
-
-
-def _refuse_if_inconsistent(program: Program, start: Array) -> None:
-    """An equation that the others imply with another value has a Farkas certificate: its
-    multipliers, when it is taken as a cost over them."""
-    rows = Constraints.of(program).equations.expanded()
-    few = Block.equations(rows.take(NullSpace(rows, Judge()).independent))
-    part = program.with_blocks([few])
-    if (met := refined_from(part, Guess.at(part, start), 0)) is None:
-        return
-    worst = rows.take(mx.ratios(rows.at(met.point), rows.rounding(met.point)).argmax(keepdims=True))
-    signs = np.sign(worst.at(met.point))
-    cost = Block(Kink.linear(), worst.mapped(Pick(1, None, signs)))
-    part = program.with_blocks([few, cost])
-    if (found := refined_from(part, Guess.at(part, met.point), 0)) is not None:
-        ys = [*found.scaling.multipliers(found.ys)[:-1], signs]
-        if check.proves_empty(program.with_blocks([few, Block.equations(worst)]), found.point, ys):
-            raise empty_set()
-
-
-def with_margin(program: Program, center: Array) -> Program:
-    """Minimize s ≥ −1, a last unknown by which each inequality and cone is loosened."""
-    program = program.with_rows(Rows.expanded)
-    width, units = program.width + 1, scale(program, center).rows
-    wide = program.placed(np.arange(program.width), program.size, program.extra + 1)
-    blocks = []
-    for block, unit in zip(wide.blocks, units, strict=True):
-        if not block.is_equality:
-            rows, inward = block.rows, (unit * block.atom.inward(len(unit)))[:, None]
-            column = mx.spread_columns(inward, np.array([width - 1]), width)
-            magnitude = None if rows.magnitude is None else mx.add(rows.magnitude, abs(column))
-            block = replace(
-                block, rows=replace(rows, main=mx.add(rows.main, column), magnitude=magnitude)
-            )
-        blocks.append(block)
-    last = np.eye(1, width, width - 1)
-    floor = Block.inequalities(Rows(-last, -np.ones(1)))
-    return wide.with_blocks([*blocks, floor, plain_sum(width, linear=last[0])])
-
-
-def _refuse_if_empty(program: Program, relaxed: Solution) -> None:
-    """The multipliers of a positive margin are a Farkas certificate."""
-    ys = relaxed.scaling.multipliers(relaxed.ys)[: len(program.blocks)]
-    if check.proves_empty(program, relaxed.point[:-1], ys):
-        raise empty_set()
 
 
 def _is_inside(blocks: list[Block] | tuple[Block, ...], anchor: Anchor) -> bool:
@@ -341,7 +231,7 @@ def _widest(
     if solution is None or enough(solution.point):
         return inner[-1]
     if not feasible:
-        _refuse_if_empty(program, solution)
+        refuse_if_empty(program, solution)
     # From far outside a curved constraint, its unit is so large that its whole width is lost.
     before, after = (
         np.concatenate(scale(program.with_rows(Rows.expanded), x).rows)

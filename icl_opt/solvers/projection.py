@@ -19,7 +19,7 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program, Term, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
-from icl_opt.solvers.interior import Constraints, feasible_point
+from icl_opt.solvers.feasibility import Constraints, feasible_point
 from icl_opt.solvers.presolve import DENSE
 from icl_opt.solvers.scaling import RANGE, Scaling, scale
 from icl_opt.solvers.state import Guess

@@ -12,8 +12,8 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.attempts import solve
-from icl_opt.solvers.interior import with_margin
-from icl_opt.solvers.operations import prepared
+from icl_opt.solvers.feasibility import with_margin
+from icl_opt.solvers.minimize import prepared
 from icl_opt.solvers.projection import Nearest, Projection
 from icl_opt.solvers.recession import solve_or_refute
 from icl_opt.solvers.region import DenseRegion, Region

@@ -25,7 +25,8 @@ from icl_opt.geometry.rows import Pick, Rows, Transform
 from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.attempts import solve
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.interior import Constraints, feasible_point, relative_interior, with_margin
+from icl_opt.solvers.feasibility import Constraints, feasible_point, with_margin
+from icl_opt.solvers.interior import relative_interior
 from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution

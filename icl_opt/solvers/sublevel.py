@@ -15,7 +15,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.solvers.interior import feasible_point
+from icl_opt.solvers.feasibility import feasible_point
 from icl_opt.tolerances import FEASIBILITY
 
 

@@ -1,0 +1,205 @@
+"""All minimizers of a program over a region."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from icl_opt import check
+from icl_opt.atoms import SQUARE
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.program import Block, Program
+from icl_opt.solvers import dense_sets
+from icl_opt.solvers.attempts import Unrefined
+from icl_opt.solvers.faces import conditions, spanning
+from icl_opt.solvers.feasibility import Constraints
+from icl_opt.solvers.interior import relative_interior
+from icl_opt.solvers.operations import decided, region_from, start_in
+from icl_opt.solvers.origins import (
+    declared_keys,
+    is_inequality,
+    keys_of,
+    steps_of,
+    with_step,
+)
+from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
+from icl_opt.solvers.region import Optimum, Region, RowRegion
+from icl_opt.solvers.scaling import scale, uniform
+from icl_opt.solvers.shorten import shortened
+from icl_opt.solvers.solution import Anchor, Solution
+from icl_opt.solvers.sublevel import near_optimum, sublevel_set
+from icl_opt.solvers.tidy import tidy
+from icl_opt.tolerances import CONFLICT, FEASIBILITY, NONZERO, SUBLEVEL, SURELY_NONZERO
+
+
+def minimize(region: Region, program: Program, solver: str | None) -> Optimum:
+    """All minimizers of the program over the region."""
+    if (fit := dense_sets.least_squares(region, program, region)) is not None:
+        return fit.optimum
+    joined = region.program.joined(with_step(program, region.steps + 1))
+    short = shortened(joined)
+    found = _minimize(region, short.program, program.doubts, solver)
+    if short.is_faithful(found.region.inside[: joined.size]):
+        return found
+    return _minimize(region, joined, program.doubts, solver)
+
+
+def _minimize(
+    region: Region, joined: Program, doubts: tuple[str, ...], solver: str | None
+) -> Optimum:
+    """All minimizers of a region's program, joined with a task's that has these `doubts`."""
+    step = region.steps + 1
+    solved: list[Solution] = []
+
+    def run(judge: Judge) -> Optimum:
+        try:
+            ready, start, feasible = prepared(region, joined, solver, judge)
+        except SolverError as error:
+            judge.doubt(str(error))
+            ready, start, feasible = joined, start_in(region, joined), False
+        marked = {key for b in ready.blocks if b.is_equality for key in keys_of(b.rows, step)}
+        curved = {key for b in joined.constraints if b.terms for key in keys_of(b.rows, step)}
+        found = _unhindered(region, ready, start, solver, judge)
+        if found is None:
+            try:
+                if ready is not joined or not solved:
+                    solved[:] = [solve_or_refute(ready, solver, start, feasible=feasible)]
+            except Unrefined as error:
+                x, gap = near_optimum(ready, error.guesses, start, solver)
+                return _sublevel(region, ready, x, gap, error, judge)
+            (solution,) = solved
+            try:
+                if solution.is_ill_conditioned and any(b.is_curved for b in ready.blocks):
+                    raise SolverError("rounding hides the face of a curved constraint")
+                face, anchor = relative_interior(*conditions(solution, judge), solver, judge)
+            except SolverError as error:
+                gap = (
+                    SUBLEVEL * scale(solution.program, solution.point).cost
+                    + CONFLICT * solution.cost_noise
+                )
+                return _sublevel(region, uniform(ready), solution.point, gap, error, judge)
+            if not face.extra and all(block.is_equality for block in face.blocks):
+                few = (Block.equations(spanning(solution, block.rows)) for block in face.blocks)
+                face = face if region.dim < joined.size else face.with_blocks(few)
+            found = region_from(region, face, anchor, judge, solution)
+            found = replace(found, multipliers=_multipliers(solution, joined, step))
+        if not marked.isdisjoint(declared_keys(joined, step)):
+            found = replace(found, multipliers=None)
+        return replace(found, slater_fails=not marked.isdisjoint(curved))
+
+    return decided(run, region.doubts + doubts)
+
+
+def _sublevel(
+    region: Region, program: Program, x: Array, gap: float, cause: SolverError, judge: Judge
+) -> Optimum:
+    """The points whose cost is at most `gap` above that of x, which is feasible."""
+    judge.doubt(f"{cause}, so the set is held as a sublevel set")
+    cost, (constraints, inside) = program.cost(x), sublevel_set(program, x, gap)
+    constraints, inside, dim = tidy(constraints, inside, Judge(SURELY_NONZERO))
+    residual = max(region.residual, FEASIBILITY)
+    result = RowRegion(constraints, inside, dim, steps=region.steps + 1, residual=residual)
+    value = program.value(cost)
+    resolution = program.value(cost + 10 * gap) - value
+    return Optimum(result, value, None, None, resolution=resolution, point=x[: program.size])
+
+
+def prepared(
+    region: Region, joined: Program, solver: str | None, judge: Judge
+) -> tuple[Program, Array, bool]:
+    """A region's program with a task's, in a form that has multipliers; a point to start from;
+    and whether the constraints are known to have a point.
+
+    Linear constraints always have them. Curved ones, and the domains of atoms, need an interior.
+    """
+    start = start_in(region, joined)
+    restricted = any(term.atom.restricted for term in joined.terms)
+    if not joined.constrained or not (restricted or any(b.is_curved for b in joined.blocks)):
+        return joined, start, not joined.constrained
+    if restricted:
+        linear = Constraints.of(joined)._replace(curved=[]).program(joined)
+        linear, anchor = relative_interior(linear, start, solver, judge)
+        rest = [block for block in joined.blocks if block.is_curved or not block.atom.is_constraint]
+        rest = [_folded(block, linear, anchor, judge) for block in rest]
+        joined, start = joined.with_blocks([*linear.blocks, *rest]), anchor.x
+    if any(block.is_curved for block in joined.blocks) or not restricted:
+        inner, anchor = interior_or_refute(joined, start, solver, judge)
+        costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
+        rest = [_folded(block, inner, anchor, judge) for block in costs.costs]
+        joined, start = costs.with_blocks([*inner.blocks, *rest]), anchor.x
+    return joined, start, True
+
+
+def _folded(block: Block, constraints: Program, anchor: Anchor, judge: Judge) -> Block:
+    """The block with a constant in place of each term that is stuck on the edge of its domain."""
+    rows, terms = block.rows, []
+    for term in block.terms:
+        atom = term.atom
+        if atom.restricted:
+            hull = NullSpace(
+                Constraints.of(constraints).equations, judge, term.rows.expanded().sizes
+            )
+            z = term.rows.at(anchor.x)
+            edge = ~hull.moves(term.rows, judge) & (z <= NONZERO * anchor.noise(term.rows))
+            with np.errstate(all="ignore"):
+                values = atom.value(
+                    np.where(edge, 0.0, np.where(atom.width > 1, np.maximum(z, 0), 1.0))
+                )
+            if np.isinf(values[edge.reshape(-1, atom.width).any(axis=1)]).any():
+                raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
+            term = term.take(np.flatnonzero(~edge.reshape(-1, atom.width).all(axis=1)))
+        terms += [term] if len(term.rows) else []
+    return Block(block.atom, rows, tuple(terms))
+
+
+def _unhindered(
+    region: Region, program: Program, start: Array, solver: str | None, judge: Judge
+) -> Optimum | None:
+    """The minimizers, if the inequalities admit some that the cost has without them.
+
+    Their multipliers are then 0. Newton's method would be slow on a curved one that is tight, and
+    a solver would square the condition number of a sum of squares.
+    """
+    costs = program.with_blocks(program.costs)
+    if not costs.terms or not costs.is_smooth or costs.used()[program.size :].any():
+        return None
+    if all(block.is_equality for block in program.constraints):
+        return None
+    squares = all(t.atom == SQUARE for t in costs.terms) and not costs.blocks[0].rows.norms.any()
+    if not (squares or any(block.is_curved for block in program.blocks)):
+        return None
+    free = program.with_blocks([*(b for b in program.blocks if b.is_equality), *costs.blocks])
+    if any(term.atom.restricted for term in free.terms):
+        return None
+    trial = Judge(judge.level)
+    with suppress(InfeasibleError, NoMinimizerError, SolverError):
+        solution = solve_or_refute(free, solver, start, feasible=True)
+        unique = len(solution.basis) == program.width and not solution.null.any()
+        if unique and check.infeasibility(program, solution.point) > FEASIBILITY:
+            return None
+        face, anchor = conditions(solution, trial)
+        rest = program.with_blocks(b for b in program.constraints if not b.is_equality)
+        face, anchor = relative_interior(face.beside(rest), anchor.x, solver, trial)
+        found = region_from(region, face, anchor, trial, solution)
+        if not trial.verdict():
+            return found
+    return None
+
+
+def _multipliers(solution: Solution, joined: Program, step: int) -> dict[int, float]:
+    numbers = {key: number for number, key in enumerate(declared_keys(joined, step))}
+    if not numbers:
+        return {}
+    program = solution.program
+    result: dict[int, float] = {}
+    slope = program.value_slope(solution.cost)
+    for block, y in zip(program.blocks, solution.scaling.multipliers(solution.ys), strict=True):
+        if is_inequality(block):
+            pairs = zip(keys_of(block.rows, step), y[steps_of(block) == step].tolist(), strict=True)
+            result |= {numbers[key]: slope * value for key, value in pairs if key in numbers}
+    return result
