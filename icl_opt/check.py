@@ -51,8 +51,9 @@ def lagrangian_gradient(program: Program, x: Array, ys: Sequence[Array]) -> Meas
     gradient, terms = np.zeros(len(x)), np.zeros(len(x))
     with np.errstate(all="ignore"):
         for block, y in zip(program.blocks, ys, strict=True):
-            gradient += block.rows.adjoint(y)
-            terms += block.rows.adjoint_terms(by_group(np.abs(y), block.atom.width))
+            if not block.is_sum or block.rows.magnitude is not None or block.rows.norms.any():
+                gradient += block.rows.adjoint(y)
+                terms += block.rows.adjoint_terms(by_group(np.abs(y), block.atom.width))
             for term in block.terms:
                 z, weights = term.rows.at(x), np.repeat(term.pull(y), term.atom.width)
                 slopes = term.atom.gradient(z)
@@ -68,7 +69,7 @@ def lagrangian_gradient(program: Program, x: Array, ys: Sequence[Array]) -> Meas
 def _complementarity(block: Block, x: Array, y: Array) -> Array:
     """How far the multipliers are from being a subgradient of the block's atom."""
     if isinstance(block.atom, Kink):
-        if np.any(block.atom.project(y) != y):
+        if not ((block.atom.low <= y) & (y <= block.atom.high)).all():
             return np.full(1, np.inf)
         if block.is_sum:
             return np.zeros(1)
@@ -90,7 +91,7 @@ def optimality(
     """
     parts = [_complementarity(block, x, y) for block, y in zip(program.blocks, ys, strict=True)]
     gradient, terms = lagrangian_gradient(program, x, ys)
-    return max(map(largest, [ratios(gradient, terms + floor), *parts]))
+    return largest(np.concatenate([ratios(gradient, terms + floor), *parts]))
 
 
 def distance(program: Program, x: Array, ys: Sequence[Array]) -> float:

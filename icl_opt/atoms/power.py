@@ -30,16 +30,25 @@ class Power(Smooth):
     def strict(self) -> bool:
         return not self.one_sided
 
+    @property
+    def is_square(self) -> bool:
+        return self.p == 2 and not self.one_sided
+
     def _size(self, z: Array) -> Array:
         return np.maximum(z, 0) if self.one_sided else np.abs(z)
 
     def value(self, z: Array) -> Array:
-        return self._size(z) ** self.p
+        return z * z if self.is_square else self._size(z) ** self.p
 
     def gradient(self, z: Array) -> Array:
-        return self.p * np.sign(z) * self._size(z) ** (self.p - 1)
+        return 2 * z if self.is_square else self.p * np.sign(z) * self._size(z) ** (self.p - 1)
+
+    def gradient_spread(self, z: Array, error: Array) -> Array:
+        return 2 * error if self.is_square else super().gradient_spread(z, error)
 
     def curvature(self, z: Array, weights: Array) -> Transform:
+        if self.is_square:
+            return entrywise(np.full(len(z), 2.0), weights)
         size = np.maximum(np.abs(z), EPS * (largest(z) or 1.0))
         second = self.p * (self.p - 1) * size ** (self.p - 2)
         return entrywise(second * (z >= 0) if self.one_sided else second, weights)

@@ -53,8 +53,8 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
         return np.ones(width)
     first, second, offsets, targets, trust, links = ties or Ties.none(height)
     if mx.is_dense(sizes):
-        pattern = (sizes > 0).astype(float)
-        logs = np.log2(sizes + (1 - pattern))
+        pattern = np.sign(sizes)
+        logs = np.log2(sizes if pattern.all() else sizes + (1 - pattern))
     else:
         pattern, logs = mx.sparse(sizes).copy(), mx.sparse(sizes).copy()
         pattern.data, logs.data = 1.0 * (logs.data > 0), np.log2(mx.nonzero(logs.data))

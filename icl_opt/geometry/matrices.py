@@ -176,7 +176,7 @@ def rms(samples: Array) -> Array:
 
 def largest(values: Array) -> float:
     """The largest magnitude; 0 for no values."""
-    return float(np.abs(values).max(initial=0.0))
+    return float(np.maximum.reduce(np.abs(values), None, initial=0.0))
 
 
 def nonzero(values: Array) -> Array:

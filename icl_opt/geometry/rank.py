@@ -114,7 +114,7 @@ def _independent(
     inner = transform @ remainder
     # One pass is enough if the rows are near orthogonal, and it removed less than it left.
     uneven = bool(squares[-1] > 16 * squares[0])
-    if uneven or (weights.size and _spectrum(transform @ weights)[0][-1] > 1):
+    if uneven or (weights.size and _stretches(transform @ weights)):
         inner = basis.deflate(inner)[0]
         again, vectors = _spectrum(inner)
         # The symmetric root turns no row, which would mix large entries into small ones.
@@ -136,6 +136,11 @@ def _determined(rows: Array, scale: Array, noise: float) -> Extension | None:
 
     everything = np.eye(len(r))
     return Extension(everything, everything, q, coefficients, float(weakest))
+
+
+def _stretches(rows: Array) -> bool:
+    """Whether a singular value is 1 or more."""
+    return bool(la.lapack.dpotrf(np.eye(len(rows)) - rows @ rows.T)[1])
 
 
 def _spectrum(rows: Array) -> tuple[Array, Array]:

@@ -57,9 +57,13 @@ class Rows:
         return mx.repeated(self.main, self.columns)
 
     @cached_property
+    def absolute(self) -> Matrix:
+        return abs(self.main)
+
+    @property
     def sizes(self) -> Matrix:
         """The magnitude of each entry of `main`."""
-        return abs(self.main) if self.magnitude is None else self.magnitude
+        return self.absolute if self.magnitude is None else self.magnitude
 
     def _times(self, matrix: Matrix, x: Array) -> Array:
         if self.columns == 1:

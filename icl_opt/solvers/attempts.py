@@ -298,8 +298,6 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
         yield model.restore(Guess.at(inner)), True
     elif attempt.method == "newton":
         guess = newton.compromise(inner)
-        if guess.x.any():
-            yield model.restore(guess), False
         rounds = newton.multiplier_rounds(inner, guess, 1e3 if guess.x.any() else 10.0)
         for guess, distance in itertools.islice(rounds, 11):
             yield model.restore(guess), distance < 1e-4 and mx.largest(guess.x) < newton.FAR

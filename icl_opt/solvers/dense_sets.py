@@ -45,20 +45,19 @@ def suits(affine: AffineSet, rows: Matrix) -> bool:
     sizes = np.abs(rows)
     tops = sizes.max(axis=0)
     units = np.maximum(affine.units, tops / (tops.max() or 1.0))
-    sizes /= mx.nonzero(units)
-    return bool(units.min() > BALANCED**2 and np.mean(sizes > BALANCED * sizes.max()) >= 0.9)
+    if units.min() <= BALANCED**2:
+        return False
+    least = BALANCED * (tops / units).max() * units
+    return bool(np.count_nonzero(sizes > least) >= 0.9 * entries)
 
 
 def _has_faint_rows(rows: Matrix) -> bool:
     """Whether a row is in such small units that a basis would take it for rounding."""
-    if rows.shape[0] == 1:
+    if not 1 < rows.shape[0] <= 2 * rows.shape[1]:
         return False
-    lengths = (
-        np.sqrt(mx.squares(rows) @ mx.nonzero(mx.column_norms(rows)) ** -2.0)
-        if rows.shape[0] <= 2 * rows.shape[1]
-        else np.ones(1)
-    )
-    return bool(lengths.min(where=lengths > 0, initial=np.inf) < BALANCED**3 * lengths.max())
+    squares = mx.squares(rows)
+    shares = squares @ (1 / mx.nonzero(np.ones(rows.shape[0]) @ squares))
+    return bool(shares.min(where=shares > 0, initial=np.inf) < BALANCED**6 * shares.max())
 
 
 class Fit(NamedTuple):

@@ -91,14 +91,14 @@ class _Tableau:
         self.table[:, place], self.base = column, self.base - column * value
 
     def _release(self, entry: int, place: int) -> None:
-        self._pivot(self.table[entry].copy(), self.base[entry], place)
+        self._pivot(self.table[entry].copy(), float(self.base[entry]), place)
         self.table[entry], self.base[entry] = np.arange(len(self.entries)) == place, 0.0
         self.entries[place] = entry
 
     def _hold(self, normal: Array, value: float, row: Array) -> int:
         free = self.free
         place = int(free[np.argmax(np.abs(row[free]) / self.weights[self.entries[free]])])
-        self._pivot(row, normal @ self.base + value, place)
+        self._pivot(row, float(normal @ self.base + value), place)
         self.entries[place], self.normals[place], self.values[place] = -1, normal, value
         return place
 
@@ -184,7 +184,7 @@ class _Separator:
         self.is_stale = False
 
     def cuts(self, move: Array, curved: bool, held: Iterable[_Cut]) -> list[_Cut]:
-        x, found = self.target + move, []
+        x, found = self.target + move, list[_Cut]()
         for index, block in enumerate(self.program.blocks):
             if block.is_equality or block.is_curved != curved:
                 continue

@@ -26,6 +26,7 @@ from icl_opt.program import Block, Program
 from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.feasibility import Constraints, feasible_point, refuse_if_empty, with_margin
+from icl_opt.solvers.newton import compromise
 from icl_opt.solvers.scaling import RANGE, is_far, scale
 from icl_opt.solvers.solution import Anchor
 from icl_opt.solvers.state import Guess
@@ -225,6 +226,10 @@ def _widest(
             return _is_inside(program.blocks, inner[-1])
         return False
 
+    # Quadratic bounds usually leave room where their sum is least, which takes one linear solve.
+    middle = compromise(program).x
+    if middle.any() and enough(np.append(middle, 0.0)):
+        return inner[-1]
     solution = solve(
         with_margin(program, anchor.x), solver, np.append(anchor.x, 0.0), enough=enough
     )

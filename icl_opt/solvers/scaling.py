@@ -141,7 +141,7 @@ class _Evidence:
         level = float(logs.mean())
         offsets = (level - logs) / degree if degree and degree >= 1 else np.zeros(len(logs))
         self._add(
-            abs(rows.main), (np.full(len(logs), unit),) * 2, values, np.ones(len(logs)), offsets
+            rows.absolute, (np.full(len(logs), unit),) * 2, values, np.ones(len(logs)), offsets
         )
         self.links.append(np.array([[unit, degree or 0, 0, level, 1 if values.any() else _WEAK]]))
         if penalty:
@@ -153,7 +153,7 @@ class _Evidence:
         values = _offset(rows, self.center)
         met = np.repeat(block.atom.margin(values) > 0, width) & (not block.is_curved)
         self._add(
-            abs(rows.main), (first, second), values, np.where(met, _WEAK, 1.0), np.zeros(len(rows))
+            rows.absolute, (first, second), values, np.where(met, _WEAK, 1.0), np.zeros(len(rows))
         )
         self.forced |= rows.adjoint_terms(values * ~met) > 0
         for term in block.terms:
@@ -172,7 +172,7 @@ class _Evidence:
             )
             self.links.append(np.column_stack(link))
             values = np.ones(count) if degree is None else _offset(term.rows, self.center)
-            self._add(abs(term.rows.main), (own, own), values, np.ones(count), np.zeros(count))
+            self._add(term.rows.absolute, (own, own), values, np.ones(count), np.zeros(count))
 
     def columns(self) -> Array:
         ties = Ties(*map(np.concatenate, zip(*self.ties, strict=True)), np.vstack(self.links))  # type: ignore[call-arg]
@@ -203,7 +203,7 @@ def scale(program: Program, center: Array | None = None) -> Scaling:
     columns = _Evidence(program, center).columns()
 
     def largest(rows: Rows) -> Array:
-        sizes = mx.scale_columns(abs(rows.main), columns[:: rows.columns])
+        sizes = mx.scale_columns(rows.absolute, columns[:: rows.columns])
         return np.repeat(mx.row_maxima(sizes), rows.columns)
 
     def changes(term: Term) -> Array:

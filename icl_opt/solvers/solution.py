@@ -86,11 +86,11 @@ class Solution:
     def anchor(self) -> Anchor:
         return Anchor(self.point, self.scaling.columns[:, None] * self.errors)
 
-    @property
+    @cached_property
     def cost(self) -> float:
         return self.program.cost(self.point)
 
-    @property
+    @cached_property
     def cost_noise(self) -> float:
         return check.cost_noise(self.program, self.point, self.scaling.multipliers(self.ys))
 

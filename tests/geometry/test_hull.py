@@ -46,3 +46,14 @@ def test_nearly_parallel_rows(gap, rank):
     judge = Judge()
     hull = NullSpace(rows([[1, 1], [1, 1 + gap]]), judge)
     assert judge.close if rank is None else (hull.rank == rank and not judge.close)
+
+
+def test_the_independent_rows_are_the_well_conditioned_ones():
+    matrix = [[1, 0, 0], [1, 1e-8, 1e-8], [1, 1, 1], [2, 1, 1], [1, 2, 2], [0, 1, 1]]
+    kept = NullSpace(rows(matrix), Judge()).independent
+    assert len(kept) == 2 and np.linalg.cond(np.array(matrix)[kept]) < 100
+
+
+def test_a_declared_row_is_kept_before_a_computed_one():
+    twice = Rows(np.array([[1.0, 1], [1, 1]]), -np.ones(2), noise=np.array([1e-9, 0]))
+    assert_array_equal(NullSpace(twice, Judge()).independent, [1])
