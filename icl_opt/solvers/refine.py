@@ -20,7 +20,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.state import Guess, State
-from icl_opt.solvers.step import Move, Stepper
+from icl_opt.solvers.step import Move, Stepper, unseen
 from icl_opt.tolerances import CONFLICT, EPS, SOLVER, SURELY_NONZERO, SURELY_ZERO
 
 # So many changes of the active set may each switch every row that asks for it.
@@ -174,7 +174,7 @@ def refine(
                 )
             if error <= check.ROUNDING:
                 if found is not None or (error <= 2 * EPS and not stepper.is_blunt):
-                    return answer
+                    return _with_check_noise(program, answer)
                 found, spare = answer, _SPARE
 
         elif length == 1 and not crossed.any() and np.any(floor(x)):
@@ -252,7 +252,8 @@ def refine(
         if visits[active.sides.tobytes()] > _VISITS:
             break
         fresh, changes, steps, stalls, best = True, changes + 1, 0, 0, np.inf
-    return found or reserve
+    found = found or reserve
+    return found and _with_check_noise(program, found)
 
 
 def _judged(
@@ -261,6 +262,17 @@ def _judged(
     ys = [b.atom.project(part) for b, part in zip(program.blocks, active.split(y), strict=True)]
     answer = Refined(x, ys, active.split(move.y_noise), move.errors, move.null)
     return check.optimality(program, x, ys, floor(x)), answer
+
+
+def _with_check_noise(program: Program, answer: Refined) -> Refined:
+    """A row's multiplier that the check cannot tell from 0 is noise, whatever the samples say."""
+    pairs = zip(program.blocks, answer.ys, strict=True)
+    masks = [(y != 0) & (not (b.atom.curved or b.is_sum or b.is_equality)) for b, y in pairs]
+    if not program.terms or not any(mask.any() for mask in masks):
+        return answer
+    noise = EPS * check.lagrangian_gradient(program, answer.x, answer.ys).terms
+    least = unseen(State(program, answer.x), masks, noise)
+    return answer._replace(y_noise=list(map(np.maximum, answer.y_noise, least)))
 
 
 def _first(lengths: Array, dz: Array, dy: Array) -> Array:

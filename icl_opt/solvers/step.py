@@ -188,16 +188,14 @@ class Stepper:
             changes.append(change[:, :-1])
             rays.append(change[:, -1])
         change = np.vstack(changes)
-        # The gradient that the step undoes leaves its rounding behind.
-        undone = sum(
-            rows.adjoint_terms(root.spread_adjoint(root.spread(rows.terms(step.dx[:, 0]))))
-            for root, rows in (parts if len(r) else ())
-        )
+        bearing = [
+            mask | block.atom.curved for mask, block in zip(held, program.blocks, strict=True)
+        ]
         return Move(
             step.dx[:, 0],
             np.concatenate(ys) + change[:, 0],
             step.dx[:, 1:],
-            mx.rms(change[:, 1:]) + np.concatenate(_unseen(state, held, g_noise + EPS * undone)),
+            mx.rms(change[:, 1:]) + np.concatenate(unseen(state, bearing, g_noise)),
             step.null,
             step.descent,
             None if step.farkas is None else np.concatenate(rays),
@@ -205,11 +203,10 @@ class Stepper:
         )
 
 
-def _unseen(state: State, held: list[Array], g_noise: Array) -> list[Array]:
-    """For each row, the multiplier that would be lost in the noise of every column it enters."""
+def unseen(state: State, masks: list[Array], g_noise: Array) -> list[Array]:
+    """For each marked row, the multiplier that would be lost in the noise of every column it enters."""
     result = []
-    for index, block in enumerate(state.program.blocks):
-        bearing = held[index] | block.atom.curved
+    for index, bearing in enumerate(masks):
         if not bearing.any():
             result.append(np.zeros(len(bearing)))
             continue
