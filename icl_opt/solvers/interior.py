@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.feasibility import Constraints, feasible_point, refuse_if_empty, with_margin
 from icl_opt.solvers.newton import compromise
+from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import RANGE, is_far, scale
 from icl_opt.solvers.solution import Anchor
 from icl_opt.solvers.state import Guess
@@ -221,18 +223,26 @@ def _widest(
     equations, inner = program.with_blocks(b for b in program.blocks if b.is_equality), []
 
     def enough(x: Array) -> bool:
-        if np.isfinite(x).all() and _is_inside(program.blocks, Anchor(x[:-1], 0 * anchor.errors)):
-            inner.append(feasible_point(equations, x[:-1], solver))
-            return _is_inside(program.blocks, inner[-1])
-        return False
+        def is_inside(point: Array) -> bool:
+            return _is_inside(program.blocks, Anchor(point, 0 * anchor.errors))
+
+        x = x[:-1]
+        if not (np.isfinite(x).all() and is_inside(x)):
+            return False
+        if is_far(program, x, FAR_OUT):  # a small part of the way there may do as well
+            ways = [anchor.x + share * (x - anchor.x) for share in np.logspace(-18, 0, 7)]
+            first = next((k for k, point in enumerate(ways) if is_inside(point)), len(ways))
+            x = ways[min(first + 1, len(ways) - 1)]
+        inner.append(feasible_point(equations, x, solver))
+        return _is_inside(program.blocks, inner[-1])
 
     # Quadratic bounds usually leave room where their sum is least, which takes one linear solve.
     middle = compromise(program).x
     if middle.any() and enough(np.append(middle, 0.0)):
         return inner[-1]
-    solution = solve(
-        with_margin(program, anchor.x), solver, np.append(anchor.x, 0.0), enough=enough
-    )
+    loosened = with_margin(program, anchor.x)
+    improve = partial(recentered, loosened, solver)
+    solution = solve(loosened, solver, np.append(anchor.x, 0.0), enough=enough, improve=improve)
     if solution is None or enough(solution.point):
         return inner[-1]
     if not feasible:

@@ -82,7 +82,8 @@ def _minimize(
                     SUBLEVEL * scale(solution.program, solution.point).cost
                     + CONFLICT * solution.cost_noise
                 )
-                return _sublevel(region, uniform(ready), solution.point, gap, error, judge)
+                rough = _sublevel(region, uniform(ready), solution.point, gap, error, judge)
+                return replace(rough, resolution=solution.resolution)
             if not face.extra and all(block.is_equality for block in face.blocks):
                 few = (Block.equations(spanning(solution, block.rows)) for block in face.blocks)
                 face = face if region.dim < joined.size else face.with_blocks(few)
@@ -187,7 +188,7 @@ def _unhindered(
         face, anchor = relative_interior(face.beside(rest), anchor.x, solver, trial)
         found = region_from(region, face, anchor, trial, solution)
         if not trial.verdict():
-            return found
+            return replace(found, point=anchor.x[: program.size])
     return None
 
 

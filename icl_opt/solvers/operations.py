@@ -25,7 +25,7 @@ from icl_opt.solvers.recession import interior_or_refute
 from icl_opt.solvers.region import DenseRegion, Optimum, Region, RowRegion, whole_space
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.tidy import tidy, without_radii
-from icl_opt.tolerances import NONZERO, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import SURELY_NONZERO, SURELY_ZERO
 
 
 def restrict(region: Region, constraints: Program, solver: str | None, known: int = -1) -> Region:
@@ -122,13 +122,12 @@ def region_from(
     if solution is None:
         return replace(found, region=replace(found.region, residual=max(residuals)))
     value = solution.program.value(solution.cost)
-    resolution = solution.program.value(solution.cost + NONZERO * solution.cost_noise) - value
     result = replace(found.region, residual=max(*residuals, solution.residual))
     return replace(
         found,
         region=result,
         value=value,
-        resolution=resolution,
+        resolution=solution.resolution,
         point=solution.point[: program.size],
     )
 

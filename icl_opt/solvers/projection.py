@@ -16,7 +16,7 @@ from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
-from icl_opt.program import Program, Term, plain_sum
+from icl_opt.program import Block, Program, Term, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.feasibility import Constraints, feasible_point
@@ -24,7 +24,7 @@ from icl_opt.solvers.presolve import DENSE
 from icl_opt.solvers.scaling import RANGE, Scaling, scale
 from icl_opt.solvers.state import Guess
 from icl_opt.solvers.sublevel import feasible_near
-from icl_opt.tolerances import BALANCED, POINT_ERROR
+from icl_opt.tolerances import BALANCED, CONTAINS, POINT_ERROR
 
 
 class Nearest(NamedTuple):
@@ -71,7 +71,7 @@ class Projection:
                 error = max(error, self._length(x - found))
                 allowed = POINT_ERROR * (self._length(x) + self._length(self.target))
                 if error <= allowed or not allowed:
-                    return Nearest(x)
+                    return Nearest(self._with_light_entries(x) if error else x)
             self.guesses.append(x)
             gap = max(gap, self._distance(found) - np.sqrt(len(x)) * error)
         latest = (self.inside, self.target, *self.guesses[:2], *self.guesses[2:][-8:])
@@ -98,6 +98,24 @@ class Projection:
         with suppress(SolverError, InfeasibleError):
             if check.infeasibility(linear, x) > check.ROUNDING:
                 return feasible_point(linear, x, self.solver).x
+        return x
+
+    def _with_light_entries(self, x: Array) -> Array:
+        """The point with those entries at their best too that weigh too little for the check.
+
+        The dual active-set method finds them, while the curved constraints are held as they are.
+        """
+        curved = (rows for block in self.parts.curved for rows in block.all_rows())
+        held = [Block.equations(rows.through(x, rows.rounding(x))) for rows in curved]
+        linear = [block for block in self.program.blocks if not block.is_curved]
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            found = self._guess(self.program.with_blocks([*linear, *held]))
+            if found is not None:
+                other = self._on_all_rows(found[0].x)
+                size = self._length(x) + self._length(self.target)
+                is_near = self._length(other - x) <= CONTAINS * size
+                if is_near and check.infeasibility(self.declared, other) <= check.ROUNDING:
+                    return other
         return x
 
     def _minimizers(self) -> Iterator[tuple[Array, float]]:
@@ -129,31 +147,38 @@ class Projection:
         self.guesses.append(x)
         return False
 
-    def _by_dual_active_set(self) -> tuple[Array, float] | None:
-        if self.program.width > DENSE:
+    def _guess(self, program: Program) -> tuple[Guess, Scaling] | None:
+        """The dual active-set method's answer, if it suits the program; and the scaling of the
+        program with the distance."""
+        if program.width > DENSE:
             return None
-        scaling = scale(self.program, self.inside)
+        scaling = scale(program, self.inside)
         units, weights = scaling.columns, self.weights * scaling.columns
         lightest, heaviest = weights[weights > 0].min(), weights.max()
-        if self.program.width > SMALL and lightest > BALANCED * heaviest:
+        if program.width > SMALL and lightest > BALANCED * heaviest:
             return None
         weights = np.where(weights > 0, weights, lightest / RANGE) / heaviest
-        guess = nearest_guess(scaling.apply(self.program), self.target / units, weights)
+        x, ys, held = nearest_guess(scaling.apply(program), self.target / units, weights)
         cost = 2 * heaviest**2
         scaling = Scaling(units, (*scaling.rows, np.full(1, cost)), cost)
+        ys, held = scaling.multipliers([*ys, np.ones(1)]), [*(held or ()), np.zeros(1, dtype=bool)]
+        return Guess(units * x, ys, held), scaling
+
+    def _by_dual_active_set(self) -> tuple[Array, float] | None:
+        if (found := self._guess(self.program)) is None:
+            return None
+        (x, ys, _), scaling = found
         ready = self.program.with_blocks([*self.program.blocks, self.distance])
-        x, ys = units * guess.x, scaling.multipliers([*guess.ys, np.ones(1)])
         # The check is relative, and huge multipliers would let any point pass it.
         distance = self._distance(x)
-        allowed = POINT_ERROR * distance * (distance + self._length(self.target) + heaviest)
-        is_sharp = check.cost_noise(ready, x, ys) <= allowed
+        size = distance + self._length(self.target) + self._length(scaling.columns)
+        is_sharp = check.cost_noise(ready, x, ys) <= POINT_ERROR * distance * size
         if is_sharp and check.optimality(ready, x, ys, self._floor(x)) <= check.ROUNDING:
             return x, 0.0
         self.guesses.append(x)
-        held = [*(guess.held or ()), np.zeros(1, dtype=bool)]
-        solution = refined_from(ready, Guess(x, ys, held), 25, scaling, self._floor)
+        solution = refined_from(ready, found[0], 25, scaling, self._floor)
         if solution is None:
             return None
         # The guess takes for 0 what cancels, so rounding cannot have misled it in the same way.
-        found, errors = solution.anchor
-        return found, min(self._length(np.abs(errors).max(axis=1)), self._length(found - x))
+        refined, errors = solution.anchor
+        return refined, min(self._length(np.abs(errors).max(axis=1)), self._length(refined - x))

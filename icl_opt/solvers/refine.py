@@ -164,12 +164,12 @@ def refine(
             move = move._replace(errors=np.column_stack([move.errors, dx]))
         if tried := length == 1 and (small or steps > 0) and settled and not falling and arrived:
             cleaned = mx.chopped(x, x_noise), active.snapped(y, y_noise)
-            error, answer = _judged(program, floor, active, move, *cleaned)
+            error, answer = _judged(program, floor, active, move, x, *cleaned)
             if error > check.ROUNDING and not (crossed.any() or slipped.any()):
                 rough = active.snapped(y, np.minimum(y_noise, y_dust))
                 options = (x, cleaned[1]), (cleaned[0], rough), (x, rough)
                 error, answer = min(
-                    (_judged(program, floor, active, move, *option) for option in options),
+                    (_judged(program, floor, active, move, x, *option) for option in options),
                     key=lambda pair: max(pair[0], check.ROUNDING),
                 )
             if error <= check.ROUNDING:
@@ -179,7 +179,7 @@ def refine(
 
         elif length == 1 and not crossed.any() and np.any(floor(x)):
             # The multipliers that still want a change may weigh nothing beside the floor.
-            error, answer = _judged(program, floor, active, move, x, active.snapped(y, 0 * y))
+            error, answer = _judged(program, floor, active, move, x, x, active.snapped(y, 0 * y))
             reserve = answer if error <= check.ROUNDING else reserve
 
         # Chasing rounding would only stir up more of it.
@@ -257,10 +257,12 @@ def refine(
 
 
 def _judged(
-    program: Program, floor: Floor, active: _ActiveSet, move: Move, x: Array, y: Array
+    program: Program, floor: Floor, active: _ActiveSet, move: Move, end: Array, x: Array, y: Array
 ) -> tuple[float, Refined]:
+    """The check's verdict on x, which is the `end` of the move with some entries set to 0."""
+    errors = move.errors + (x - end)[:, None]
     ys = [b.atom.project(part) for b, part in zip(program.blocks, active.split(y), strict=True)]
-    answer = Refined(x, ys, active.split(move.y_noise), move.errors, move.null)
+    answer = Refined(x, ys, active.split(move.y_noise), errors, move.null)
     return check.optimality(program, x, ys, floor(x)), answer
 
 

@@ -18,6 +18,7 @@ from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.scaling import Scaling
 from icl_opt.solvers.state import State
 from icl_opt.tolerances import (
+    CONFLICT,
     EPS,
     FACE_ERROR,
     NONZERO,
@@ -93,6 +94,12 @@ class Solution:
     @cached_property
     def cost_noise(self) -> float:
         return check.cost_noise(self.program, self.point, self.scaling.multipliers(self.ys))
+
+    @property
+    def resolution(self) -> float:
+        """How far another value of the declared objective must be from the least, to differ."""
+        value = self.program.value
+        return value(self.cost + CONFLICT * self.cost_noise) - value(self.cost)
 
     def noise(self, rows: Rows) -> Array:
         """The error in the values of scaled `rows`."""

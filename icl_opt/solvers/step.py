@@ -116,6 +116,7 @@ class Stepper:
         Args:
             fresh: Whether the held rows or the derivatives have changed since the last step.
             calm: Whether to leave alone what is within its noise, so that the rest can be heard.
+                What is left alone counts as an error.
         """
         program, width, seeds = state.program, len(state.x), itertools.count(1)
         if not all(np.isfinite(z).all() for z in state.z):
@@ -123,9 +124,8 @@ class Stepper:
 
         def columns(first: Array, noise: Array) -> Array:
             errors = mx.gaussian(len(first), SAMPLES, next(seeds)) * noise[:, None]
-            return np.column_stack(
-                [mx.chopped(first, SURELY_ZERO * noise) if calm else first, errors]
-            )
+            kept = mx.chopped(first, SURELY_ZERO * noise) if calm else first
+            return np.column_stack([kept, errors + (first - kept)[:, None]])
 
         sides = [_side(state, k, y, mask) for k, (y, mask) in enumerate(zip(ys, held, strict=True))]
         ys = [side.y for side in sides]
