@@ -204,7 +204,7 @@ class Stepper:
 
 
 def unseen(state: State, masks: list[Array], g_noise: Array) -> list[Array]:
-    """For each marked row, the multiplier that would be lost in the noise of every column it enters."""
+    """For each marked row, the multiplier that is lost in the noise of every column it enters."""
     result = []
     for index, bearing in enumerate(masks):
         if not bearing.any():
