@@ -132,10 +132,14 @@ def _without_constants(parts: Constraints, anchor: Anchor, judge: Judge) -> Cons
     rows, equations = parts.inequalities, parts.equations
     moves = hull.moves(rows, judge)
     # A tight one is an equation, and may be better conditioned than those that imply it.
-    tight = np.flatnonzero(~moves & (-rows.at(anchor.x) <= SURELY_ZERO * anchor.noise(rows)))
-    equations = stack_rows([equations, rows.take(tight)]) if len(tight) else equations
+    slack, noise = -rows.at(anchor.x), anchor.noise(rows)
+    is_tight = ~moves & (slack <= SURELY_ZERO * noise)
+    if is_tight.any():
+        equations = stack_rows([equations, rows.take(np.flatnonzero(is_tight))])
+    # One that is nearly so stays, since another point may meet the equations and not it.
+    stays = moves | (~is_tight & (slack <= SURELY_NONZERO * noise))
     return Constraints(
-        equations, rows.take(np.flatnonzero(moves)), [b for b in curved if len(b.rows)]
+        equations, rows.take(np.flatnonzero(stays)), [b for b in curved if len(b.rows)]
     )
 
 
