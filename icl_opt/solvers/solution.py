@@ -128,9 +128,8 @@ class Solution:
         for index, (block, y) in enumerate(zip(self.scaled.blocks, self.ys, strict=True)):
             noise = self.y_noise[index]
             # A multiplier that is lost in its noise would be taken for 0, and the face for larger.
-            if block.is_curved and mx.largest(noise) > SURELY_ZERO * POINT_ERROR * max(
-                1, mx.largest(y)
-            ):
+            share = SURELY_ZERO * POINT_ERROR if block.is_curved else 1 / CONFLICT
+            if not block.is_equality and mx.largest(noise) > share * max(1, mx.largest(y)):
                 return True
             if block.atom.curved:
                 fixed = block.atom.face(y, noise, Judge()).fixed
