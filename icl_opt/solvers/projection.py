@@ -114,6 +114,7 @@ class Projection:
                 other = self._on_all_rows(found[0].x)
                 size = self._length(x) + self._length(self.target)
                 is_near = self._length(other - x) <= CONTAINS * size
+                is_near &= self._distance(other) <= self._distance(x) + check.ROUNDING * size
                 if is_near and check.infeasibility(self.declared, other) <= check.ROUNDING:
                     return other
         return x
