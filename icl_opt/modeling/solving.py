@@ -21,7 +21,6 @@ from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
-from icl_opt.program import Program
 from icl_opt.solvers import dense_sets, operations
 from icl_opt.solvers.minimize import minimize
 from icl_opt.solvers.operations import restrict
@@ -186,7 +185,7 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
                 return Advance(common, optimum, optimum)
         except InfeasibleError:
             # The direction of a curved face is only estimated, so there the values must agree.
-            conflict = not any(p is not None and p.is_curved for p in _programs(domain, task))
+            conflict = not _is_curved(domain, task)
         except (SolverError, np.linalg.LinAlgError):
             pass
     found = minimize_over(current, task)
@@ -195,9 +194,9 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     return Advance(found.solutions, found.value, optimum, excess)
 
 
-def _programs(domain: ConvexSet, task: Task) -> tuple[Program | None, ...]:
-    region = region_of(domain)
-    return declaration_of(task).program(domain.space), region.program if region else None
+def _is_curved(domain: ConvexSet, task: Task) -> bool:
+    region, program = region_of(domain), declaration_of(task).program(domain.space)
+    return bool((region and region.program.is_curved) or (program and program.is_curved))
 
 
 def _misses(solutions: ConvexSet, task: Task, optimum: float) -> bool:

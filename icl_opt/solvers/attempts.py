@@ -182,7 +182,6 @@ def solve(
     program = uniform(program)
     first = _Presolved(program, scale(program))
     center, latest, doubtful, diagnosed = start, None, None, False
-    feasible |= start is not None and check.infeasibility(program, start) <= check.ROUNDING
     failure = Unrefined()
     with np.errstate(all="ignore"):
         for attempt in attempts(first.small, solver, start is not None):
@@ -217,7 +216,7 @@ def solve(
                 try:
                     solution = _finished(presolved, guess, attempt.pivots, floor)
                 except InfeasibleError:
-                    if not feasible:
+                    if not (feasible or _is_feasible(program, start)):
                         raise
                     solution = None
                 if solution is not None and improve is not None:
@@ -264,6 +263,10 @@ def refined_from(
     presolved = _Presolved(program, scaling, np.arange(program.width))
     with np.errstate(all="ignore"):
         return _finished(presolved, Guess(guess.x / scaling.columns, ys, guess.held), pivots, floor)
+
+
+def _is_feasible(program: Program, point: Array | None) -> bool:
+    return point is not None and check.infeasibility(program, point) <= check.ROUNDING
 
 
 def _within_domains(program: Program, guess: Guess, inner: Array) -> Guess:

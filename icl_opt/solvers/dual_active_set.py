@@ -22,8 +22,9 @@ from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import solve_upper
-from icl_opt.geometry.rows import Rows, stack_rows
+from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.state import Guess, State
 from icl_opt.tolerances import DEPENDENT, EPS, SOLVER
 
@@ -229,8 +230,7 @@ def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
     Raises:
         LinAlgError: If rounding has spoiled the tableau.
     """
-    blocks, nothing = program.blocks, Rows(np.zeros((0, program.width)), np.zeros(0))
-    equations = stack_rows([nothing, *(block.rows for block in blocks if block.is_equality)])
+    blocks, equations = program.blocks, Constraints.of(program).equations
     kept = NullSpace(equations, Judge()).independent
     tableau = _Tableau(replace(equations, shift=equations.at(target)).take(kept), weights)
     separator = _Separator(program, target)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,41 +11,16 @@ from icl_opt import check
 from icl_opt.atoms import Kink
 from icl_opt.errors import empty_set
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Pick, Rows, stack_rows
+from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Program, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.scaling import RANGE, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
-
-
-class Constraints(NamedTuple):
-    """A program's constraints by kind."""
-
-    equations: Rows
-    inequalities: Rows
-    curved: list[Block]
-
-    @staticmethod
-    def of(program: Program) -> Constraints:
-        def stacked(blocks: list[Block]) -> Rows:
-            parts = [block.rows for block in blocks]
-            return stack_rows(parts or [Rows(np.zeros((0, program.width)), np.zeros(0))])
-
-        linear = [block for block in program.constraints if not block.is_curved]
-        return Constraints(
-            stacked([block for block in linear if block.is_equality]),
-            stacked([block for block in linear if not block.is_equality]),
-            [block for block in program.constraints if block.is_curved],
-        )
-
-    def program(self, like: Program) -> Program:
-        blocks = Block.equations(self.equations), Block.inequalities(self.inequalities)
-        return Program(like.size, like.extra).with_blocks([*blocks, *self.curved])
 
 
 def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
@@ -91,8 +65,8 @@ def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
 def _refuse_if_inconsistent(program: Program, start: Array) -> None:
     """An equation that the others imply with another value has a Farkas certificate: its
     multipliers, when it is taken as a cost over them."""
-    rows = Constraints.of(program).equations.expanded()
-    few = Block.equations(rows.take(NullSpace(rows, Judge()).independent))
+    parts = Constraints.of(program.with_rows(Rows.expanded))
+    rows, few = parts.equations, Block.equations(parts.independent(Judge()).equations)
     part = program.with_blocks([few])
     if (met := refined_from(part, Guess.at(part, start), 0)) is None:
         return

@@ -25,8 +25,9 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.feasibility import Constraints, feasible_point, refuse_if_empty, with_margin
+from icl_opt.solvers.feasibility import feasible_point, refuse_if_empty, with_margin
 from icl_opt.solvers.newton import compromise
 from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import RANGE, is_far, scale
@@ -53,7 +54,7 @@ def relative_interior(
     while True:
         parts = Constraints.of(program)
         if not isinstance(start, Anchor):
-            linear = parts._replace(curved=[]).program(program)
+            linear = parts.linear.program(program)
             # Far from the data, rounding would hide that the rows contradict each other.
             if start is not None and not feasible and is_far(linear, start, FAR_OUT**2):
                 start = None
@@ -157,8 +158,7 @@ def _reduce_linear(
         return parts, anchor
     every = stack_rows([rows, parts.equations]).expanded().sizes
     columns = column_scales(every)
-    # Rounding can make dependent equations look independent, and a row that they leave free stuck.
-    few = parts.equations.take(NullSpace(parts.equations, judge).independent)
+    few = parts.independent(judge).equations
     while len(tight):
         opening, weights, rest = _opening(few, rows.take(tight), columns, solver)
         shares, rounding = weights * slack[tight], weights @ rows.rounding(anchor.x)[tight]

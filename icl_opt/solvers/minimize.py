@@ -16,8 +16,8 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets
 from icl_opt.solvers.attempts import Unrefined
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions, spanning
-from icl_opt.solvers.feasibility import Constraints
 from icl_opt.solvers.interior import relative_interior
 from icl_opt.solvers.operations import decided, region_from, start_in
 from icl_opt.solvers.origins import (
@@ -123,7 +123,7 @@ def prepared(
     if not joined.constrained or not (restricted or any(b.is_curved for b in joined.blocks)):
         return joined, start, not joined.constrained
     if restricted:
-        linear = Constraints.of(joined)._replace(curved=[]).program(joined)
+        linear = Constraints.of(joined).linear.program(joined)
         linear, anchor = relative_interior(linear, start, solver, judge)
         rest = [block for block in joined.blocks if block.is_curved or not block.atom.is_constraint]
         rest = [_folded(block, linear, anchor, judge) for block in rest]
@@ -180,8 +180,7 @@ def _unhindered(
     trial = Judge(judge.level)
     with suppress(InfeasibleError, NoMinimizerError, SolverError):
         solution = solve_or_refute(free, solver, start, feasible=True)
-        unique = len(solution.basis) == program.width and not solution.null.any()
-        if unique and check.infeasibility(program, solution.point) > FEASIBILITY:
+        if solution.is_unique and check.infeasibility(program, solution.point) > FEASIBILITY:
             return None
         face, anchor = conditions(solution, trial)
         rest = program.with_blocks(b for b in program.constraints if not b.is_equality)

@@ -14,7 +14,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets
-from icl_opt.solvers.feasibility import Constraints
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.origins import (
     by_origin,
     steps_of,

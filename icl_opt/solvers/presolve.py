@@ -14,6 +14,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Rows, members, stack_rows
 from icl_opt.program import Block, Program
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.scaling import RANGE, per_column, shared_columns
 from icl_opt.solvers.state import Guess, State
 from icl_opt.tolerances import DEPENDENT, EPS
@@ -156,8 +157,8 @@ class Model:
 
         Rows that are nearly dependent on the equations, or on each other, are then plain to see.
         """
-        axes, equations = np.eye(program.width), _equations(program)
-        if equations is not None:
+        axes, equations = np.eye(program.width), Constraints.of(program).equations
+        if len(equations):
             weights = mx.row_weights(equations.main, equations.sizes)
             matrix = weights[:, None] * mx.dense(equations.main)
             left, values, right = mx.svd(matrix, full=len(matrix) < program.width)
@@ -210,18 +211,13 @@ class Model:
             ys[place][rows] = guess.ys[index] / units
             if guess.held is not None:
                 held[place][rows] = guess.held[index]
-        if (equations := _equations(self.source)) is not None:
+        if len(equations := Constraints.of(self.source).equations):
             gradient = np.nan_to_num(State(self.source, start.x).gradient(ys))
             y = np.linalg.lstsq(mx.dense(equations.main).T, -gradient)[0]
             for place, block in enumerate(self.source.blocks):
                 if block.is_equality:
                     ys[place], y = y[: len(block.rows)], y[len(block.rows) :]
         return Guess(start.x, ys, None if guess.held is None else held)
-
-
-def _equations(program: Program) -> Rows | None:
-    parts = [block.rows for block in program.blocks if block.is_equality]
-    return stack_rows(parts) if parts else None
 
 
 def _moved(program: Program, center: Array) -> Program:

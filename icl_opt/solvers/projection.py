@@ -12,14 +12,14 @@ from icl_opt import check
 from icl_opt.atoms import SQUARE
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program, Term, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
-from icl_opt.solvers.feasibility import Constraints, feasible_point
+from icl_opt.solvers.feasibility import feasible_point
 from icl_opt.solvers.presolve import DENSE
 from icl_opt.solvers.scaling import RANGE, Scaling, scale
 from icl_opt.solvers.state import Guess
@@ -52,10 +52,8 @@ class Projection:
         self.declared = program.with_rows(Rows.expanded)
         self.inside, self.target, self.weights, self.solver = inside, target, weights, solver
         self.guesses: list[Array] = []
-        self.parts = parts = Constraints.of(self.declared)
-        # Rounding can make dependent equations look independent, and their multipliers huge.
-        independent = NullSpace(parts.equations, Judge()).independent
-        self.program = parts._replace(equations=parts.equations.take(independent)).program(program)
+        self.parts = Constraints.of(self.declared)
+        self.program = self.parts.independent(Judge()).program(program)
         seen = np.flatnonzero(weights)
         rows = Rows(mx.cheapest(mx.diagonal(weights)[seen]), -(weights * target)[seen])
         self.distance = plain_sum(len(weights), Term(SQUARE, rows, np.ones((1, len(seen)))))
@@ -94,7 +92,7 @@ class Projection:
 
     def _on_all_rows(self, x: Array) -> Array:
         """The point with the rounding shared among all equations, the dependent ones too."""
-        linear = self.parts._replace(curved=[]).program(self.declared)
+        linear = self.parts.linear.program(self.declared)
         with suppress(SolverError, InfeasibleError):
             if check.infeasibility(linear, x) > check.ROUNDING:
                 return feasible_point(linear, x, self.solver).x

@@ -34,11 +34,10 @@ def recentered(
     The result is `None` if the point or the multipliers are so large that rounding hides the least
     value. `scaling` is the program's own, around the origin.
     """
-    x = solution.point
-    if program.is_smooth and len(solution.basis) == len(x) and not solution.null.any():
+    if program.is_smooth and solution.is_unique:
         return solution
     with suppress(SolverError, InfeasibleError):
-        if is_far(program, x, FAR_OUT, scaling):
+        if is_far(program, solution.point, FAR_OUT, scaling):
             solution = _nearer(program, solution, scaling.columns, solver) or solution
         if _shortness(solution) > FAR_OUT**2:
             solution = _along_rays(program, solution, solver) or solution

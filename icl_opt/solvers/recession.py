@@ -12,7 +12,6 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -24,11 +23,12 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows, Transform
 from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.attempts import solve
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.feasibility import Constraints, feasible_point, with_margin
+from icl_opt.solvers.feasibility import feasible_point, with_margin
 from icl_opt.solvers.interior import relative_interior
 from icl_opt.solvers.recenter import recentered
-from icl_opt.solvers.scaling import scale, uniform
+from icl_opt.solvers.scaling import Scaling, is_far, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import jacobian
 from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, NONZERO, SURELY_NONZERO
@@ -57,13 +57,23 @@ def solve_or_refute(
         feasible: Whether the constraints are known to have a point.
     """
 
-    def diagnose(guess: Array | None, is_last: bool) -> None:
+    def refuse_empty() -> None:
         nonlocal feasible
+        if not feasible:
+            feasible_point(Constraints.of(program).linear.program(program), start, solver)
+            feasible = True
+
+    def improve(solution: Solution, scaling: Scaling) -> Solution | None:
+        better = recentered(program, solver, solution, scaling)
+        # Far from the data, rounding would hide that the rows contradict each other.
+        if not feasible and is_far(program, (better or solution).point, FAR_OUT**2, scaling):
+            with suppress(SolverError):
+                refuse_empty()
+        return better
+
+    def diagnose(guess: Array | None, is_last: bool) -> None:
         try:
-            if not feasible:
-                linear = Constraints.of(program)._replace(curved=[]).program(program)
-                feasible_point(linear, start, solver)
-                feasible = True
+            refuse_empty()
             with suppress(InfeasibleError):  # it would be of a program derived from this one
                 _refuse_recession(program, guess, solver, is_last)
         except _UnknownInfimum:
@@ -76,7 +86,7 @@ def solve_or_refute(
         solver,
         start,
         diagnose=diagnose,
-        improve=partial(recentered, program, solver),
+        improve=improve,
         for_face=for_face,
         feasible=feasible,
     )

@@ -15,7 +15,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.solvers.feasibility import Constraints
+from icl_opt.solvers.constraints import Constraints
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -87,6 +87,11 @@ class Solution:
     def anchor(self) -> Anchor:
         return Anchor(self.point, self.scaling.columns[:, None] * self.errors)
 
+    @property
+    def is_unique(self) -> bool:
+        """For a smooth program, whether no other point is a minimizer."""
+        return len(self.basis) == len(self.x) and not self.null.any()
+
     @cached_property
     def cost(self) -> float:
         return self.program.cost(self.point)

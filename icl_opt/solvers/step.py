@@ -101,7 +101,7 @@ class Stepper:
         if key not in self._pivots:
             rows = stack_rows(parts or [_nothing(0)])
             self._pivots[key] = np.inf
-            if len(rows) and rows.main.shape[1] <= kkt.DENSE:
+            if len(rows) and rows.main.shape[1] <= kkt.DENSE_WIDTH:
                 weights = mx.row_weights(rows.main, rows.sizes)[:, None]
                 main, sizes = (weights * mx.dense(matrix) for matrix in (rows.main, rows.sizes))
                 found = Reduction(main, mx.column_norms(sizes), Judge(SURELY_NONZERO))

@@ -13,7 +13,7 @@ from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
-from icl_opt.solvers.feasibility import Constraints
+from icl_opt.solvers.constraints import Constraints
 
 
 def tidy(program: Program, x: Array, judge: Judge) -> tuple[Program, Array, int]:

@@ -9,8 +9,8 @@ from icl_opt.atoms import Huber
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.solvers.attempts import solve
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.feasibility import Constraints
 from tests.solvers.build import absolute, array, at_most, ball, linear, program, smooth, squares
 
 

@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose
 from icl_opt import InfeasibleError, check
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
-from icl_opt.solvers.feasibility import Constraints, feasible_point
+from icl_opt.solvers.constraints import Constraints
+from icl_opt.solvers.feasibility import feasible_point
 from icl_opt.solvers.interior import relative_interior
 from tests.solvers.build import Vertex, array, at_most, ball, equal, program
 

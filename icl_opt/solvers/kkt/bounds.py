@@ -14,7 +14,7 @@ from icl_opt.solvers.kkt.system import Hessian, Right, Step, System
 from icl_opt.tolerances import DEPENDENT, EPS
 
 # Up to this many unknowns a dense factorization is cheap, and it shows the rank more sharply.
-DENSE = 500
+DENSE_WIDTH = 500
 
 
 def factor(hessian: Hessian, rows: Matrix, sizes: Matrix, exact: Array, floor: float) -> System:
@@ -37,7 +37,7 @@ def factor(hessian: Hessian, rows: Matrix, sizes: Matrix, exact: Array, floor: f
 def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> System:
     width = rows.shape[1]
     entries = rows.size + sum(r.main.size * r.columns**2 for _, r in hessian.parts)
-    if width <= DENSE or entries > width**2 / 8:
+    if width <= DENSE_WIDTH or entries > width**2 / 8:
         return DenseSystem(hessian, mx.dense(rows), mx.dense(sizes), floor)
     return SparseSystem(hessian, rows)
 
