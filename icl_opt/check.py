@@ -55,7 +55,7 @@ def lagrangian_gradient(program: Program, x: Array, ys: Sequence[Array]) -> Meas
                 gradient += block.rows.adjoint(y)
                 terms += block.rows.adjoint_terms(by_group(np.abs(y), block.atom.width))
             for term in block.terms:
-                z, weights = term.rows.at(x), np.repeat(term.pull(y), term.atom.width)
+                z, weights = term.rows.at(x), term.pull(y).repeat(term.atom.width)
                 slopes = term.atom.gradient(z)
                 if term.atom.fades and term.atom.width == 1:  # its slope is never 0, but underflows
                     slopes = np.where(slopes == 0, np.sqrt(np.finfo(float).tiny), slopes)

@@ -145,4 +145,9 @@ def _stretches(rows: Array) -> bool:
 
 def _spectrum(rows: Array) -> tuple[Array, Array]:
     gram = rows @ rows.T
-    return (gram[0], np.ones((1, 1))) if len(rows) == 1 else np.linalg.eigh(gram)
+    if len(rows) > 32:
+        return np.linalg.eigh(gram)
+    values, vectors, failed = la.lapack.dsyev(gram)  # QR iteration is the faster one on few rows
+    if failed:
+        raise la.LinAlgError("the eigenvalues did not converge")
+    return values, vectors

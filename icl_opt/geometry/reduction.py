@@ -71,8 +71,7 @@ class Reduction:
                 matrix * bias, lwork=34 * (width + 1)
             )[:3]
             order = order - 1
-        upper = np.triu(self._packed[:width]) / bias[order]
-        pivots = np.abs(upper.diagonal())
+        pivots = np.abs(self._packed.diagonal()) / bias[order[: min(height, width)]]
         noise = EPS * scales[order[: len(pivots)]]
         if judge is None:
             sound = pivots > np.maximum(DEPENDENT * noise, floor)
@@ -80,8 +79,8 @@ class Reduction:
             sound = judge.positive(pivots, np.sqrt(min(height, width)) * noise, "a singular value")
         self.rank = rank = len(sound) if sound.all() else int(np.argmin(sound))
         self.basic, self.free = order[:rank], order[rank:]
-        self.triangle = np.asfortranarray(upper[:rank, :rank])
-        self._rest = upper[:rank, rank:]
+        upper = np.triu(self._packed[:rank]) / bias[order]
+        self.triangle, self._rest = np.asfortranarray(upper[:, :rank]), upper[:, rank:]
         if stiffness is not None and self._rest.size and is_graded:
             self._exchange(stiffness)
 

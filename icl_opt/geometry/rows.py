@@ -49,7 +49,7 @@ class Rows:
     @cached_property
     def norms(self) -> Array:
         """The length of each row."""
-        return np.repeat(mx.row_norms(self.main), self.columns)
+        return mx.row_norms(self.main).repeat(self.columns)
 
     @cached_property
     def matrix(self) -> Matrix:

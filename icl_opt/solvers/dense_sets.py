@@ -56,8 +56,8 @@ def _has_faint_rows(rows: Matrix) -> bool:
     if not 1 < rows.shape[0] <= 2 * rows.shape[1]:
         return False
     squares = mx.squares(rows)
-    shares = squares @ (1 / mx.nonzero(np.ones(rows.shape[0]) @ squares))
-    return bool(shares.min(where=shares > 0, initial=np.inf) < BALANCED**6 * shares.max())
+    shares = squares @ (1 / mx.nonzero(squares.sum(axis=0)))
+    return bool(shares[shares < BALANCED**6 * shares.max()].any())
 
 
 class Fit(NamedTuple):

@@ -100,16 +100,15 @@ def descend(
             factor = _factor(program, trial, penalty, size / (1 + mx.largest(x)))
         if factor is None:
             break
-        step, previous = -la.cho_solve(factor, trial.gradient, check_finite=False), size
+        step, previous = -la.lapack.dpotrs(factor, trial.gradient)[0], size
         trial = _search(evaluate, trial, step)
         if mx.largest(trial.state.x - x) <= (1e-14 if stale else 1e-10) * mx.largest(x):
             break
     return Guess(trial.state.x, trial.ys)
 
 
-def _factor(
-    program: Program, trial: _Trial, penalty: float, slope: float
-) -> tuple[Array, bool] | None:
+def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> Array | None:
+    """The Cholesky factor of the damped Hessian."""
     parts = trial.state.curvatures(trial.ys)
     for index, (block, u) in enumerate(zip(program.blocks, trial.us, strict=True)):
         if not block.is_sum:
@@ -122,11 +121,11 @@ def _factor(
         return None
     damping = max(1e-13 * mx.largest(matrix.diagonal()), 1e-4 * slope)
     for _ in range(4):
-        matrix[np.diag_indices_from(matrix)] += damping
-        try:
-            return la.cho_factor(matrix.T, check_finite=False)
-        except la.LinAlgError:
-            damping *= 100
+        matrix.flat[:: len(matrix) + 1] += damping
+        factor, failed = la.lapack.dpotrf(matrix.T, clean=False)
+        if not failed:
+            return factor
+        damping *= 100
     return None
 
 

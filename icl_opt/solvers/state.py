@@ -69,7 +69,7 @@ class State:
         for index, (block, y) in enumerate(zip(self.program.blocks, ys, strict=True)):
             total += block.rows.adjoint(y)
             for term, _, slopes in self.terms(index):
-                total += term.rows.adjoint(slopes * np.repeat(term.pull(y), term.atom.width))
+                total += term.rows.adjoint(slopes * term.pull(y).repeat(term.atom.width))
         return total
 
     def gradient_rounding(self, ys: Sequence[Array]) -> Array:
@@ -78,7 +78,7 @@ class State:
         for index, (block, y) in enumerate(zip(self.program.blocks, ys, strict=True)):
             total += block.rows.adjoint_terms(mx.by_group(np.abs(y), block.atom.width))
             for term, _, slopes in self.terms(index):
-                total += term.rows.adjoint_terms(slopes * np.repeat(term.pull(y), term.atom.width))
+                total += term.rows.adjoint_terms(slopes * term.pull(y).repeat(term.atom.width))
         return EPS * total
 
     def jacobian(self, index: int) -> Rows:
