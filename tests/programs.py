@@ -22,6 +22,7 @@ class Program:
     upper: np.ndarray
     optimum: float
     dim: int | None
+    digits: int
 
     def cost(self, x):
         linear = self.q @ x + self.r
@@ -50,6 +51,7 @@ def read(path):
         upper=np.array([np.inf if end is None else end for end in data["upper"]]),
         optimum=data["optimum"],
         dim=data.get("dim"),
+        digits=data.get("digits", 9),
     )
 
 

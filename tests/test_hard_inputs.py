@@ -94,6 +94,14 @@ def test_small_contradiction_beside_a_large_unknown(far, gap):
         minimize(cp.abs(x[0] - far), [x[0] >= far, x[1] >= gap, x[1] <= 0])
 
 
+def test_contradiction_that_rounding_hides_in_the_corners_of_a_wide_box():
+    rng, x = np.random.default_rng(1), cp.Variable(210)
+    A, b = rng.normal(size=(3, x.size)), rng.normal(size=3)
+    rows = [A @ x <= b, A.sum(axis=0) @ x >= b.sum() + 1e-7]
+    with pytest.raises(icl.InfeasibleError):
+        minimize(0, [*rows, x <= 1e8 * rng.uniform(1, 2, x.size), x >= -1e8])
+
+
 @pytest.mark.parametrize(("far", "gap"), [(1e9, 1e-5), (1e9, 1e-9), (1e15, 1), (1, 1e-14)])
 def test_small_interval_beside_a_large_unknown(far, gap):
     x = cp.Variable(2)
