@@ -286,3 +286,33 @@ def test_ray_of_minimizers_whose_multiplier_only_touches_the_dual_cone(start, so
     assert found.exact
     assert found.dim == 1
     assert_allclose(found.point, [max(start, 0), 0, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("budget", [1, 2.5e6, 1e7])
+def test_cone_that_a_first_goal_touches_with_no_multiplier(budget):
+    exposures = np.array(
+        [
+            [-11, -4, 8, -13, -13, 11, 12, 17],
+            [-2, 9, 5, 2, 8, 3, 18, 7],
+            [-5, 8, 9, -18, 3, 0, 0, -11],
+        ]
+    )
+    sectors = np.array([[1, 1, 1, 0, 1, 1, 1, 0], [1, 0, 1, 1, 1, 0, 0, 1]])
+    x, held = cp.Variable(8, nonneg=True), np.array([2, 3, 1, 1, 2, 2, 3, 6]) / 20 * budget
+    goals = [cp.sum(cp.huber(sectors @ x - 0.2 * budget, 0.05 * budget)), cp.sum_largest(x, 3)]
+    rules = [cp.sum(x) == budget, cp.norm(exposures / 100 @ (x - held)) <= 0.03 * budget]
+    found = icl.lexicographic(goals, rules)
+    # Each asset is in a sector, so none that is in both is bought. The other five share equally.
+    assert found.exact and found.dim == 0
+    assert_allclose(found.point / budget, [0, 0.2, 0, 0.2, 0, 0.2, 0.2, 0.2], atol=1e-13)
+
+
+@pytest.mark.parametrize("outer", [cp.pos, lambda excess: cp.square(cp.pos(excess))])
+def test_penalty_on_the_excess_of_a_long_sum_of_squares(outer):
+    rng, w = np.random.default_rng(0), cp.Variable(3)
+    X, y = rng.normal(size=(600, 3)), rng.normal(size=600)
+    center, (least,), _, _ = np.linalg.lstsq(X, y)
+    found = minimize(outer(cp.sum_squares(X @ w - y) - least - 4))
+    radii = 2 * np.sqrt(np.linalg.inv(X.T @ X).diagonal())
+    assert found.exact and found.dim == 3
+    assert_allclose(found.bounds(w), [center - radii, center + radii], atol=1e-10)

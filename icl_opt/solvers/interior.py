@@ -8,7 +8,8 @@ and Todd, MIT Sloan working paper 1674-85.
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -58,16 +59,17 @@ def relative_interior(
             # Far from the data, rounding would hide that the rows contradict each other.
             if start is not None and not feasible and is_far(linear, start, FAR_OUT**2):
                 start = None
-            try:
+            with _known_to_hold_a_point(feasible):
                 start = feasible_point(linear, start, solver)
-            except InfeasibleError:
-                if feasible:  # the set holds a checked point, so the fault is in its description
-                    raise SolverError("the conditions on the set contradict each other") from None
-                raise
         parts, anchor = _reduce_linear(parts, _sharpened(parts, start), solver, judge)
         parts, anchor = _reconciled(parts, anchor, solver, judge)
-        program = parts.program(program)
-        if not (_is_inside(parts.curved, anchor) and check.is_interior(program, anchor.x)):
+        with _known_to_hold_a_point(feasible):
+            curved = [folded(block, parts.equations, anchor, judge) for block in parts.curved]
+        program = parts._replace(curved=curved).program(program)
+        if not all(block.is_curved for block in curved):
+            start = anchor.x
+            continue
+        if not (_is_inside(curved, anchor) and check.is_interior(program, anchor.x)):
             found = _widest(program, anchor, solver, judge, feasible)
             if not isinstance(found, Anchor):
                 (program, start), feasible = found, True
@@ -76,6 +78,39 @@ def relative_interior(
             if not check.is_interior(program, anchor.x):
                 raise SolverError("no point inside the set passed the check")
         return program, anchor
+
+
+@contextmanager
+def _known_to_hold_a_point(feasible: bool) -> Iterator[None]:
+    """If the set holds a checked point, a contradiction is a fault in its description."""
+    try:
+        yield
+    except InfeasibleError:
+        if feasible:
+            raise SolverError("the conditions on the set contradict each other") from None
+        raise
+
+
+def folded(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> Block:
+    """The block without the terms that equations hold on the edge of their domain, at the value 0.
+
+    Raises:
+        InfeasibleError: If one is infinite there.
+    """
+    terms = []
+    for term in block.terms:
+        atom, rows = term.atom, term.rows
+        if atom.restricted:
+            edge = rows.at(anchor.x) <= NONZERO * anchor.noise(rows)
+            if edge.any():
+                edge &= ~NullSpace(equations, judge, rows.expanded().sizes).moves(rows, judge)
+            stuck = edge.reshape(-1, atom.width).any(axis=1)
+            with np.errstate(all="ignore"):
+                if np.isinf(atom.value(1.0 * ~edge)[stuck]).any():
+                    raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
+            term = term.take(np.flatnonzero(~stuck))
+        terms += [term] if len(term.rows) else []
+    return Block(block.atom, block.rows, tuple(terms))
 
 
 def _sharpened(parts: Constraints, anchor: Anchor) -> Anchor:

@@ -10,7 +10,6 @@ import numpy as np
 from icl_opt import check
 from icl_opt.atoms import SQUARE
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
-from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
@@ -18,7 +17,7 @@ from icl_opt.solvers import dense_sets
 from icl_opt.solvers.attempts import Unrefined
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions, spanning
-from icl_opt.solvers.interior import relative_interior
+from icl_opt.solvers.interior import folded, relative_interior
 from icl_opt.solvers.operations import decided, region_from, start_in
 from icl_opt.solvers.origins import (
     declared_keys,
@@ -31,10 +30,10 @@ from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
 from icl_opt.solvers.region import Optimum, Region, RowRegion
 from icl_opt.solvers.scaling import scale, uniform
 from icl_opt.solvers.shorten import shortened
-from icl_opt.solvers.solution import Anchor, Solution
+from icl_opt.solvers.solution import Solution
 from icl_opt.solvers.sublevel import near_optimum, sublevel_set
 from icl_opt.solvers.tidy import tidy
-from icl_opt.tolerances import CONFLICT, FEASIBILITY, NONZERO, SUBLEVEL, SURELY_NONZERO
+from icl_opt.tolerances import CONFLICT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
 
 def minimize(region: Region, program: Program, solver: str | None) -> Optimum:
@@ -122,40 +121,11 @@ def prepared(
     restricted = any(term.atom.restricted for term in joined.terms)
     if not joined.constrained or not (restricted or any(b.is_curved for b in joined.blocks)):
         return joined, start, not joined.constrained
-    if restricted:
-        linear = Constraints.of(joined).linear.program(joined)
-        linear, anchor = relative_interior(linear, start, solver, judge)
-        rest = [block for block in joined.blocks if block.is_curved or not block.atom.is_constraint]
-        rest = [_folded(block, linear, anchor, judge) for block in rest]
-        joined, start = joined.with_blocks([*linear.blocks, *rest]), anchor.x
-    if any(block.is_curved for block in joined.blocks) or not restricted:
-        inner, anchor = interior_or_refute(joined, start, solver, judge)
-        costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
-        rest = [_folded(block, inner, anchor, judge) for block in costs.costs]
-        joined, start = costs.with_blocks([*inner.blocks, *rest]), anchor.x
-    return joined, start, True
-
-
-def _folded(block: Block, constraints: Program, anchor: Anchor, judge: Judge) -> Block:
-    """The block with a constant in place of each term that is stuck on the edge of its domain."""
-    rows, terms = block.rows, []
-    for term in block.terms:
-        atom = term.atom
-        if atom.restricted:
-            hull = NullSpace(
-                Constraints.of(constraints).equations, judge, term.rows.expanded().sizes
-            )
-            z = term.rows.at(anchor.x)
-            edge = ~hull.moves(term.rows, judge) & (z <= NONZERO * anchor.noise(term.rows))
-            with np.errstate(all="ignore"):
-                values = atom.value(
-                    np.where(edge, 0.0, np.where(atom.width > 1, np.maximum(z, 0), 1.0))
-                )
-            if np.isinf(values[edge.reshape(-1, atom.width).any(axis=1)]).any():
-                raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
-            term = term.take(np.flatnonzero(~edge.reshape(-1, atom.width).all(axis=1)))
-        terms += [term] if len(term.rows) else []
-    return Block(block.atom, rows, tuple(terms))
+    inner, anchor = interior_or_refute(joined, start, solver, judge)
+    costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
+    equations = Constraints.of(inner).equations
+    rest = [folded(block, equations, anchor, judge) for block in costs.costs]
+    return costs.with_blocks([*inner.blocks, *rest]), anchor.x, True
 
 
 def _unhindered(

@@ -18,6 +18,7 @@ import numpy as np
 from icl_opt import check
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, empty_set, no_minimizer
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows, Transform
@@ -31,7 +32,7 @@ from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import Scaling, is_far, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import jacobian
-from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, NONZERO, SURELY_NONZERO
+from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, NONZERO, SURELY_NONZERO, SURELY_ZERO
 
 # Once descent has converged, a row that runs off is further out than this: exp(−12) is 6e-6.
 _SATURATED = 12.0
@@ -50,11 +51,13 @@ def solve_or_refute(
     *,
     feasible: bool,
     for_face: bool = True,
+    room: float = math.inf,
 ) -> Solution:
     """A checked minimizer, or the error that a checked certificate supports.
 
     Args:
         feasible: Whether the constraints are known to have a point.
+        room: See `interior_or_refute`.
     """
 
     def refuse_empty() -> None:
@@ -75,7 +78,7 @@ def solve_or_refute(
         try:
             refuse_empty()
             with suppress(InfeasibleError):  # it would be of a program derived from this one
-                _refuse_recession(program, guess, solver, is_last)
+                _refuse_recession(program, guess, solver, is_last, room)
         except _UnknownInfimum:
             raise
         except SolverError:
@@ -95,17 +98,22 @@ def solve_or_refute(
 
 
 def interior_or_refute(
-    program: Program, start: Array, solver: str | None, judge: Judge
+    program: Program, start: Array, solver: str | None, judge: Judge, room: float = math.inf
 ) -> tuple[Program, Anchor]:
-    """`relative_interior`, which also refuses constraints that are met only in the limit."""
+    """`relative_interior`, which also refuses constraints that are met only in the limit.
+
+    That may raise the same question of a face. It is pursued only if the face's equations leave
+    fewer than `room` directions, and so comes to an end.
+    """
     try:
         return relative_interior(program, start, solver, judge)
     except SolverError:
         rules = program.with_blocks(program.constraints)
-        if not any(block.is_curved for block in rules.blocks):
+        free = rules.width - NullSpace(Constraints.of(rules).equations, Judge()).rank
+        if free >= room or not any(block.is_curved for block in rules.blocks):
             raise
         try:
-            solve_or_refute(with_margin(rules, start), solver, None, feasible=False)
+            solve_or_refute(with_margin(rules, start), solver, None, feasible=False, room=free)
         except NoMinimizerError as error:
             if error.infimum >= 0:
                 raise empty_set() from None
@@ -113,7 +121,7 @@ def interior_or_refute(
 
 
 def _refuse_recession(
-    program: Program, guess: Array | None, solver: str | None, is_last: bool
+    program: Program, guess: Array | None, solver: str | None, is_last: bool, room: float
 ) -> None:
     """Raise `NoMinimizerError` if a direction proves it, for a program that is feasible."""
     found, units = None, scale(uniform(program)).columns
@@ -131,7 +139,9 @@ def _refuse_recession(
     if rest is None:
         return
     try:
-        limit = solve_or_refute(rest, solver, guess, feasible=True, for_face=not found.falling)
+        limit = solve_or_refute(
+            rest, solver, guess, feasible=True, for_face=not found.falling, room=room
+        )
     except SolverError:
         if not found.falling:
             raise
@@ -140,9 +150,7 @@ def _refuse_recession(
             "Bound the variables."
         ) from None
     error = _unattained(program, limit)
-    # A term that is always positive, in a constraint that holds the cost up, does so everywhere.
-    binding = (y > CONFLICT * noise for y, noise in zip(limit.ys, limit.y_noise, strict=True))
-    if found.falling or any(np.any(a & b) for a, b in zip(faded, binding, strict=False)):
+    if found.falling or _leaves_no_room(limit, faded, solver):
         raise error
     judge = Judge()
     face, anchor = conditions(limit, judge)
@@ -156,11 +164,31 @@ def _refuse_recession(
         )
     try:
         interior_or_refute(
-            face.beside(program.with_blocks(program.constraints)), anchor.x, solver, judge
+            face.beside(program.with_blocks(program.constraints)), anchor.x, solver, judge, room
         )
     except InfeasibleError:
         if not judge.verdict():
             raise error from None
+
+
+def _leaves_no_room(limit: Solution, faded: list[Array], solver: str | None) -> bool:
+    """Whether a row that lost a positive term is tight at every minimizer of what is left.
+
+    It is if it has a multiplier, or else if it is tight in the middle of those minimizers.
+    """
+    binding = (y > CONFLICT * noise for y, noise in zip(limit.ys, limit.y_noise, strict=True))
+    if any(np.any(a & b) for a, b in zip(faded, binding, strict=False)):
+        return True
+    pairs = zip(limit.program.blocks, faded, strict=False)
+    blocks, judge = [b.take(np.flatnonzero(lost)) for b, lost in pairs if lost.any()], Judge()
+    if not blocks:
+        return False
+    try:
+        _, inner = relative_interior(*conditions(limit, judge), solver, judge)
+    except SolverError:
+        return False
+    rooms = map(Anchor(*(part[: len(limit.x)] for part in inner)).room, blocks)
+    return not judge.verdict() and any(np.any(gap <= SURELY_ZERO * noise) for gap, noise in rooms)
 
 
 def _unattained(program: Program, limit: Solution) -> NoMinimizerError:

@@ -142,7 +142,7 @@ def refine(
             y_noise = np.maximum(np.concatenate(found.y_noise), move.y_noise)
             found = found._replace(y_noise=active.split(y_noise))
         x_noise, y_noise = SURELY_ZERO * mx.rms(move.errors), SURELY_ZERO * move.y_noise
-        length = _inside_domains(state, move.dx)
+        length = _inside_domains(state, held, move.dx)
         dx, dy = length * move.dx, length * (move.y - active.y)
         # What the step's own rounding leaves of a true zero is no number.
         x_dust = SURELY_NONZERO * EPS * mx.largest(dx)
@@ -292,12 +292,18 @@ def _slopes(state: State, direction: Array) -> Array:
     return np.concatenate(parts)
 
 
-def _inside_domains(state: State, dx: Array) -> float:
-    """The share of a step that keeps a hundredth of each argument that must be positive."""
+def _inside_domains(state: State, held: list[Array], dx: Array) -> float:
+    """The share of a step that keeps a hundredth of each argument that must be positive.
+
+    A term of a slack constraint may go all the way to the edge, if it is finite there.
+    """
     length = 1.0
-    for index in range(len(state.program.blocks)):
+    for index, block in enumerate(state.program.blocks):
         for term, z, _ in state.terms(index):
             if term.atom.restricted:
                 falls = -term.rows.linear(dx)
-                length = np.min(0.99 * z / mx.nonzero(falls), where=falls > 0, initial=length)
+                firm = term.pull(1.0 * held[index]) > 0
+                firm |= block.is_sum | np.isinf(term.atom.value(np.zeros(len(z))))
+                stops = (falls > 0) & firm.repeat(term.atom.width)
+                length = np.min(0.99 * z / mx.nonzero(falls), where=stops, initial=length)
     return float(length)

@@ -34,12 +34,21 @@ class Guess(NamedTuple):
         return Guess(x, [block.atom.project(np.zeros(len(block.rows))) for block in program.blocks])
 
 
+def _argument(block: Block, term: Term, x: Array) -> Array:
+    """A term's argument; in a constraint, kept off the edge of its domain.
+
+    A slack constraint may hold a term there, whose infinite slope times the multiplier 0 is 0.
+    """
+    z = term.rows.at(x)
+    return np.where(z > 0, z, EPS**4) if term.atom.restricted and not block.is_sum else z
+
+
 class State:
     """The program at x. Lists run over the blocks, and within a block over its terms."""
 
     def __init__(self, program: Program, x: Array) -> None:
         self.program, self.x = program, x
-        self.arguments = [[term.rows.at(x) for term in block.terms] for block in program.blocks]
+        self.arguments = [[_argument(b, term, x) for term in b.terms] for b in program.blocks]
         self.slopes = [
             [term.atom.gradient(z) for term, z in zip(block.terms, arguments, strict=True)]
             for block, arguments in zip(program.blocks, self.arguments, strict=True)

@@ -78,6 +78,24 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
     )
 
 
+def _felt(state: State, ys: list[Array], g_noise: Array) -> list[Array]:
+    """The rows of each block, but for the curved groups whose multipliers no column can show."""
+    blocks = state.program.blocks
+    masks = [(y != 0) & block.is_curved for block, y in zip(blocks, ys, strict=True)]
+    felt = []
+    for block, y, noise in zip(blocks, ys, unseen(state, masks, g_noise), strict=True):
+        ratios = mx.by_group(np.abs(y) / mx.nonzero(noise) * (noise > 0), block.atom.width)
+        felt.append((ratios == 0) | (ratios > SURELY_ZERO))
+    return felt
+
+
+def _bent_by(side: _Side, felt: Array) -> _Side:
+    if felt.all() or not len(side.stiffness):
+        return side
+    is_felt = side.frame.spread(1.0 * felt)[~side.held] > 0
+    return side._replace(stiffness=side.stiffness * is_felt)
+
+
 def _nothing(width: int) -> Rows:
     return Rows(np.zeros((0, width)), np.zeros(0))
 
@@ -129,14 +147,17 @@ class Stepper:
 
         sides = [_side(state, k, y, mask) for k, (y, mask) in enumerate(zip(ys, held, strict=True))]
         ys = [side.y for side in sides]
-        gradient, parts = state.gradient(ys), state.curvatures(ys)
-        g_noise = state.gradient_rounding(ys)
+        gradient, g_noise = state.gradient(ys), state.gradient_rounding(ys)
+        # The curvature of a multiplier that is only rounding would turn noise into long steps.
+        felt = _felt(state, ys, g_noise)
+        parts = state.curvatures([y * mask for y, mask in zip(ys, felt, strict=True)])
         g = columns(gradient, g_noise)
         for root, rows in parts:
             noise = rows.rounding(state.x)
             g += rows.adjoint(root.adjoint(root(columns(np.zeros(len(rows)), noise))))
         cost = state.gradient([y * ~mask for y, mask in zip(ys, held, strict=True)])
         fixed, targets, pushes, distance = [], [], [], mx.largest(gradient)
+        sides = [_bent_by(side, mask) for side, mask in zip(sides, felt, strict=True)]
         for side, z in zip(sides, state.z, strict=True):
             firm, bent = np.flatnonzero(side.held), np.flatnonzero(~side.held)
             noise, values = side.frame.spread(side.noise), side.frame(z)[firm]

@@ -1,9 +1,10 @@
 import math
 
+import cvxpy as cp
 import pytest
 from numpy.testing import assert_allclose
 
-from icl_opt import InfeasibleError, NoMinimizerError, SolverError, check
+from icl_opt import InfeasibleError, NoMinimizerError, SolverError, argmin, check
 from icl_opt.atoms import SQUARE, Exponential, Logistic
 from icl_opt.solvers.recession import solve_or_refute
 from tests.solvers.build import at_most, linear, program, smooth
@@ -29,6 +30,18 @@ def test_no_minimizer_comes_with_the_infimum(blocks, infimum):
     with pytest.raises(NoMinimizerError) as caught:
         solved(*blocks)
     assert caught.value.infimum == pytest.approx(infimum, abs=1e-13)
+
+
+@pytest.mark.parametrize("floor", [0, 1e-3])
+def test_a_bound_that_ties_with_a_fading_constraint(floor):
+    x, s = cp.Variable(), cp.Variable()
+    problem = cp.Problem(cp.Minimize(s), [cp.exp(x) <= s, s >= floor])
+    if floor:
+        assert argmin(problem).values == [pytest.approx(floor, rel=1e-13)]
+    else:
+        with pytest.raises(NoMinimizerError) as caught:
+            argmin(problem)
+        assert caught.value.infimum == 0
 
 
 def test_a_far_minimizer_is_not_taken_for_none():

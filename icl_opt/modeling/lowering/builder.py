@@ -81,10 +81,23 @@ class Builder:
         """The atom's values: entrywise, or one for each run of its width."""
         width = 1 if isinstance(atom, Slopes) else atom.width
         shape = argument.shape if width == 1 else (argument.size // width,)
+        if self._adds_up_atoms(argument):  # by the rules of DCP, the atom increases with it
+            top = self.fresh(argument.shape)
+            self.at_most_zero(argument.minus(top))
+            argument = top
         self.uses[self.created] = Use(
             atom, argument, self.created, math.prod(shape), self.part, relative_error
         )
         return self.fresh(shape)
+
+    def _adds_up_atoms(self, values: Affine) -> bool:
+        """Whether convex `values` have fewer entries than the smooth atoms that they hold, and so
+        take fewer extra coordinates to lift."""
+        smooth = [use for use in self.uses.values() if not isinstance(use.atom, Slopes)]
+        if not smooth or not any(piece.created for piece in values.pieces):
+            return False
+        weights = self._created([values])[:, _columns(smooth)]
+        return bool(np.count_nonzero(mx.column_norms(weights)) > values.size and weights.min() >= 0)
 
     def origin(self, values: Affine) -> tuple[Use, float] | None:
         """The use that `values` are one multiple of, in order, and that multiple."""
