@@ -20,7 +20,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick
 from icl_opt.program import Program
 from icl_opt.solvers import backend, newton, presolve
-from icl_opt.solvers.pins import pinnings
+from icl_opt.solvers.pins import pinnings, released
 from icl_opt.solvers.refine import Contradiction, Floor, refine
 from icl_opt.solvers.scaling import Scaling, scale, uniform
 from icl_opt.solvers.solution import Solution
@@ -237,7 +237,8 @@ def solve(
                     diagnosed &= doubtful is not None
                     doubtful = doubtful or solution
                     latest = solution.point
-                    break
+                    if attempt.method == "newton":  # its later rounds would end at the same point
+                        break
             _log(attempt, presolved, "failed", began)
             if diagnose is not None and not diagnosed and attempt.method != "start":
                 diagnosed = True
@@ -313,7 +314,9 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
             pull = _PULL * (attempt.method == "CLARABEL" and inner is not program)
             found = by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
-            yield model.restore(found), True
+            guess = model.restore(found)
+            yield guess, True
+            yield from ((other, True) for other in released(program, guess))
 
 
 def _finished(

@@ -76,6 +76,8 @@ def _minimize(
                 if solution.is_ill_conditioned and any(b.is_curved for b in ready.blocks):
                     raise SolverError("rounding hides the face of a curved constraint")
                 face, anchor = relative_interior(*conditions(solution, judge), solver, judge)
+                if not solution.is_tied_with(anchor.x[: ready.width]):
+                    raise SolverError("a point inside the face is no minimizer")
             except SolverError as error:
                 gap = (
                     SUBLEVEL * scale(solution.program, solution.point).cost

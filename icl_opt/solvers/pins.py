@@ -65,6 +65,20 @@ def pinnings(program: Program, scaling: Scaling, guess: Guess) -> Iterator[Pinne
     yield Pinned(program, scaling, guess, [])
 
 
+def released(program: Program, guess: Guess) -> Iterator[Guess]:
+    """The guess with no multipliers for the constraints that have a term near the edge of its
+    domain, if there are any. On the edge the slope is infinite, and the multiplier must be 0."""
+    ys = list(guess.ys)
+    for index, block in enumerate(program.blocks):
+        for term in block.terms:
+            if term.atom.restricted and not block.is_sum:
+                near = term.rows.at(guess.x) <= _NEAR[0] * term.rows.norms
+                groups = near.reshape(-1, term.atom.width).any(axis=1)
+                ys[index] = ys[index] * (term.weights @ (1.0 * groups) == 0)
+    if not all(map(np.array_equal, ys, guess.ys)):
+        yield guess._replace(ys=ys)
+
+
 def _pinned(program: Program, scaling: Scaling, guess: Guess, pins: list[Term]) -> Pinned:
     new = [Block(pin.atom.pin(len(pin.rows)), pin.rows.expanded()) for pin in pins]
     units = [power_of_two(in_units(block.rows, scaling.columns).norms) for block in new]

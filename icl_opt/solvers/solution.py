@@ -21,9 +21,11 @@ from icl_opt.tolerances import (
     CONFLICT,
     EPS,
     FACE_ERROR,
+    FEASIBILITY,
     NONZERO,
     NULL_SLOPE,
     POINT_ERROR,
+    SURELY_NONZERO,
     SURELY_ZERO,
 )
 
@@ -106,6 +108,17 @@ class Solution:
         value = self.program.value
         return value(self.cost + CONFLICT * self.cost_noise) - value(self.cost)
 
+    def is_tied_with(self, point: Array) -> bool:
+        """Whether another feasible point has the least cost too.
+
+        A face that was read too large has a higher cost throughout its interior.
+        """
+        if np.array_equal(point, self.point):
+            return True
+        noise = check.cost_noise(self.program, point, self.scaling.multipliers(self.ys))
+        allowed = FEASIBILITY * self.scaling.cost + SURELY_NONZERO * (noise + self.cost_noise)
+        return self.program.cost(point) - self.cost <= allowed
+
     def noise(self, rows: Rows) -> Array:
         """The error in the values of scaled `rows`."""
         return rows.rounding(self.x) + mx.rms(rows.linear(self.errors))
@@ -136,6 +149,11 @@ class Solution:
             share = SURELY_ZERO * POINT_ERROR if block.is_curved else 1 / CONFLICT
             if not block.is_equality and mx.largest(noise) > share * max(1, mx.largest(y)):
                 return True
+            if block.terms and not block.is_sum and y.any():
+                # Near the edge of a domain, a row is so steep that a tiny multiplier bears a load.
+                slopes = self.state.jacobian(index).norms * (y > 0)
+                if mx.largest(slopes * noise) > share * max(1, mx.largest(slopes * y)):
+                    return True
             if block.atom.curved:
                 fixed = block.atom.face(y, noise, Judge()).fixed
                 if mx.largest(fixed(block.rows.linear(null))) > NULL_SLOPE:

@@ -66,3 +66,23 @@ def test_infimum_where_a_constraint_is_infinite(rule):
         minimize(v[0], [rule(v)])
     assert caught.value.infimum == 0
     assert minimize(0, [rule(v)]).bounds(v[0]) == (0, np.inf)
+
+
+@pytest.mark.parametrize("power", [0.25, 0.5, 0.75])
+@pytest.mark.parametrize("count", [1, 2])
+def test_tight_sum_of_roots_with_one_of_them_at_zero(power, count):
+    x = cp.Variable(1 + count)
+    rules = [cp.sum(x) == 0, cp.power(x[0], power) + cp.sum(cp.sqrt(x[1:] + 1)) >= count]
+    learner = icl.IdealLearner(x, domain=rules, on_conflict="ignore")
+    step = learner.learn(x[0])
+    assert step.exact and step.dim == 0
+    assert learner.learn(cp.square(x[0] - 0.5)).conflict
+    assert_allclose(learner.point, 0, atol=1e-12)
+
+
+@pytest.mark.parametrize(("floor", "dim"), [(cp.abs, 0), (lambda b: b, 1)])
+def test_root_at_zero_that_bounds_another_unknown(floor, dim):
+    v = cp.Variable(2)
+    found = minimize(v[0], [cp.sqrt(v[0]) >= floor(v[1])])
+    assert found.exact and found.dim == dim
+    assert_allclose(found.bounds(v), [[0, -np.inf if dim else 0], [0, 0]], atol=1e-14)
