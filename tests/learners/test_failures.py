@@ -139,9 +139,9 @@ def test_a_set_whose_point_is_not_optimal_is_not_called_exact(monkeypatch):
 
 def test_multipliers_that_are_lost_in_noise_are_not_taken_for_zero():
     w = cp.Variable(3)
-    with pytest.warns(icl.InexactWarning):
-        found = icl.lexicographic([w[0]], [cp.sum(cp.entr(w)) >= np.log(2), cp.sum(w) == 1])
-    assert_allclose(found.point, [0, 0.5, 0.5], atol=1e-3)
+    found = icl.lexicographic([w[0]], [cp.sum(cp.entr(w)) >= np.log(2), cp.sum(w) == 1])
+    assert found.exact and found.dim == 0
+    assert_allclose(found.point, [0, 0.5, 0.5], atol=1e-14)
 
 
 def test_an_answer_that_cannot_be_refined_is_not_called_exact(entropy, monkeypatch):
