@@ -91,7 +91,7 @@ class Basis:
         if units is not None:
             units = _positive(units)
             units = units if self.frame is None else np.sqrt(self.frame**2 @ units**2)
-        return self.outside(complement(inner, units))
+        return complement(inner, units, self.frame)
 
     def extended(self, rows: Array, units: Array | None = None) -> Basis:
         """The basis with more fixed directions: orthonormal free `rows`, in frame coordinates."""

@@ -282,19 +282,24 @@ def graded_qr(matrix: Array) -> tuple[Array, Array, Array]:
     return q, r, pivots
 
 
-def complement(rows: Array, units: Array | None = None) -> Array:
-    """Orthonormal rows that complete the orthonormal `rows` to a basis.
+def complement(rows: Array, units: Array | None = None, frame: Array | None = None) -> Array:
+    """Orthonormal rows that complete the orthonormal `rows` to a basis, times `frame` if given.
 
     The result is orthogonal to rounding even to vectors whose entries have the sizes `units`.
     """
     rank, size = rows.shape
     require_room(size - rank, size)
-    if rank in (0, size):
-        return np.eye(size - rank, size)
-    if rank > 50 and (units is None or units.max() < 10 * units.min()):
-        result = _reflected(rows)
-        if result is not None:
-            return result
+    result = None
+    if 50 < rank < size and (units is None or units.max() < 10 * units.min()):
+        result = _reflected(rows, frame)
+    if result is None:
+        result = _by_qr(rows, units) if 0 < rank < size else np.eye(size - rank, size)
+        result = result if frame is None else result @ frame
+    return result
+
+
+def _by_qr(rows: Array, units: Array | None) -> Array:
+    rank, size = rows.shape
     if units is not None:  # give the rows back the grading of the data that they came from
         rows = rows * nonzero(row_norms(rows * units))[:, None]
     sizes = column_norms(rows)
@@ -309,7 +314,7 @@ def complement(rows: Array, units: Array | None = None) -> Array:
     return np.take(tail.T, np.argsort(order), axis=1)
 
 
-def _reflected(rows: Array) -> Array | None:
+def _reflected(rows: Array, frame: Array | None) -> Array | None:
     """The complement of `rows` = [A B] by one block reflection, if I + A is well conditioned.
 
     It is [0 I] − K([I 0] + rows) with K = Bᵀ(I + Aᵀ)⁻¹: two large products, where QR has many.
@@ -322,6 +327,9 @@ def _reflected(rows: Array) -> Array | None:
     # The result errs by a rounding for each unit of K, so K must be small in every row.
     if singular or not column_norms(weights).max() < 4:
         return None
-    result = -weights.T @ shifted
+    if frame is not None:  # the reflection is applied as it is, since it has a low rank
+        moved = weights.T @ (shifted @ frame)
+        return np.subtract(frame[rank:], moved, out=moved)
+    result = np.negative(weights, out=weights).T @ shifted
     result[np.arange(size - rank), np.arange(rank, size)] += 1
     return result
