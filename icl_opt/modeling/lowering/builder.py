@@ -93,8 +93,10 @@ class Builder:
     def _adds_up_atoms(self, values: Affine) -> bool:
         """Whether convex `values` have fewer entries than the smooth atoms that they hold, and so
         take fewer extra coordinates to lift."""
+        if not any(piece.created for piece in values.pieces):
+            return False
         smooth = [use for use in self.uses.values() if not isinstance(use.atom, Slopes)]
-        if not smooth or not any(piece.created for piece in values.pieces):
+        if not smooth:
             return False
         weights = self._created([values])[:, _columns(smooth)]
         return bool(np.count_nonzero(mx.column_norms(weights)) > values.size and weights.min() >= 0)
