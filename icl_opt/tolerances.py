@@ -49,7 +49,8 @@ FACE_ERROR = 1e-5
 NULL_SLOPE = 1e-9
 
 # A minimizer that is this many of its own units from the origin, with rows that cancel by as much,
-# is exchanged for the nearest one before its face is read.
+# is exchanged for the nearest one before its face is read. A basis may lose a factor of its square
+# to unequal units, and is given up for rows beyond that.
 FAR_OUT = 64.0
 
 # Entries this small beside the terms that they were summed from are cancellation, and set to 0.

@@ -129,9 +129,14 @@ class AffineSet:
         return (self.origin + self.basis.free_part(offset.T).T).ravel()
 
     @cached_property
+    def spread(self) -> float:
+        """How many times the largest of the units is the least that is not 0."""
+        return 1 / float(self.units.min(where=self.units > 0, initial=1.0))
+
+    @property
     def _growth(self) -> float:
         """Rounding errors grow a little with the decades that the units span."""
-        return 1 - math.log10(self.units.min(where=self.units > 0, initial=1.0)) / 2
+        return 1 + math.log10(self.spread) / 2
 
     def amplification(self, rows: Matrix) -> Array:
         """For each row, how much it amplifies the rounding in the basis."""

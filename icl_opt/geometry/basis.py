@@ -7,7 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from icl_opt.geometry.matrices import Array, complement, gaussian, require_room, rms
+from icl_opt.geometry.matrices import Array, complement, gaussian, largest, require_room, rms
+from icl_opt.tolerances import EPS
+
+# Matrix products reach their full speed from about this many rows on.
+_BLOCK = 96
 
 
 def _positive(units: Array) -> Array:
@@ -75,6 +79,16 @@ class Basis:
         signs = gaussian(4, self.size)
         return np.maximum(errors, rms(self.free_part(signs * errors).T))
 
+    def leak(self, units: Array) -> float:
+        """The largest of the units among the free directions, over the least among the fixed."""
+        if self.dim in (0, self.size):
+            return 0.0
+        samples = gaussian(2, self.size)
+        free = self.outside(self.deflate(self.inside(samples))[0])
+        fixed = rms((samples - free).T)
+        is_fixed = (fixed > EPS**0.5) & (units > 0)
+        return largest(rms(free.T) * units) * largest(fixed[is_fixed] / units[is_fixed])
+
     def free(self, units: Array | None = None) -> Array:
         """Orthonormal rows that span the free directions. `units` are the data's column sizes."""
         if self.frame is not None and not len(self.inner):
@@ -96,7 +110,8 @@ class Basis:
     def extended(self, rows: Array, units: Array | None = None) -> Basis:
         """The basis with more fixed directions: orthonormal free `rows`, in frame coordinates."""
         held, count = len(self.inner), len(self.inner) + len(rows)
-        most = self.width // 2 if self.frame is None else self.width // 4
+        # Every step reads the whole frame, so it is cut down once that can run at full speed.
+        most = self.width // 2 if self.frame is None else min(self.width // 4, _BLOCK)
         if count == self.width:
             return Basis(self.size, np.zeros((0, self.size)))
         if count > most:

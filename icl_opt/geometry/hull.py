@@ -18,7 +18,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.reduction import Reduction, solve_upper
 from icl_opt.geometry.rows import Pick, Rows
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import EPS, SURELY_NONZERO
 
 _SAMPLES = 4
 # Up to this many entries, all equations compete for a place among the independent ones. A larger
@@ -28,19 +28,23 @@ _SMALL = 10**6
 _BLUR = 1e5
 
 
-def _singletons(pattern: Matrix, rows: Array, columns: Array) -> tuple[Array, Array]:
+def _singletons(pattern: Matrix, sure: Matrix, rows: Array, columns: Array) -> tuple[Array, Array]:
     """Take out, until none is left, the rows with one entry among `columns`, and those columns.
 
-    `rows` and `columns` are masks of what is still there, and are changed in place.
+    `pattern` has the entries that may not be 0, and `sure` those that are not. `rows` and
+    `columns` are masks of what is still there, and are changed in place.
     """
     taken_rows, taken_columns = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)]
     numbers = np.arange(len(columns), dtype=float)
-    while len(single := np.flatnonzero(rows & (pattern @ (1.0 * columns) == 1))):
+    while True:
+        single = np.flatnonzero(rows & (pattern @ (1.0 * columns) == 1))
+        single = single[(sure @ (1.0 * columns))[single] == 1] if len(single) else single
+        if not len(single):
+            return np.concatenate(taken_rows), np.concatenate(taken_columns)
         found, first = np.unique((pattern @ (numbers * columns))[single], return_index=True)
         taken_rows.append(single[first])
         taken_columns.append(found.astype(int))
         rows[taken_rows[-1]] = columns[taken_columns[-1]] = False
-    return np.concatenate(taken_rows), np.concatenate(taken_columns)
 
 
 class NullSpace:
@@ -56,11 +60,15 @@ class NullSpace:
     def __init__(self, equations: Rows, judge: Judge, others: Matrix | None = None) -> None:
         equations = equations.expanded()
         height, width = equations.main.shape
-        pattern = (equations.main != 0).astype(float)
+        # A computed 0 is as uncertain as any entry, and a triangular factor may be singular.
+        clear = equations.main
+        if equations.magnitude is not None:
+            clear = mx.chopped(clear, SURELY_NONZERO * EPS * equations.magnitude)
+        pattern, sure = (equations.sizes != 0).astype(float), (clear != 0).astype(float)
         rows, columns = np.ones(height, dtype=bool), np.ones(width, dtype=bool)
-        bounds, _ = _singletons(pattern, rows, columns)
+        bounds, _ = _singletons(pattern, sure, rows, columns)
         self._moving = np.flatnonzero(columns)
-        self._solved, self._defining = _singletons(pattern.T, columns, rows)
+        self._solved, self._defining = _singletons(pattern.T, sure.T, columns, rows)
         rows &= pattern @ (1.0 * columns) > 0
         self._core = np.flatnonzero(columns & (pattern.T @ (1.0 * rows) > 0))
         self._core_rows = np.flatnonzero(rows)
@@ -68,9 +76,9 @@ class NullSpace:
 
         self._scales = np.ones(width)
         if len(self._core) or others is not None:
-            known = abs(equations.main if others is None else mx.stack([equations.main, others]))
+            known = abs(clear if others is None else mx.stack([clear, others]))
             self._scales[self._moving] = column_scales(known[:, self._moving])
-        self._equations = equations
+        self._equations, self._clear = equations, clear
         main, sizes = (
             mx.dense(matrix[self._core_rows][:, self._core]) * self._scales[self._core]
             for matrix in (equations.main, equations.sizes)
@@ -88,7 +96,7 @@ class NullSpace:
         if self.rank == len(equations):
             return np.arange(self.rank)
         if len(equations) * len(self._scales) <= _SMALL:
-            scales = column_scales(abs(equations.main))
+            scales = column_scales(abs(self._clear))
             main, sizes = (mx.dense(m) * scales for m in (equations.main, equations.sizes))
             lengths = mx.nonzero(mx.row_norms(sizes))
             rounding = EPS * lengths * (np.median(np.abs(equations.shift) / lengths) or 1.0)

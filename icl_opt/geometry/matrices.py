@@ -110,6 +110,8 @@ def row_norms(matrix: Matrix) -> Array:
 
 
 def column_norms(matrix: Matrix) -> Array:
+    if matrix.shape[0] == 1 and is_dense(matrix):
+        return np.abs(matrix[0])
     return row_norms(matrix.T)
 
 
@@ -147,8 +149,11 @@ def by_group(values: Array, width: int) -> Array:
 def ratios(values: Array, noise: Array) -> Array:
     """|values| / noise, where 0/0 is 0 and what is not a number is infinite."""
     with np.errstate(all="ignore"):
-        result = np.where(values == 0, 0.0, np.abs(values) / noise)
-    return np.where(np.isnan(result), np.inf, result)
+        result = np.abs(values) / noise
+    undefined = np.isnan(result)
+    if not undefined.any():
+        return result
+    return np.where(undefined, np.where(values == 0, 0.0, np.inf), result)
 
 
 def spread_columns(matrix: Matrix, places: Array, width: int) -> Matrix:

@@ -111,7 +111,7 @@ def _independent(
     if squares[0] <= max(1e-8 * squares[-1], (100 * SURELY_NONZERO * noise * scale) ** 2):
         return None
     transform = vectors.T / np.sqrt(squares)[:, None]
-    inner = transform @ remainder
+    inner = np.dot(transform, remainder)
     # One pass is enough if the rows are near orthogonal, and it removed less than it left.
     uneven = bool(squares[-1] > 16 * squares[0])
     if uneven or (weights.size and _stretches(transform @ weights)):

@@ -67,7 +67,8 @@ class Rows:
 
     def _times(self, matrix: Matrix, x: Array) -> Array:
         if self.columns == 1:
-            return matrix @ x
+            # `@` leaves BLAS for a single row, and is then several times slower than `dot`.
+            return matrix.dot(x) if matrix.shape[1] == 1 else matrix @ x
         return (matrix @ x.reshape(matrix.shape[1], -1)).reshape(-1, *x.shape[1:])
 
     def linear(self, x: Array) -> Array:

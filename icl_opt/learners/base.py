@@ -271,7 +271,8 @@ class Learner:
         step = Step(task.name, *numbers, solutions.dim, solutions.exact, outcome.multipliers)
         self._past.extend([] if record is None else [record])
         self._history.append(step)
-        self._replace_state(own=None)
+        if self._learner_state.own is not None:
+            self._replace_state(own=None)
         return step
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:

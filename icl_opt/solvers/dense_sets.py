@@ -18,7 +18,7 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.least_squares import as_squares
 from icl_opt.solvers.region import DenseRegion, Optimum, Region
-from icl_opt.tolerances import BALANCED, CONFLICT, EPS, NONZERO, SURELY_NONZERO
+from icl_opt.tolerances import BALANCED, CONFLICT, EPS, FAR_OUT, NONZERO, SURELY_NONZERO
 
 # From this many entries on, rows that are not sparse are worth a basis whatever their sizes.
 _LARGE = 20_000
@@ -60,6 +60,23 @@ def _has_faint_rows(rows: Matrix) -> bool:
     return bool(shares[shares < BALANCED**6 * shares.max()].any())
 
 
+def _is_lopsided(before: AffineSet, after: AffineSet, extension: Extension, rows: Array) -> bool:
+    """Whether unequal units have cost a basis too many digits in a step.
+
+    It keeps them while the unknowns with the largest columns are fixed first. Where those columns
+    depend on one another, some stay free, and their rounding weighs on the small ones. Or that
+    rounding is taken for data, and the least-norm point goes much further than the rows ask.
+    """
+    if after.spread <= FAR_OUT**2 or not extension.rank:
+        return False
+    before = before.with_columns(after.columns)
+    if max(each.basis.leak(after.units) for each in (before, after)) > FAR_OUT**2:
+        return True
+    move = after.origin - before.origin
+    length = np.linalg.norm(mx.column_norms(rows)[:, None] * move)
+    return bool(extension.weakest * length > FAR_OUT**2 * np.linalg.norm(rows @ move))
+
+
 class Fit(NamedTuple):
     """A least-squares step.
 
@@ -88,6 +105,8 @@ def least_squares(region: Region, program: Program, domain: Region) -> Fit | Non
         return None
     judge = Judge()
     affine, extension = squares.minimize(affine, judge)
+    if _is_lopsided(region.affine, affine, extension, squares.rows):
+        return None
     residual = _stationarity(affine, program, region.affine)
     if residual > check.ROUNDING:
         return None
@@ -208,6 +227,8 @@ def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> tuple[AffineSet, floa
         main, targets = factor[:, :-columns], factor[:, -columns:]
     main, column_sizes = mx.dense(main), mx.column_norms(scaled.sizes)
     result, extension = affine.fit(main, targets, judge, column_sizes, noise)
+    if _is_lopsided(affine, result, extension, main):
+        return None
     noise = noise + EPS * mx.column_norms(column_sizes[:, None] * result.origin)
     try:
         if _disagreement(result, extension, main, targets, noise, judge) is not None:

@@ -39,7 +39,7 @@ def recentered(
     with suppress(SolverError, InfeasibleError):
         if is_far(program, solution.point, FAR_OUT, scaling):
             solution = _nearer(program, solution, scaling.columns, solver) or solution
-        if _shortness(solution) > FAR_OUT**2:
+        if max(_shortness(solution), solution.blur / EPS) > FAR_OUT**2:
             solution = _along_rays(program, solution, solver) or solution
     noise, size = solution.cost_noise, max(scaling.cost, abs(solution.cost))
     if CONFLICT * noise > size:
@@ -61,13 +61,17 @@ def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -
 def _along_rays(program: Program, short: Solution, solver: str | None) -> Solution | None:
     """A minimizer as far from each cone's apex as the apex is from the origin, or as it can be.
 
-    Rounding turns a ray by the noise in its argument over that argument's length.
+    Rounding turns a ray by the noise in its argument over that argument's length. At the apex,
+    only the multiplier shows its direction.
     """
     width, (face, anchor) = len(short.x), conditions(short, Judge())
     own = np.arange(face.width) >= width
-    if not anchor.x[own].any():
+    if not own.any():
         return None
-    target = np.where(own, _shortness(short) * anchor.x, anchor.x)
+    cones = (block for block in short.scaled.blocks if block.atom.curved)
+    reach = max((mx.largest(check.argument_terms(block, short.x)) for block in cones), default=0.0)
+    stretch = _shortness(short)
+    target = np.where(own, stretch * anchor.x if stretch > FAR_OUT**2 else reach, anchor.x)
     x = Projection(face, anchor.x, target, 1.0 * own, solver).nearest().point
     if mx.largest(x[own]) <= FAR_OUT * mx.largest(anchor.x[own]):
         return None

@@ -19,8 +19,9 @@ from icl_opt.atoms import SQUARE, Kink
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
+from icl_opt.solvers.faint import lost_in_check
 from icl_opt.solvers.state import Guess, State
-from icl_opt.solvers.step import Move, Stepper, unseen
+from icl_opt.solvers.step import Move, Stepper
 from icl_opt.tolerances import CONFLICT, EPS, SOLVER, SURELY_NONZERO, SURELY_ZERO
 
 # So many changes of the active set may each switch every row that asks for it.
@@ -268,12 +269,7 @@ def _judged(
 
 def _with_check_noise(program: Program, answer: Refined) -> Refined:
     """A row's multiplier that the check cannot tell from 0 is noise, whatever the samples say."""
-    pairs = zip(program.blocks, answer.ys, strict=True)
-    masks = [(y != 0) & (not (b.atom.curved or b.is_sum or b.is_equality)) for b, y in pairs]
-    if not program.terms or not any(mask.any() for mask in masks):
-        return answer
-    noise = EPS * check.lagrangian_gradient(program, answer.x, answer.ys).terms
-    least = unseen(State(program, answer.x), masks, noise)
+    least = lost_in_check(State(program, answer.x), answer.ys)
     return answer._replace(y_noise=list(map(np.maximum, answer.y_noise, least)))
 
 

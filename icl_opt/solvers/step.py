@@ -18,7 +18,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Pick, Rows, Transform, stack_rows
-from icl_opt.solvers import kkt
+from icl_opt.solvers import faint, kkt
 from icl_opt.solvers.state import State
 from icl_opt.tolerances import EPS, SURELY_NONZERO, SURELY_ZERO
 
@@ -76,17 +76,6 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
     return _Side(
         projected, turn, rows, held, stiffness, (projected - y) / c, noise + EPS * sizes / c
     )
-
-
-def _felt(state: State, ys: list[Array], g_noise: Array) -> list[Array]:
-    """The rows of each block, but for the curved groups whose multipliers no column can show."""
-    blocks = state.program.blocks
-    masks = [(y != 0) & block.is_curved for block, y in zip(blocks, ys, strict=True)]
-    felt = []
-    for block, y, noise in zip(blocks, ys, unseen(state, masks, g_noise), strict=True):
-        ratios = mx.by_group(np.abs(y) / mx.nonzero(noise) * (noise > 0), block.atom.width)
-        felt.append((ratios == 0) | (ratios > SURELY_ZERO))
-    return felt
 
 
 def _bent_by(side: _Side, felt: Array) -> _Side:
@@ -149,7 +138,7 @@ class Stepper:
         ys = [side.y for side in sides]
         gradient, g_noise = state.gradient(ys), state.gradient_rounding(ys)
         # The curvature of a multiplier that is only rounding would turn noise into long steps.
-        felt = _felt(state, ys, g_noise)
+        felt = faint.felt(state, ys, g_noise)
         parts = state.curvatures([y * mask for y, mask in zip(ys, felt, strict=True)])
         g = columns(gradient, g_noise)
         for root, rows in parts:
@@ -216,22 +205,9 @@ class Stepper:
             step.dx[:, 0],
             np.concatenate(ys) + change[:, 0],
             step.dx[:, 1:],
-            mx.rms(change[:, 1:]) + np.concatenate(unseen(state, bearing, g_noise)),
+            mx.rms(change[:, 1:]) + np.concatenate(faint.unseen(state, bearing, g_noise)),
             step.null,
             step.descent,
             None if step.farkas is None else np.concatenate(rays),
             distance,
         )
-
-
-def unseen(state: State, masks: list[Array], g_noise: Array) -> list[Array]:
-    """For each marked row, the multiplier that is lost in the noise of every column it enters."""
-    result = []
-    for index, bearing in enumerate(masks):
-        if not bearing.any():
-            result.append(np.zeros(len(bearing)))
-            continue
-        loudness = 1 / np.maximum(g_noise, np.finfo(float).tiny ** 0.5)
-        heard = mx.row_maxima(mx.scale_columns(state.jacobian(index).sizes, loudness))
-        result.append(np.where(bearing & (heard > 0), 1 / mx.nonzero(heard), 0.0))
-    return result

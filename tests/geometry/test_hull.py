@@ -57,3 +57,12 @@ def test_the_independent_rows_are_the_well_conditioned_ones():
 def test_a_declared_row_is_kept_before_a_computed_one():
     twice = Rows(np.array([[1.0, 1], [1, 1]]), -np.ones(2), noise=np.array([1e-9, 0]))
     assert_array_equal(NullSpace(twice, Judge()).independent, [1])
+
+
+def test_a_computed_triangular_factor_keeps_the_rank_of_its_data():
+    random, judge = np.random.default_rng(0), Judge()
+    data = random.normal(size=(40, 5)) @ random.normal(size=(5, 12))
+    factor = np.linalg.qr(data, mode="r")
+    magnitude = np.broadcast_to(np.linalg.norm(data, axis=0), factor.shape)
+    assert NullSpace(Rows(factor, np.zeros(12), magnitude=magnitude), judge).rank == 5
+    assert not judge.verdict()
