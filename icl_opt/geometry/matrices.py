@@ -295,7 +295,9 @@ def complement(rows: Array, units: Array | None = None, frame: Array | None = No
     rank, size = rows.shape
     require_room(size - rank, size)
     result = None
-    if 50 < rank < size and (units is None or units.max() < 10 * units.min()):
+    is_even = units is None or units.max() < 10 * units.min()
+    # An unknown that no row holds has no rounding to be measured by, so it must get none.
+    if 50 < rank < size and is_even and rows.any(axis=0).all():
         result = _reflected(rows, frame)
     if result is None:
         result = _by_qr(rows, units) if 0 < rank < size else np.eye(size - rank, size)

@@ -38,24 +38,31 @@ def recentered(
         return solution
     with suppress(SolverError, InfeasibleError):
         if is_far(program, solution.point, FAR_OUT, scaling):
-            solution = _nearer(program, solution, scaling.columns, solver) or solution
+            solution = _nearer(program, solution, scaling.columns, solver)
         if max(_shortness(solution), solution.blur / EPS) > FAR_OUT**2:
             solution = _along_rays(program, solution, solver) or solution
     noise, size = solution.cost_noise, max(scaling.cost, abs(solution.cost))
     if CONFLICT * noise > size:
         return None
-    return replace(solution, is_value_blurred=True) if noise > POINT_ERROR * size else solution
+    return replace(solution, is_blurred=True) if noise > POINT_ERROR * size else solution
 
 
-def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -> Solution | None:
-    """The minimizer nearest to the origin, if its rows have much smaller terms."""
+def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -> Solution:
+    """The minimizer nearest to the origin, if its rows have much smaller terms; or else `far`.
+
+    That counts as blurred if there seems to be such a minimizer, and none can be confirmed.
+    Far out, rounding can hide that the rows of a face disagree.
+    """
     x, (face, anchor) = far.point, conditions(far, Judge())
     weights = np.append(1 / units, np.zeros(face.width - len(x)))
     target = np.append(np.zeros(len(x)), anchor.x[len(x) :])
-    near = Projection(face, anchor.x, target, weights, solver).nearest().point[: len(x)]
-    if np.all(_terms(far.program, near) >= _terms(far.program, x) / np.sqrt(FAR_OUT)):
-        return None
-    return _moved(program, far, near)
+    projection = Projection(face, anchor.x, target, weights, solver)
+    point, is_nearest, _ = projection.nearest()
+    for near in [point] if is_nearest else [point, *projection.guesses]:
+        near = near[: len(x)]
+        if np.any(_terms(far.program, near) < _terms(far.program, x) / np.sqrt(FAR_OUT)):
+            return _moved(program, far, near) or replace(far, is_blurred=not is_nearest)
+    return far
 
 
 def _along_rays(program: Program, short: Solution, solver: str | None) -> Solution | None:

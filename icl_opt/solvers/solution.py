@@ -61,7 +61,7 @@ class Solution:
         errors: Random samples of the error in x, as columns.
         null: A random direction along which the optimality conditions do not change.
         residual: The largest relative violation that the check found.
-        is_value_blurred: Whether rounding leaves only a few digits of the least value.
+        is_blurred: Whether it lies so far out that its value or its rows have few digits left.
     """
 
     program: Program
@@ -74,7 +74,7 @@ class Solution:
     errors: Array
     null: Array
     residual: float
-    is_value_blurred: bool = False
+    is_blurred: bool = False
 
     @cached_property
     def state(self) -> State:
@@ -140,7 +140,7 @@ class Solution:
 
         A move along the face is harmless. One that changes what the face holds fixed is not.
         """
-        if self.is_value_blurred:
+        if self.is_blurred:
             return True
         null = self.null / (mx.largest(self.null) or 1.0)
         for index, (block, y) in enumerate(zip(self.scaled.blocks, self.ys, strict=True)):
