@@ -96,7 +96,11 @@ def optimality(
 
 def distance(program: Program, x: Array, ys: Sequence[Array]) -> float:
     """The largest violation of the optimality conditions as a solver measures it: in the units
-    given, in which points and multipliers must be near 1."""
+    given, in which multipliers must be near 1.
+
+    Far along a way down, a slope too small to count has lowered the cost by much. So what is left
+    of the gradient, times x, must be small too, or a small part of the cost: it is a duality gap.
+    """
     pairs = ((block, y) for block, y in zip(program.blocks, ys, strict=True) if not block.is_sum)
     moved = [(block.atom, y, y + block.at(x)) for block, y in pairs]
     gradient, steepness = lagrangian_gradient(program, x, ys).values, np.ones(len(x))
@@ -110,7 +114,8 @@ def distance(program: Program, x: Array, ys: Sequence[Array]) -> float:
     gradient = gradient / steepness
     if not all(np.isfinite(u).all() for u in (gradient, *(u for _, _, u in moved))):
         return np.inf
-    return max(map(largest, [gradient, *(atom.project(u) - y for atom, y, u in moved)]))
+    gap = gradient @ x / max(1.0, abs(program.cost(x)) / FEASIBILITY**0.5)
+    return max(map(largest, [gradient, gap, *(atom.project(u) - y for atom, y, u in moved)]))
 
 
 def cost_noise(program: Program, x: Array, ys: Sequence[Array]) -> float:

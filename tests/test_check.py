@@ -197,3 +197,10 @@ def test_an_interior_point_meets_the_equations(unit):
     assert check.is_interior(problem, unit * array([0.5, 0.5]))
     assert not check.is_interior(problem, unit * array([0.5, 0.5 + 1e-11]))
     assert not check.is_interior(problem, unit * array([1, 1]))
+
+
+def test_a_slight_slope_does_not_pass_far_along_its_way_down():
+    problem = program(linear([-1e-7]), at_most([[-1]]))
+    ys = [np.ones(1), np.zeros(1)]
+    assert check.distance(problem, np.ones(1), ys) < 1e-6
+    assert check.distance(problem, np.full(1, 1e4), ys) > 1e-4

@@ -8,7 +8,7 @@ from tests.hard_streams.generator import CHANCES, generate
 # After the run of seeds come some that a far point, a blurred face or a graded metric makes hard.
 SEEDS = [*range(80, 120), 139, 357, 502, 565, 884, 2007, 3862, 4191, 10009, 10225, 10450]
 SEEDS += [10697, 10747, 10989, 11061, 11094, 12203, 12207, 12371, 12386, 1100, 4619, 7904, 8081]
-SEEDS += [20182, 20304, 21614]
+SEEDS += [20182, 20304, 21614, 24248]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -42,6 +42,7 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
         (4252, 25),
         (5268, 40),
         (22907, 200),
+        (26340, 200),
     ],
 )
 def test_stream_at_the_limit_of_rounding_gets_no_wrong_answer(seed, largest):

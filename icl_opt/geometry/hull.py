@@ -18,7 +18,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.reduction import Reduction, solve_upper
 from icl_opt.geometry.rows import Pick, Rows
-from icl_opt.tolerances import EPS, SURELY_NONZERO
+from icl_opt.tolerances import EPS, SURELY_NONZERO, SURELY_ZERO
 
 _SAMPLES = 4
 # Up to this many entries, all equations compete for a place among the independent ones. A larger
@@ -45,6 +45,28 @@ def _singletons(pattern: Matrix, sure: Matrix, rows: Array, columns: Array) -> t
         taken_rows.append(single[first])
         taken_columns.append(found.astype(int))
         rows[taken_rows[-1]] = columns[taken_columns[-1]] = False
+
+
+def _factored(main: Array, sizes: Array, judge: Judge) -> tuple[Reduction, Array]:
+    """The reduction of rows whose entries have these magnitudes, and the columns' divisors in it.
+
+    The error of a blurred entry can be charged to its column or to its row. Either overstates the
+    error of the other entries there, so a pivot is real if one of the two shows it.
+    """
+    by_columns, by_rows = mx.row_weights(main, sizes), 1 / mx.nonzero(mx.row_norms(sizes))
+    ratios = by_columns / by_rows
+    differ = ratios.max(initial=0.0) > SURELY_ZERO * ratios.min(initial=np.inf)
+    found = []
+    for weights in (by_columns[:, None], by_rows[:, None])[: 1 + differ]:
+        lengths, trial = mx.nonzero(mx.column_norms(weights * sizes)), Judge(judge.level)
+        reduction = Reduction(weights * main / lengths, np.ones(len(lengths)), trial)
+        found.append((reduction, lengths, trial.close))
+        if reduction.rank == min(main.shape) and not trial.close:
+            break
+    best, lengths, _ = max(found, key=lambda each: each[0].rank)
+    close = {what for reduction, _, calls in found if reduction.rank == best.rank for what in calls}
+    judge.close += close - set(judge.close)
+    return best, lengths
 
 
 class NullSpace:
@@ -83,10 +105,8 @@ class NullSpace:
             mx.dense(matrix[self._core_rows][:, self._core]) * self._scales[self._core]
             for matrix in (equations.main, equations.sizes)
         )
-        weights = mx.row_weights(main, sizes)[:, None]
-        lengths = mx.nonzero(mx.column_norms(weights * sizes))
-        core, self._lengths = weights * main / lengths, lengths / self._scales[self._core]
-        self._reduction = Reduction(core, np.ones(len(self._core)), judge)
+        self._reduction, lengths = _factored(main, sizes, judge)
+        self._lengths = lengths / self._scales[self._core]
         self.rank = len(self._peeled) + self._reduction.rank
 
     @property

@@ -44,7 +44,7 @@ class Attempt(NamedTuple):
         method: "start" for the point given, "simplex", "newton", or the name of a CVXPY solver.
         form: "scaled" around the origin; "centered" on the best point so far, and scaled for the
             moves from there; "reduced" as well, to the null space of the equations; "declared",
-            with no scaling; or "spare", which is that too, if no solver has given a point yet.
+            in the units given; or "spare", which is that too, if no solver has given a point yet.
         pivots: How often the refinement may change the active set.
     """
 
@@ -189,7 +189,9 @@ def solve(
             if attempt.form == "spare" and latest is not None:
                 break
             if attempt.form in ("declared", "spare"):
-                presolved = _Presolved(program, Scaling.none(program), np.arange(program.width))
+                # Beside a solver's absolute tolerance, any point would minimize a tiny cost.
+                scaling = Scaling.none(program, min(first.scaling.cost, 1.0))
+                presolved = _Presolved(program, scaling, np.arange(program.width))
             elif attempt.form != "scaled":
                 known = [x for x in (center, start) if x is not None] or [np.zeros(program.width)]
                 units = first.scaling.columns

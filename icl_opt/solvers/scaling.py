@@ -36,9 +36,10 @@ class Scaling:
     cost: float
 
     @staticmethod
-    def none(program: Program) -> Scaling:
-        rows = tuple(np.ones(len(block.rows)) for block in program.blocks)
-        return Scaling(np.ones(program.width), rows, 1.0)
+    def none(program: Program, cost: float = 1.0) -> Scaling:
+        """The units as declared, but for that of the cost."""
+        rows = tuple(np.full(len(b.rows), cost if b.is_sum else 1.0) for b in program.blocks)
+        return Scaling(np.ones(program.width), rows, cost)
 
     def apply(self, program: Program) -> Program:
         blocks = []

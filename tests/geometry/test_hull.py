@@ -66,3 +66,10 @@ def test_a_computed_triangular_factor_keeps_the_rank_of_its_data():
     magnitude = np.broadcast_to(np.linalg.norm(data, axis=0), factor.shape)
     assert NullSpace(Rows(factor, np.zeros(12), magnitude=magnitude), judge).rank == 5
     assert not judge.verdict()
+
+
+def test_a_blurred_entry_does_not_hide_a_weak_combination_of_exact_rows():
+    """The determinant is 1e-8, and the last entry is known to 1e-8 of its size."""
+    main = np.array([[1, 1, 0], [1, 1 + 1e-8, 0], [2, 1, 1]])
+    magnitude = np.abs(main) * [1, 1, 5e7] + 1e-3
+    assert NullSpace(Rows(main, np.zeros(3), magnitude=magnitude), Judge()).rank == 3
