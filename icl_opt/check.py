@@ -17,7 +17,7 @@ import numpy as np
 from icl_opt.atoms import Kink
 from icl_opt.geometry.matrices import Array, Matrix, by_group, largest, nonzero, ratios
 from icl_opt.program import Block, Program
-from icl_opt.tolerances import CONFLICT, EPS, FEASIBILITY, OPTIMALITY, SURELY_ZERO
+from icl_opt.tolerances import CONFLICT, EPS, FEASIBILITY, GAP, OPTIMALITY, SURELY_ZERO
 
 ROUNDING = OPTIMALITY * EPS
 
@@ -114,7 +114,7 @@ def distance(program: Program, x: Array, ys: Sequence[Array]) -> float:
     gradient = gradient / steepness
     if not all(np.isfinite(u).all() for u in (gradient, *(u for _, _, u in moved))):
         return np.inf
-    gap = gradient @ x / max(1.0, abs(program.cost(x)) / FEASIBILITY**0.5)
+    gap = gradient @ x / max(1.0, abs(program.cost(x)) * GAP / FEASIBILITY)
     return max(map(largest, [gradient, gap, *(atom.project(u) - y for atom, y, u in moved)]))
 
 

@@ -64,6 +64,9 @@ SOLVER = 1e-11
 # relative accuracy. Interior-point solvers keep about half their digits on such programs.
 FEASIBILITY = 1e-6
 
+# Its duality gap may be this share of the cost. Far along a way down, the share is near 1.
+GAP = 1e-3
+
 # An inexact set holds the points whose loss is within this share of the optimum: enough above
 # a solver's accuracy that the next step has an interior.
 SUBLEVEL = 1e-8
