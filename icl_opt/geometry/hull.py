@@ -37,8 +37,8 @@ def _singletons(pattern: Matrix, sure: Matrix, rows: Array, columns: Array) -> t
     taken_rows, taken_columns = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)]
     numbers = np.arange(len(columns), dtype=float)
     while True:
-        single = np.flatnonzero(rows & (pattern @ (1.0 * columns) == 1))
-        single = single[(sure @ (1.0 * columns))[single] == 1] if len(single) else single
+        left = 1.0 * columns
+        single = np.flatnonzero(rows & (pattern @ left == 1) & (sure @ left == 1))
         if not len(single):
             return np.concatenate(taken_rows), np.concatenate(taken_columns)
         found, first = np.unique((pattern @ (numbers * columns))[single], return_index=True)

@@ -34,6 +34,8 @@ def felt(state: State, ys: list[Array], g_noise: Array) -> list[Array]:
     """The rows of each block, but for the curved groups whose multipliers no column can show."""
     blocks = state.program.blocks
     masks = [(y != 0) & block.is_curved for block, y in zip(blocks, ys, strict=True)]
+    if not any(mask.any() for mask in masks):
+        return [~mask for mask in masks]
     result = []
     for block, y, noise in zip(blocks, ys, unseen(state, masks, g_noise), strict=True):
         ratios = mx.by_group(np.abs(y) / mx.nonzero(noise) * (noise > 0), block.atom.width)
