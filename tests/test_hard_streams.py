@@ -41,6 +41,7 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
         (3679, 25),
         (4252, 25),
         (5268, 40),
+        (379, 200),
         (22907, 200),
         (26340, 200),
     ],

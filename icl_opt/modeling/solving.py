@@ -25,7 +25,7 @@ from icl_opt.solvers import dense_sets, operations
 from icl_opt.solvers.minimize import minimize
 from icl_opt.solvers.operations import restrict
 from icl_opt.solvers.region import Optimum, whole_space
-from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, FEASIBILITY
+from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, FEASIBILITY, SURELY_ZERO
 
 
 class Minimum(NamedTuple):
@@ -176,7 +176,7 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
         solutions, value, _ = minimize_over(domain, task)
         return Advance(solutions, value, value)
     optimum, own = infimum_over(domain, task)
-    conflict = own is None
+    conflict, refuted = own is None, False
     if own is not None and own.solutions.exact and isinstance(current, ExactSet):
         try:
             common = meet(current, domain, own)
@@ -185,11 +185,11 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
                 return Advance(common, optimum, optimum)
         except InfeasibleError:
             # The direction of a curved face is only estimated, so there the values must agree.
-            conflict = not _is_curved(domain, task)
+            conflict, refuted = not _is_curved(domain, task), True
         except (SolverError, np.linalg.LinAlgError):
             pass
     found = minimize_over(current, task)
-    conflict = conflict or is_worse(task, found, own)
+    conflict = conflict or _is_worse(task, found, own, refuted and found.solutions.exact)
     excess = max(found.value - optimum, 0.0) if conflict else None
     return Advance(found.solutions, found.value, optimum, excess)
 
@@ -204,14 +204,17 @@ def _misses(solutions: ConvexSet, task: Task, optimum: float) -> bool:
     return exceeds(task, solutions, value, optimum)
 
 
-def is_worse(task: Task, found: Minimum, own: Minimum | None) -> bool:
-    """Whether a value lies above the task's own minimum by more than is left open of the two."""
+def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) -> bool:
+    """Whether a value lies above the task's own minimum by more than is left open of the two.
+
+    If a certificate has `refuted` a common point, only a gap that is surely rounding overrules it.
+    """
     if own is None:
         return True
     if found.exact is None or own.exact is None:
         return exceeds(task, found.solutions, found.value, own.value)
     resolution = own.exact.resolution + (found.exact.resolution or own.exact.resolution)
-    return found.value - own.value > resolution
+    return found.value - own.value > resolution * (SURELY_ZERO / CONFLICT if refuted else 1.0)
 
 
 def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
