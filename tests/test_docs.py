@@ -15,6 +15,7 @@ import pytest
 import icl_opt as icl
 from icl_opt import tolerances
 from icl_opt.modeling.lowering import trees
+from icl_opt.modeling.lowering.registry import plain_name
 from icl_opt.modeling.lowering.rules import RULES
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -174,7 +175,7 @@ def test_the_table_of_exact_atoms_has_every_rule_with_an_example():
     listed = []
     for names, row_examples, _ in rows("exactness.md", "Atoms with a rule"):
         nodes = trees.walk([declared(example)[0] for example in spans(row_examples)])
-        assert set(spans(names)) <= {type(node).__name__.removesuffix("Approx") for node in nodes}
+        assert set(spans(names)) <= set(map(plain_name, nodes))
         listed += spans(names)
     assert sorted(listed) == sorted(RULES)
 

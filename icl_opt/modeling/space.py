@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import cvxpy as cp
@@ -106,7 +106,9 @@ class Space:
 
     def assign(self, vector: Array) -> None:
         for variable, value in zip(self.variables, self.values(vector).values(), strict=True):
-            variable.project_and_assign(value)
+            with suppress(RuntimeError):  # CVXPY cannot project onto some mixtures of attributes
+                value = variable.project(value)
+            variable.save_value(value)
 
     def columns(self, variables: Sequence[cp.Variable]) -> Array:
         """Where the entries of `variables` lie."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering.quadratic import Root
-from icl_opt.modeling.lowering.registry import class_names, name_saved_as, saved_name
+from icl_opt.modeling.lowering.registry import class_names, name_saved_as, plain_name, saved_name
 from icl_opt.modeling.lowering.trees import Node, kinds, mean_weights, show
 from icl_opt.storage.document import Document, Field, Json, optional
 from icl_opt.storage.limits import MAX_AXES, MAX_LENGTH
@@ -317,7 +317,7 @@ def name_of(node: Node) -> str:
     name = saved_name(node)
     if name is None or name not in OPERATIONS:
         raise StateFileError(
-            f"it holds the atom {type(node).__name__}, which the format does not know: "
+            f"it holds the atom {plain_name(node)}, which the format does not know: "
             f"{show(node)}. Write that term with other atoms of CVXPY."
         )
     return name

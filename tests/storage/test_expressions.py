@@ -140,7 +140,10 @@ def test_attributes_of_variables(attributes, tmp_path):
     made = icl.load(path).w
     target = np.array([[-4.0, 7.0], [1.0, 4.0]])
     assert made is not w and made.name() == "W"
-    assert_array_equal(trees.as_array(made.project(target)), trees.as_array(w.project(target)))
+    ours, theirs = (
+        icl.argmin(cp.Problem(cp.Minimize(cp.sum_squares(v - target)))) for v in (made, w)
+    )
+    assert_array_equal(ours.point, theirs.point)
     assert icl.load(path, w).w is w
     with pytest.raises(icl.StateFileError, match=f"attributes: .*{next(iter(attributes))}"):
         icl.load(path, cp.Variable((2, 2)))

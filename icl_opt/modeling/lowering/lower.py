@@ -15,7 +15,7 @@ from icl_opt.modeling.lowering.affine import Affine, interleave
 from icl_opt.modeling.lowering.builder import Builder
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES, Lower, probed
-from icl_opt.modeling.lowering.registry import APPROX, entry_of, is_cvxpys
+from icl_opt.modeling.lowering.registry import is_cvxpys, plain_name
 from icl_opt.modeling.lowering.rules import RULES, NoRule, symmetric_part
 from icl_opt.modeling.lowering.trees import Node, as_array, constant_value, kinds
 from icl_opt.program import Program
@@ -76,7 +76,7 @@ def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Af
         return places[node.id]
     if node.is_constant():
         return Affine.constant(as_array(constant_value(node)).reshape(node.shape))
-    name = entry_of(node).name or type(node).__name__.removesuffix(APPROX)
+    name = plain_name(node)
     if not is_cvxpys(type(node)):
         raise NoRule(name)
     if name in LINEAR_RULES:

@@ -178,6 +178,11 @@ def entry_of(node: object) -> Entry:
     return _entry(type(node))
 
 
+def plain_name(node: object) -> str:
+    """What messages and rules call a node's class, in any release of CVXPY."""
+    return entry_of(node).name or type(node).__name__.removesuffix(APPROX)
+
+
 @cache
 def class_names(kind: type) -> tuple[str, ...]:
     """This package's names for a class and its bases.
