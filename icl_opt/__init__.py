@@ -16,6 +16,7 @@ from icl_opt.errors import (
     SolverError,
     StateFileError,
     TaskError,
+    TimeLimitError,
 )
 
 __version__ = "0.1.0"
@@ -41,6 +42,7 @@ __all__ = [
     "SubspaceLearner",
     "Task",
     "TaskError",
+    "TimeLimitError",
     "UniformSlack",
     "argmin",
     "baselines",

@@ -62,7 +62,10 @@ def lagrangian_gradient(program: Program, x: Array, ys: Sequence[Array]) -> Meas
                 moved = term.atom.gradient_spread(z, OPTIMALITY * term.rows.rounding(x)) / ROUNDING
                 gradient += term.rows.adjoint(np.where(weights > 0, weights * slopes, 0.0))
                 sizes = np.where(weights > 0, weights * (np.abs(slopes) + moved), 0.0)
-                terms += term.rows.adjoint_terms(sizes)
+                if term.rows.magnitude is not None:  # the error of computed rows counts only once
+                    own = np.where(weights > 0, weights * np.abs(slopes), 0.0)
+                    terms += term.rows.adjoint_terms(own)
+                terms += term.rows.bare.adjoint_terms(sizes)
     return Measured(gradient, np.where(np.isfinite(terms), terms, 0.0))
 
 

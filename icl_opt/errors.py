@@ -72,6 +72,10 @@ class SolverError(ICLError):
     """No answer passed its check."""
 
 
+class TimeLimitError(SolverError):
+    """The `time_limit` ran out."""
+
+
 class StateFileError(ICLError):
     """A state file cannot be read, or a state cannot be written."""
 
@@ -114,9 +118,17 @@ def empty_set() -> InfeasibleError:
 
 @contextlib.contextmanager
 def naming(subject: str) -> Iterator[None]:
-    """Put `subject` in front of the message of any error of ours that names nothing yet."""
+    """Put `subject` in front of the message of any error of ours that names nothing yet.
+
+    Where the machine has less memory than the limits allow for, that becomes such an error too.
+    """
     try:
-        yield
+        try:
+            yield
+        except MemoryError as error:
+            raise TaskError(
+                "this needs more memory than the machine has. Use fewer unknowns or fewer rows."
+            ) from error
     except ICLError as error:
         if not error._named:  # noqa: SLF001
             error.args = (f"{subject}: {error.args[0]}", *error.args[1:])

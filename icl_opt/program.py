@@ -137,6 +137,11 @@ class Program:
         return self.size + self.extra
 
     @property
+    def height(self) -> int:
+        """The number of rows, those of the terms included."""
+        return sum(map(len, self.all_rows()))
+
+    @property
     def costs(self) -> tuple[Block, ...]:
         return tuple(block for block in self.blocks if not block.atom.is_constraint)
 

@@ -18,7 +18,7 @@ def targets(kind, rng, X, truth):
     noise = rng.normal(size=len(X))
     noise -= basis @ (basis.T @ noise)
     noise = noise / np.abs(noise).max() if len(X) > basis.shape[1] else 0 * noise
-    if kind in ("squares", "norm2"):
+    if kind in ("squares", "mean square", "norm2"):
         return z + noise
     if kind == "logistic":
         return expit(z) + 0.9 * noise * np.minimum(expit(z), expit(-z)).min()
@@ -33,6 +33,7 @@ def loss(kind, w, X, y):
     z = X @ w
     return {
         "squares": lambda: cp.sum_squares(z - y),
+        "mean square": lambda: cp.mean(cp.square(y - z)),
         "norm2": lambda: cp.norm(z - y),
         "huber": lambda: cp.sum(cp.huber(z - y)),
         "absolute": lambda: cp.norm1(z - y),

@@ -1,11 +1,13 @@
 """The check accepts certificates that were derived by hand, and refuses each kind of false one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from icl_opt import check
 from icl_opt.atoms import SQUARE, Exponential, Kink, Logistic, Semidefinite
-from icl_opt.program import Block, Term
+from icl_opt.program import Block, Term, plain_sum
 from tests.solvers.build import (
     Vertex,
     absolute,
@@ -204,3 +206,11 @@ def test_a_slight_slope_does_not_pass_far_along_its_way_down():
     ys = [np.ones(1), np.zeros(1)]
     assert check.distance(problem, np.ones(1), ys) < 1e-6
     assert check.distance(problem, np.full(1, 1e4), ys) > 1e-4
+
+
+def test_the_error_of_computed_rows_is_allowed_once_and_not_squared():
+    """x² − 2x, whose row is known to 1e4 roundings."""
+    row = replace(rows([[1]]), magnitude=np.full((1, 1), 1e4))
+    cost = program(plain_sum(1, Term(SQUARE, row, np.ones((1, 1))), linear=np.full(1, -2.0)))
+    assert check.optimality(cost, np.full(1, 1 + 1e-11), [np.ones(1)]) <= check.ROUNDING
+    assert check.optimality(cost, np.full(1, 1 + 1e-8), [np.ones(1)]) > check.ROUNDING

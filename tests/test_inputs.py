@@ -289,4 +289,4 @@ def test_a_wrong_argument_is_refused_with_what_is_accepted(call, cause):
 def test_too_large_a_basis_is_refused_before_it_is_allocated():
     v = cp.Variable(300_000)
     with pytest.raises(icl.TaskError, match=r"task 1.*GiB"):
-        icl.IdealLearner(v).learn(cp.sum_squares(cp.diff(v)))
+        icl.IdealLearner(v, form="svd").learn(cp.sum_squares(cp.diff(v)))

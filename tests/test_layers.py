@@ -79,10 +79,10 @@ def test_no_import_closes_a_cycle():
     graph.prepare()
 
 
-def test_geometry_needs_only_numpy_and_scipy():
+def test_geometry_needs_no_cvxpy():
     targets = {i.target for i in IMPORTS if i.source.startswith("icl_opt.geometry")}
     packages = {target.split(".")[0] for target in targets}
-    assert packages - sys.stdlib_module_names == {"icl_opt", "numpy", "scipy"}
+    assert packages - sys.stdlib_module_names == {"icl_opt", "highspy", "numpy", "scipy"}
     below = {i.target.split(".")[0] for i in IMPORTS if i.source in targets}
     assert below <= packages | sys.stdlib_module_names
 
@@ -114,7 +114,7 @@ def solves_a_problem(node):
     if "problem" in ast.unparse(node.func.value).lower():
         return True
     if len(node.args) == 1 and isinstance(node.args[0], ast.Call):
-        return not ast.unparse(node.args[0].func).endswith("Right")
+        return not ast.unparse(node.args[0].func).endswith(("Right", "right._replace"))
     return len(node.args) < 2
 
 
@@ -134,5 +134,5 @@ def test_cvxpys_solve_is_told_from_the_others(call, expected):
 
 
 def test_problem_solve_is_called_in_one_place():
-    callers = [n for n, tree in TREES.items() for node in ast.walk(tree) if solves_a_problem(node)]
-    assert callers == ["icl_opt.solvers.backend"]
+    callers = {n for n, tree in TREES.items() for node in ast.walk(tree) if solves_a_problem(node)}
+    assert callers == {"icl_opt.solvers.backend"}

@@ -5,6 +5,6 @@ import pytest
 from tests.wide_streams import faults
 
 
-@pytest.mark.parametrize("seed", [6, 7, 31, 41, 51, 52, 54, 66])
+@pytest.mark.parametrize("seed", [6, 7, 10, 31, 41, 51, 52, 54, 66])
 def test_stream_is_right_and_exact(seed):
     assert faults(seed) == ([], True)

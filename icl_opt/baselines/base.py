@@ -52,8 +52,9 @@ class Episodic(Baseline):
         seed: Any = None,
         domain: Sequence[cp.Constraint] = (),
         solver: str | None = None,
+        time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, solver=solver)
+        super().__init__(w, domain=domain, solver=solver, time_limit=time_limit)
         with naming(type(self).__name__):
             self.memory, self.seed = check_memory(memory), step_seed(seed)
 

@@ -39,6 +39,7 @@ class Regularized(Baseline):
             smooth raises `NotApplicableError`.
         domain: Convex constraints on `w`.
         solver: A CVXPY solver to try first, where one is needed.
+        time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
 
     def __init__(
@@ -49,8 +50,9 @@ class Regularized(Baseline):
         metric: str = "identity",
         domain: Sequence[cp.Constraint] = (),
         solver: str | None = None,
+        time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, solver=solver)
+        super().__init__(w, domain=domain, solver=solver, time_limit=time_limit)
         with naming(type(self).__name__):
             self.strength = arguments.number(strength, "strength")
             self.metric = arguments.choice(metric, "metric", ("identity", "hessian"))

@@ -21,6 +21,7 @@ class Rehearsal(Episodic):
         seed: For the samples.
         domain: Convex constraints on `w`.
         solver: A CVXPY solver to try first, where one is needed.
+        time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
 
     def compile(self, task: Task) -> cp.Problem:

@@ -64,7 +64,7 @@ class SmoothLoss:
     @staticmethod
     def of(task: Task, space: Space, method: str, remedy: str) -> SmoothLoss:
         """The task's loss, or a `NotApplicableError` that says what `method` needs."""
-        program = declaration_of(task).program(space)
+        program = declaration_of(task).program(space, explicit=True)
         if program is None or not declaration_of(task).lowered.differentiable:
             raise NotApplicableError(
                 f"{method} needs a differentiable loss with exact rules, and no constraints or "

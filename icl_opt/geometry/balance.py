@@ -8,10 +8,11 @@ by conjugate gradients.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
+import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
@@ -66,6 +67,8 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
 
     def gathered(rows: Array, linked: Array, signs: float = -1.0) -> Array:
         own = (np.bincount(first, rows, count) + np.bincount(second, rows, count)) / 2
+        if not len(a):
+            return own
         return own + np.bincount(a, degree * linked, count) + signs * np.bincount(b, linked, count)
 
     def normal(v: Array) -> Array:
@@ -80,13 +83,31 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
         [turned @ offsets - logs.T @ np.ones(height), gathered(pull, -weight * constant)]
     )
     diagonal = mx.nonzero(np.concatenate([down, gathered(across + trust, 2 * weight, 1.0)]))
-    shape = (len(right), len(right))
-    solution, _ = cg(
-        LinearOperator(shape, normal, dtype=float),
-        right,
-        M=LinearOperator(shape, lambda v: v / diagonal, dtype=float),
-        rtol=1e-12,
-        atol=1e-5,
-        maxiter=1000,
-    )
+    product: Callable[[Array], Array] = normal
+    if not mx.is_dense(sizes):  # its many steps are short, so each should be one product
+        halves = np.full(2 * height, 0.5), (np.tile(np.arange(height), 2), np.append(first, second))
+        ends = np.append(degree, -np.ones(len(a))), (np.tile(np.arange(len(a)), 2), np.append(a, b))
+        means, linked = (sp.csr_array(e, shape=(len(e[0]) // 2, count)) for e in (halves, ends))
+        side = -means.T @ pattern
+        corner = means.T @ mx.scale_rows(across + trust, means)
+        corner += linked.T @ mx.scale_rows(weight, linked)
+        product = sp.block_array([[mx.diagonal(down), side.T], [side, corner]], format="csr").dot
+    solution = _conjugate_gradients(product, right, diagonal)
     return np.exp2(np.clip(np.round(solution[:width]), -300, 300))
+
+
+def _conjugate_gradients(product: Callable[[Array], Array], right: Array, diagonal: Array) -> Array:
+    """With Jacobi's preconditioner. SciPy's spends longer on its wrappers than on these steps."""
+    x, residual, direction, before = np.zeros(len(right)), right.copy(), 0 * right, 1.0
+    enough = max(1e-5, 1e-12 * float(np.linalg.norm(right))) ** 2
+    for _ in range(1000):
+        if residual @ residual < enough:
+            break
+        scaled = residual / diagonal
+        size = float(residual @ scaled)
+        direction, before = scaled + size / before * direction, size
+        image = product(direction)
+        length = size / (direction @ image)
+        x += length * direction
+        residual -= length * image
+    return x

@@ -7,6 +7,7 @@ and so no decision. Only the core that is left is factored.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,18 +19,24 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.reduction import Reduction, solve_upper
 from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.geometry.sparse_basis import SparseBasis
 from icl_opt.tolerances import EPS, SURELY_NONZERO, SURELY_ZERO
 
 _SAMPLES = 4
 # Up to this many entries, all equations compete for a place among the independent ones. A larger
 # set keeps those that were peeled off.
 _SMALL = 10**6
+# Sparse equations that have more rows and columns than this are factored as sparse ones.
+_LARGE = 200
 # The most by which the noise of an equation counts against it.
 _BLUR = 1e5
 
 
-def _singletons(pattern: Matrix, sure: Matrix, rows: Array, columns: Array) -> tuple[Array, Array]:
-    """Take out, until none is left, the rows with one entry among `columns`, and those columns.
+def _singletons(
+    pattern: Matrix, sure: Matrix, rows: Array, columns: Array, least: int = 1
+) -> tuple[Array, Array]:
+    """Take out the rows with one entry among `columns`, and those columns, for as long as there
+    are at `least` so many.
 
     `pattern` has the entries that may not be 0, and `sure` those that are not. `rows` and
     `columns` are masks of what is still there, and are changed in place.
@@ -39,7 +46,7 @@ def _singletons(pattern: Matrix, sure: Matrix, rows: Array, columns: Array) -> t
     while True:
         left = 1.0 * columns
         single = np.flatnonzero(rows & (pattern @ left == 1) & (sure @ left == 1))
-        if not len(single):
+        if len(single) < least:
             return np.concatenate(taken_rows), np.concatenate(taken_columns)
         found, first = np.unique((pattern @ (numbers * columns))[single], return_index=True)
         taken_rows.append(single[first])
@@ -69,14 +76,57 @@ def _factored(main: Array, sizes: Array, judge: Judge) -> tuple[Reduction, Array
     return best, lengths
 
 
+class _DenseCore:
+    """Equations in scaled unknowns, by QR with pivoting."""
+
+    def __init__(self, main: Matrix, sizes: Matrix, judge: Judge) -> None:
+        self._reduction, self._lengths = _factored(mx.dense(main), mx.dense(sizes), judge)
+        self.rank = self._reduction.rank
+
+    @property
+    def independent(self) -> Array:
+        q = self._reduction.q
+        return Reduction(q.T, np.ones(len(q))).basic if self.rank < len(q) else np.arange(len(q))
+
+    def samples(self, random: Array) -> tuple[Array, Array]:
+        reduction, lengths = self._reduction, self._lengths[:, None]
+        directions, errors = reduction.null(random[reduction.free]), np.zeros(random.shape)
+        noise = mx.gaussian(self.rank, random.shape[1], 1) * mx.column_norms(directions)
+        noise = EPS * noise / math.sqrt(max(self.rank, 1))
+        errors[reduction.basic] = solve_upper(reduction.triangle, noise)
+        return directions / lengths, errors / lengths
+
+
+class _SparseCore:
+    """The same by sparse LU, where that leaves no doubt.
+
+    Raises:
+        LinAlgError: If rounding could make the basis singular, or a row outside it may be new.
+    """
+
+    def __init__(self, main: Matrix, sizes: Matrix) -> None:
+        self._basis, self._sizes = SparseBasis(main), sizes
+        self.rank, self.independent = self._basis.rank, self._basis.rows
+        # Rounding changes a solution by as much as itself if the matrix is singular.
+        values = mx.gaussian(main.shape[0], _SAMPLES) * mx.row_norms(sizes)[:, None]
+        moves = self._basis.meet(values)
+        blur = mx.rms(self._basis.errors(moves, sizes, values))
+        directions, errors = self.samples(mx.gaussian(main.shape[1], _SAMPLES))
+        noise = mx.rms(sizes @ np.abs(errors)) + EPS * mx.rms(sizes @ np.abs(directions))
+        is_regular = np.all(SURELY_ZERO * SURELY_NONZERO * blur <= mx.rms(moves))
+        if not (is_regular and np.all(mx.rms(main @ directions) <= SURELY_ZERO * noise)):
+            raise np.linalg.LinAlgError("sparse elimination leaves the rank in doubt")
+
+    def samples(self, random: Array) -> tuple[Array, Array]:
+        directions = self._basis.null(random)
+        return directions, self._basis.errors(directions, self._sizes)
+
+
 class NullSpace:
     """The directions that change none of `equations`.
 
     Args:
         others: Rows that will be asked about. They share in the choice of units.
-
-    Attributes:
-        rank: That of the equations.
     """
 
     def __init__(self, equations: Rows, judge: Judge, others: Matrix | None = None) -> None:
@@ -87,58 +137,73 @@ class NullSpace:
         if equations.magnitude is not None:
             clear = mx.chopped(clear, SURELY_NONZERO * EPS * equations.magnitude)
         pattern, sure = (equations.sizes != 0).astype(float), (clear != 0).astype(float)
-        rows, columns = np.ones(height, dtype=bool), np.ones(width, dtype=bool)
-        bounds, _ = _singletons(pattern, sure, rows, columns)
+        self._equations, self._clear = equations, clear
+        self._factors: _DenseCore | _SparseCore
+        if not mx.is_dense(pattern) and min(height, width) > _LARGE:
+            # A long chain would be peeled one link at a time, and LU is faster at that.
+            main, sizes = self._peel(pattern, sure, others, 1 + width // _LARGE)
+            with suppress(np.linalg.LinAlgError):
+                is_large = main.shape[0] * main.shape[1] > _LARGE**2 / 8
+                self._factors = (
+                    _SparseCore(main, sizes) if is_large else _DenseCore(main, sizes, judge)
+                )
+                return
+        self._factors = _DenseCore(*self._peel(pattern, sure, others, 1), judge)
+
+    def _peel(
+        self, pattern: Matrix, sure: Matrix, others: Matrix | None, least: int
+    ) -> tuple[Matrix, Matrix]:
+        """The core in scaled unknowns, and its magnitudes."""
+        rows, columns = (np.ones(count, dtype=bool) for count in pattern.shape)
+        bounds, _ = _singletons(pattern, sure, rows, columns, least)
         self._moving = np.flatnonzero(columns)
-        self._solved, self._defining = _singletons(pattern.T, sure.T, columns, rows)
+        self._solved, self._defining = _singletons(pattern.T, sure.T, columns, rows, least)
         rows &= pattern @ (1.0 * columns) > 0
         self._core = np.flatnonzero(columns & (pattern.T @ (1.0 * rows) > 0))
         self._core_rows = np.flatnonzero(rows)
         self._peeled = np.concatenate([bounds, self._defining])
 
-        self._scales = np.ones(width)
+        self._scales = np.ones(len(columns))
         if len(self._core) or others is not None:
-            known = abs(clear if others is None else mx.stack([clear, others]))
+            known = abs(self._clear if others is None else mx.stack([self._clear, others]))
             self._scales[self._moving] = column_scales(known[:, self._moving])
-        self._equations, self._clear = equations, clear
         main, sizes = (
-            mx.dense(matrix[self._core_rows][:, self._core]) * self._scales[self._core]
-            for matrix in (equations.main, equations.sizes)
+            mx.scale_columns(matrix[self._core_rows][:, self._core], self._scales[self._core])
+            for matrix in (self._equations.main, self._equations.sizes)
         )
-        self._reduction, lengths = _factored(main, sizes, judge)
-        self._lengths = lengths / self._scales[self._core]
-        self.rank = len(self._peeled) + self._reduction.rank
+        return main, sizes
+
+    @property
+    def rank(self) -> int:
+        """That of the equations."""
+        return len(self._peeled) + self._factors.rank
 
     @property
     def independent(self) -> Array:
         """As many of the equations as their rank, which imply the others as sharply as any do."""
-        equations, q, kept = self._equations, self._reduction.q, self._core_rows
+        equations = self._equations
         if self.rank == len(equations):
             return np.arange(self.rank)
-        if len(equations) * len(self._scales) <= _SMALL:
+        if len(equations) * len(self._scales) <= _SMALL and isinstance(self._factors, _DenseCore):
             scales = column_scales(abs(self._clear))
             main, sizes = (mx.dense(m) * scales for m in (equations.main, equations.sizes))
             lengths = mx.nonzero(mx.row_norms(sizes))
-            rounding = EPS * lengths * (np.median(np.abs(equations.shift) / lengths) or 1.0)
-            blur = np.minimum(1 + equations.noise / rounding, _BLUR)
+            reaches = np.abs(equations.shift / lengths)[equations.shift != 0]
+            rounding = EPS * lengths * (np.median(reaches) if len(reaches) else 1.0)
+            noise = equations.noise + EPS * np.abs(equations.shift)
+            blur = np.minimum(1 + noise / rounding, _BLUR)
             found = Reduction((main / (lengths * blur)[:, None]).T, 1 / blur)
             if found.rank == self.rank:
                 return np.sort(found.basic)
-        if q.shape[1] < len(q):
-            kept = kept[Reduction(q.T, np.ones(len(q))).basic]
-        return np.sort(np.concatenate([self._peeled, kept]))
+        return np.sort(np.concatenate([self._peeled, self._core_rows[self._factors.independent]]))
 
     def samples(self, random: Array | None = None) -> tuple[Array, Array]:
         """Random directions as columns, and a random error of the size that each may have."""
-        width, reduction = len(self._scales), self._reduction
-        random = mx.gaussian(width, _SAMPLES) if random is None else random
+        random = mx.gaussian(len(self._scales), _SAMPLES) if random is None else random
         directions, errors = np.zeros((2, *random.shape))
         directions[self._moving] = (self._scales[:, None] * random)[self._moving]
-        core = reduction.null(random[self._core[reduction.free]])
-        directions[self._core] = core / self._lengths[:, None]
-        noise = mx.gaussian(reduction.rank, random.shape[1], 1) * mx.column_norms(core)
-        noise = solve_upper(reduction.triangle, EPS * noise / math.sqrt(max(reduction.rank, 1)))
-        errors[self._core[reduction.basic]] = noise / self._lengths[reduction.basic, None]
+        core = self._scales[self._core, None] * self._factors.samples(random[self._core])
+        directions[self._core], errors[self._core] = core
         if len(self._solved):
             rows = self._equations.mapped(Pick(len(self._equations), self._defining))
             solve = splu(sp.csc_array(rows.main[:, self._solved]), "NATURAL", 0.0).solve
@@ -147,6 +212,12 @@ class NullSpace:
             noise = EPS * rows.terms(directions) * mx.gaussian(len(rows), random.shape[1], 2)
             errors[self._solved] = solve(noise - rows.linear(errors))
         return directions, errors
+
+    @property
+    def unfixed(self) -> Array:
+        """The entries that may change along some direction."""
+        directions, errors = self.samples()
+        return np.flatnonzero(mx.rms(directions) > SURELY_ZERO * mx.rms(errors))
 
     def moves(self, rows: Rows, judge: Judge) -> Array:
         """Which of `rows` change along some direction."""

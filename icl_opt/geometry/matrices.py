@@ -167,6 +167,11 @@ def spread_columns(matrix: Matrix, places: Array, width: int) -> Matrix:
     return sp.csr_array((old.data.copy(), places[old.indices], old.indptr.copy()), shape=shape)
 
 
+def without_zeros(matrix: Matrix) -> Matrix:
+    """The matrix with no zeros stored, if it is sparse."""
+    return matrix if is_dense(matrix) else sparse(matrix.multiply(matrix != 0))
+
+
 def chopped(matrix: Matrix, floor: Matrix) -> Matrix:
     """`matrix` with zeros where an entry is no larger than that of `floor`."""
     if is_dense(matrix):

@@ -116,9 +116,11 @@ def _independent(
     uneven = bool(squares[-1] > 16 * squares[0])
     if uneven or (weights.size and _stretches(transform @ weights)):
         inner = basis.deflate(inner)[0]
-        again, vectors = _spectrum(inner)
-        # The symmetric root turns no row, which would mix large entries into small ones.
-        correction = (vectors / np.sqrt(again)) @ vectors.T
+        # The symmetric root turns no row, which would mix large entries into small ones. The test
+        # above leaves the rows so near to orthonormal that three terms of its series are exact.
+        identity = np.eye(len(inner))
+        excess = inner @ inner.T - identity
+        correction = identity + excess @ (3 / 8 * excess - identity / 2)
         inner, transform = correction @ inner, correction @ transform
     weakest = math.sqrt(squares[0]) / scale
     return Extension(inner, basis.outside(inner), None, transform.__matmul__, weakest, rough=uneven)

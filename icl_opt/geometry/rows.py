@@ -65,6 +65,13 @@ class Rows:
         """The magnitude of each entry of `main`."""
         return self.absolute if self.magnitude is None else self.magnitude
 
+    @property
+    def bare(self) -> Rows:
+        """The rows as if they had been declared, with no error of their own."""
+        if self.magnitude is None and not np.any(self.noise):
+            return self
+        return replace(self, magnitude=None, noise=0.0)
+
     def _times(self, matrix: Matrix, x: Array) -> Array:
         if self.columns == 1:
             # `@` leaves BLAS for a single row, and is then several times slower than `dot`.

@@ -13,6 +13,7 @@ from typing import Any, Self
 import cvxpy as cp
 
 from icl_opt import saving
+from icl_opt.deadline import limited
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners import workers
@@ -49,6 +50,7 @@ class Learner:
         w: A CVXPY variable, or a list of them.
         domain: Convex constraints on `w`. With the variables' attributes they make up W.
         solver: A CVXPY solver to try first, where one is needed.
+        time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
 
     Attributes:
         w: As given.
@@ -59,19 +61,24 @@ class Learner:
     """
 
     def __init__(
-        self, w: Variables, *, domain: Sequence[cp.Constraint] = (), solver: str | None = None
+        self,
+        w: Variables,
+        *,
+        domain: Sequence[cp.Constraint] = (),
+        solver: str | None = None,
+        time_limit: float | None = None,
     ) -> None:
         with naming(type(self).__name__):
             space = Space(w)
-            self.solver = check_solver(solver)
+            self.solver, time_limit = check_solver(solver), arguments.time_limit(time_limit)
             rules = arguments.constraint_list(domain, "domain")
         self.w: Any = list(w) if isinstance(w, list | tuple) else w
-        with naming("the domain"):
+        with naming("the domain"), limited(time_limit):
             whole = domain_set(space, rules, self.solver)
             self.domain: list[cp.Constraint] = (
                 freeze(cp.Constant(0.0), rules).constraints if rules else []
             )
-        self._learner_state = LearnerState(space, whole, public_set(whole))
+        self._learner_state = LearnerState(space, whole, public_set(whole), time_limit=time_limit)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -127,7 +134,7 @@ class Learner:
 
     def optimum(self, task: Task | cp.Expression) -> float:
         """c_t: the infimum of a task over the domain alone."""
-        with self._turn, naming(self._subject(task)):
+        with self._turn, naming(self._subject(task)), limited(self._learner_state.time_limit):
             return self._alone(self._admit(task))[0]
 
     def learn(self, task: Task | cp.Expression) -> Step:
@@ -242,7 +249,7 @@ class Learner:
         counts, values = [len(log) for log in logs], snapshot(self._space.variables)
         state = _shallow_copies(vars(self))
         try:
-            with naming(self._subject(task)):
+            with naming(self._subject(task)), limited(self._learner_state.time_limit):
                 task = self._admit(task)
                 return self._take(task, solve(task))
         except BaseException:

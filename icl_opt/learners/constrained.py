@@ -10,6 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.deadline import limited
 from icl_opt.errors import InfeasibleError, NoMinimizerError, TaskError, naming
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import multipliers_of, solve_program
@@ -53,6 +54,7 @@ def constrained(
     *,
     domain: Sequence[cp.Constraint] = (),
     solver: str | None = None,
+    time_limit: float | None = None,
 ) -> ConstrainedResult:
     """Minimize a task subject to a bound on each of some others. Leaves the point in `w.value`.
 
@@ -62,12 +64,13 @@ def constrained(
         limits: Pairs `(task, bound)`.
         domain: Convex constraints on `w`.
         solver: A CVXPY solver to try first, where one is needed.
+        time_limit: The seconds after which to give up with `TimeLimitError`.
 
     Raises:
         InfeasibleError: If the bounds cannot all be met. Its `min_slack` is the least amount to
             add to every bound.
     """
-    with naming("constrained"):
+    with naming("constrained"), limited(arguments.time_limit(time_limit)):
         space, solver = Space(w), check_solver(solver)
         rules = arguments.constraint_list(domain, "domain")
         pairs = [
@@ -76,8 +79,13 @@ def constrained(
                 arguments.listed(limits, "limits", "(task, bound) pairs"), 1
             )
         ]
-    with naming("the domain"):
-        within = domain_set(space, rules, solver)
+        with naming("the domain"):
+            within = domain_set(space, rules, solver)
+        return _result(within, objective, pairs)
+
+
+def _result(within: ConvexSet, objective: Task | cp.Expression, pairs: Limits) -> ConstrainedResult:
+    space = within.space
     with naming(
         describe(objective.name)
         if isinstance(objective, Task) and objective.name is not None

@@ -197,7 +197,7 @@ class SVDForm(Form):
         return Solved(ExactSet.cut_from(state.domain, DenseRegion(affine), [step.value]), recursion)
 
     def _squares(self, task: Task) -> Squares:
-        program = declaration_of(task).program(self.state.space)
+        program = declaration_of(task).program(self.state.space, explicit=True)
         if program is not None:  # a lone norm has the minimizers of its square
             program = replace(program, root=None, doubts=())
         parts = None if program is None else split_linear(program)

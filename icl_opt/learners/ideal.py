@@ -47,6 +47,7 @@ class IdealLearner(Learner):
             breaks Assumption 1. The other forms have no right answer then, and always raise.
         weights: The positive α_i of `"multitask"`, one for each task; all 1 by default.
         solver: A CVXPY solver to try first, where one is needed.
+        time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
 
     Raises:
         NotApplicableError: If the form allows no domain, and there is one.
@@ -61,8 +62,9 @@ class IdealLearner(Learner):
         on_conflict: str = "warn",
         weights: Sequence[float] | None = None,
         solver: str | None = None,
+        time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, solver=solver)
+        super().__init__(w, domain=domain, solver=solver, time_limit=time_limit)
         with naming(type(self).__name__):
             self.form = arguments.choice(form, "form", FORMS)
             self.on_conflict = arguments.choice(

@@ -41,7 +41,8 @@ def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
 
 def compacted(task: Task, space: Space) -> Task:
     """A least-squares task as its triangular factor, where that is smaller; any other as it is."""
-    program, squares = declaration_of(task).lowered.program, declaration_of(task).squares(space)
+    program = declaration_of(task).lowered.program
+    squares = declaration_of(task).squares(space) if program and not program.extra else None
     if program is None or squares is None or squares.relative_error > 1:
         return task
     if sum(len(term.rows) for term in program.blocks[0].terms) <= squares.targets.size:

@@ -47,6 +47,7 @@ class RelaxedLearner(Learner):
             minimum on those.
         seed: For the samples.
         solver: A CVXPY solver to try first, where one is needed.
+        time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
 
     A step with no feasible point raises `InfeasibleError`, whose `min_slack` is the least common
     slack that admits one.
@@ -61,8 +62,9 @@ class RelaxedLearner(Learner):
         memory: int | None = None,
         seed: Any = None,
         solver: str | None = None,
+        time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, solver=solver)
+        super().__init__(w, domain=domain, solver=solver, time_limit=time_limit)
         with naming(type(self).__name__):
             self.slack = check_slack(slack)
             self.memory, self.seed = check_memory(memory), step_seed(seed)

@@ -7,7 +7,8 @@ from typing import Any
 
 import cvxpy as cp
 
-from icl_opt.errors import InexactWarning, TaskError, naming, warn
+from icl_opt.deadline import limited
+from icl_opt.errors import InexactWarning, InfeasibleError, TaskError, naming, warn
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.sets.base import ConvexSet
@@ -19,7 +20,11 @@ from icl_opt.solvers.backend import check_solver
 
 
 def argmin(
-    problem: cp.Problem, *, over: Variables | None = None, solver: str | None = None
+    problem: cp.Problem,
+    *,
+    over: Variables | None = None,
+    solver: str | None = None,
+    time_limit: float | None = None,
 ) -> SolutionSet:
     """All optimal points of a convex problem. Leaves the least-norm one in the variables.
 
@@ -28,19 +33,21 @@ def argmin(
         over: Variables to project the optimal points onto. By default all of the problem's, in
             the order in which they were created.
         solver: A CVXPY solver to try first.
+        time_limit: The seconds after which to give up with `TimeLimitError`.
 
     Raises:
         InfeasibleError: If no point meets the constraints.
         NoMinimizerError: If the optimum is infinite or is not attained.
     """
-    with naming("the problem"):
+    with naming("the problem"), limited(arguments.time_limit(time_limit)):
         if not isinstance(problem, cp.Problem):
             raise TaskError(f"argmin takes a cp.Problem; got {type(problem).__name__}.")
         loss, sign = _signed(problem.objective)
         whole = unnamed_task(loss, problem.constraints)
         space = _space(declaration_of(whole).variables if over is None else over)
         task = localized(whole, space)
-        found, value, _ = minimize_over(domain_set(space, (), check_solver(solver)), task)
+        domain = domain_set(space, (), check_solver(solver), not _have_rules([task]))
+        found, value, _ = minimize_over(domain, task)
         found = found.restated([sign * value], (), found.known)
         return deliver(audited(found, task, value))
 
@@ -51,6 +58,7 @@ def lexicographic(
     *,
     over: Variables | None = None,
     solver: str | None = None,
+    time_limit: float | None = None,
 ) -> SolutionSet:
     """All points that optimize each objective among the optimal points of those before it.
 
@@ -59,8 +67,9 @@ def lexicographic(
         constraints: They hold for every objective.
         over: Variables to project the result onto, as for `argmin`.
         solver: A CVXPY solver to try first.
+        time_limit: The seconds for all objectives, after which to give up with `TimeLimitError`.
     """
-    with naming("lexicographic"):
+    with naming("lexicographic"), limited(arguments.time_limit(time_limit)):
         levels = []
         for place, objective in enumerate(
             arguments.listed(objectives, "objectives", "objectives"), 1
@@ -76,18 +85,37 @@ def lexicographic(
             shown.variables if shown else []
         )
         space = _space([v for _, v in sorted({v.id: v for v in used}.items())])
-        with naming("the constraints"):
-            current, values = domain_set(space, rules, check_solver(solver)), []
-        for place, (task, sign) in enumerate(levels, 1):
-            with naming(f"objective {place}"):
-                declaration_of(task).check(space)
-                current, value, _ = minimize_over(current, task)
-                values.append(sign * value)
+        current, values = _ranked(space, rules, [task for task, _ in levels], check_solver(solver))
+        values = [sign * value for (_, sign), value in zip(levels, values, strict=True)]
         current = current.restated(values, (), current.known)
         for (task, sign), value in zip(levels, values, strict=True):
             current = audited(current, task, sign * value)
         same = shown is None or list(shown.offsets) == list(space.offsets)
         return deliver(current if same or shown is None else current.onto(shown))
+
+
+def _ranked(
+    space: Space, rules: list[cp.Constraint], tasks: list[Task], solver: str | None
+) -> tuple[ConvexSet, list[float]]:
+    """The minimizers of ranked tasks, and the least values. Only the last set is worked out."""
+    values, whole = [], not _have_rules(tasks)
+    with naming("the constraints"):
+        current = domain_set(space, rules, solver, whole)
+    for place, task in enumerate(tasks, 1):
+        try:
+            with naming(f"objective {place}"):
+                declaration_of(task).check(space)
+                current, value, _ = minimize_over(current, task, whole or place == len(tasks))
+        except InfeasibleError:
+            with naming("the constraints"):  # they are to blame, if they have no point themselves
+                domain_set(space, rules, solver, place == 1)
+            raise
+        values.append(value)
+    return current, values
+
+
+def _have_rules(tasks: list[Task]) -> bool:
+    return bool(tasks) and all(declaration_of(task).lowered.program for task in tasks)
 
 
 def _signed(objective: Any) -> tuple[Any, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -19,14 +20,22 @@ def number(
     """A finite number from `low` to `high`; with `strict`, between them."""
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
-    real = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-    if real and (low < value < high if strict else low <= value <= high):
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if (
+        real
+        and abs(value) <= sys.float_info.max
+        and (low < value < high if strict else low <= value <= high)
+    ):
         return float(value)
     limits = [f"{'above' if strict else 'at least'} {low:g}"] if low > -math.inf else []
     limits += [f"{'below' if strict else 'at most'} {high:g}"] if high < math.inf else []
     raise TaskError(
         f"{name} must be a finite number {' and '.join(limits)}".strip() + f"; got {value!r}."
     )
+
+
+def time_limit(value: Any) -> float | None:
+    return None if value is None else number(value, "time_limit", strict=True)
 
 
 def count(value: Any, name: str, *, low: int = 1) -> int:

@@ -158,14 +158,19 @@ class Declaration:
                 )
         self.space = space
 
-    def program(self, space: Space) -> Program | None:
-        """The task over the arrays of `space`, if every atom has an exact rule."""
+    def program(self, space: Space, explicit: bool = False) -> Program | None:
+        """The task over the arrays of `space`, if every atom has an exact rule.
+
+        With `explicit`, affine operations are plain rows, however dense that makes them.
+        """
         program = self.lowered.program
+        if explicit and not self.lowered.is_explicit:
+            program = lower(self.loss, self.constraints, self.variables, self.local, True).program
         return None if program is None else space.place(program, self.variables)
 
     def squares(self, space: Space) -> Squares | None:
         """The loss as a sum of squares, if that is all the task is."""
-        program = self.program(space)
+        program = self.program(space, self.lowered.differentiable)
         if program is None or program.constraints or program.root or program.doubts:
             return None
         return as_squares(program)

@@ -24,7 +24,9 @@ from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
 from icl_opt.solvers import dense_sets, operations
 from icl_opt.solvers.minimize import minimize
 from icl_opt.solvers.operations import restrict
+from icl_opt.solvers.origins import with_step
 from icl_opt.solvers.region import Optimum, whole_space
+from icl_opt.solvers.tidy import without_caps
 from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, FEASIBILITY, SURELY_ZERO
 
 
@@ -51,8 +53,13 @@ class Advance(NamedTuple):
     excess: float | None = None
 
 
-def domain_set(space: Space, constraints: Sequence[cp.Constraint], solver: str | None) -> ConvexSet:
-    """The points that meet the constraints and the variables' attributes."""
+def domain_set(
+    space: Space, constraints: Sequence[cp.Constraint], solver: str | None, last: bool = True
+) -> ConvexSet:
+    """The points that meet the constraints and the variables' attributes.
+
+    Without `last`, the set is good only for `minimize_over`, which finds out if it is empty.
+    """
     whole = ExactSet(space, whole_space(space.size), solver=solver)
     constraints = [*constraints, *attribute_constraints(space.variables)]
     if not constraints:
@@ -61,10 +68,11 @@ def domain_set(space: Space, constraints: Sequence[cp.Constraint], solver: str |
     declaration_of(task).check(space)
     program, reason = declaration_of(task).program(space), _no_rule(task)
     if program is not None:
+        rules = without_caps(program.with_blocks(program.constraints)).trimmed()[0]
+        if not (last or rules.doubts) and operations.suits_outline(rules):
+            return ExactSet.cut_from(whole, operations.outlined(whole.body, with_step(rules, 1)))
         try:
-            return ExactSet.cut_from(
-                whole, restrict(whole.body, program.with_blocks(program.constraints), solver)
-            )
+            return ExactSet.cut_from(whole, restrict(whole.body, rules, solver))
         except (SolverError, np.linalg.LinAlgError) as error:
             reason = str(error)
     system = replace(whole.system, constraints=tuple(task.constraints))
@@ -83,11 +91,11 @@ def _no_rule(task: Task) -> str:
     return f"{obstacle} has no exact rule, so the set is held as a sublevel set"
 
 
-def minimize_over(current: ConvexSet, task: Task) -> Minimum:
-    """All minimizers of the task over a set."""
+def minimize_over(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
+    """All minimizers of the task over a set. Without `last`, they serve only for another call."""
     region, program = region_of(current), declaration_of(task).program(current.space)
     if region is None or not current.is_point:
-        return _search(current, task)
+        return _search(current, task, last)
     # A single point stays as it is, and as exact as it is, however the value is found.
     if program is not None and (program.extra or program.constrained):
         _, value, exact = _search(current, task)
@@ -104,11 +112,11 @@ def minimize_over(current: ConvexSet, task: Task) -> Minimum:
     return Minimum(ExactSet.cut_from(current, region, [value]), value, optimum)
 
 
-def _search(current: ConvexSet, task: Task) -> Minimum:
+def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
     region, program = region_of(current), declaration_of(task).program(current.space)
     if region is not None and program is not None:
         try:
-            found = minimize(region, program, current.solver)
+            found = minimize(region, program, current.solver, last)
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
         held = ExactSet.cut_from(current, found.region, [found.value], (), found.point)

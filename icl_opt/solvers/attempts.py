@@ -23,15 +23,18 @@ from icl_opt.solvers import backend, newton, presolve
 from icl_opt.solvers.pins import pinnings, released
 from icl_opt.solvers.refine import Contradiction, Floor, refine
 from icl_opt.solvers.scaling import Scaling, scale, uniform
+from icl_opt.solvers.simplex import Simplex
 from icl_opt.solvers.solution import Solution
-from icl_opt.solvers.starts import by_cvxpy, by_simplex
 from icl_opt.solvers.state import Guess
+from icl_opt.stages import stage
 from icl_opt.tolerances import FEASIBILITY, SOLVER, SUBLEVEL
 
 logger = logging.getLogger(__name__)
 
 # Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
 _NEWTON = 1500
+# From this many unknowns on, sparsity is worth more than a start.
+_MANY = 300
 # An interior-point method ends in the middle of a face, which may be very far away. A proximal
 # term this faint keeps it near, and the refinement takes it out again.
 _PULL = 1e-10
@@ -67,8 +70,15 @@ class Unrefined(SolverError):
         self.guesses: list[tuple[float, Array]] = []
 
 
-def attempts(program: Program, solver: str | None, started: bool) -> list[Attempt]:
-    """The attempts for a program, from the cheapest that fits onward."""
+def attempts(
+    program: Program, solver: str | None, started: bool, inside: bool = False
+) -> list[Attempt]:
+    """The attempts for a program, from the cheapest that fits onward.
+
+    Args:
+        started: Whether there is a point to start from.
+        inside: Whether that meets the constraints.
+    """
     width, conic = program.width, backend.candidates(solver)
     restricted = any(term.atom.restricted for term in program.terms)
     own = ["newton"] if (width <= _NEWTON or program.is_smooth) and not restricted else []
@@ -85,19 +95,32 @@ def attempts(program: Program, solver: str | None, started: bool) -> list[Attemp
     direct |= not width
     near = quadratic and started and not (program.costs and program.is_linear)
     many = 3 * min(width, presolve.DENSE) + 25
+    plain, is_large = (
+        [Attempt(conic[0], "declared", accuracy=SUBLEVEL)],
+        is_large_and_sparse(program),
+    )
     return [
         *(
-            [Attempt("start", "scaled", many if near and _is_graded(program) else 6)]
-            if direct or near
+            [Attempt("start", "scaled", many if near and inside and _is_graded(program) else 6)]
+            if direct or (near and not is_large)
             else []
         ),
         Attempt(methods[0], "scaled"),
+        *plain * is_large,
         *(Attempt(method, "reduced") for method in methods if width <= presolve.DENSE),
         *(Attempt(method, "centered", many) for method in methods),
         *([Attempt("start", "centered", many)] if near else []),
-        Attempt(conic[0], "declared", accuracy=SUBLEVEL),
+        *plain * (not is_large),
         *(Attempt(name, "spare", accuracy=SUBLEVEL) for name in conic[1:]),
     ]
+
+
+def is_large_and_sparse(program: Program) -> bool:
+    """Whether a solver's whole run costs no more than a few changes of the active set."""
+    if program.width <= _MANY:
+        return False
+    entries = sum(mx.row_counts(rows.main).sum() for rows in program.all_rows())
+    return bool(entries < program.width**2 / 8)
 
 
 def _is_graded(program: Program) -> bool:
@@ -180,11 +203,13 @@ def solve(
         Unrefined: If no attempt passes the check.
     """
     program = uniform(program)
-    first = _Presolved(program, scale(program))
+    with stage("scaling", program.width, program.height):
+        first = _Presolved(program, scale(program))
     center, latest, doubtful, diagnosed = start, None, None, False
     failure = Unrefined()
     with np.errstate(all="ignore"):
-        for attempt in attempts(first.small, solver, start is not None):
+        inside = _is_feasible(program, start)
+        for attempt in attempts(first.small, solver, start is not None, inside):
             began, presolved = time.perf_counter(), first
             if attempt.form == "spare" and latest is not None:
                 break
@@ -216,9 +241,10 @@ def solve(
                 if not is_close:
                     continue
                 try:
-                    solution = _finished(presolved, guess, attempt.pivots, floor)
+                    with stage("refinement", len(guess.x), program.height):
+                        solution = _finished(presolved, guess, attempt.pivots, floor)
                 except InfeasibleError:
-                    if not (feasible or _is_feasible(program, start)):
+                    if not (feasible or inside):
                         raise
                     solution = None
                 if solution is not None and improve is not None:
@@ -311,10 +337,10 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
                 break
     else:
         if attempt.method == "simplex":
-            found = by_simplex(inner)
+            found = Simplex(inner).optimum()
         else:
             pull = _PULL * (attempt.method == "CLARABEL" and inner is not program)
-            found = by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
+            found = backend.by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
             guess = model.restore(found)
             yield guess, True

@@ -1,24 +1,32 @@
-"""The calls of outside solvers."""
+"""The calls of solvers through CVXPY."""
 
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
+import clarabel
 import cvxpy as cp
-import highspy
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
 
+from icl_opt.atoms import SQUARE
 from icl_opt.check import ConicAnswer
+from icl_opt.deadline import interrupts, time_left
 from icl_opt.errors import TaskError
-from icl_opt.geometry.matrices import Array, Matrix, is_dense
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.symmetric import sparse_gram
 from icl_opt.muting import printing_to
+from icl_opt.program import Block, Program
+from icl_opt.solvers.state import Guess
 from icl_opt.tolerances import SOLVER
 
 logger = logging.getLogger(__name__)
@@ -27,9 +35,33 @@ SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
 
 # CVXPY's own choice for quadratic programs, OSQP, is too coarse to show the active set.
 _PREFERRED = ("CLARABEL", "MOSEK", "ECOS", "SCS")
-
+# What each solver calls its time limit.
+_TIME_LIMITS = dict.fromkeys(("CLARABEL", "HIGHS", "OSQP"), "time_limit") | {
+    "SCS": "time_limit_secs"
+}
 
 _FILTERS = threading.RLock()
+
+
+class _Clarabel(CLARABEL):
+    """CVXPY's interface to Clarabel, which here looks for Ctrl-C after each iteration."""
+
+    def name(self) -> str:
+        return "ICL_CLARABEL"
+
+    def solve_via_data(
+        self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
+    ) -> Any:
+        size, cones = len(data["c"]), dims_to_solver_cones(data["dims"])
+        hessian = sp.triu(data.get("P", sp.csc_array((size, size))), format="csc")
+        settings = self.parse_solver_opts(verbose, solver_opts)
+        solver = clarabel.DefaultSolver(hessian, data["c"], data["A"], data["b"], cones, settings)
+        with interrupts() as heard:
+            solver.set_termination_callback(lambda progress: bool(heard))
+            return solver.solve()
+
+
+_OWN = {"CLARABEL": _Clarabel()}
 
 
 @contextmanager
@@ -71,9 +103,16 @@ def conic(solver: str | None) -> list[str]:
 
 
 def _options(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
+    seconds, name = time_left(), _TIME_LIMITS.get(solver)
+    limit = {name: seconds} if name and seconds < math.inf else {}
+    return _accuracies(solver, accuracy, worst) | limit
+
+
+def _accuracies(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
     if solver == "CLARABEL":
         names = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
-        return dict.fromkeys(names, accuracy) | {f"reduced_{name}": worst for name in names}
+        reduced = {f"reduced_{name}": worst for name in names}
+        return dict.fromkeys(names, accuracy) | reduced
     if solver == "HIGHS":
         return {
             f"{side}_feasibility_tolerance": max(accuracy, 1e-10) for side in ("primal", "dual")
@@ -86,7 +125,7 @@ def _options(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
 
 @contextmanager
 def _surviving(solver: str) -> Iterator[None]:
-    """Log a solver's failure, and go on."""
+    """Log a solver's failure, and go on; but not with what it had when its time ran out."""
     with _quietly():
         try:
             yield
@@ -97,6 +136,7 @@ def _surviving(solver: str) -> Iterator[None]:
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
             logger.debug("%s failed: %s", solver, error)
+    time_left()
 
 
 def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: float = 1e-4) -> str:
@@ -105,7 +145,7 @@ def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: flo
     Clarabel calls an answer inaccurate if it misses `accuracy`, and fails if it misses `worst`.
     """
     with _surviving(solver):
-        problem.solve(solver=solver, **_options(solver, accuracy, worst))
+        problem.solve(solver=_OWN.get(solver, solver), **_options(solver, accuracy, worst))
         return str(problem.status)
     return cp.SOLVER_ERROR
 
@@ -116,7 +156,9 @@ def solve_conic(
     """`solve` for one of the `conic` solvers, with its answer in CVXPY's conic form."""
     with _surviving(solver):
         options = _options(solver, accuracy, worst)
-        data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
+        data, chain, inverse = problem.get_problem_data(
+            _OWN.get(solver, solver), solver_opts=options
+        )
         raw = chain.solve_via_data(problem, data, solver_opts=options)
         problem.unpack_results(raw, chain, inverse)
         x, s, y = (raw["x"], raw["s"], raw["y"]) if solver == "SCS" else (raw.x, raw.s, raw.z)
@@ -127,37 +169,34 @@ def solve_conic(
     return cp.SOLVER_ERROR, None
 
 
-class Vertex(NamedTuple):
-    """An optimal basic solution, the multipliers of its equations, and which entries are basic."""
+def _expression(block: Block, x: cp.Variable) -> cp.Expression:
+    """The block's argument, with a sparse quadratic form as one, and not by its root."""
+    forms, others = [], []
+    for term in block.terms:
+        rows, gram = term.rows, None
+        if (
+            block.is_sum
+            and term.atom == SQUARE
+            and not (mx.is_dense(rows.main) or rows.shift.any())
+        ):
+            gram = sparse_gram(mx.scale_rows(np.sqrt(term.pull(np.ones(1))), rows.matrix))
+        if gram is None:
+            others.append(term)
+        else:
+            forms.append(cp.quad_form(x, gram, assume_PSD=True))
+    return sum(forms, replace(block, terms=tuple(others)).expression(x))
 
-    x: Array
-    multipliers: Array
-    basic: Array
 
-
-def simplex(cost: Array, matrix: Matrix, low: Array, high: Array) -> Vertex | None:
-    """Minimize `cost @ x` subject to `matrix @ x = 0` and bounds, by HiGHS."""
-    columns, (height, width) = sp.csc_array(matrix), matrix.shape
-    solver = highspy.Highs()
-    options: dict[str, Any] = {
-        "output_flag": False,
-        "presolve": "off" if is_dense(matrix) else "on",
-        # It can stall on a degenerate program, and does so often at a tolerance any tighter.
-        "primal_feasibility_tolerance": 1e-9,
-        "dual_feasibility_tolerance": 1e-9,
-        "small_matrix_value": 1e-12,
-        "simplex_iteration_limit": 1000 + 10 * (height + width),
-    }
-    for name, value in options.items():
-        solver.setOptionValue(name, value)
-    zeros, continuous = np.zeros(height), np.zeros(width, dtype=np.int32)
-    pattern = columns.indptr.astype(np.int32), columns.indices.astype(np.int32), columns.data
-    bounds = low, high, zeros, zeros
-    solver.passModel(width, height, columns.nnz, 1, 1, 0.0, cost, *bounds, *pattern, continuous)
-    solver.run()
-    if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
-        logger.debug("HiGHS ended with %s", solver.getModelStatus())
+def by_cvxpy(program: Program, solver: str, accuracy: float, pull: float = 0.0) -> Guess | None:
+    """Solve the program with `pull` times ‖x‖² added to its cost."""
+    x = cp.Variable(program.width)
+    parts = [block.atom.declare(_expression(block, x)) for block in program.blocks]
+    cost = sum(part.cost for part in parts)
+    problem = cp.Problem(
+        cp.Minimize(cost + pull * cp.sum_squares(x) if pull else cost),
+        [constraint for part in parts for constraint in part.constraints],
+    )
+    if solve(problem, solver, accuracy) not in SOLVED or x.value is None:
         return None
-    solution, basic = solver.getSolution(), highspy.HighsBasisStatus.kBasic
-    statuses = np.array([status == basic for status in solver.getBasis().col_status], dtype=bool)
-    return Vertex(np.array(solution.col_value), np.array(solution.row_dual), statuses)
+    ys = [np.asarray(part.multipliers(), dtype=float) for part in parts]
+    return Guess(x.value, ys) if all(np.isfinite(v).all() for v in (x.value, *ys)) else None

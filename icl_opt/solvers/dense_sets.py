@@ -35,7 +35,8 @@ def suits(affine: AffineSet, rows: Matrix) -> bool:
         affine.basis.nbytes > 8 * _LARGE
         or affine.columns * entries > 100 * _LARGE > 100 * affine.basis.size
     ):
-        return mx.is_dense(rows) or not affine.is_whole
+        # Sparse rows join a basis, unless they would make it many times as large.
+        return mx.is_dense(rows) or entries <= affine.basis.nbytes
     if not mx.is_dense(rows) or not entries:
         return False
     if entries * affine.columns**2 >= _LARGE:
@@ -49,6 +50,14 @@ def suits(affine: AffineSet, rows: Matrix) -> bool:
         return False
     least = BALANCED * (tops / units).max() * units
     return bool(np.count_nonzero(sizes > least) >= 0.9 * entries)
+
+
+def _stay_sparse(affine: AffineSet, parts: list[Rows]) -> bool:
+    """Whether rows are so sparse and so many that even their triangular factor would be large."""
+    if any(mx.is_dense(rows.main) or rows.columns > 1 for rows in parts):
+        return False
+    entries = min(sum(map(len, parts)), affine.size) * affine.size
+    return entries > max(100 * _LARGE, affine.basis.nbytes, 100 * sum(r.main.nnz for r in parts))
 
 
 def _has_faint_rows(rows: Matrix) -> bool:
@@ -92,11 +101,12 @@ class Fit(NamedTuple):
 
 def least_squares(region: Region, program: Program, domain: Region) -> Fit | None:
     """The minimizers over a part of `domain`; `None` if a basis is not the way to hold them."""
-    dense = isinstance(region, DenseRegion) and isinstance(domain, DenseRegion)
-    squares = as_squares(program, short=False) if dense and len(program.blocks) == 1 else None
-    if squares is None:
+    if not (isinstance(region, DenseRegion) and isinstance(domain, DenseRegion)):
         return None
-    assert isinstance(region, DenseRegion) and isinstance(domain, DenseRegion)
+    if len(program.blocks) != 1 or _stay_sparse(region.affine, [t.rows for t in program.terms]):
+        return None
+    if (squares := as_squares(program, short=False)) is None:
+        return None
     squares, affine = squares.on(region.affine)
     large = len(program.terms) > 1 and squares.rows.size * affine.columns**2 >= _LARGE
     if not (large or all(suits(affine, term.rows.main) for term in program.terms)):
@@ -210,12 +220,8 @@ def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> tuple[AffineSet, floa
     if not len(rows):
         return affine, 0.0
     affine = affine.with_columns(columns)
-    units = mx.nonzero(
-        np.maximum(
-            affine.units,
-            mx.column_norms(rows.sizes) / (mx.largest(mx.column_norms(rows.sizes)) or 1.0),
-        )
-    )
+    spans = mx.column_norms(rows.sizes)
+    units = mx.nonzero(np.maximum(affine.units, spans / (mx.largest(spans) or 1.0)))
     lengths = mx.row_norms(mx.scale_columns(rows.sizes, 1 / units))
     scaled = rows.scaled(np.repeat(1 / mx.nonzero(lengths), columns))
     if not suits(affine, scaled.main):

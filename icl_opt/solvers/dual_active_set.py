@@ -10,6 +10,7 @@ the heaviest weights.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ import numpy as np
 import scipy.linalg as la
 
 from icl_opt import check
+from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
@@ -25,8 +27,9 @@ from icl_opt.geometry.reduction import solve_upper
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program
 from icl_opt.solvers.constraints import Constraints
+from icl_opt.solvers.least_distance import least_distance
 from icl_opt.solvers.state import Guess, State
-from icl_opt.tolerances import DEPENDENT, EPS, SOLVER
+from icl_opt.tolerances import BALANCED, DEPENDENT, EPS, SOLVER
 
 # Up to this many unknowns the method is faster than a solver, whatever the weights.
 SMALL = 200
@@ -45,6 +48,12 @@ class _Cut(NamedTuple):
     value: float
     block: int
     y: Array
+
+
+def _sizes(left: Array, right: Array) -> Array:
+    """`left @ abs(right)`, at the cost of the columns of `left` that are not 0."""
+    seen = np.flatnonzero(np.atleast_2d(left).any(axis=0))
+    return left[..., seen] @ np.abs(right[seen])
 
 
 class _Tableau:
@@ -78,17 +87,19 @@ class _Tableau:
 
     def reduced(self, normals: Array) -> Array:
         """Rows over the move, as rows over v."""
-        rows, sizes = normals @ self.table, np.abs(normals)
+        rows, sizes = normals @ self.table, _sizes(np.abs(normals), self.table)
         # Held rows that are nearly dependent pass their rounding on many times over.
-        inherited = DEPENDENT * EPS * (np.abs(rows) @ np.abs(self.normals)) @ np.abs(self.table)
-        return mx.chopped(
-            rows, SOLVER * sizes @ np.abs(self.table) + inherited * (self.entries >= 0)
-        )
+        inherited = _sizes(_sizes(np.abs(rows), self.normals), self.table)
+        return mx.chopped(rows, SOLVER * sizes + DEPENDENT * EPS * inherited * (self.entries >= 0))
 
     def _pivot(self, row: Array, value: float, place: int) -> None:
         """Let `row @ v + value` take a place in v."""
         column = self.table[:, place] / row[place]
-        self.table = mx.chopped(self.table - np.outer(column, row), SOLVER * np.abs(self.table))
+        changed = np.flatnonzero(column)
+        part = self.table[changed]
+        self.table[changed] = mx.chopped(
+            part - np.outer(column[changed], row), SOLVER * np.abs(part)
+        )
         self.table[:, place], self.base = column, self.base - column * value
 
     def _release(self, entry: int, place: int) -> None:
@@ -230,11 +241,16 @@ def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
     Raises:
         LinAlgError: If rounding has spoiled the tableau.
     """
+    is_plain = program.is_linear and weights.min() > BALANCED * weights.max()
+    with suppress(la.LinAlgError):
+        if is_plain and (found := least_distance(program, target, weights)) is not None:
+            return found
     blocks, equations = program.blocks, Constraints.of(program).equations
     kept = NullSpace(equations, Judge()).independent
     tableau = _Tableau(replace(equations, shift=equations.at(target)).take(kept), weights)
     separator = _Separator(program, target)
     for _ in range(4 * program.width + (400 if program.is_curved else 20)):
+        time_left()
         move, y = tableau.optimum()
         y = y * tableau.is_cut
         if y.min(initial=0.0) < 0:  # it was lost in the rounding of a heavier one

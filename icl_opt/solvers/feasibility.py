@@ -18,6 +18,8 @@ from icl_opt.program import Block, Program, plain_sum
 from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
+from icl_opt.solvers.least_distance import least_distance
+from icl_opt.solvers.presolve import DENSE
 from icl_opt.solvers.scaling import RANGE, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
@@ -37,6 +39,18 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
     solution = solution or solve(linear, solver, start)
     assert solution is not None
     return solution.anchor
+
+
+def seems_empty(linear: Program, start: Array) -> bool:
+    """A quick guess at whether linear constraints have no point. It proves nothing."""
+    linear = uniform(linear)
+    if linear.width > DENSE or check.infeasibility(linear, start) <= check.ROUNDING:
+        return False
+    scaling = scale(linear)
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        units = scaling.columns
+        return least_distance(scaling.apply(linear), start / units, np.ones(len(units))) is None
+    return False
 
 
 def _nearest_feasible(linear: Program, start: Array) -> Solution | None:

@@ -34,6 +34,7 @@ from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import RANGE, is_far, scale
 from icl_opt.solvers.solution import Anchor
 from icl_opt.solvers.state import Guess
+from icl_opt.stages import stage
 from icl_opt.tolerances import EPS, FAR_OUT, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
 
 # A step inside a constraint goes at least this many of its noises.
@@ -51,6 +52,13 @@ def relative_interior(
     Raises:
         InfeasibleError: With a checked certificate.
     """
+    with stage("facial reduction", program.width, program.height):
+        return _reduced(program, start, solver, judge)
+
+
+def _reduced(
+    program: Program, start: Anchor | Array | None, solver: str | None, judge: Judge
+) -> tuple[Program, Anchor]:
     feasible = isinstance(start, Anchor)
     while True:
         parts = Constraints.of(program)
@@ -116,7 +124,11 @@ def folded(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> Block
 def _sharpened(parts: Constraints, anchor: Anchor) -> Anchor:
     """The anchor without its error along the set, which leaves it a point of the set."""
     asked = [parts.inequalities, *(rows for block in parts.curved for rows in block.all_rows())]
-    if all(np.all(anchor.noise(rows) <= NONZERO * rows.rounding(anchor.x)) for rows in asked):
+    blurred = [anchor.noise(rows) > NONZERO * rows.rounding(anchor.x) for rows in asked]
+    # A linear row that is plainly tight or plainly slack is none the worse for it.
+    slack, noise = -asked[0].at(anchor.x), anchor.noise(asked[0])
+    blurred[0] &= (slack > SURELY_ZERO * asked[0].rounding(anchor.x)) & (slack <= _CLEAR * noise)
+    if not any(rows.any() for rows in blurred):
         return anchor
     equations = Program(len(anchor.x)).with_blocks([Block.equations(parts.equations)])
     found = refined_from(equations, Guess.at(equations, anchor.x), 0)

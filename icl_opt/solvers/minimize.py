@@ -14,46 +14,59 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets
-from icl_opt.solvers.attempts import Unrefined
+from icl_opt.solvers.attempts import Unrefined, is_large_and_sparse
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions, spanning
+from icl_opt.solvers.feasibility import feasible_point, seems_empty
 from icl_opt.solvers.interior import folded, relative_interior
-from icl_opt.solvers.operations import decided, region_from, start_in
+from icl_opt.solvers.operations import (
+    decided,
+    outlined,
+    region_from,
+    start_in,
+    suits_outline,
+    with_value,
+)
 from icl_opt.solvers.origins import (
     declared_keys,
     is_inequality,
+    keys_in,
     keys_of,
     steps_of,
     with_step,
 )
 from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
-from icl_opt.solvers.region import Optimum, Region, RowRegion
-from icl_opt.solvers.scaling import scale, uniform
+from icl_opt.solvers.region import Optimum, Outline, Region, RowRegion
+from icl_opt.solvers.scaling import is_far, scale, uniform
 from icl_opt.solvers.shorten import shortened
 from icl_opt.solvers.solution import Solution
 from icl_opt.solvers.sublevel import near_optimum, sublevel_set
 from icl_opt.solvers.tidy import tidy
-from icl_opt.tolerances import CONFLICT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
+from icl_opt.tolerances import CONFLICT, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
 
-def minimize(region: Region, program: Program, solver: str | None) -> Optimum:
-    """All minimizers of the program over the region."""
+def minimize(region: Region, program: Program, solver: str | None, last: bool = True) -> Optimum:
+    """All minimizers of the program over the region. Unless it is the `last` of some ranked
+    goals, they may be an `Outline`."""
     if (fit := dense_sets.least_squares(region, program, region)) is not None:
         return fit.optimum
     joined = region.program.joined(with_step(program, region.steps + 1))
+    if isinstance(region, Outline) and not region.is_met:
+        joined = replace(joined, constrained=True)
     short = shortened(joined)
-    found = _minimize(region, short.program, program.doubts, solver)
+    found = _minimize(region, short.program, program.doubts, solver, last)
     if short.is_faithful(found.region.inside[: joined.size]):
         return found
-    return _minimize(region, joined, program.doubts, solver)
+    return _minimize(region, joined, program.doubts, solver, last)
 
 
 def _minimize(
-    region: Region, joined: Program, doubts: tuple[str, ...], solver: str | None
+    region: Region, joined: Program, doubts: tuple[str, ...], solver: str | None, last: bool
 ) -> Optimum:
     """All minimizers of a region's program, joined with a task's that has these `doubts`."""
     step = region.steps + 1
     solved: list[Solution] = []
+    is_last = last or bool(region.doubts + doubts)
 
     def run(judge: Judge) -> Optimum:
         try:
@@ -61,9 +74,9 @@ def _minimize(
         except SolverError as error:
             judge.doubt(str(error))
             ready, start, feasible = joined, start_in(region, joined), False
-        marked = {key for b in ready.blocks if b.is_equality for key in keys_of(b.rows, step)}
-        curved = {key for b in joined.constraints if b.terms for key in keys_of(b.rows, step)}
-        found = _unhindered(region, ready, start, solver, judge)
+        marked = keys_in((b for b in ready.blocks if b.is_equality), step)
+        curved = keys_in((b for b in joined.constraints if b.terms), step)
+        found = _unhindered(region, ready, start, solver, judge, is_last)
         if found is None:
             try:
                 if ready is not joined or not solved:
@@ -75,7 +88,10 @@ def _minimize(
             try:
                 if solution.is_ill_conditioned and any(b.is_curved for b in ready.blocks):
                     raise SolverError("rounding hides the face of a curved constraint")
-                face, anchor = relative_interior(*conditions(solution, judge), solver, judge)
+                face, anchor = conditions(solution, judge)
+                if not (is_last or judge.verdict()) and suits_outline(face):
+                    return with_value(outlined(region, face, anchor.x), solution)
+                face, anchor = relative_interior(face, anchor, solver, judge)
                 if not solution.is_tied_with(anchor.x[: ready.width]):
                     raise SolverError("a point inside the face is no minimizer")
             except SolverError as error:
@@ -90,9 +106,9 @@ def _minimize(
                 face = face if region.dim < joined.size else face.with_blocks(few)
             found = region_from(region, face, anchor, judge, solution)
             found = replace(found, multipliers=_multipliers(solution, joined, step))
-        if not marked.isdisjoint(declared_keys(joined, step)):
+        if np.isin(declared_keys(joined, step), marked).any():
             found = replace(found, multipliers=None)
-        return replace(found, slater_fails=not marked.isdisjoint(curved))
+        return replace(found, slater_fails=bool(np.isin(curved, marked).any()))
 
     return decided(run, region.doubts + doubts)
 
@@ -131,7 +147,7 @@ def prepared(
 
 
 def _unhindered(
-    region: Region, program: Program, start: Array, solver: str | None, judge: Judge
+    region: Region, program: Program, start: Array, solver: str | None, judge: Judge, last: bool
 ) -> Optimum | None:
     """The minimizers, if the inequalities admit some that the cost has without them.
 
@@ -144,7 +160,8 @@ def _unhindered(
     if all(block.is_equality for block in program.constraints):
         return None
     squares = all(t.atom == SQUARE for t in costs.terms) and not costs.blocks[0].rows.norms.any()
-    if not (squares or any(block.is_curved for block in program.blocks)):
+    curved = any(block.is_curved for block in program.blocks)
+    if not (curved or (squares and not is_large_and_sparse(program))):
         return None
     free = program.with_blocks([*(b for b in program.blocks if b.is_equality), *costs.blocks])
     if any(term.atom.restricted for term in free.terms):
@@ -156,7 +173,14 @@ def _unhindered(
             return None
         face, anchor = conditions(solution, trial)
         rest = program.with_blocks(b for b in program.constraints if not b.is_equality)
-        face, anchor = relative_interior(face.beside(rest), anchor.x, solver, trial)
+        face = face.beside(rest)
+        if face.is_linear and seems_empty(face, anchor.x):
+            return None
+        if face.is_linear and not (last or judge.verdict() or trial.verdict()):
+            x = feasible_point(face, anchor.x, solver).x
+            if not is_far(face, x, FAR_OUT**2):
+                return with_value(outlined(region, face, x), solution)
+        face, anchor = relative_interior(face, anchor.x, solver, trial)
         found = region_from(region, face, anchor, trial, solution)
         if not trial.verdict():
             return replace(found, point=anchor.x[: program.size])
@@ -164,14 +188,16 @@ def _unhindered(
 
 
 def _multipliers(solution: Solution, joined: Program, step: int) -> dict[int, float]:
-    numbers = {key: number for number, key in enumerate(declared_keys(joined, step))}
-    if not numbers:
+    declared = declared_keys(joined, step)
+    if not len(declared):
         return {}
     program = solution.program
     result: dict[int, float] = {}
     slope = program.value_slope(solution.cost)
     for block, y in zip(program.blocks, solution.scaling.multipliers(solution.ys), strict=True):
         if is_inequality(block):
-            pairs = zip(keys_of(block.rows, step), y[steps_of(block) == step].tolist(), strict=True)
-            result |= {numbers[key]: slope * value for key, value in pairs if key in numbers}
+            keys, values = keys_of(block.rows, step), slope * y[steps_of(block) == step]
+            known = np.isin(keys, declared)
+            numbers = np.searchsorted(declared, keys[known], side="right") - 1
+            result.update(zip(numbers.tolist(), values[known].tolist(), strict=True))
     return result

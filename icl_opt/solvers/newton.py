@@ -8,23 +8,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg as la
+import scipy.sparse as sp
 
 from icl_opt.atoms import SQUARE
+from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.geometry.symmetric import symmetric_inverse
 from icl_opt.program import Program
-from icl_opt.solvers.kkt import Hessian
+from icl_opt.solvers.kkt import Hessian, suits_dense
 from icl_opt.solvers.state import Guess, State
 
 # A point this far out, in a program whose data are near 1, is on its way to infinity.
 FAR = 1e12
+# Up to this many unknowns a dense factorization is as fast as a sparse one that fills in.
+_WIDE = 3000
 
-
+Inverse = Callable[[Array], Array]
 Stop = Callable[[Guess], bool]
 
 
@@ -85,6 +91,7 @@ def descend(
 
     trial, factor, previous = evaluate(guess.x), None, math.inf
     for _ in range(200 if program.is_smooth else 60):
+        time_left()
         x, size = trial.state.x, float(np.linalg.norm(trial.gradient))
         if not tolerance < size < math.inf or mx.largest(x) > FAR:
             break
@@ -100,15 +107,15 @@ def descend(
             factor = _factor(program, trial, penalty, size / (1 + mx.largest(x)))
         if factor is None:
             break
-        step, previous = -la.lapack.dpotrs(factor, trial.gradient)[0], size
+        step, previous = -factor(trial.gradient), size
         trial = _search(evaluate, trial, step)
         if mx.largest(trial.state.x - x) <= (1e-14 if stale else 1e-10) * mx.largest(x):
             break
     return Guess(trial.state.x, trial.ys)
 
 
-def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> Array | None:
-    """The Cholesky factor of the damped Hessian."""
+def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> Inverse | None:
+    """The inverse of the damped Hessian, by its Cholesky factor."""
     parts = trial.state.curvatures(trial.ys)
     for index, (block, u) in enumerate(zip(program.blocks, trial.us, strict=True)):
         if not block.is_sum:
@@ -116,7 +123,11 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> Ar
             if len(weights):
                 rows = Rows(frame(trial.state.jacobian(index).main), weights)
                 parts.append((Pick(len(rows), None, np.sqrt(penalty * weights)), rows))
-    matrix = Hessian(parts, program.width).matrix()
+    hessian = Hessian(parts, program.width)
+    entries = sum(rows.main.size * rows.columns**2 for _, rows in parts)
+    if program.width > _WIDE and not suits_dense(program.width, entries):
+        return _sparse_inverse(mx.sparse(hessian.root), slope)
+    matrix = hessian.matrix()
     if not np.isfinite(matrix).all():
         return None
     damping = max(1e-13 * mx.largest(matrix.diagonal()), 1e-4 * slope)
@@ -124,9 +135,26 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> Ar
         matrix.flat[:: len(matrix) + 1] += damping
         factor, failed = la.lapack.dpotrf(matrix.T, clean=False)
         if not failed:
-            return factor
+            return partial(_by_cholesky, factor)
         damping *= 100
     return None
+
+
+def _by_cholesky(factor: Array, gradient: Array) -> Array:
+    return la.lapack.dpotrs(factor, gradient)[0]
+
+
+def _sparse_inverse(root: Matrix, slope: float) -> Inverse | None:
+    """The same by sparse LU of the augmented system, in which a dense row makes no fill."""
+    if not np.isfinite(root.data).all():
+        return None
+    (height, width), largest = root.shape, mx.largest(mx.column_norms(root)) ** 2
+    damping = mx.diagonal(np.full(width, max(1e-13 * largest, 1e-4 * slope)))
+    system = sp.block_array(
+        [[damping, root.T], [root, -mx.diagonal(np.ones(height))]], format="csc"
+    )
+    solve = symmetric_inverse(system)
+    return lambda gradient: solve(np.append(gradient, np.zeros(height)))[:width]
 
 
 def _search(evaluate: Callable[[Array], _Trial], start: _Trial, step: Array) -> _Trial:

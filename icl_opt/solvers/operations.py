@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,27 @@ from icl_opt.solvers.origins import (
     with_step,
     without,
 )
+from icl_opt.solvers.ranges import without_redundant
 from icl_opt.solvers.recession import interior_or_refute
-from icl_opt.solvers.region import DenseRegion, Optimum, Region, RowRegion, whole_space
+from icl_opt.solvers.region import DenseRegion, Optimum, Outline, Region, RowRegion, whole_space
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.tidy import tidy, without_radii
 from icl_opt.tolerances import SURELY_NONZERO, SURELY_ZERO
+
+# From this many steps on, a stream's set is cleared of redundant rows.
+_LONG = 16
+
+
+def suits_outline(constraints: Program) -> bool:
+    """Whether the constraints are linear, and some of them may be implicit equalities."""
+    return constraints.is_linear and not all(block.is_equality for block in constraints.blocks)
+
+
+def outlined(region: Region, constraints: Program, point: Array | None = None) -> Outline:
+    """The `Outline` of constraints that were cut from `region`, and that `point` meets."""
+    inside = start_in(region, constraints) if point is None else point
+    facts: dict[str, Any] = {"steps": region.steps + 1, "residual": region.residual}
+    return Outline(constraints, inside, constraints.size, point is not None, **facts)
 
 
 def restrict(region: Region, constraints: Program, solver: str | None, known: int = -1) -> Region:
@@ -113,22 +130,29 @@ def region_from(
             found = _absorbed(region, program.with_blocks(new), judge)
     if found is None:
         program, x, dim = tidy(program, anchor.x, judge)
-        found = Optimum(RowRegion(program, x, dim, steps=region.steps + 1), np.nan)
+        held = RowRegion(program, x, dim, steps=region.steps + 1)
+        # Whenever a stream has doubled, so that it costs no more than the steps between.
+        if held.steps >= _LONG and held.steps.bit_count() == 1:
+            held = without_redundant(held)
+        found = Optimum(held, np.nan)
     residuals = [
         region.residual,
         found.region.residual,
         check.infeasibility(program, x) if found.equations is None else 0.0,
     ]
+    result = replace(found.region, residual=max(residuals))
     if solution is None:
-        return replace(found, region=replace(found.region, residual=max(residuals)))
-    value = solution.program.value(solution.cost)
-    result = replace(found.region, residual=max(*residuals, solution.residual))
-    return replace(
-        found,
-        region=result,
-        value=value,
+        return replace(found, region=result)
+    return replace(with_value(result, solution), equations=found.equations)
+
+
+def with_value(region: Region, solution: Solution) -> Optimum:
+    """The minimizers, with what one of them shows."""
+    return Optimum(
+        replace(region, residual=max(region.residual, solution.residual)),
+        solution.program.value(solution.cost),
         resolution=solution.resolution,
-        point=solution.point[: program.size],
+        point=solution.point[: solution.program.size],
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -29,16 +29,21 @@ def steps_of(block: Block) -> Array:
     return block.rows.origins()[:: block.atom.width, 0]
 
 
-def keys_of(rows: Rows, step: int) -> list[tuple[int, int]]:
-    """The constraint and the entry of each row of a step."""
+def keys_of(rows: Rows, step: int) -> Array:
+    """For each row of a step, one number that sorts by its constraint and then by its entry."""
     origin = rows.origins()
-    return [(constraint, entry) for constraint, entry in origin[origin[:, 0] == step, 1:].tolist()]
+    origin = origin[origin[:, 0] == step].astype(np.int64)
+    return (origin[:, 1] << 32) + origin[:, 2]
 
 
-def declared_keys(program: Program, step: int) -> list[tuple[int, int]]:
+def keys_in(blocks: Iterable[Block], step: int) -> Array:
+    return np.concatenate([np.zeros(0, dtype=int), *(keys_of(b.rows, step) for b in blocks)])
+
+
+def declared_keys(program: Program, step: int) -> Array:
     """The rows of a step's declared inequalities, in order."""
-    keys = (key for b in program.blocks if is_inequality(b) for key in keys_of(b.rows, step))
-    return sorted(key for key in keys if key[0] > LOSS)
+    keys = keys_in(filter(is_inequality, program.blocks), step)
+    return np.sort(keys[keys >> 32 > LOSS])
 
 
 def is_inequality(block: Block) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse.linalg import lsmr
 
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Rows, members, stack_rows
@@ -40,7 +41,7 @@ def independent_columns(program: Program) -> Array:
     count = shared_columns(program)
     used, bounded = np.zeros((2, program.width // count), dtype=bool)
     for rows in program.all_rows():
-        pattern = per_column(rows.main, rows, count) != 0
+        pattern = (per_column(rows.main, rows, count) != 0).astype(float)
         used |= np.ones(pattern.shape[0]) @ pattern > 0
         bounded |= (1.0 * (pattern @ np.ones(len(used)) == 1)) @ pattern > 0
     if np.count_nonzero(used & ~bounded) > np.count_nonzero(used) // 2:
@@ -65,6 +66,28 @@ def with_columns(program: Program, kept: Array) -> Program:
         )
 
     return program.with_rows(narrowed, size=len(kept), extra=0)
+
+
+def with_fixed(program: Program, x: Array, moving: Array) -> Program:
+    """Constraints in the entries `moving` of x, with the others at their values there.
+
+    Linear rows that hold no such entry are left out. So are dependent equations, which the errors
+    of the fixed entries could set at odds.
+    """
+    fixed = x.copy()
+    fixed[moving] = 0.0
+
+    def substituted(rows: Rows) -> Rows:
+        rows, noise = rows.expanded(), rows.noise + EPS * rows.terms(fixed)
+        rows = replace(rows, shift=mx.chopped(rows.at(fixed), rows.rounding(fixed)), noise=noise)
+        return rows.with_matrices(lambda m: mx.cheapest(m[:, moving]))
+
+    small = program.with_rows(substituted, size=len(moving), extra=0)
+    small = small.with_blocks(
+        block if block.is_curved else block.take(np.flatnonzero(block.rows.norms))
+        for block in small.blocks
+    )
+    return Constraints.of(small).independent(Judge()).program(small)
 
 
 def equivalent(program: Program, narrow: Program, x: Array) -> Array:

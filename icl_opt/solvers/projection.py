@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from icl_opt import check
 from icl_opt.atoms import SQUARE
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
@@ -20,11 +22,11 @@ from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.feasibility import feasible_point
-from icl_opt.solvers.presolve import DENSE
+from icl_opt.solvers.presolve import DENSE, with_fixed
 from icl_opt.solvers.scaling import RANGE, Scaling, scale
 from icl_opt.solvers.state import Guess
 from icl_opt.solvers.sublevel import feasible_near
-from icl_opt.tolerances import BALANCED, CONTAINS, POINT_ERROR
+from icl_opt.tolerances import CONTAINS, FEASIBILITY, POINT_ERROR
 
 
 class Nearest(NamedTuple):
@@ -53,13 +55,25 @@ class Projection:
         self.inside, self.target, self.weights, self.solver = inside, target, weights, solver
         self.guesses: list[Array] = []
         self.parts = Constraints.of(self.declared)
-        self.program = self.parts.independent(Judge()).program(program)
+        self.hull = NullSpace(self.parts.equations, Judge())
         seen = np.flatnonzero(weights)
         rows = Rows(mx.cheapest(mx.diagonal(weights)[seen]), -(weights * target)[seen])
         self.distance = plain_sum(len(weights), Term(SQUARE, rows, np.ones((1, len(seen)))))
 
+    @cached_property
+    def program(self) -> Program:
+        """The constraints without the equations that others imply."""
+        few = self.parts.equations.take(self.hull.independent)
+        return self.parts._replace(equations=few).program(self.declared)
+
     def nearest(self) -> Nearest:
         """The first point that passes the check; or else the best that lies in the set."""
+        if len(self.inside) > SMALL:
+            moving = self.hull.unfixed
+            if 0 < len(moving) < 0.9 * len(self.inside):
+                return self._among(moving)
+            if not len(moving):
+                return Nearest(self.inside)
         gap, furthest = 0.0, self._distance(self.inside) + self._length(self.inside)
         for found, error in self._minimizers():
             if not self._distance(found) <= furthest:
@@ -72,12 +86,33 @@ class Projection:
                     return Nearest(self._with_light_entries(x) if error else x)
             self.guesses.append(x)
             gap = max(gap, self._distance(found) - np.sqrt(len(x)) * error)
+        return self._best_guess(gap)
+
+    def _best_guess(self, gap: float) -> Nearest:
         latest = (self.inside, self.target, *self.guesses[:2], *self.guesses[2:][-8:])
         finite = [x for x in latest if np.isfinite(x).all()]
         points = list(feasible_near(self.declared, finite, self.inside, self.solver))
         if not points:
             raise SolverError("no point of the set passed the check")
         return Nearest(min(points, key=self._distance), False, gap)
+
+    def _among(self, moving: Array) -> Nearest:
+        """`nearest`, where the equations fix all entries but these."""
+
+        def placed(part: Array) -> Array:
+            x = self.inside.copy()
+            x[moving] = part
+            return x
+
+        inside, target, weights = (v[moving] for v in (self.inside, self.target, self.weights))
+        small = with_fixed(self.declared, self.inside, moving)
+        inner = Projection(small, inside, target, weights, self.solver)
+        found = inner.nearest() if inner.weights.any() else Nearest(inner.inside)
+        x = self._on_all_rows(placed(found.point))
+        self.guesses = [x, *map(placed, inner.guesses)]
+        if check.infeasibility(self.declared, x) <= check.ROUNDING:
+            return found._replace(point=x)
+        return self._best_guess(found.gap)
 
     def _length(self, move: Array) -> float:
         return mx.largest(self.weights * move)
@@ -154,7 +189,7 @@ class Projection:
         scaling = scale(program, self.inside)
         units, weights = scaling.columns, self.weights * scaling.columns
         lightest, heaviest = weights[weights > 0].min(), weights.max()
-        if program.width > SMALL and lightest > BALANCED * heaviest:
+        if program.width > SMALL and lightest > FEASIBILITY * heaviest:
             return None
         weights = np.where(weights > 0, weights, lightest / RANGE) / heaviest
         x, ys, held = nearest_guess(scaling.apply(program), self.target / units, weights)

@@ -17,6 +17,7 @@ from icl_opt.solvers.minimize import prepared
 from icl_opt.solvers.projection import Nearest, Projection
 from icl_opt.solvers.recession import solve_or_refute
 from icl_opt.solvers.region import DenseRegion, Region
+from icl_opt.stages import stage
 from icl_opt.tolerances import EPS, SURELY_ZERO
 
 
@@ -31,7 +32,8 @@ def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
         return Nearest(point)
     seen = program.used() & (np.arange(program.width) < size)
     target = np.append(point, region.inside[size:])
-    found = Projection(program, region.inside, target, 1.0 * seen, solver).nearest()
+    with stage("projection", program.width, program.height):
+        found = Projection(program, region.inside, target, 1.0 * seen, solver).nearest()
     return found._replace(point=np.where(seen, found.point, target)[:size])
 
 

@@ -37,7 +37,8 @@ def recentered(
     if program.is_smooth and solution.is_unique:
         return solution
     with suppress(SolverError, InfeasibleError):
-        if is_far(program, solution.point, FAR_OUT, scaling):
+        # A polyhedral face is read without arithmetic, and so has more digits to spare.
+        if is_far(program, solution.point, FAR_OUT ** (1 + program.is_linear), scaling):
             solution = _nearer(program, solution, scaling.columns, solver)
         if max(_shortness(solution), solution.blur / EPS) > FAR_OUT**2:
             solution = _along_rays(program, solution, solver) or solution

@@ -13,12 +13,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from icl_opt import check
 from icl_opt.atoms import SQUARE, Kink
+from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
+from icl_opt.solvers import kkt
+from icl_opt.solvers.crossover import crossover
 from icl_opt.solvers.faint import lost_in_check
 from icl_opt.solvers.state import Guess, State
 from icl_opt.solvers.step import Move, Stepper
@@ -26,6 +30,8 @@ from icl_opt.tolerances import CONFLICT, EPS, SOLVER, SURELY_NONZERO, SURELY_ZER
 
 # So many changes of the active set may each switch every row that asks for it.
 _BOLD = 6
+# Near a solution, one change in so many is left to the simplex method.
+_PATIENCE = 3
 # So many steps in a row may fail to bring the conditions closer.
 _STALLS = 4
 # An active set that comes up more often than this is part of a cycle.
@@ -131,10 +137,14 @@ def refine(
     active, stepper = _ActiveSet(state, guess), Stepper()
     stepper.is_blunt = not np.any(floor(guess.x))
     quadratic = not program.is_curved and all(term.atom == SQUARE for term in program.terms)
+    # A dense factorization shares out the rounding by itself.
+    entries = sum(rows.main.size * rows.columns**2 for rows in program.all_rows())
+    is_sparse = quadratic and not kkt.suits_dense(program.width, entries)
     found, fresh, changes, steps, stalls, best = None, True, 0, 0, 0, np.inf
     bold, calm, spare, reserve = True, False, -1, None
     visits: Counter[bytes] = Counter()
     while steps < _STEPS and stalls <= _STALLS and changes <= pivots:
+        time_left()
         held = active.split(active.held)
         move = stepper.step(state, active.split(active.y), held, fresh=fresh, calm=calm)
         if move is None:
@@ -166,6 +176,12 @@ def refine(
         if tried := length == 1 and (small or steps > 0) and settled and not falling and arrived:
             cleaned = mx.chopped(x, x_noise), active.snapped(y, y_noise)
             error, answer = _judged(program, floor, active, move, x, *cleaned)
+            if error <= check.ROUNDING and _is_spoiled(program, floor, answer, x):
+                other = _judged(program, floor, active, move, x, x, cleaned[1])
+                error, answer = other if other[0] <= check.ROUNDING else (error, answer)
+            if error > check.ROUNDING and is_sparse:
+                fair = _shared(program, active, move, *cleaned)
+                error, answer = _judged(program, floor, active, move, x, *fair)
             if error > check.ROUNDING and not (crossed.any() or slipped.any()):
                 rough = active.snapped(y, np.minimum(y_noise, y_dust))
                 options = (x, cleaned[1]), (cleaned[0], rough), (x, rough)
@@ -193,7 +209,17 @@ def refine(
         if not spare:
             break
         idle = active.idle(z, np.concatenate(state.z_noise))
-        if found is None and bold and move.farkas is not None and idle.any():
+        is_stuck = move.farkas is not None or move.descent is not None
+        is_due = quadratic and changes % _PATIENCE == _PATIENCE - 1 and move.distance < 1e-4
+        turn = None
+        if found is None and is_due and (is_stuck or crossed.any() or slipped.any()):
+            base, ys = (trial, y) if small else (state, active.y)
+            sides, falls = active.split(active.sides), move.descent is not None
+            turn = crossover(base, active.split(active.at_ends(ys)), sides, falls)
+        if turn is not None:
+            state, calm = State(program, turn.x), move.distance < SOLVER
+            active = _ActiveSet(state, turn)
+        elif found is None and bold and move.farkas is not None and idle.any():
             # Too many rows were held at once.
             active.switch(idle, z)
             bold = False
@@ -265,6 +291,38 @@ def _judged(
     ys = [b.atom.project(part) for b, part in zip(program.blocks, active.split(y), strict=True)]
     answer = Refined(x, ys, active.split(move.y_noise), errors, move.null)
     return check.optimality(program, x, ys, floor(x)), answer
+
+
+def _is_spoiled(program: Program, floor: Floor, cleaned: Refined, end: Array) -> bool:
+    """Whether setting entries of `end` to 0 has cost digits that only the allowance for computed
+    rows hides from the check. Such an entry was within its noise, and yet was needed."""
+    if np.array_equal(cleaned.x, end) or all(rows.bare is rows for rows in program.all_rows()):
+        return False
+    bare = program.with_rows(lambda rows: rows.bare)
+    after = check.optimality(bare, cleaned.x, cleaned.ys, floor(end))
+    return after > check.ROUNDING and after > SURELY_ZERO * check.optimality(
+        bare, end, cleaned.ys, floor(end)
+    )
+
+
+def _shared(
+    program: Program, active: _ActiveSet, move: Move, x: Array, y: Array
+) -> tuple[Array, Array]:
+    """The point and multipliers of a quadratic program, with its tight rows and its gradient as
+    near to 0 as each one's terms ask."""
+    state, ys = State(program, x), active.split(y)
+    rows = mx.stack([mx.sparse(block.rows.matrix) for block in program.blocks])
+    z, noise = np.concatenate(state.z), np.concatenate(state.z_noise)
+    near = active.sides * z <= SURELY_ZERO * (noise + mx.rms(rows @ move.errors))
+    tight = np.flatnonzero(active.kinked & near)
+    loose = np.flatnonzero(active.kinked & (active.low < y) & (y < active.high))
+    root = mx.sparse(kkt.Hessian(state.curvatures(ys), len(x)).root)
+    matrix = sp.block_array([[rows[tight], None], [root.T @ root, rows[loose].T]])
+    gradient, terms = check.lagrangian_gradient(program, x, ys)
+    residuals, sizes = np.append(z[tight], gradient), np.append(noise[tight] / EPS, terms)
+    values, y = kkt.shared(matrix, residuals, sizes, np.append(x, y[loose])), y.copy()
+    y[loose] = values[len(x) :]
+    return values[: len(x)], y
 
 
 def _with_check_noise(program: Program, answer: Refined) -> Refined:

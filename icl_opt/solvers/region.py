@@ -149,6 +149,19 @@ class RowRegion(Region):
         return NullSpace(equations, judge, rows.sizes).moves(rows, judge)
 
 
+@dataclass(frozen=True)
+class Outline(RowRegion):
+    """Linear constraints whose implicit equalities have not been sought, between ranked goals.
+
+    A cost over them has multipliers all the same. Their `dim` is only an upper bound.
+
+    Attributes:
+        is_met: Whether `point` meets them. If not, they may have no point.
+    """
+
+    is_met: bool = True
+
+
 def whole_space(size: int) -> DenseRegion:
     return DenseRegion(AffineSet.whole(size))
 

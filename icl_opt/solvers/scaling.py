@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import Kink, LogSumExp
+from icl_opt.atoms import SQUARE, Kink, LogSumExp
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import Ties, column_scales, power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program, Term
-from icl_opt.tolerances import CONFLICT
+from icl_opt.tolerances import CONFLICT, SOLVER
 
 # The weight of what only limits a size from above: a bound that is met, or a penalty.
 _WEAK = 1e-3
@@ -108,7 +108,9 @@ class _Evidence:
         self.ties: list[tuple[Array, ...]] = []
         self.links = [np.zeros((0, 5))]
         self.costs: list[_Cost] = []
+        self.limits: list[tuple[int, Array]] = []
         self.forced = np.zeros(program.width // self.count, dtype=bool)
+        self.slopes, self.bends = np.zeros((2, len(self.forced)))
         for block in program.blocks:
             if block.is_sum:
                 self._sum(block)
@@ -129,10 +131,19 @@ class _Evidence:
     def _sum(self, block: Block) -> None:
         sizes = per_column(block.rows.sizes, block.rows, self.count)
         zeros = np.zeros(sizes.shape[0])
+        self.slopes += np.ones(len(zeros)) @ sizes
         self._add(sizes, (zeros.astype(int),) * 2, zeros, zeros, zeros)
         for term in block.terms:
             weights = np.repeat(term.pull(np.ones(len(block.rows))), term.atom.width)
-            self._cost(term.rows, weights, term.atom.degree, not term.atom.restricted)
+            rows = term.rows
+            if term.atom == SQUARE and self.count == 1 and not _offset(rows, self.center).any():
+                # A quadratic form has many roots. All they share is the length of each column.
+                lengths = np.sqrt(mx.squares(rows.main).T @ weights)
+                self.bends += lengths**2
+                if mx.row_counts(rows.main).max() > 1:
+                    main = mx.cheapest(mx.diagonal(lengths)[lengths > 0])
+                    rows, weights = Rows(main, np.zeros(main.shape[0])), np.ones(main.shape[0])
+            self._cost(rows, weights, term.atom.degree, not term.atom.restricted)
 
     def _cost(self, rows: Rows, weights: Array, degree: float | None, penalty: bool) -> None:
         """Rows of one cost share a unit, but for what their weights say."""
@@ -153,6 +164,8 @@ class _Evidence:
         first, second = (self.units + units for units in block.atom.units(len(rows)))
         values = _offset(rows, self.center)
         met = np.repeat(block.atom.margin(values) > 0, width) & (not block.is_curved)
+        if not block.is_curved:
+            self.limits.append((sum(len(tie[0]) for tie in self.ties), met))
         self._add(
             rows.absolute, (first, second), values, np.where(met, _WEAK, 1.0), np.zeros(len(rows))
         )
@@ -177,8 +190,36 @@ class _Evidence:
 
     def columns(self) -> Array:
         ties = Ties(*map(np.concatenate, zip(*self.ties, strict=True)), np.vstack(self.links))  # type: ignore[call-arg]
-        scales = column_scales(mx.stack(self.matrices), ties)
+        sizes = mx.stack(self.matrices)
+        scales = column_scales(sizes, ties)
+        # A fit takes up a part of what is far off, so that is judged by a fit that hardly heeds it.
+        if self._dust(sizes, ties, scales, SOLVER**0.5).any():
+            plain = column_scales(sizes, ties._replace(trust=_WEAK * ties.trust))
+            if (dust := self._dust(sizes, ties, plain, SOLVER)).any():
+                scales = column_scales(sizes, ties._replace(trust=ties.trust * ~dust))
         return np.repeat(np.minimum(scales, self._affordable()), self.count)
+
+    def _dust(self, sizes: Matrix, ties: Ties, scales: Array, share: float) -> Array:
+        """The linear constraints whose constants are this small a share of one that forces a move.
+
+        Computed data have 1e-16 where 0 is meant, and that says nothing of any size.
+        """
+        known, forcing = np.zeros((2, len(ties.trust)), dtype=bool)
+        for start, met in self.limits:
+            known[start : start + len(met)], forcing[start : start + len(met)] = True, ~met
+        known &= ties.trust > 0
+        if not (known & forcing).any():
+            return known & forcing
+        entries = mx.row_maxima(mx.scale_columns(sizes, scales))
+        moves = np.where(known & (entries > 0), np.exp2(ties.targets) / mx.nonzero(entries), 0.0)
+        reach = mx.largest(moves[forcing])
+        if self.slopes.any() and self.bends.any():
+            # A slope beside a square asks for a move too, as far as the bounds allow.
+            slope, bend = (
+                np.median(v[v > 0]) for v in (self.slopes * scales, self.bends * scales**2)
+            )
+            reach = max(reach, min(slope / bend, mx.largest(moves)))
+        return known & (moves < share * reach)
 
     def _affordable(self) -> Array:
         """How far each unknown can go before a penalty outweighs the cost at the center.

@@ -12,8 +12,12 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.program import Program
+from icl_opt.program import Block, Program
 from icl_opt.solvers.constraints import Constraints
+from icl_opt.stages import stage
+from icl_opt.tolerances import EPS
+
+_CHAIN = 200
 
 
 def tidy(program: Program, x: Array, judge: Judge) -> tuple[Program, Array, int]:
@@ -22,9 +26,11 @@ def tidy(program: Program, x: Array, judge: Judge) -> tuple[Program, Array, int]
     With E the equations, and U their columns of extra coordinates, the set of w has the dimension
     n − rank(E) + rank(U).
     """
+    program = without_caps(program)
     parts = _without_idle_extras(Constraints.of(program), program)
     equations = parts.equations.take(np.flatnonzero(parts.equations.norms))
-    hull = NullSpace(equations, judge)
+    with stage("rank", program.width, len(equations)):
+        hull = NullSpace(equations, judge)
     dim = program.size - hull.rank
     if program.extra:
         extras = equations.expanded().with_matrices(lambda m: m[:, program.size :])
@@ -36,6 +42,33 @@ def tidy(program: Program, x: Array, judge: Judge) -> tuple[Program, Array, int]
         parts = Constraints(equations, parts.inequalities.take(np.arange(0)), [])
     program, kept = parts._replace(equations=equations).program(program).trimmed()
     return program, x[kept], dim
+
+
+def without_caps(program: Program) -> Program:
+    """The constraints with a·x ≤ c in place of a·x ≤ t and t ≤ c, where no other row holds t down.
+
+    This is the case of Fourier-Motzkin elimination that makes no new row.
+    """
+    if not program.extra:
+        return program
+    parts = Constraints.of(program)
+    rows = parts.inequalities.expanded()
+    others = program.with_blocks([Block.equations(parts.equations), *parts.curved]).used()
+    free = ~others & (np.arange(program.width) >= program.size)
+    above = rows.main > 0
+    free &= np.ones(len(rows)) @ above == 1
+    caps = np.flatnonzero((mx.row_counts(rows.sizes) == 1) & (above @ (1.0 * free) > 0))
+    if not len(caps):
+        return program
+    limits, tops = rows.take(caps), np.zeros((2, program.width))
+    places = (above[caps] @ np.arange(float(program.width))).astype(int)
+    tops[:, places] = [-limits.shift, limits.noise + EPS * np.abs(limits.shift)]
+    tops[:, places] /= limits.linear(np.ones(program.width))
+    rows = rows.take(np.delete(np.arange(len(rows)), caps))
+    rows = replace(rows, shift=rows.at(tops[0]), noise=rows.noise + rows.terms(tops[1]))
+    kept = 1.0 * np.isin(np.arange(program.width), places, invert=True)
+    rows = rows.with_matrices(lambda m: mx.without_zeros(mx.scale_columns(m, kept)))
+    return replace(parts._replace(inequalities=rows).program(program), doubts=program.doubts)
 
 
 def without_radii(program: Program) -> Program:
@@ -90,7 +123,8 @@ def _without_idle_extras(parts: Constraints, program: Program) -> Constraints:
         defined = patterns[0] @ (1.0 * (free & (held == 1) & (up + down == 0))) > 0
         one_way = 1.0 * (free & (held == 0) & (up * down == 0))
         slack = patterns[1] @ one_way + patterns[2] @ one_way > 0
-        if not (defined.any() or slack.any()):
+        # A long chain of running sums would go one link at a time, and does no harm.
+        if not slack.any() and defined.sum() <= len(defined) // _CHAIN:
             return Constraints(equations, inequalities, parts.curved)
         equations = equations.take(np.flatnonzero(~defined))
         inequalities = inequalities.take(np.flatnonzero(~slack))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from icl_opt.learners.base import Learner, state_attributes, state_of
 from icl_opt.learners.state import LearnerState
 from icl_opt.modeling.space import Space
-from icl_opt.storage.document import Document, Field, Json, optional
+from icl_opt.storage.document import Document, Field, Json, optional, real
 from icl_opt.storage.kinds import KINDS, kind_name
 from icl_opt.storage.records import (
     AttributeReader,
@@ -30,6 +30,7 @@ def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
         "class": name,
         "listed": isinstance(learner.w, list),
         "solver": learner.solver,
+        "time_limit": optional(state.time_limit, real),
         # The set that needs its point comes first, since it may be one of the others too.
         "solutions": (writer.solved if state.point is None else writer.sets.add)(solutions),
         "point": optional(state.point, document.array),
@@ -56,7 +57,7 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         "solver": field["solver"].optional(Field.text),
         **{key: read(field["state"][key]) for key, read in kind.attributes.items()},
     }
-    solutions = field["solutions"]
+    solutions, has_limit = field["solutions"], "time_limit" in field.names()
     state = LearnerState(
         space,
         field["domain"].entry(reader.sets),
@@ -65,6 +66,7 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         [read_step(step) for step in field["history"].items()],
         [read_record(record, reader) for record in field["past"].items()],
         kind.read(field["state"], reader),
+        time_limit=field["time_limit"].optional(Field.positive) if has_limit else None,
     )
     settings = {key: setting.read(field["settings"][key]) for key, setting in kind.settings.items()}
     code: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
@@ -100,15 +101,15 @@ def test_the_answer_does_not_depend_on_the_solver(entropy, solver):
 
 
 def test_the_next_solver_steps_in(entropy, monkeypatch):
-    real = cp.Problem.solve
+    calls = []
 
-    def solve(problem, solver, **options):
-        if solver == "CLARABEL":
-            raise cp.SolverError("down")
-        return real(problem, solver=solver, **options)
+    def down(*arguments):
+        calls.append(arguments)
+        raise cp.SolverError("down")
 
-    monkeypatch.setattr(cp.Problem, "solve", solve)
+    monkeypatch.setattr("clarabel.DefaultSolver", down)
     assert_allclose(icl.argmin(entropy[0]).point, entropy[1], atol=1e-14)
+    assert calls
 
 
 def test_when_every_solver_fails_the_error_is_ours(entropy, monkeypatch):
@@ -122,9 +123,9 @@ def test_when_every_solver_fails_the_error_is_ours(entropy, monkeypatch):
 
 def test_a_solver_that_calls_a_wrong_point_optimal_is_not_believed(monkeypatch):
     def lie(program):
-        return Guess.at(program, np.full(program.width, 7.0))
+        return SimpleNamespace(optimum=lambda: Guess.at(program, np.full(program.width, 7.0)))
 
-    monkeypatch.setattr(attempts, "by_simplex", lie)
+    monkeypatch.setattr(attempts, "Simplex", lie)
     w = cp.Variable()
     found = icl.argmin(cp.Problem(cp.Minimize(cp.norm1(w - np.array([1, 2, 5, 9])))))
     assert found.exact and found.bounds(w) == pytest.approx((2, 5))

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
@@ -10,7 +11,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import icl_opt as icl
-from tests import planted
+from tests import models, planted
 
 LOADED_HERE = []
 
@@ -76,6 +77,22 @@ def test_only_a_conflict_that_is_not_quadratic_is_loaded_again(request, executor
     )
     assert [step.conflict for step in steps] == [False] * 5 + [True] * 2
     assert LOADED_HERE == ["huber"]
+
+
+def test_a_sparse_set_crosses_from_a_worker_as_one(client):
+    sizes = []
+
+    class Measuring(ThreadPoolExecutor):
+        def submit(self, work, /, *arguments):
+            future = client.submit(work, *arguments, pure=False)
+            sizes.append(len(pickle.dumps(future.result())))
+            return super().submit(future.result)
+
+    learner = icl.IdealLearner(cp.Variable(4000))
+    with Measuring(1) as executor:
+        assert learner.learn_all([models.ramp], executor=executor)[0].dim == 2000
+    assert_allclose(learner.point[:2001], np.arange(-1000, 1001), atol=1e-10)
+    assert max(sizes) < 500 * 4000
 
 
 @pytest.mark.parametrize(

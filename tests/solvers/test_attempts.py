@@ -55,14 +55,14 @@ def test_one_attempt_is_enough_in_any_units(seed, log):
 
 
 def test_a_solver_that_fails_is_followed_by_the_next(monkeypatch, log):
-    monkeypatch.setattr(module, "by_simplex", lambda _: None)
+    monkeypatch.setattr(module.Simplex, "optimum", lambda _: None)
     assert_allclose(solve(Vertex().program, None).point, [1.6, 1.2], rtol=1e-13)
     assert log()[0] == ("simplex", "scaled", "failed")
     assert log()[-1][::2] == ("CLARABEL", "checked")
 
 
 def test_a_solver_that_is_wrong_is_not_believed(monkeypatch):
-    monkeypatch.setattr(module, "by_simplex", Guess.at)
+    monkeypatch.setattr(module.Simplex, "optimum", lambda _: Guess.at(Vertex().program))
     assert_allclose(solve(Vertex().program, None).point, [1.6, 1.2], rtol=1e-13)
 
 

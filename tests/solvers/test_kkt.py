@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from icl_opt.geometry.rows import Pick
 from icl_opt.solvers import kkt
+from icl_opt.solvers.kkt.basic import BasicSystem, NullSpaceSystem
 from icl_opt.solvers.kkt.dense import DenseSystem
 from icl_opt.solvers.kkt.sparse import SparseSystem
 from icl_opt.tolerances import EPS
@@ -79,3 +80,41 @@ def test_both_rays_at_once(solve):
     step = solve([[0, 1, 1]], [[2, 0, 0], [1, 0, 0]], [1, -3, -2], [4, 3])
     assert_along(step.descent, [0, 1, -1])
     assert_along(step.farkas, [1, -2])
+
+
+def test_a_basis_gives_the_step_and_the_rays_of_a_system_with_no_hessian():
+    def step(A, g, r):
+        g, r = np.outer(g, [1.0, 0.0]), np.outer(r, [1.0, 0.0])
+        right = kkt.Right(g, r, g[:, 0], 0 * g[:, 0], 0 * r[:, 0], np.zeros(len(r), bool))
+        return BasicSystem(array(A)).solve(right)
+
+    vertex = step([[1, 2], [3, 1]], [-1, -1], [4, 6])
+    assert_allclose([vertex.dx[:, 0], vertex.dy[:, 0]], [[1.6, 1.2], [0.4, 0.2]])
+    assert vertex.descent is None and vertex.farkas is None
+    descent = step([[1, 1]], [1, 0], [0]).descent
+    assert_allclose(descent / descent[1], [-1, 1])
+    assert descent[1] > 0
+    farkas = step([[1, 1], [2, 2]], [0, 0], [1, 1]).farkas
+    assert_allclose(farkas / farkas[1], [-2, 1])
+    assert farkas[1] > 0
+
+
+def test_rounding_goes_to_the_rows_whose_terms_are_large():
+    A, truth = array([[1, 1], [1, 0], [0, 1]]), array([1e8, 1e-3])
+    rough = truth + np.array([0, 1e-8])
+    values = kkt.shared(A, A @ (rough - truth), A @ truth, rough)
+    assert_allclose(values, truth, rtol=1e-15)
+
+
+def test_few_free_directions_give_the_step_of_the_dense_system():
+    rng = np.random.default_rng(0)
+    A, g, r = rng.normal(size=(5, 8)), rng.normal(size=(8, 2)), rng.normal(size=(5, 2))
+    root = rng.normal(size=(3, 8))
+    hessian = kkt.Hessian([(Pick(3), rows(root))], 8)
+    expected = np.linalg.solve(np.block([[root.T @ root, A.T], [A, np.zeros((5, 5))]]), [*-g, *r])
+    right = kkt.Right(g, r, g[:, 0], np.zeros(8), np.zeros(5))
+    for system in NullSpaceSystem(hessian, A), BasicSystem(A, root):
+        step = system.solve(right)
+        assert_allclose(np.vstack([step.dx, step.dy]), expected, rtol=1e-10)
+    with pytest.raises(np.linalg.LinAlgError, match="flat"):
+        NullSpaceSystem(hessian, A[:4])

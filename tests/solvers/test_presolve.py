@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from icl_opt.solvers import presolve
-from icl_opt.solvers.starts import by_simplex
+from icl_opt.solvers.simplex import Simplex
 from icl_opt.solvers.state import Guess
 from tests.solvers.build import absolute, array, at_most, equal, linear, program
 
@@ -42,6 +42,6 @@ def test_a_reduced_model_has_no_equations_and_restores_their_multipliers():
     whole = program(linear([1, 2, 4]), equal([[1, 1, 1]], 1), at_most(-np.eye(3)))
     model = presolve.Model.reduced(whole, np.zeros(3))
     assert model.program.width == 2 and not any(b.is_equality for b in model.program.blocks)
-    guess = model.restore(by_simplex(model.program))
+    guess = model.restore(Simplex(model.program).optimum())
     assert_allclose(guess.x, [1, 0, 0], atol=1e-9)
     assert_allclose(np.concatenate(guess.ys), [1, -1, 0, 1, 3], atol=1e-9)

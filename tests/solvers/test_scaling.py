@@ -6,7 +6,7 @@ from icl_opt import check
 from icl_opt.atoms import SQUARE
 from icl_opt.program import Term, plain_sum
 from icl_opt.solvers.scaling import scale
-from tests.solvers.build import Vertex, array, program, rows
+from tests.solvers.build import Vertex, array, at_most, equal, linear, program, rows
 
 
 @pytest.fixture(params=range(4))
@@ -54,3 +54,10 @@ def test_a_penalty_keeps_the_weight_of_a_dead_feature_short():
     ridge = Term(SQUARE, rows(np.eye(2)), np.ones((1, 2)))
     assert scale(program(plain_sum(2, fit))).columns[1] > 1e28
     assert scale(program(plain_sum(2, fit, ridge))).columns[1] < 10
+
+
+def test_rounding_in_place_of_a_zero_says_nothing_of_a_size():
+    """A flow of 1,000 passes along a chain, whose other balances were computed."""
+    chain = np.eye(8) - np.eye(8, k=-1)
+    dusty = program(linear(np.ones(8)), equal(chain, [1000, *[1e-16] * 7]), at_most(-np.eye(8)))
+    assert_allclose(np.log2(scale(dusty).columns), 10, atol=1)

@@ -6,7 +6,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.program import Block
 from icl_opt.solvers.constraints import Constraints
-from icl_opt.solvers.tidy import tidy, without_radii
+from icl_opt.solvers.tidy import tidy, without_caps, without_radii
 from tests.solvers.build import array, at_most, equal, program, rows
 
 
@@ -36,6 +36,18 @@ def test_the_dimension_is_that_of_the_projection():
     """The ray (u, 2u) with u ≥ 0."""
     ray = equal([[1, 0, -1], [0, 1, -2]]), at_most([[0, 0, -1]])
     assert tidied([1, 2, 1], *ray, extra=1) == (1, 2, 1, 1)
+
+
+def test_a_cap_on_an_extra_coordinate_passes_to_what_that_bounds():
+    capped = at_most([[1, 0, -1], [-1, 1, -2], [0, 0, 2]], [0, 1, 6])
+    (block,) = without_caps(program(capped, extra=1)).blocks
+    assert_array_equal(mx.dense(block.rows.main), [[1, 0, 0], [-1, 1, 0]])
+    assert_array_equal(block.rows.shift, [-3, -7])
+
+
+def test_an_extra_coordinate_with_two_caps_keeps_them():
+    capped = program(at_most([[1, -1], [0, 1], [1, 1]], [0, 3, 4]), extra=1)
+    assert without_caps(capped) is capped
 
 
 CONE = Block(SecondOrder(3), rows([[0, 0, 1], [1, 0, 0], [0, 1, 0]]))

@@ -57,6 +57,8 @@ class Builder:
         size: The number of unknowns.
         columns: The number of columns that a matrix of unknowns may share its rows over.
         differentiable: Whether the objective is known to be so.
+        may_add: Whether an affine operation may bring extra coordinates.
+        has_added: Whether one has.
         part: The place in an origin of the rows that atoms bring at present; see `LOSS`.
     """
 
@@ -66,7 +68,7 @@ class Builder:
         self.inequalities: list[tuple[Affine, int]] = []
         self.equalities: list[tuple[Affine, int]] = []
         self.cones: list[tuple[Nonsmooth, tuple[Affine, int]]] = []
-        self.part = LOSS
+        self.part, self.may_add, self.has_added = LOSS, True, False
         self.constrained, self.differentiable = False, True
         self.doubts: list[str] = []
         self._extra = np.zeros(0, dtype=int)
@@ -254,7 +256,11 @@ class Builder:
         ) > 1:  # it was computed, as a whole
             rows = rows.expanded()
             lengths = mx.column_norms(rows.main) / math.sqrt(len(rows))
-            rows = replace(rows, magnitude=relative_error * (np.abs(mx.dense(rows.main)) + lengths))
+            # The zeros of a sparse factor follow from its pattern, and have no error.
+            spread = (
+                lengths if mx.is_dense(rows.main) else mx.scale_columns(rows.main != 0, lengths)
+            )
+            rows = replace(rows, magnitude=relative_error * (rows.absolute + spread))
         if len(uses) == 1 and uses[0].origin == LOSS and rows.columns == self.columns:
             return rows
         samples = [np.indices(use.argument.shape or (1,))[0].ravel() for use in uses]

@@ -100,6 +100,26 @@ def _trace(node: Node, lower: Lower) -> Affine:
     return diagonal.group_sums(diagonal.shape[-1], node.shape)
 
 
+def _convolve(node: Node, lower: Lower) -> Affine:
+    kernel, values = as_array(_constant(node.args[0])).ravel(), lower(node.args[1])
+    mx.require_room(int(np.count_nonzero(kernel)), values.size)
+    taps, inputs = np.meshgrid(np.flatnonzero(kernel), np.arange(values.size))
+    entries = kernel[taps].ravel(), ((taps + inputs).ravel(), inputs.ravel())
+    return values.mapped(mx.cheapest(sp.csr_array(entries, (node.size, values.size))), node.shape)
+
+
+def _kron(node: Node, lower: Lower) -> Affine:
+    """Each entry is one of the data times one of the other factor."""
+    place = int(node.args[0].is_constant())
+    values, data = lower(node.args[place]), as_array(_constant(node.args[1 - place]))
+
+    def spread(own: mx.Array, other: mx.Array) -> mx.Array:
+        return (np.kron(other, own) if place else np.kron(own, other)).reshape(node.shape)
+
+    picks = spread(values.positions(), np.ones(data.shape, dtype=int))
+    return values.gather(picks).times(spread(np.ones(values.shape), data))
+
+
 def probed(node: Node, lower: Lower) -> Affine:
     """Any affine operation: its matrix is what it makes of each unit vector."""
     moving = [place for place, arg in enumerate(node.args) if not arg.is_constant()]
@@ -143,6 +163,9 @@ _BUILT_IN: dict[str, Callable[[Node, Lower], Affine]] = {
     "MulExpression": _product,
     "Sum": lambda node, lower: summed(node, lower(node.args[0])),
     "Trace": _trace,
+    "conv": _convolve,
+    "convolve": _convolve,
+    "kron": _kron,
     **dict.fromkeys(_SELECTIONS.split(), _select),
     **dict.fromkeys(_IDENTITIES.split(), lambda node, lower: lower(node.args[0])),
 }

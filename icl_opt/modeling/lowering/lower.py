@@ -22,11 +22,16 @@ from icl_opt.program import Program
 
 
 class Lowered(NamedTuple):
-    """A program; or `None`, and the name of what has no exact rule."""
+    """A program; or `None`, and the name of what has no exact rule.
+
+    Attributes:
+        is_explicit: Whether its affine operations are plain rows, with no extra coordinates.
+    """
 
     program: Program | None
     obstacle: str = ""
     differentiable: bool = False
+    is_explicit: bool = True
 
 
 def lower(
@@ -34,9 +39,11 @@ def lower(
     constraints: Sequence[cp.Constraint],
     variables: Sequence[cp.Variable],
     local: Sequence[cp.Variable] = (),
+    explicit: bool = False,
 ) -> Lowered:
     """The program over `variables` in a row. Each of its rows knows its constraint."""
     builder, visit = _start(variables, local)
+    builder.may_add = not explicit
     try:
         cost = visit(objective)
         for number, constraint in enumerate([*constraints, *attribute_constraints(local)]):
@@ -44,12 +51,14 @@ def lower(
     except NoRule as obstacle:
         return Lowered(None, str(obstacle))
     program = builder.finish(cost)
-    return Lowered(program, "", builder.differentiable and not constraints and not local)
+    differentiable = builder.differentiable and not constraints and not local
+    return Lowered(program, "", differentiable, not builder.has_added)
 
 
 def lower_affine(expression: cp.Expression, variables: Sequence[cp.Variable]) -> Rows:
     """The entries of an affine expression, numbered by rows."""
     builder, visit = _start(variables, ())
+    builder.may_add = False
     return builder.rows([visit(expression)])
 
 

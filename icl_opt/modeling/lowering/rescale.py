@@ -139,6 +139,11 @@ def _cleaned(rows: Rows) -> Rows:
     return Rows(main, rows.shift)
 
 
+def _without_running_sums(node: Node, args: list[Node]) -> Node:
+    """Their rows are dense, and their arguments tell a size as well."""
+    return cp.reshape(args[0], node.shape, order="C") if "cumsum" in kinds(node) else None
+
+
 def _sizes(roots: Sequence[Node], variables: Sequence[cp.Variable]) -> Array:
     count = sum(variable.size for variable in variables)
     parts: list[tuple[Rows, bool, bool]] = []
@@ -148,7 +153,8 @@ def _sizes(roots: Sequence[Node], variables: Sequence[cp.Variable]) -> Array:
             continue
         for arg in [node.expr] if plain else node.args:
             if arg.is_affine() and not arg.is_constant():
-                rows = _cleaned(lower_affine(arg, variables).expanded())
+                (plainer,) = trees.rewrite([arg], _without_running_sums)
+                rows = _cleaned(lower_affine(plainer, variables).expanded())
                 parts.append((rows, plain, not _UNITLESS.isdisjoint(kinds(node))))
     units = 1 / column_scales(
         mx.stack([np.zeros((0, count)), *(rows.sizes for rows, _, _ in parts)])

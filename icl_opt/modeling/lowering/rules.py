@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from icl_opt import atoms
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import without_dust
 from icl_opt.modeling.lowering.affine import Affine, concatenate, interleave
 from icl_opt.modeling.lowering.builder import Builder, Slopes
@@ -17,6 +18,10 @@ from icl_opt.modeling.lowering.registry import Column
 from icl_opt.modeling.lowering.trees import Node, is_even_power
 
 Rule = Callable[..., Affine]  # called as rule(builder, node, *lowered arguments)
+
+# Up to this length, running sums are rows of a triangular matrix. Extra coordinates would pile up
+# in a stream, where each task brings its own.
+_SHORT = 1000
 
 
 class NoRule(Exception):
@@ -187,6 +192,24 @@ def _kl_div(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
     return _rel_entr(builder, node, x, y).minus(x).plus(y)
 
 
+def _cumsum(builder: Builder, node: Node, x: Affine) -> Affine:
+    """Long running sums are extra coordinates, whose differences are the entries."""
+    places = x.positions().ravel() if node.axis is None or not x.shape else x.positions()
+    places = np.moveaxis(places, node.axis or 0, 0) if x.shape else places
+    length, order = len(places), np.argsort(places.ravel()).reshape(node.shape)
+    if length <= _SHORT or not builder.may_add:
+        mx.require_room(length, length)
+        return x.gather(places).mapped(np.tri(length), places.shape, x.size // length).gather(order)
+    sums, builder.has_added = builder.fresh(places.shape), True
+    before = sums.gather(np.roll(sums.positions(), 1, axis=0))
+    builder.zero(
+        sums.minus(before.times(1.0 * (sums.positions() >= x.size // length))).minus(
+            x.gather(places)
+        )
+    )
+    return sums.gather(order)
+
+
 def symmetric_part(x: Affine) -> Affine:
     return x.plus(x.gather(x.positions().T)).times(0.5)
 
@@ -256,6 +279,7 @@ _BUILT_IN: dict[str, Rule] = {
     "entr": _on_positive(atoms.Entropy()),
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
+    "cumsum": _cumsum,
     "lambda_max": _lambda_max,
     "sigma_max": _sigma_max,
     "normNuc": _nuclear,

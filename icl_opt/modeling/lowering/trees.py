@@ -192,7 +192,7 @@ def _apply(node: Node, args: list[Any]) -> Any:
 def _numeric(node: Node, args: list[Any]) -> Any:
     """The atom as CVXPY's solvers see it. Its `numeric` method ignores most domains."""
     names, domain = kinds(node), entry_of(node).domain
-    if "multiply" in names or "MulExpression" not in names:
+    if "multiply" in names or {"MulExpression", "QuadForm"}.isdisjoint(names):
         args = [
             as_array(arg) if sp.issparse(arg) and not node.is_constant() else arg for arg in args
         ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from icl_opt.errors import InexactWarning, TaskError, warn
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Space
@@ -151,11 +151,13 @@ class ConvexSet(ABC):
         if self.is_affine:
             low[moving], high[moving] = -math.inf, math.inf
             return low, high
-        for entry in np.flatnonzero(moving):
-            row = mx.dense(rows.matrix[[entry]])[0]
-            low[entry] = rows.shift[entry] + self.least(row)
-            high[entry] = rows.shift[entry] - self.least(-row)
+        costs, shift = rows.matrix[np.flatnonzero(moving)], rows.shift[moving]
+        least = self._least_values(mx.stack([costs, -costs]))
+        low[moving], high[moving] = shift + least[: len(shift)], shift - least[len(shift) :]
         return low, high
+
+    def _least_values(self, costs: Matrix) -> Array:
+        return np.array([self.least(mx.dense(costs[[k]])[0]) for k in range(costs.shape[0])])
 
     def least(self, row: Array, *, rough: bool = False) -> float:
         """The infimum of `row @ w`. With `rough`, a solver's accuracy is enough."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from icl_opt.errors import InexactWarning, SolverError, warn
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
@@ -18,6 +18,7 @@ from icl_opt.modeling.space import Space
 from icl_opt.program import Program, plain_sum
 from icl_opt.solvers import queries
 from icl_opt.solvers.operations import intersect, projection
+from icl_opt.solvers.ranges import least_values
 from icl_opt.solvers.region import Region
 
 Body: TypeAlias = Region | ConstraintSystem
@@ -81,6 +82,12 @@ class ExactSet(ConvexSet):
         except SolverError:
             pass
         return super().least(row, rough=rough)
+
+    def _least_values(self, costs: Matrix) -> Array:
+        values = least_values(self.body, costs)
+        rest = np.flatnonzero(np.isnan(values))
+        values[rest] = super()._least_values(costs[rest])
+        return values
 
     def along(self, direction: Array) -> Array:
         return self.body.along(direction)

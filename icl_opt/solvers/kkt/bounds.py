@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.solvers.kkt.basic import FEW, BasicSystem, NullSpaceSystem
 from icl_opt.solvers.kkt.dense import DenseSystem
 from icl_opt.solvers.kkt.sparse import SparseSystem
 from icl_opt.solvers.kkt.system import Hessian, Right, Step, System
@@ -15,6 +17,8 @@ from icl_opt.tolerances import DEPENDENT, EPS
 
 # Up to this many unknowns a dense factorization is cheap, and it shows the rank more sharply.
 DENSE_WIDTH = 500
+# With no Hessian, sparse rows have cheaper factors from this many on.
+_BASIC = 200
 
 
 def factor(hessian: Hessian, rows: Matrix, sizes: Matrix, exact: Array, floor: float) -> System:
@@ -34,11 +38,24 @@ def factor(hessian: Hessian, rows: Matrix, sizes: Matrix, exact: Array, floor: f
     return _Bounded(hessian, rows, sizes, floor, single[first], fixed)
 
 
+def suits_dense(width: int, entries: int) -> bool:
+    """Whether to factor a system with so many unknowns and stored entries as a dense one."""
+    return entries > width**2 / (8 if width > DENSE_WIDTH else 16) or width <= DENSE_WIDTH / 2
+
+
 def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> System:
     width = rows.shape[1]
     entries = rows.size + sum(r.main.size * r.columns**2 for _, r in hessian.parts)
-    if width <= DENSE_WIDTH or entries > width**2 / 8:
+    if not hessian.parts and min(rows.shape) > _BASIC and entries < rows.shape[0] * width / 8:
+        with suppress(np.linalg.LinAlgError):
+            return BasicSystem(rows)
+    if suits_dense(width, entries):
         return DenseSystem(hessian, mx.dense(rows), mx.dense(sizes), floor)
+    with suppress(np.linalg.LinAlgError):
+        if hessian.parts and not rows.shape[0] and hessian.height <= width:
+            return BasicSystem(rows, hessian.root)
+        if hessian.parts and rows.shape[0] >= width - FEW:
+            return NullSpaceSystem(hessian, rows)
     return SparseSystem(hessian, rows)
 
 

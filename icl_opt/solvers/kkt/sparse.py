@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.symmetric import sparse_gram, symmetric_inverse
 from icl_opt.solvers.kkt.system import Hessian, Right, Step
 from icl_opt.tolerances import DEPENDENT, EPS, REGULARIZATION, SURELY_ZERO
 
@@ -33,15 +33,16 @@ class SparseSystem:
             mx.scale_rows(across, mx.scale_columns(rows, down)),
             mx.scale_columns(root, down),
         )
+        gram = sparse_gram(root)
+        root = root if gram is None else root[:0]
         count = root.shape[0]
         self._scales = np.concatenate([down, across, np.ones(count)])[:, None]
         signs = np.repeat([1.0, -1.0, 0.0], [self._width, self._height, count])
         self._shift = REGULARIZATION * signs[:, None]
         lower = sp.vstack([rows, root])
         corner = mx.diagonal(np.repeat([0.0, -1.0], [self._height, count]))
-        self._matrix = sp.block_array([[None, lower.T], [lower, corner]], format="csr")
-        shifted = sp.csc_array(self._matrix + mx.diagonal(self._shift[:, 0]))
-        self._solve = splu(shifted, "COLAMD", 0.1).solve
+        self._matrix = sp.block_array([[gram, lower.T], [lower, corner]], format="csr")
+        self._solve = symmetric_inverse(self._matrix + mx.diagonal(self._shift[:, 0]))
 
     def _null_part(self, v: Array, passes: int) -> Array:
         for _ in range(passes):

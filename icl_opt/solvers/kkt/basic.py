@@ -1,0 +1,79 @@
+"""Sparse KKT systems from the LU factors of a basis, as in the simplex method.
+
+A Hessian JᵀJ fits too, if the rows of J and the held ones are independent: J dx is then one more
+multiplier. So it does if the held rows leave few directions, by the null-space method (Nocedal and
+Wright, "Numerical Optimization", section 16.2). Neither squares the condition number of the rows.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.sparse_basis import SparseBasis
+from icl_opt.solvers.kkt.system import Hessian, Right, Step
+from icl_opt.tolerances import BALANCED, DEPENDENT, EPS, SURELY_ZERO
+
+# A dense basis of this many directions costs about as much as the sparse factors.
+FEW = 16
+
+
+class BasicSystem:
+    """Raises `LinAlgError` if there is a `root` J, and the rows are not independent."""
+
+    def __init__(self, rows: Matrix, root: Matrix | None = None) -> None:
+        self._height = rows.shape[0]
+        self.basis = SparseBasis(rows if root is None else mx.stack([rows, root]))
+        if root is not None and self.basis.rank < self._height + root.shape[0]:
+            raise np.linalg.LinAlgError("the rows are dependent")
+
+    def solve(self, right: Right) -> Step:
+        basis, matrix, height = self.basis, self.basis.matrix, self._height
+        dy = -basis.bear(right.g)
+        r = np.vstack([right.r, dy[height:]])
+        dx, r_noise = basis.meet(r), np.pad(right.r_noise, (0, len(r) - height))
+        missed = _beyond(r - matrix @ dx, r_noise, abs(matrix) @ np.abs(dx[:, 0]))
+        slopes = _beyond(right.g + matrix.T @ dy, right.g_noise, abs(matrix).T @ np.abs(dy[:, 0]))
+        missed[basis.rows], slopes[basis.basic] = 0.0, 0.0
+        rays = basis.null(np.hstack([mx.gaussian(len(slopes), 1), -slopes]))
+        farkas = (basis.bear(matrix.T @ missed) - missed)[:, 0] if missed.any() else None
+        return Step(
+            dx,
+            dy[:height],
+            rays[:, 0],
+            _cleaned(rays[:, 1]) if slopes.any() else None,
+            None if farkas is None else _cleaned(farkas),
+        )
+
+
+class NullSpaceSystem:
+    """Raises `LinAlgError` unless the rows leave `FEW` directions, and all are plainly curved."""
+
+    def __init__(self, hessian: Hessian, rows: Matrix) -> None:
+        self._hessian, self._flat, width = hessian, BasicSystem(rows), rows.shape[1]
+        count = width - self._flat.basis.rank
+        if count > FEW:
+            raise np.linalg.LinAlgError("the rows leave many directions")
+        free = np.linalg.qr(self._flat.basis.null(mx.gaussian(width, count)))[0]
+        _, values, turn = mx.svd(mx.triangle(hessian.root @ free))
+        if np.count_nonzero(values > BALANCED * mx.largest(hessian.lengths())) < count:
+            raise np.linalg.LinAlgError("a direction is nearly flat")
+        self._conjugate = free @ turn.T / values
+
+    def solve(self, right: Right) -> Step:
+        dx = self._flat.basis.meet(right.r)
+        for _ in range(2):
+            dx -= self._conjugate @ (self._conjugate.T @ (right.g + self._hessian.times(dx)))
+        step = self._flat.solve(right._replace(g=right.g + self._hessian.times(dx)))
+        return Step(dx, step.dy, np.zeros(len(dx)), None, step.farkas)
+
+
+def _beyond(left: Array, noise: Array, terms: Array) -> Array:
+    """The first column of what is `left`, where it is more than rounding, as the others show it."""
+    noise = noise + mx.rms(left[:, 1:]) + EPS * (terms + mx.largest(terms))
+    return mx.chopped(left[:, :1], SURELY_ZERO * noise[:, None])
+
+
+def _cleaned(ray: Array) -> Array:
+    return mx.chopped(ray, np.array(DEPENDENT * EPS * mx.largest(ray)))

@@ -1,0 +1,104 @@
+"""The least values of many linear functions over one polyhedron.
+
+The unknowns that its equations fix are substituted, and the primal simplex method goes from each
+optimal vertex to the next (Gudmundsson and Thiele, BMC Bioinformatics 11, 2010).
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from icl_opt import check
+from icl_opt.errors import InfeasibleError
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import power_of_two
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Block, Program, plain_sum
+from icl_opt.solvers.attempts import refined_from
+from icl_opt.solvers.constraints import Constraints
+from icl_opt.solvers.presolve import with_fixed
+from icl_opt.solvers.region import Region, RowRegion
+from icl_opt.solvers.scaling import Scaling, scale
+from icl_opt.solvers.simplex import Simplex
+from icl_opt.solvers.state import Guess
+from icl_opt.stages import stage
+from icl_opt.tolerances import CANCELLED, EPS, FAR_OUT, FEASIBILITY, SURELY_ZERO
+
+# Inequalities are worth sorting out from this many for each unknown on.
+_MANY = 4
+_SAMPLE = 16
+
+
+def least_values(region: Region, costs: Matrix) -> Array:
+    """The least of each row of `costs @ w`; NaN where no vertex passed the check with its digits,
+    and for a region that is no polyhedron."""
+    program, values = region.program.with_rows(Rows.expanded), np.full(costs.shape[0], np.nan)
+    if not (program.is_linear and len(values)):
+        return values
+    rows, fixed = Constraints.of(program).equations, region.inside.copy()
+    moving = NullSpace(rows, Judge()).unfixed
+    # The region's own point may be far along the set, and pass its rounding to the fixed entries.
+    fixed[moving], equations = 0.0, program.with_blocks([Block.equations(rows)])
+    near = None
+    with suppress(InfeasibleError):
+        near = refined_from(equations, Guess.at(equations, fixed), 0)
+    fixed = region.inside.copy() if near is None else near.point
+    small = with_fixed(program, fixed, moving)
+    if not small.blocks:
+        return values
+    scaling, fixed[moving] = scale(small), 0.0
+    scaled = scaling.apply(small)
+    simplex = Simplex(scaled, warm=True)
+    costs = mx.spread_columns(costs, np.arange(costs.shape[1]), program.width)
+    slopes = mx.scale_columns(costs[:, moving], scaling.columns)
+    units = power_of_two(mx.row_maxima(abs(slopes)))
+    for index, unit in enumerate(units):
+        cost = mx.dense(slopes[[index]])[0] / unit
+        if (guess := simplex.optimum(cost)) is not None:
+            values[index] = unit * _checked(scaled, cost, guess)
+    return values + costs @ fixed
+
+
+def without_redundant(region: RowRegion) -> RowRegion:
+    """A polyhedron without its repeated inequalities, and those that are slack on all of it.
+
+    That takes a linear program for each, and so is done only if a sample shows many.
+    """
+    parts = Constraints.of(region.program)
+    if not region.program.is_linear or len(parts.inequalities) <= _MANY * region.program.width:
+        return region
+    rows = parts.inequalities.expanded()
+    data = np.column_stack([mx.dense(rows.main), rows.shift])
+    rows = rows.take(np.sort(np.unique(data, axis=0, return_index=True)[1]))
+
+    def is_slack(part: Rows) -> Array:
+        slack = least_values(region, -part.main) - part.shift
+        return slack > FEASIBILITY * (part.rounding(region.inside) / EPS + np.abs(slack))
+
+    with stage("redundant rows", region.program.width, len(rows)):
+        if is_slack(rows.take(np.arange(0, len(rows), 1 + len(rows) // _SAMPLE))).mean() > 1 / 3:
+            rows = rows.take(np.flatnonzero(~is_slack(rows)))
+    return replace(region, constraints=parts._replace(inequalities=rows).program(region.program))
+
+
+def _checked(constraints: Program, cost: Array, guess: Guess) -> float:
+    assert guess.held is not None
+    program = constraints.with_blocks([*constraints.blocks, plain_sum(len(cost), linear=cost)])
+    x = mx.chopped(guess.x, np.array(SURELY_ZERO * EPS * mx.largest(guess.x)))
+    ys = [*(mx.chopped(y, np.array(CANCELLED)) for y in guess.ys), np.ones(1)]
+    if check.optimality(program, x, ys) > check.ROUNDING:
+        found, guess = None, Guess(x, ys, [*guess.held, np.zeros(1, dtype=bool)])
+        with suppress(InfeasibleError):
+            found = refined_from(program, guess, 25, Scaling.none(program))
+        if found is None:
+            return np.nan
+        x, ys = found.x, found.ys
+    value = float(cost @ x)
+    is_sharp = check.cost_noise(program, x, ys) <= FAR_OUT**3 * EPS * max(abs(value), 1.0)
+    return value if is_sharp else np.nan

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from icl_opt.solvers.feasibility import seems_empty
+from icl_opt.solvers.least_distance import least_distance
+from tests.solvers.build import array, at_most, equal, program
+
+
+def test_the_nearest_point_of_a_simplex_and_its_multipliers():
+    simplex = program(equal([[1, 1, 1]], 1), at_most(-np.eye(3)))
+    x, (level, bounds), held = least_distance(simplex, array([1, 0.5, -1]), np.ones(3))
+    assert_allclose(x, [0.75, 0.25, 0], atol=1e-15)
+    assert_allclose([*level, *bounds], [0.25, 0, 0, 1.25], atol=1e-15)
+    assert_array_equal(held[1], [False, False, True])
+
+
+def test_a_heavy_unknown_moves_less():
+    found = least_distance(program(at_most([[-1, -1]], -5)), np.zeros(2), array([1, 2]))
+    assert_allclose(found.x, [4, 1])
+
+
+@pytest.mark.parametrize(("top", "is_empty"), [(0.5, True), (1.5, False)])
+def test_a_box_that_cannot_reach_a_plane_seems_empty(top, is_empty):
+    assert (
+        seems_empty(program(equal([[1, 1]], 2), at_most(np.eye(2), top)), np.zeros(2)) == is_empty
+    )
+
+
+def test_nearly_dependent_rows_are_left_to_another_method():
+    with pytest.raises(np.linalg.LinAlgError, match="nearly dependent"):
+        least_distance(program(equal([[1, 1], [1, 1 + 1e-8]], 1)), np.zeros(2), np.ones(2))
