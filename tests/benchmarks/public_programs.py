@@ -1,7 +1,8 @@
 """Netlib and Maros-Meszaros beside plain CVXPY: python -m tests.benchmarks.public_programs FILE ...
 
 Each program runs in a process of its own, on one thread. Our time includes the declaration, `dim`
-and the least-norm point. It exits with 1 if an answer is wrong.
+and the least-norm point, and a quarter of a second of it is free. It exits with 1 if an answer is
+wrong.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from threadpoolctl import threadpool_limits
 
 import icl_opt as icl
 from tests import programs
+
+FREE = 0.25
 
 
 def declared(program):
@@ -52,7 +55,9 @@ def verdict(program, found, is_warned):
 
 def measure(path, results):
     """Send the peer's time, and then our verdict and time."""
-    program = programs.read(path)
+    program, x = programs.read(path), cp.Variable(2)
+    small = cp.Problem(cp.Minimize(cp.sum(x)), [x >= 0, cp.sum(x) >= 1])
+    small.solve("HIGHS"), icl.argmin(small)  # neither side's imports are timed
     with threadpool_limits(1), warnings.catch_warnings(record=True, action="always") as caught:
         start = time.process_time()
         declared(program).solve("HIGHS" if program.P is None else "CLARABEL")
@@ -86,14 +91,17 @@ def main():
     parser.add_argument("files", type=Path, nargs="+", help="programs as .json or .json.gz")
     parser.add_argument("--timeout", type=float, default=60, help="seconds for a program")
     options = parser.parse_args()
-    tally, ratios = collections.Counter(), []
+    tally, ratios, beyond = collections.Counter(), [], {}
     for path in options.files:
         outcome, seconds, peer = measured(path, options.timeout)
         tally[outcome] += 1
         ratios.append(seconds / peer)
         name, times = path.name.split(".")[0], f"{seconds:7.2f} s, the peer {peer:5.2f} s"
+        beyond[name] = max(seconds - FREE, 0) / peer
         print(f"{name:12}{times}  {outcome}", flush=True)
     print(f"{dict(tally)}\n{statistics.median(ratios):.3g} times the peer's time in the median")
+    worst, middle = max(beyond, key=beyond.get), statistics.median(beyond.values())
+    print(f"beyond the free time, {middle:.3g} times, and at most {beyond[worst]:.3g} on {worst}")
     return any(outcome.startswith("wrong") for outcome in tally)
 
 

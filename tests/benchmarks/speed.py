@@ -60,6 +60,15 @@ def hand_written(size, data):
     return w.value if loop(planted.loss(kind, w, X, y) for kind, X, y in data) else None
 
 
+def expert(size, data):
+    """For strictly convex losses: solve each task with Clarabel, then keep `X @ w` as it is."""
+    w, constraints = cp.Variable(size), []
+    for kind, X, y in data:
+        cp.Problem(cp.Minimize(planted.loss(kind, w, X, y)), constraints).solve("CLARABEL")
+        constraints = [*constraints, X @ w == X @ w.value]
+    return w.value
+
+
 def batch(data):
     return partial(np.linalg.lstsq, *(np.concatenate([task[k] for task in data]) for k in (1, 2)))
 
@@ -68,11 +77,11 @@ def require_close(first, second, tolerance):
     np.testing.assert_allclose(first, second, rtol=0, atol=tolerance * np.abs(second).max())
 
 
-def against_loop(kind, size, tasks, rows, rank):
+def against_loop(kind, size, tasks, rows, rank, way=hand_written):
     # The loop breaks down on some streams. It is timed on the first one that it finishes.
     for seed in range(20):
         truth, data = planted.stream([kind] * tasks, seed, size, rows, rank)
-        peer, theirs = timed(partial(hand_written, size, data))
+        peer, theirs = timed(partial(way, size, data))
         if theirs is not None:
             break
     seconds, ours = timed(partial(ideal, size, data))
@@ -144,31 +153,26 @@ def against_relaxed_program():
     return seconds, peer
 
 
-LOOP = "hand-written loop"
+LOOP, EXPERT = "hand-written loop", "expert's loop"
+SQUARES = partial(against_loop, "squares", 400, 20, 15, 15)
+LOGISTIC = partial(against_loop, "logistic", 100, 10, 200, 8)
 # The work, its peer, how many times faster than the peer it must be, and the measurement.
 ROWS = [
-    (
-        "least squares, n=400, T=20, m=15",
-        LOOP,
-        100,
-        partial(against_loop, "squares", 400, 20, 15, 15),
-    ),
-    (
-        "logistic, n=100, T=10, m=200, rank 8",
-        LOOP,
-        100,
-        partial(against_loop, "logistic", 100, 10, 200, 8),
-    ),
+    ("least squares, n=400, T=20, m=15", LOOP, 150, SQUARES),
+    ("the same as a mean", LOOP, 150, partial(against_loop, "mean square", 400, 20, 15, 15)),
+    ("least squares, n=400, T=20, m=15", EXPERT, 1, partial(SQUARES, expert)),
+    ("logistic, n=100, T=10, m=200, rank 8", LOOP, 100, LOGISTIC),
+    ("logistic, n=100, T=10, m=200, rank 8", EXPERT, 1, partial(LOGISTIC, expert)),
     (
         "absolute, n=100, T=12, m=100, rank 6",
         LOOP,
-        10,
+        50,
         partial(against_loop, "absolute", 100, 12, 100, 6),
     ),
     (
         "Huber, n=100, T=12, m=100, rank 6",
         LOOP,
-        10,
+        50,
         partial(against_loop, "huber", 100, 12, 100, 6),
     ),
     (
