@@ -44,6 +44,7 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
         (379, 200),
         (22907, 200),
         (26340, 200),
+        (3638, 200),  # HiGHS cycles on it without counting iterations
     ],
 )
 def test_stream_at_the_limit_of_rounding_gets_no_wrong_answer(seed, largest):

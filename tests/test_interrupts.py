@@ -48,7 +48,7 @@ def in_highs(patch, calls):
 
 
 @pytest.mark.parametrize("press", [in_clarabel, in_highs])
-def test_ctrl_c_stops_a_solver_at_its_next_iteration(press, monkeypatch):
+def test_ctrl_c_stops_a_solver_when_it_next_calls_back(press, monkeypatch):
     rng, w, calls = np.random.default_rng(0), cp.Variable(30), []
     loss = cp.norm1(rng.normal(size=(200, 30)) @ w - rng.normal(size=200))
     with monkeypatch.context() as patch:

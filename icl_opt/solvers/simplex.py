@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import weakref
 from typing import Any, NamedTuple
 
 import highspy
@@ -23,6 +24,9 @@ logger = logging.getLogger(__name__)
 # An outlier's size does not matter, only its sign, and beyond this it would drown the other rows.
 _OUTLIER = 1e9
 _PRIMAL_SIMPLEX = 4
+# HiGHS can go back and forth between its phases for ever, without counting an iteration or calling
+# back. Only its clock stops that, so it may be silent for this many seconds, more if it is large.
+_SILENCE = 2.0
 
 
 class _Side(NamedTuple):
@@ -50,10 +54,17 @@ def _loaded(
 
 
 def _run(model: Any) -> tuple[_Side, _Side] | None:
-    model.setOptionValue("time_limit", model.getRunTime() + time_left())
+    end, patience = model.getRunTime() + time_left(), _SILENCE * (1 + model.getNumNz() / 10_000)
+    weak = weakref.proxy(model)  # it keeps its callback where no garbage collector looks
+
+    def renew() -> None:
+        weak.setOptionValue("time_limit", min(end, weak.getRunTime() + patience))
+
+    renew()
     with interrupts() as heard:
 
         def listen(kind: int, message: str, progress: Any, reply: Any, data: None) -> None:
+            renew()
             if heard:
                 reply.user_interrupt = True
 

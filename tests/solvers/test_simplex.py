@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -29,6 +32,15 @@ def test_a_warm_program_takes_one_cost_after_another():
     simplex = Simplex(program(Vertex().limits, at_most(-np.eye(2))), warm=True)
     for cost, corner in [([-1, -1], [1.6, 1.2]), ([-1, 1], [2, 0]), ([1, -1], [0, 2])]:
         assert_allclose(simplex.optimum(array(cost)).x, corner, atol=1e-15)
+
+
+def test_a_solved_model_is_freed():
+    simplex = Simplex(Vertex().program)
+    model = weakref.ref(simplex._form._model)
+    assert simplex.optimum() is not None
+    del simplex
+    gc.collect()
+    assert model() is None
 
 
 def test_an_unbounded_program_has_no_vertex():
