@@ -44,6 +44,7 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
         (379, 200),
         (22907, 200),
         (26340, 200),
+        (40092, 200),
         (3638, 200),  # HiGHS cycles on it without counting iterations
     ],
 )

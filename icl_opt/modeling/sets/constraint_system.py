@@ -116,6 +116,11 @@ class ConstraintSystem:
         except NoMinimizerError as error:
             raise _no_minimizer_nearby(error.infimum * unit) from None
         values = {key: scales.sizes[key] * x for key, x in zip(fresh, found, strict=True)}
+        if any(_misses(rule, scales, values) for rule in self.constraints):
+            raise SolverError(
+                "no solver's answer met the constraints. Move the origin near to the solution, or "
+                "bound a norm in place of its square."
+            )
         point = np.concatenate([np.ravel(values[v.id]) for v in self.space.variables])
         there = scalar(objective, values)  # not finite a rounding outside the objective's domain
         value = there if math.isfinite(there) else value * unit
@@ -142,6 +147,28 @@ class ConstraintSystem:
             ):
                 return False
         return len(sizes) > 2
+
+
+def _misses(rule: cp.Constraint, scales: Scales, values: dict[int, Array]) -> bool:
+    """Whether an inequality fails as declared, by more than a small move of the point explains.
+
+    Its scaled form does not show that: on a square, a solver's tolerance lets in its root.
+    """
+    if "Inequality" not in trees.kinds(rule):
+        return False
+
+    def at(expression: cp.Expression, point: dict[int, Array]) -> Array:
+        return trees.as_array(trees.evaluate(expression, point))
+
+    excess, sides = at(rule.expr, values), (mx.largest(at(side, values)) for side in rule.args)
+    allowed = FEASIBILITY * max(1.0, *sides)
+    if not np.any(excess > allowed):
+        return False
+    share = 10 * FEASIBILITY
+    nearby = (scales.nearby(values, share, seed) for seed in range(8))
+    moved = [at(rule.expr, point) for point in nearby]
+    with np.errstate(invalid="ignore"):
+        return bool(np.any(excess > allowed + np.abs(np.array(moved) - excess).max(axis=0)))
 
 
 def _no_minimizer_nearby(infimum: float) -> NoMinimizerError:
