@@ -61,7 +61,7 @@ def hand_written(size, data):
 
 
 def expert(size, data):
-    """For strictly convex losses: solve each task with Clarabel, then keep `X @ w` as it is."""
+    """For strictly convex losses on independent rows: solve with Clarabel, then keep `X @ w`."""
     w, constraints = cp.Variable(size), []
     for kind, X, y in data:
         cp.Problem(cp.Minimize(planted.loss(kind, w, X, y)), constraints).solve("CLARABEL")
@@ -162,7 +162,6 @@ ROWS = [
     ("the same as a mean", LOOP, 150, partial(against_loop, "mean square", 400, 20, 15, 15)),
     ("least squares, n=400, T=20, m=15", EXPERT, 1, partial(SQUARES, expert)),
     ("logistic, n=100, T=10, m=200, rank 8", LOOP, 100, LOGISTIC),
-    ("logistic, n=100, T=10, m=200, rank 8", EXPERT, 1, partial(LOGISTIC, expert)),
     (
         "absolute, n=100, T=12, m=100, rank 6",
         LOOP,
