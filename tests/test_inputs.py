@@ -290,3 +290,10 @@ def test_too_large_a_basis_is_refused_before_it_is_allocated():
     v = cp.Variable(300_000)
     with pytest.raises(icl.TaskError, match=r"task 1.*GiB"):
         icl.IdealLearner(v, form="svd").learn(cp.sum_squares(cp.diff(v)))
+
+
+def test_a_float32_argument_is_taken_in_silence_unless_it_is_infinite():
+    w = cp.Variable(2)
+    assert icl.baselines.Regularized(w, np.float32(0.5)).strength == 0.5
+    with pytest.raises(icl.TaskError, match="strength must be a finite number"):
+        icl.baselines.Regularized(w, np.float32("inf"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import sys
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -21,11 +20,11 @@ def number(
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if (
-        real
-        and abs(value) <= sys.float_info.max
-        and (low < value < high if strict else low <= value <= high)
-    ):
+    try:
+        real = real and math.isfinite(value)
+    except OverflowError:  # a whole number too large for a float
+        real = False
+    if real and (low < value < high if strict else low <= value <= high):
         return float(value)
     limits = [f"{'above' if strict else 'at least'} {low:g}"] if low > -math.inf else []
     limits += [f"{'below' if strict else 'at most'} {high:g}"] if high < math.inf else []
