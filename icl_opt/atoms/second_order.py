@@ -11,9 +11,9 @@ import numpy as np
 from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth, Span
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array, nonzero, row_norms
+from icl_opt.geometry.matrices import Array, Matrix, diagonal, nonzero, row_norms, stack
 from icl_opt.geometry.rows import Mix, Transform, group_rows, off_line
-from icl_opt.tolerances import CURVED_ZERO
+from icl_opt.tolerances import CURVED_ZERO, EPS
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,20 @@ class SecondOrder(Nonsmooth):
         kept = Kept(Kink.nonpositive(len(rays)), behind)
         span = Span.of_rays(_with_head(1.0, -direction[rays]), rays, groups, kept.atom)
         return Face(fixed, (kept,), np.flatnonzero(~active), span)
+
+    def barrier_root(self, y: Array) -> tuple[Matrix, Array]:
+        """R, with RᵀR the inverse Hessian of the barrier at multipliers y inside the polar cone;
+        and the weights of its rows that make the barrier's Newton step, which is y."""
+        low, high, direction = self._spectrum(-y)
+        low, groups = np.maximum(low, EPS * high / 2), np.arange(len(low))
+        tangent = _with_head(0.0, direction)
+        scale = np.sqrt(low * high / 2)[:, None] * _with_head(0.0, np.ones_like(direction))
+        rows = [
+            group_rows(-high[:, None] / 2 * _with_head(1.0, direction), groups, len(y)),
+            group_rows(-low[:, None] / 2 * _with_head(1.0, -direction), groups, len(y)),
+            off_line(scale, tangent, tangent, groups, len(y))(diagonal(np.ones(len(y)))),
+        ]
+        return stack(rows), np.repeat([1.0, 0.0], [2 * len(low), len(y)])
 
     def declare(self, z: cp.Expression) -> Declared:
         groups = cp.reshape(z, (z.size // self.width, self.width), order="C")

@@ -131,6 +131,17 @@ def row_maxima(matrix: Matrix) -> Array:
     return result
 
 
+def row_argmax(matrix: Matrix) -> Array:
+    """Where each row of a nonnegative matrix has its largest entry. SciPy's loops in Python."""
+    if is_dense(matrix):
+        return matrix.argmax(axis=1)
+    matrix, result = sparse(matrix), np.zeros(matrix.shape[0], dtype=int)
+    rows = np.repeat(np.arange(len(result)), np.diff(matrix.indptr))
+    tops = np.flatnonzero(matrix.data == row_maxima(matrix)[rows])[::-1]
+    result[rows[tops]] = matrix.indices[tops]
+    return result
+
+
 def row_weights(matrix: Matrix, sizes: Matrix) -> Array:
     """Factors that make the rows equally well known, given the magnitudes of their entries.
 

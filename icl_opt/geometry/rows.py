@@ -240,10 +240,10 @@ class Mix:
             result = result - self.right.T @ (self.left.T @ values)
         return result
 
-    @property
+    @cached_property
     def leading(self) -> Array:
         """For each result, the entry that counts most in it."""
-        return np.ravel(abs(self.direct).argmax(axis=1))
+        return mx.row_argmax(self._absolute.direct)
 
     @cached_property
     def _absolute(self) -> Mix:

@@ -20,8 +20,9 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick
 from icl_opt.program import Program
 from icl_opt.solvers import backend, newton, presolve
+from icl_opt.solvers.apexes import refine_with_apexes
 from icl_opt.solvers.pins import pinnings, released
-from icl_opt.solvers.refine import Contradiction, Floor, refine
+from icl_opt.solvers.refine import Contradiction, Floor
 from icl_opt.solvers.scaling import Scaling, scale, uniform
 from icl_opt.solvers.simplex import Simplex
 from icl_opt.solvers.solution import Solution
@@ -365,7 +366,9 @@ def _finished(
     ):
         program, scaling = pinned.program, pinned.scaling
         own = _Presolved(program, scaling, basis) if pinned.pins else presolved
-        found = refine(own.small, pinned.guess._replace(x=guess.x), pivots, scaled_floor)
+        found = refine_with_apexes(
+            own.small, pinned.guess._replace(x=guess.x), pivots, scaled_floor
+        )
         if found is None:
             continue
         x = kept.adjoint(found.x)

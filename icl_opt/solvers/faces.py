@@ -69,7 +69,7 @@ class _Conditions:
         self.blocks.append(Block.equations(replace(rows, main=main, magnitude=sizes, noise=noise)))
         if span.cone is not None and count:
             own = mx.cheapest(mx.diagonal(np.ones(len(self.x)))[start:])
-            origin = rows.origins()[np.ravel(abs(basis).argmax(axis=0))]
+            origin = rows.origins()[mx.row_argmax(abs(basis).T)]
             self.keep(Rows(own, np.zeros(count), origin=origin), (span.cone,))
 
 
@@ -96,7 +96,7 @@ def conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
         if block.is_equality:
             kept.append(program.blocks[index])
             continue
-        y, noise = solution.ys[index], solution.y_noise[index]
+        y, noise = solution.guide(index), solution.y_noise[index]
         face = block.atom.face(y, noise, judge)
         if face.untouched is not None:
             kept.append(program.blocks[index].take(face.untouched))

@@ -28,6 +28,7 @@ from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.feasibility import feasible_point, with_margin
 from icl_opt.solvers.interior import relative_interior
+from icl_opt.solvers.rays import settled
 from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import Scaling, is_far, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
@@ -67,7 +68,9 @@ def solve_or_refute(
             feasible = True
 
     def improve(solution: Solution, scaling: Scaling) -> Solution | None:
-        better = recentered(program, solver, solution, scaling)
+        better = recentered(
+            program, solver, settled(solution, solver) if for_face else solution, scaling
+        )
         # Far from the data, rounding would hide that the rows contradict each other.
         if not feasible and is_far(program, (better or solution).point, FAR_OUT**2, scaling):
             with suppress(SolverError):

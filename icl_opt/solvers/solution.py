@@ -62,6 +62,7 @@ class Solution:
         null: A random direction along which the optimality conditions do not change.
         residual: The largest relative violation that the check found.
         is_blurred: Whether it lies so far out that its value or its rows have few digits left.
+        guides: Multipliers to read the faces of cones from, where more is known than `ys` show.
     """
 
     program: Program
@@ -75,6 +76,7 @@ class Solution:
     null: Array
     residual: float
     is_blurred: bool = False
+    guides: list[Array] | None = None
 
     @cached_property
     def state(self) -> State:
@@ -123,6 +125,10 @@ class Solution:
         """The error in the values of scaled `rows`."""
         return rows.rounding(self.x) + mx.rms(rows.linear(self.errors))
 
+    def guide(self, index: int) -> Array:
+        """The multipliers that show a block's face."""
+        return (self.guides or self.ys)[index]
+
     def tilt(self, index: int, entries: Array) -> float:
         """The largest relative error of a cone's multiplier, among the groups of these entries."""
         sizes = mx.by_group(np.abs(self.ys[index][entries]), self.scaled.blocks[index].atom.width)
@@ -155,7 +161,7 @@ class Solution:
                 if mx.largest(slopes * noise) > share * max(1, mx.largest(slopes * y)):
                     return True
             if block.atom.curved:
-                fixed = block.atom.face(y, noise, Judge()).fixed
+                fixed = block.atom.face(self.guide(index), noise, Judge()).fixed
                 if mx.largest(fixed(block.rows.linear(null))) > NULL_SLOPE:
                     return True
                 size = mx.largest(block.rows.terms(self.x) + np.abs(block.rows.shift))
@@ -177,7 +183,7 @@ class Solution:
         A slide of √ε passes the check, and turns the face by as much. An argument inside the face
         rules it out (strict complementarity), and so do rows that leave the multiplier no choice.
         """
-        block, y, noise = self.scaled.blocks[index], self.ys[index], self.y_noise[index]
+        block, y, noise = self.scaled.blocks[index], self.guide(index), self.y_noise[index]
         z, z_noise, width = self.state.z[index], self.noise(block.rows), block.atom.width
         face = block.atom.face(y, noise, Judge())
         if face.span is None or not face.kept:

@@ -1,7 +1,17 @@
 """The linear systems of Newton's method, dense or sparse, behind one interface."""
 
 from icl_opt.solvers.kkt.bounds import DENSE_WIDTH, factor, suits_dense
-from icl_opt.solvers.kkt.share import shared
+from icl_opt.solvers.kkt.share import augmented_inverse, shared
 from icl_opt.solvers.kkt.system import Hessian, Right, Step, System
 
-__all__ = ["DENSE_WIDTH", "Hessian", "Right", "Step", "System", "factor", "shared", "suits_dense"]
+__all__ = [
+    "DENSE_WIDTH",
+    "Hessian",
+    "Right",
+    "Step",
+    "System",
+    "augmented_inverse",
+    "factor",
+    "shared",
+    "suits_dense",
+]

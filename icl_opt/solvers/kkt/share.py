@@ -8,6 +8,8 @@ augmented system (Björck, "Numerical Methods for Least Squares Problems", secti
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
@@ -46,7 +48,19 @@ def _least_squares(matrix: Matrix, targets: Array) -> Array:
     if not matrix.nnz:
         return np.zeros(matrix.shape[1])
     # The two diagonals multiply to the damping, which is as weak as a factorization allows.
-    corners = (mx.diagonal(np.full(count, EPS**0.5)) for count in matrix.shape)
-    system = sp.block_array([[next(corners), matrix], [matrix.T, -next(corners)]], format="csc")
-    solve = splu(system, "COLAMD", 0.1).solve
+    solve = augmented_inverse(matrix, EPS**0.5, EPS**0.5)
     return solve(np.append(targets, np.zeros(matrix.shape[1])))[len(targets) :]
+
+
+def augmented_inverse(matrix: Matrix, upper: float, lower: float) -> Callable[[Array], Array]:
+    """The inverse of [[upper·I, matrix], [matrixᵀ, −lower·I]], with one iterative refinement."""
+    matrix, (height, width) = mx.sparse(matrix), matrix.shape
+    first, last = mx.diagonal(np.full(height, upper)), mx.diagonal(np.full(width, -lower))
+    system = sp.block_array([[first, matrix], [matrix.T, last]], format="csc")
+    solve = splu(system, "COLAMD", 0.1).solve
+
+    def refined(sides: Array) -> Array:
+        rough = solve(sides)
+        return rough + solve(sides - system @ rough)
+
+    return refined

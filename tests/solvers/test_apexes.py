@@ -1,0 +1,48 @@
+"""Second-order cones that are not strictly complementary, with answers worked out by hand."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import icl_opt as icl
+from tests import models
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_a_depot_on_a_customer_whose_weight_just_holds_it(unit):
+    """At the first customer the others pull with the force (3, 4), whose length is its weight."""
+    x, places = cp.Variable(2), unit * (np.array([[0, 0], [3, 0], [0, 4]]) + 1.0)
+    loss = sum(weight * cp.norm(x - place) for weight, place in zip((5, 3, 4), places, strict=True))
+    found = icl.argmin(cp.Problem(cp.Minimize(loss)))
+    assert found.dim == 0
+    assert_allclose(found.point, places[0], rtol=1e-12)
+    assert_allclose(found.values, 25 * unit, rtol=1e-12)
+
+
+def test_a_ray_that_stays_open_is_kept():
+    """The loss is 0 on the whole ray of (3, 4), and the bound cuts it off at length 10."""
+    x = cp.Variable(2)
+    found = icl.argmin(cp.Problem(cp.Minimize(5 * cp.norm(x) - [3, 4] @ x), [x[0] <= 6]))
+    assert found.dim == 1
+    assert_allclose(found.bounds(x), [[0, 0], [6, 8]], atol=1e-9)
+
+
+def test_any_monotone_ramp_fills_the_gap_in_an_edge():
+    """Each row must rise by 1. That is all the variation just if the rows are equal."""
+    image = cp.Variable((6, 7))
+    rules = [image[:, :2] == 0, image[:, 5:] == 1]
+    found = icl.argmin(cp.Problem(cp.Minimize(cp.tv(image)), rules))
+    assert found.dim == 3
+    assert_allclose(found.values, 5, rtol=1e-12)
+    assert_allclose(found.bounds(image[3, 2:5]), [[0] * 3, [1] * 3], atol=1e-9)
+    assert_allclose(found.bounds(image[0, 3] - image[5, 3]), 0, atol=1e-9)
+
+
+def test_inpainting_is_exact_and_no_worse_than_a_solver():
+    (goal,), rules = models.inpainting()
+    plain = cp.Problem(cp.Minimize(goal), rules).solve("CLARABEL")
+    found = icl.lexicographic([goal], rules)
+    assert found.exact
+    assert_allclose(found.values, plain, rtol=1e-7)
+    assert_allclose(goal.value, found.values, rtol=1e-12)
