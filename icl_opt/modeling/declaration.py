@@ -20,7 +20,6 @@ from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.copies import with_own_attributes
 from icl_opt.modeling.lowering.freeze import check_convex, freeze
 from icl_opt.modeling.lowering.lower import Lowered, attribute_constraints, lower
-from icl_opt.modeling.lowering.plain import PlainSquares, plain_squares
 from icl_opt.modeling.lowering.variables import check_variable
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Point, PointList, Space
@@ -46,7 +45,6 @@ class Declaration:
     """The inside of a `Task`.
 
     Attributes:
-        declared: The loss, or the arrays from which `loss` is built when it is first needed.
         variables: Those of the loss and the constraints that are not `local`.
         source: The family that declared it, if one did.
         space: The variables of the last learner that checked it.
@@ -54,17 +52,13 @@ class Declaration:
             resampled losses.
     """
 
-    declared: cp.Expression | PlainSquares
+    loss: cp.Expression
     constraints: list[cp.Constraint]
     local: list[cp.Variable]
     variables: list[cp.Variable]
     source: Source | None = None
     space: Space | None = None
     prepared: tuple[Task, Array | None] | None = None
-
-    @cached_property
-    def loss(self) -> cp.Expression:
-        return self.declared.loss() if isinstance(self.declared, PlainSquares) else self.declared
 
     def family(self, what: str) -> Source:
         """The source, without which the feature `what` cannot work."""
@@ -139,8 +133,6 @@ class Declaration:
 
     @cached_property
     def lowered(self) -> Lowered:
-        if isinstance(self.declared, PlainSquares) and not self.constraints and not self.local:
-            return Lowered(self.declared.program(), differentiable=True)
         return lower(self.loss, self.constraints, self.variables, self.local)
 
     def check(self, space: Space) -> None:
@@ -179,7 +171,6 @@ class Declaration:
         """The same, with every variable outside `space` as a local one."""
         return replace(
             self,
-            declared=self.loss,
             variables=[v for v in self.variables if v.id in space.offsets],
             local=self.local + [v for v in self.variables if v.id not in space.offsets],
         )
@@ -201,9 +192,6 @@ def declare(loss: Any, constraints: Any, local: Any) -> Declaration:
     if not all(isinstance(variable, cp.Variable) for variable in local):
         raise TaskError("local must list CVXPY variables.")
     loss, constraints = _scalar(loss), arguments.constraint_list(constraints, "constraints")
-    plain = None if constraints or local else plain_squares(loss)
-    if plain is not None:
-        return Declaration(plain, [], [], [plain.w])
     frozen = freeze(loss, constraints)
     check_convex(frozen)
     own = {v.id: with_own_attributes(check_variable(v)) for v in (*local, *frozen.inner)}

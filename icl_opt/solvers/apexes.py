@@ -16,7 +16,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt import check
-from icl_opt.atoms import SecondOrder
+from icl_opt.atoms import Kink, SecondOrder
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
@@ -87,8 +87,19 @@ def _held(
         noises[index] += pick.adjoint(noise)
     for balanced in _balancing(State(program, found.x), ys, picks):
         if check.optimality(program, found.x, balanced, floor(found.x)) <= check.ROUNDING:
-            return found._replace(ys=balanced, y_noise=noises)
+            is_plain = all(map(_is_plain, program.blocks, balanced))
+            return found._replace(ys=balanced, y_noise=noises) if is_plain else None
     return None
+
+
+def _is_plain(block: Block, y: Array) -> bool:
+    """Whether a kink's multipliers are at their ends or well inside. Balancing passes the slide of
+    a cone's multiplier on to them, which no estimate of their noise shows."""
+    if not isinstance(block.atom, Kink):
+        return True
+    low, high = block.atom.low, block.atom.high
+    room = np.minimum(y - low, high - y)
+    return not np.any((room > 0) & (room < BALANCED * np.minimum(high - low, 1.0)))
 
 
 def _balancing(state: State, ys: list[Array], apexes: list[Pick]) -> Iterator[list[Array]]:

@@ -6,6 +6,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -21,6 +22,7 @@ from icl_opt.geometry.rows import Pick
 from icl_opt.program import Program
 from icl_opt.solvers import backend, newton, presolve
 from icl_opt.solvers.apexes import refine_with_apexes
+from icl_opt.solvers.least_distance import proximal_guess
 from icl_opt.solvers.pins import pinnings, released
 from icl_opt.solvers.refine import Contradiction, Floor
 from icl_opt.solvers.scaling import Scaling, scale, uniform
@@ -45,7 +47,8 @@ class Attempt(NamedTuple):
     """One way to a guess.
 
     Attributes:
-        method: "start" for the point given, "simplex", "newton", or the name of a CVXPY solver.
+        method: "start" for the point given, "proximal" for a step from it, "simplex", "newton",
+            or the name of a CVXPY solver.
         form: "scaled" around the origin; "centered" on the best point so far, and scaled for the
             moves from there; "reduced" as well, to the null space of the equations; "declared",
             in the units given; or "spare", which is that too, if no solver has given a point yet.
@@ -56,6 +59,11 @@ class Attempt(NamedTuple):
     form: Literal["scaled", "centered", "reduced", "declared", "spare"]
     pivots: int = 25
     accuracy: float = SOLVER
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its guess stays near the start, and so says nothing of where a solver ends."""
+        return self.method in ("start", "proximal")
 
 
 class Unrefined(SolverError):
@@ -100,12 +108,12 @@ def attempts(
         [Attempt(conic[0], "declared", accuracy=SUBLEVEL)],
         is_large_and_sparse(program),
     )
+    is_graded = near and inside and _is_graded(program)
+    is_small = near and not (direct or is_graded) and bool(program.terms) and width <= _MANY
     return [
-        *(
-            [Attempt("start", "scaled", many if near and inside and _is_graded(program) else 6)]
-            if direct or (near and not is_large)
-            else []
-        ),
+        *[Attempt("proximal", "scaled", 6)] * is_small,
+        *[Attempt("start", "scaled", many if is_graded else 6)]
+        * (direct or (near and not is_large)),
         Attempt(methods[0], "scaled"),
         *plain * is_large,
         *(Attempt(method, "reduced") for method in methods if width <= presolve.DENSE),
@@ -224,8 +232,8 @@ def solve(
                 center = units * presolve.best_center(first.scaled, [x / units for x in known])
                 basis = first.kept.index if attempt.form == "reduced" else np.arange(program.width)
                 presolved = _Presolved(program, scale(program, center), basis)
-            point = start if attempt.method == "start" else center
-            shifted = attempt.method == "start" or attempt.form in ("centered", "reduced")
+            point = start if attempt.is_local else center
+            shifted = attempt.is_local or attempt.form in ("centered", "reduced")
             origin = (
                 presolved.placed(point)
                 if shifted and point is not None
@@ -237,7 +245,7 @@ def solve(
                 x = presolved.scaling.columns * presolved.kept.adjoint(guess.x)
                 if enough is not None and enough(x):
                     return None
-                if attempt.method != "start" and np.isfinite(x).all():
+                if not attempt.is_local and np.isfinite(x).all():
                     latest = x
                 if not is_close:
                     continue
@@ -252,7 +260,7 @@ def solve(
                     solution = improve(solution, first.scaling)
                     if solution is None:
                         break
-                center = center if attempt.method == "start" else x
+                center = center if attempt.is_local else x
                 if solution is not None and not (for_face and solution.is_ill_conditioned):
                     _log(attempt, presolved, "checked", began)
                     return solution
@@ -269,7 +277,7 @@ def solve(
                     if attempt.method == "newton":  # its later rounds would end at the same point
                         break
             _log(attempt, presolved, "failed", began)
-            if diagnose is not None and not diagnosed and attempt.method != "start":
+            if diagnose is not None and not diagnosed and not attempt.is_local:
                 diagnosed = True
                 diagnose(latest, False)
         if diagnose is not None:
@@ -319,6 +327,11 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
     """An attempt's guesses, and whether each is close enough to be worth refining."""
     if attempt.method == "start":
         yield Guess.at(program, origin), True
+        return
+    if attempt.method == "proximal":
+        with suppress(np.linalg.LinAlgError):
+            if (found := proximal_guess(program, origin)) is not None:
+                yield found, True
         return
     if attempt.form in ("declared", "spare"):
         model = presolve.Model(program, program, origin)

@@ -104,7 +104,9 @@ def conic(solver: str | None) -> list[str]:
 
 def _options(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
     seconds, name = time_left(), _TIME_LIMITS.get(solver)
-    limit = {name: seconds} if name and seconds < math.inf else {}
+    limit: dict[str, Any] = {name: seconds} if name and seconds < math.inf else {}
+    if solver == "SCIPY" and seconds < math.inf:
+        limit = {"scipy_options": {"method": "highs", "time_limit": seconds}}
     return _accuracies(solver, accuracy, worst) | limit
 
 

@@ -41,16 +41,21 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
     return solution.anchor
 
 
-def seems_empty(linear: Program, start: Array) -> bool:
-    """A quick guess at whether linear constraints have no point. It proves nothing."""
+def quick_point(linear: Program, start: Array) -> Array | None:
+    """A point near `start` that meets linear constraints, if a quick guess finds one, and else
+    `start`. `None` if they seem to have no point, which proves nothing."""
     linear = uniform(linear)
     if linear.width > DENSE or check.infeasibility(linear, start) <= check.ROUNDING:
-        return False
+        return start
     scaling = scale(linear)
     with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         units = scaling.columns
-        return least_distance(scaling.apply(linear), start / units, np.ones(len(units))) is None
-    return False
+        found = least_distance(scaling.apply(linear), start / units, np.ones(len(units)))
+        if found is None:
+            return None
+        if check.infeasibility(linear, units * found.x) <= check.ROUNDING:
+            return units * found.x
+    return start
 
 
 def _nearest_feasible(linear: Program, start: Array) -> Solution | None:

@@ -1,4 +1,4 @@
-"""A guess at the nearest point of a polyhedron, by nonnegative least squares.
+"""Guesses for small quadratic programs, by nonnegative least squares.
 
 This is least distance programming (Lawson and Hanson, "Solving Least Squares Problems", chapter
 23). It works with orthogonal factors, and so is blind to unknowns that weigh far less than others.
@@ -13,10 +13,15 @@ from icl_opt import check
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import solve_upper
+from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program
 from icl_opt.solvers.constraints import Constraints
-from icl_opt.solvers.state import Guess
+from icl_opt.solvers.kkt import Hessian
+from icl_opt.solvers.state import Guess, State
 from icl_opt.tolerances import BALANCED, CANCELLED, SOLVER
+
+# The weight of the proximal term, beside the largest curvature. Its root is well above BALANCED.
+_PROXIMAL = 1e-4
 
 
 def _plain(shares: Array) -> Array:
@@ -75,3 +80,27 @@ def least_distance(program: Program, target: Array, weights: Array) -> Guess | N
         ys.append(own)
         held.append(own > 0)
     return Guess(x, ys, held)
+
+
+def proximal_guess(program: Program, start: Array) -> Guess | None:
+    """The proximal point of a scaled quadratic program, whose active set is nearly the optimal one.
+
+    In the coordinates of its Hessian's root, that point is the nearest to the free minimizer.
+
+    Raises:
+        LinAlgError: As `least_distance` does.
+    """
+    state, (_, ys, _) = State(program, start), Guess.at(program, start)
+    matrix = Hessian(state.curvatures(ys), len(start)).matrix()
+    matrix = matrix + _PROXIMAL * mx.largest(matrix) * np.eye(len(start))
+    inverse = la.lapack.dtrtri(la.cholesky(matrix, check_finite=False))[0]
+    rules = program.with_blocks(program.constraints)
+    rules = rules.with_rows(lambda rows: Rows(rows.main @ inverse, rows.at(start)))
+    found = least_distance(rules, -state.gradient(ys) @ inverse, np.ones(len(start)))
+    if found is None or found.held is None:
+        return None
+    held = [np.zeros(len(y), dtype=bool) for y in ys]
+    places = [place for place, block in enumerate(program.blocks) if block.atom.is_constraint]
+    for place, y, mask in zip(places, found.ys, found.held, strict=True):
+        ys[place], held[place] = y, mask
+    return Guess(start + inverse @ found.x, ys, held)

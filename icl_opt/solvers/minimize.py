@@ -17,7 +17,7 @@ from icl_opt.solvers import dense_sets
 from icl_opt.solvers.attempts import Unrefined, is_large_and_sparse
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions, spanning
-from icl_opt.solvers.feasibility import feasible_point, seems_empty
+from icl_opt.solvers.feasibility import feasible_point, quick_point
 from icl_opt.solvers.interior import folded, relative_interior
 from icl_opt.solvers.operations import (
     decided,
@@ -174,13 +174,16 @@ def _unhindered(
         face, anchor = conditions(solution, trial)
         rest = program.with_blocks(b for b in program.constraints if not b.is_equality)
         face = face.beside(rest)
-        if face.is_linear and seems_empty(face, anchor.x):
+        x = quick_point(face, anchor.x) if face.is_linear else anchor.x
+        if x is None:
             return None
+        is_met = check.infeasibility(face, x) <= check.ROUNDING
+        inside = anchor if is_met and x is anchor.x else x
         if face.is_linear and not (last or judge.verdict() or trial.verdict()):
-            x = feasible_point(face, anchor.x, solver).x
+            x = x if is_met else feasible_point(face, x, solver).x
             if not is_far(face, x, FAR_OUT**2):
                 return with_value(outlined(region, face, x), solution)
-        face, anchor = relative_interior(face, anchor.x, solver, trial)
+        face, anchor = relative_interior(face, inside, solver, trial)
         found = region_from(region, face, anchor, trial, solution)
         if not trial.verdict():
             return replace(found, point=anchor.x[: program.size])

@@ -68,14 +68,12 @@ def solve_or_refute(
             feasible = True
 
     def improve(solution: Solution, scaling: Scaling) -> Solution | None:
-        better = recentered(
-            program, solver, settled(solution, solver) if for_face else solution, scaling
-        )
+        better = recentered(program, solver, solution, scaling)
         # Far from the data, rounding would hide that the rows contradict each other.
         if not feasible and is_far(program, (better or solution).point, FAR_OUT**2, scaling):
             with suppress(SolverError):
                 refuse_empty()
-        return better
+        return settled(better, solver) if better and for_face else better
 
     def diagnose(guess: Array | None, is_last: bool) -> None:
         try:

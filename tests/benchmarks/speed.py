@@ -155,13 +155,17 @@ def against_relaxed_program():
 
 LOOP, EXPERT = "hand-written loop", "expert's loop"
 SQUARES = partial(against_loop, "squares", 400, 20, 15, 15)
-LOGISTIC = partial(against_loop, "logistic", 100, 10, 200, 8)
 # The work, its peer, how many times faster than the peer it must be, and the measurement.
 ROWS = [
     ("least squares, n=400, T=20, m=15", LOOP, 150, SQUARES),
     ("the same as a mean", LOOP, 150, partial(against_loop, "mean square", 400, 20, 15, 15)),
     ("least squares, n=400, T=20, m=15", EXPERT, 1, partial(SQUARES, expert)),
-    ("logistic, n=100, T=10, m=200, rank 8", LOOP, 100, LOGISTIC),
+    (
+        "logistic, n=100, T=10, m=200, rank 8",
+        LOOP,
+        100,
+        partial(against_loop, "logistic", 100, 10, 200, 8),
+    ),
     (
         "absolute, n=100, T=12, m=100, rank 6",
         LOOP,

@@ -67,13 +67,13 @@ def test_a_solver_that_is_wrong_is_not_believed(monkeypatch):
 
 
 def test_a_refinement_that_is_wrong_is_not_believed(monkeypatch, log):
-    refine = module.refine
+    refine = module.refine_with_apexes
 
     def shifted(*arguments):
         found = refine(*arguments)
         return found._replace(x=found.x * (1 + 1e-10))
 
-    monkeypatch.setattr(module, "refine", shifted)
+    monkeypatch.setattr(module, "refine_with_apexes", shifted)
     with pytest.raises(Unrefined) as caught:
         solve(Vertex().program, None)
     listed = [a for a in attempts(Vertex().program, None, started=False) if a.form != "spare"]

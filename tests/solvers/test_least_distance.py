@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from icl_opt.solvers.feasibility import seems_empty
-from icl_opt.solvers.least_distance import least_distance
-from tests.solvers.build import array, at_most, equal, program
+from icl_opt.solvers.feasibility import quick_point
+from icl_opt.solvers.least_distance import least_distance, proximal_guess
+from tests.solvers.build import array, at_most, equal, program, squares
 
 
 def test_the_nearest_point_of_a_simplex_and_its_multipliers():
@@ -22,9 +22,17 @@ def test_a_heavy_unknown_moves_less():
 
 @pytest.mark.parametrize(("top", "is_empty"), [(0.5, True), (1.5, False)])
 def test_a_box_that_cannot_reach_a_plane_seems_empty(top, is_empty):
-    assert (
-        seems_empty(program(equal([[1, 1]], 2), at_most(np.eye(2), top)), np.zeros(2)) == is_empty
-    )
+    found = quick_point(program(equal([[1, 1]], 2), at_most(np.eye(2), top)), np.zeros(2))
+    assert found is None if is_empty else np.allclose(found, 1)
+
+
+def test_the_proximal_point_shows_the_bounds_that_stop_a_singular_fit():
+    """x₀ − x₁ cannot reach 5 in the unit box, and x₂ has no reason to move."""
+    box = at_most(np.vstack([np.eye(3), -np.eye(3)]), 1)
+    x, (_, y), held = proximal_guess(program(squares([[1, -1, 0]], 5), box), np.zeros(3))
+    assert_allclose(x, [1, -1, 0], atol=1e-12)
+    assert_allclose(y, [6, 0, 0, 0, 6, 0], atol=1e-3)
+    assert_array_equal(np.flatnonzero(held[1]), [0, 4])
 
 
 def test_nearly_dependent_rows_are_left_to_another_method():

@@ -67,7 +67,7 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
         elif "QuadForm" in names:
             return _quadratic(node, args)
         elif "psd_wrap" in names and args[0].is_constant() and not hasattr(node, "icl_root"):
-            return _wrapped(_constant(args[0]), "the matrix in psd_wrap")
+            return _wrapped(_constant(args[0]), node)
         elif "Power" in names:
             power = copied_node(node, args)
             return rebuild(power, [cp.pos(args[0])]) if is_one_sided_power(power) else power
@@ -138,12 +138,13 @@ def _bounded(constraint: cp.Constraint) -> list[cp.Constraint]:
     return [constraint]
 
 
-def _wrapped(matrix: Any, what: str) -> Node:
+def _wrapped(matrix: Any, node: Node) -> Node:
     root = square_root(sp.csr_array(matrix) if sp.issparse(matrix) else np.asarray(matrix))
     if root is None:
         raise TaskError(
-            f"{what}, of shape {matrix.shape}, is not positive semidefinite, so the loss is "
-            "not convex. If it is a Gram matrix XᵀX, write sum_squares(X @ w)."
+            f"the matrix of {show(node)[:40]}…, of shape {matrix.shape}, is not positive "
+            "semidefinite, so the loss is not convex. "
+            "If it is a Gram matrix XᵀX, write sum_squares(X @ w)."
         )
     wrap = cp.psd_wrap(own_constant((matrix + matrix.T) / 2))
     wrap.icl_root = root
@@ -161,7 +162,7 @@ def _quadratic(node: Node, args: list[Node]) -> Node:
         return None
     matrix = _constant(args[1])
     sign = -1.0 if matrix.diagonal().sum() < 0 else 1.0
-    form = type(node)(args[0], _wrapped(sign * matrix, f"the matrix of {show(node)[:40]}…"))
+    form = type(node)(args[0], _wrapped(sign * matrix, node))
     return form if sign > 0 else -form
 
 

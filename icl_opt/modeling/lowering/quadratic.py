@@ -32,7 +32,7 @@ def square_root(matrix: Matrix) -> Root | None:
         return None
     used = np.flatnonzero(diagonal > 0)
     units = np.sqrt(diagonal[used])
-    place = mx.diagonal(np.sqrt(np.maximum(diagonal, 0)))[used]
+    place = sp.csr_array((units, used, np.arange(len(used) + 1)), (len(used), len(diagonal)))
     if mx.row_counts(matrix).sum() == np.count_nonzero(diagonal):
         return Root(mx.cheapest(place), 1.0, ())
     matrix = (matrix + matrix.T) / 2
