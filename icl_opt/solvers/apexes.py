@@ -123,7 +123,10 @@ def _balancing(state: State, ys: list[Array], apexes: list[Pick]) -> Iterator[li
         size = max(mx.largest(imbalance), EPS)
         sides = np.zeros((len(inward) + len(imbalance), 2))
         sides[len(inward) :, 0], sides[: len(inward), 1] = -imbalance, size * inward
-        solve = kkt.augmented_inverse(root @ rows, size, (SURELY_ZERO * EPS) ** 2 / size)
+        try:
+            solve = kkt.augmented_inverse(root @ rows, size, (SURELY_ZERO * EPS) ** 2 / size)
+        except RuntimeError:  # SuperLU's word for a singular matrix
+            return
         step, centering = (root.T @ solve(sides)[: len(inward)]).T
         yield [
             b.atom.project(part) for b, part in zip(blocks, np.split(y + step, ends), strict=True)

@@ -71,6 +71,10 @@ def _run(model: Any) -> tuple[_Side, _Side] | None:
         model.setCallback(listen, None)
         model.startCallback(highspy.cb.HighsCallbackType.kCallbackSimplexInterrupt)
         model.run()
+        # Only its presolve ends so, and it does for programs that are bounded to rounding too.
+        if model.getModelStatus() == highspy.HighsModelStatus.kUnboundedOrInfeasible:
+            model.setOptionValue("presolve", "off")
+            model.run()
     time_left()
     if model.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         logger.debug("HiGHS ended with %s", model.getModelStatus())
