@@ -18,8 +18,10 @@ from icl_opt.modeling.lowering.freeze import check_convex, freeze
 from icl_opt.modeling.lowering.lower import lower_affine
 from icl_opt.modeling.sets import sampling
 from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import Body, set_with
 from icl_opt.modeling.space import Point, Space
+from icl_opt.tolerances import INEXACT_CONTAINS
 
 _SUBJECT = "the solution set"
 
@@ -138,6 +140,31 @@ class SolutionSet:
         """The largest distance between the two sets' projections of random points."""
         with naming(_SUBJECT):
             return sampling.gap(self._set, self._aligned(other), arguments.generator(seed))
+
+    def issubset(self, other: SolutionSet, *, tol: float | None = None) -> bool:
+        """Whether every point of the set is in the other: whether `outside` finds none."""
+        return self.outside(other, tol=tol) is None
+
+    def outside(self, other: SolutionSet, *, tol: float | None = None) -> Point | None:
+        """A point of the set that is not in the other, or `None`.
+
+        Where `None` only rests on probes, an `InexactWarning` says so.
+
+        Args:
+            other: A set over the same variables, or over others of the same shapes.
+            tol: A distance from the other set within which no point counts. By default a point
+                counts if it misses a constraint by 1e-9 of its terms; if a set is not exact, the
+                distance is 1e-4 of the points' size.
+        """
+        with naming(_SUBJECT):
+            inner, outer = self._set, self._aligned(other)
+            tol = None if tol is None else arguments.number(tol, "tol")
+            if tol is None and not (inner.exact and outer.exact):
+                tol = INEXACT_CONTAINS * outer.size_beside(inner.vector)
+            verdict = inclusion(inner, outer, tol)
+        if not verdict.is_decided:
+            warn("that one set lies in the other rests on probes, and is no proof.", InexactWarning)
+        return None if verdict.point is None else inner.space.point(verdict.point)
 
     def __and__(self, other: SolutionSet) -> SolutionSet:
         """The intersection; `InfeasibleError` if it is empty."""

@@ -130,15 +130,16 @@ class ConvexSet(ABC):
     def contains(self, vector: Array, tol: float | None = None) -> bool:
         """Whether the point is within distance `tol`; by default, a share of the points' size."""
         if tol is None:
-            own = float(np.linalg.norm(self.vector))
-            floor = (
-                CANCELLED if self.exact else INEXACT_CONTAINS
-            )  # below it, the point stands for 0
-            size = max(float(np.linalg.norm(vector)), own if own > floor else 1.0)
-            tol = (CONTAINS if self.exact else INEXACT_CONTAINS) * size
+            tol = (CONTAINS if self.exact else INEXACT_CONTAINS) * self.size_beside(vector)
         if np.linalg.norm(self.vector - vector) <= tol:
             return True
         return self._is_near(vector, tol)
+
+    def size_beside(self, vector: Array) -> float:
+        """The length that a point's distance from the set is taken as a share of."""
+        own = float(np.linalg.norm(self.vector))
+        floor = CANCELLED if self.exact else INEXACT_CONTAINS  # below it, the point stands for 0
+        return max(float(np.linalg.norm(vector)), own if own > floor else 1.0)
 
     def _is_near(self, vector: Array, tol: float) -> bool:
         return bool(np.linalg.norm(self.project(vector) - vector) <= tol)

@@ -14,8 +14,8 @@ from icl_opt.modeling.sets.base import ConvexSet
 
 def sample(held: ConvexSet, count: int, random: np.random.Generator) -> list[Array]:
     """Points spread over the set, and near its own point where it is unbounded."""
-    radius = _radius(held, random)
-    moves = (radius * random.uniform(0.2, 1) * _direction(held, random) for _ in range(count))
+    radius = radius_of(held, random)
+    moves = (radius * random.uniform(0.2, 1) * direction_in(held, random) for _ in range(count))
     points = [held.project(held.vector + move) for move in moves]
     if held.is_affine:
         return points
@@ -27,14 +27,14 @@ def sample(held: ConvexSet, count: int, random: np.random.Generator) -> list[Arr
 
 def gap(first: ConvexSet, second: ConvexSet, random: np.random.Generator) -> float:
     """The largest distance between the two sets' projections of random points."""
-    radius = max(_radius(first, random), _radius(second, random))
+    radius = max(radius_of(first, random), radius_of(second, random))
     moves = [radius * random.normal(size=first.space.size) for _ in range(4)]
     points = [first.vector + sign * move for move in moves for sign in (1, -1)]
     points.append(second.vector)
     return max(float(np.linalg.norm(first.project(p) - second.project(p))) for p in points)
 
 
-def _direction(held: ConvexSet, random: np.random.Generator) -> Array:
+def direction_in(held: ConvexSet, random: np.random.Generator) -> Array:
     """A random unit vector along the set's affine hull."""
     direction = held.along(random.normal(size=held.space.size))
     return direction / (np.linalg.norm(direction) or 1.0)
@@ -47,12 +47,12 @@ def _inward(held: ConvexSet, start: Array, radius: float) -> Array:
     return move * min(1.0, radius / (float(np.linalg.norm(move)) or 1.0))
 
 
-def _radius(held: ConvexSet, random: np.random.Generator) -> float:
+def radius_of(held: ConvexSet, random: np.random.Generator) -> float:
     """A length that reaches across the set, or as far as its point is if it is unbounded."""
     near = max(1.0, mx.largest(held.vector))
     if held.is_affine:
         return near
-    direction = _direction(held, random)
+    direction = direction_in(held, random)
     try:
         ends = [(d, held.least(d, rough=True)) for d in (direction, -direction)]
     except SolverError:  # too thin a set for a solver, which needs no long reach
