@@ -14,8 +14,9 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import Learner
 from icl_opt.learners.memory import check_memory, compacted, sampled, step_seed
 from icl_opt.learners.records import Outcome, Record
-from icl_opt.modeling.solving import Minimum
-from icl_opt.modeling.space import Variables
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.solution_set import SolutionSet, set_of
+from icl_opt.modeling.space import Point, Variables
 from icl_opt.modeling.task import Task
 
 
@@ -26,19 +27,15 @@ class Baseline(Learner, ABC):
     def _solve_directly(self, task: Task) -> Outcome:
         """Solve the program of the `compile` that is defined beside this method."""
 
-    def _outcome(
-        self,
-        task: Task,
-        found: Minimum,
-        multipliers: tuple[float, ...] | None = None,
-        vector: Array | None = None,
-    ) -> Outcome:
-        if vector is None:
-            vector = found.solutions.project(self._vector)
-        return super()._outcome(task, found, multipliers, vector)
+    def choose(self, solutions: SolutionSet) -> Point:
+        """The minimizer nearest to the last point."""
+        return self._space.point(self._own_choice(set_of(solutions)))
+
+    def _own_choice(self, solutions: ConvexSet) -> Array:
+        return solutions.project(self._vector)
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:
-        return super()._remember(task, outcome) if self._is_variant else None
+        return super()._remember(task, outcome) if self._shows_records else None
 
 
 class Episodic(Baseline):
@@ -64,4 +61,4 @@ class Episodic(Baseline):
     def _remember(self, task: Task, outcome: Outcome) -> Record:
         kept = sampled(task, self.memory, self.seed, len(self._history) + 1)
         record = self._record(kept, outcome.optimum if kept is task else self._alone(kept)[0])
-        return replace(record, task=compacted(kept, self._space))
+        return replace(record, task=compacted(kept, self._space, self._shows_records))

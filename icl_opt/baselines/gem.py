@@ -47,7 +47,7 @@ class GEM(Episodic):
 
     def _allowed(self) -> _Allowed:
         """A bound at a loss's minimum has no interior, so it is replaced by the minimizers."""
-        if self.memory is None and not self._is_variant:
+        if self.memory is None and not self._shows_records:
             return _Allowed(self._solutions, [])
         within, bounded = self._domain, [record.task for record in self._past]
         while True:  # on a smaller set, a loss that could fall before may be at its minimum

@@ -17,6 +17,7 @@ from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
+from icl_opt.learners.hooks import users_method
 from icl_opt.learners.records import Outcome
 from icl_opt.modeling import arguments
 from icl_opt.modeling.sets.base import ConvexSet
@@ -136,7 +137,8 @@ class OGD(Baseline):
             self._replace_state(carried=Directions.of(extended, self._directions.doubt))
         if judge.close:
             self._replace_state(carried=self._directions._replace(doubt=judge.verdict()[0]))
-        return self._arrival(task, self._outcome(task, found), point)
+        limit = self._outcome(task, found)
+        return limit if users_method(self, "choose") else self._arrival(task, limit, point)
 
     def _arrival(self, task: Task, limit: Outcome, point: Array) -> Outcome:
         """The outcome at the last iterate, given that of the exact solve."""

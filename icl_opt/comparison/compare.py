@@ -10,15 +10,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.comparison.memory import carried_bytes
 from icl_opt.comparison.result import Comparison, Run
 from icl_opt.errors import TaskError, naming
-from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import Learner, state_of
-from icl_opt.learners.ideal import IdealLearner
 from icl_opt.learners.stream import load
 from icl_opt.modeling import arguments
-from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.space import Point, values_kept
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe
 
@@ -146,7 +144,7 @@ def _run(
             scores[0] = _scores(test, path[0], metric)
         scores[step] = _scores(test, learner.point, metric)
     return Run(
-        scores[1:], scores[0], gain, path, learner.history, seconds, _carried(learner), failure
+        scores[1:], scores[0], gain, path, learner.history, seconds, carried_bytes(learner), failure
     )
 
 
@@ -157,15 +155,3 @@ def _scores(test: list[Any], point: Point, metric: Metric | None) -> Array:
         if not isinstance(number, numbers.Real | np.bool_):
             raise TaskError(f"metric must return one number; got {type(value).__name__}.")
     return np.array([np.asarray(value, dtype=float).item() for value in values])
-
-
-def _carried(learner: Learner) -> int:
-    """The bytes of what the next step would start from."""
-    tasks = [record.task for record in state_of(learner).past]
-    nodes = trees.walk([part for task in tasks for part in (task.loss, *task.constraints)])
-    arrays = [node.value for node in nodes if isinstance(node, cp.Constant)]
-    kept = [*vars(learner).values(), *state_of(learner).carried]
-    arrays += [value for value in kept if isinstance(value, np.ndarray)]
-    held = sum(mx.nbytes(mx.sparse(a) if hasattr(a, "nnz") else np.asarray(a)) for a in arrays)
-    is_ideal = isinstance(learner, IdealLearner)
-    return held + (learner.solutions.nbytes if is_ideal else 8 * state_of(learner).space.size)

@@ -17,6 +17,8 @@ from icl_opt.deadline import limited
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners import workers
+from icl_opt.learners.hooks import checked_choice, checked_records, users_method
+from icl_opt.learners.protection import protected
 from icl_opt.learners.records import History, Outcome, Provenance, Record, Step
 from icl_opt.learners.state import LearnerState
 from icl_opt.learners.stream import check_stream, load, with_progress
@@ -44,7 +46,8 @@ from icl_opt.turns import Turn
 
 
 class Learner:
-    """The base of every learner. A variant is a subclass with one method, `compile`.
+    """The base of every learner. A variant is a subclass with `compile`, and if it
+    wants, `choose` and `remember`.
 
     Args:
         w: A CVXPY variable, or a list of them.
@@ -72,13 +75,13 @@ class Learner:
             space = Space(w)
             self.solver, time_limit = check_solver(solver), arguments.time_limit(time_limit)
             rules = arguments.constraint_list(domain, "domain")
-        self.w: Any = list(w) if isinstance(w, list | tuple) else w
         with naming("the domain"), limited(time_limit):
             whole = domain_set(space, rules, self.solver)
-            self.domain: list[cp.Constraint] = (
-                freeze(cp.Constant(0.0), rules).constraints if rules else []
-            )
+            rules = freeze(cp.Constant(0.0), rules).constraints if rules else []
+        # A deep copy goes through the attributes in order, and the state makes it keep `w`.
         self._learner_state = LearnerState(space, whole, public_set(whole), time_limit=time_limit)
+        self.w: Any = list(w) if isinstance(w, list | tuple) else w
+        self.domain: list[cp.Constraint] = rules
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -113,7 +116,7 @@ class Learner:
 
     @property
     def point(self) -> Point:
-        """The current point: that of `solutions`, except for the baselines."""
+        """The current point: what `choose` gave, which by default is that of `solutions`."""
         return self._space.point(self._vector)
 
     @property
@@ -123,7 +126,7 @@ class Learner:
 
     @property
     def past(self) -> list[Record]:
-        """A record of each earlier task; empty for a learner that keeps no tasks."""
+        """The records that `remember` kept; empty for a learner that keeps no tasks."""
         return list(self._past)
 
     def compile(self, task: Task) -> cp.Problem:
@@ -131,6 +134,14 @@ class Learner:
         raise TaskError(
             f"{type(self).__name__} must define compile(self, task) and return a cp.Problem."
         )
+
+    def choose(self, solutions: SolutionSet) -> Point:
+        """The new point, from among the step's minimizers. `self.point` is still the last one."""
+        return solutions.point
+
+    def remember(self, records: list[Record]) -> list[Record]:
+        """The records to keep, given the past with the new record at its end."""
+        return records
 
     def optimum(self, task: Task | cp.Expression) -> float:
         """c_t: the infimum of a task over the domain alone."""
@@ -199,6 +210,11 @@ class Learner:
         """Whether `compile` is a user's: one with no `_solve_directly` beside it in its class."""
         owner = next(cls for cls in type(self).__mro__ if "compile" in vars(cls))
         return "_solve_directly" not in vars(owner)
+
+    @property
+    def _shows_records(self) -> bool:
+        """Whether a user's code reads the records, which must then keep their samples."""
+        return self._is_variant or users_method(self, "remember") is not None
 
     def _steps_of(self, items: Iterable[Any], executor: Any) -> Iterator[Step]:
         """Learn the items in order, with their loaders run ahead on the executor if that helps."""
@@ -276,7 +292,11 @@ class Learner:
         self._space.assign(self._vector)
         numbers = float(outcome.value), float(outcome.optimum), bool(outcome.conflict)
         step = Step(task.name, *numbers, solutions.dim, solutions.exact, outcome.multipliers)
-        self._past.extend([] if record is None else [record])
+        if (remember := users_method(self, "remember")) is not None:
+            assert record is not None
+            self._replace_state(past=checked_records(remember([*self._past, record]), self._space))
+        elif record is not None:
+            self._past.append(record)
         self._history.append(step)
         if self._learner_state.own is not None:
             self._replace_state(own=None)
@@ -288,6 +308,15 @@ class Learner:
 
     def _record(self, task: Task, optimum: float) -> Record:
         return Record(task, optimum, self.point, Provenance(self._domain, len(self._history) + 1))
+
+    def _chosen(self, solutions: ConvexSet) -> Array | None:
+        """The point that a user's `choose` takes, if there is such a method."""
+        choose = users_method(self, "choose")
+        return None if choose is None else checked_choice(choose(public_set(solutions)), solutions)
+
+    def _own_choice(self, solutions: ConvexSet) -> Array | None:
+        """The point that the class itself takes; `None` stands for that of the set."""
+        return None
 
     def _alone(self, task: Task) -> tuple[float, Minimum | None]:
         """The task's infimum over the domain, and its minimizers there if it has any."""
@@ -326,17 +355,16 @@ class Learner:
         rules = list(
             {id(constraint): constraint for constraint in (*bounds, *rules, *implied)}.values()
         )
-        found = solve_program(self._domain, loss, rules)
-        count = len(self._past)
-        multipliers = multipliers_of(found, count) if inequality_rows(bounds) == count else None
-        return self._outcome(task, found, multipliers)
+        within, rules = protected(self._domain, loss, rules)
+        found, count = solve_program(within, loss, rules), len(self._past)
+        is_priced = within is self._domain and inequality_rows(bounds) == count
+        return self._outcome(task, found, multipliers_of(found, count) if is_priced else None)
 
     def _outcome(
         self,
         task: Task,
         found: Minimum,
         multipliers: tuple[float, ...] | None = None,
-        vector: Array | None = None,
     ) -> Outcome:
         """The outcome of a step whose program had these minimizers."""
         solutions = found.solutions
@@ -344,6 +372,8 @@ class Learner:
         if slater_fails:
             reason = "a bound on a loss leaves no interior, so rounding in it decides the set"
             solutions = solutions.restated(solutions.values, [reason])
+        vector = self._chosen(solutions)
+        vector = self._own_choice(solutions) if vector is None else vector
         point = solutions.vector if vector is None else vector
         value, (optimum, own) = (
             declaration_of(task).value(self._space.values(point)),

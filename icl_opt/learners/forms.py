@@ -13,6 +13,7 @@ from icl_opt.errors import NotApplicableError, SolverError, TaskError
 from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
 from icl_opt.learners.base import solve_program
+from icl_opt.learners.records import provenance_of
 from icl_opt.learners.state import LearnerState
 from icl_opt.learners.svd_recursion import Recursion
 from icl_opt.modeling.sets.base import ConvexSet
@@ -147,7 +148,7 @@ class MultitaskForm(Form):
     keeps_tasks = True
 
     def check(self, task: Task) -> None:
-        if self.weights is not None and len(self.weights) <= len(self.state.past):
+        if self.weights is not None and len(self.weights) <= len(self.state.history):
             raise TaskError(f"weights has {len(self.weights)} entries; give one for each task.")
 
     def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
@@ -161,7 +162,11 @@ class MultitaskForm(Form):
         tasks = [*(record.task for record in self.state.past), task]
         losses = [each.loss for each in tasks]
         if self.weights is not None:
-            losses = [weight * loss for weight, loss in zip(self.weights, losses, strict=False)]
+            places = [
+                *(provenance_of(r).step - 1 for r in self.state.past),
+                len(self.state.history),
+            ]
+            losses = [self.weights[k] * loss for k, loss in zip(places, losses, strict=True)]
         rules = [rule for each in tasks for rule in each.constraints]
         return functools.reduce(lambda a, b: a + b, losses), rules
 

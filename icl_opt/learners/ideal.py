@@ -14,6 +14,7 @@ from icl_opt.errors import (
     InfeasibleError,
     NotApplicableError,
     SolverError,
+    TaskError,
     naming,
     warn,
 )
@@ -106,6 +107,11 @@ class IdealLearner(Learner):
         return super()._remember(task, outcome) if keeps else None
 
     def _solve_directly(self, task: Task) -> Outcome:
+        if self._shows_records:
+            raise TaskError(
+                f"{type(self).__name__} defines remember, but the ideal learner's set forgets "
+                "nothing. Subclass icl.Learner, and protect each record by its solutions."
+            )
         form = self._current_form
         form.check(task)
         step = advance(self._ideal, self._domain, task)
@@ -116,8 +122,8 @@ class IdealLearner(Learner):
             solutions = _cross_checked(solutions, step.solutions) if solutions.exact else solutions
             value = declaration_of(task).value(self._space.values(solutions.vector))
         self._replace_state(carried=IdealState(step.solutions, recursion))
-        conflict = step.excess is not None
-        return Outcome(solutions, value, step.optimum, conflict, expected=form.is_inexact)
+        conflict, vector = step.excess is not None, self._chosen(solutions)
+        return Outcome(solutions, value, step.optimum, conflict, None, vector, form.is_inexact)
 
     def _worker_brief(self) -> Brief | None:
         if type(self) is not IdealLearner:

@@ -39,7 +39,7 @@ def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
     )
 
 
-def compacted(task: Task, space: Space) -> Task:
+def compacted(task: Task, space: Space, with_samples: bool = False) -> Task:
     """A least-squares task as its triangular factor, where that is smaller; any other as it is."""
     program = declaration_of(task).lowered.program
     squares = declaration_of(task).squares(space) if program and not program.extra else None
@@ -47,7 +47,9 @@ def compacted(task: Task, space: Space) -> Task:
         return task
     if sum(len(term.rows) for term in program.blocks[0].terms) <= squares.targets.size:
         return task
-    return squares_task(squares, space, task.name, task.samples)
+    short = squares_task(squares, space, task.name, task.samples)
+    declaration_of(short).source = declaration_of(task).source if with_samples else None
+    return short
 
 
 def squares_task(squares: Squares, space: Space, name: Any, samples: int | None) -> Task:

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import cvxpy as cp
+
 from icl_opt.display import Table, plain
+from icl_opt.errors import InexactWarning, naming, warn
 from icl_opt.geometry.matrices import Array
+from icl_opt.learners.protection import OwnMinimizers
 from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.solving import infimum_over, minimize_over
 from icl_opt.modeling.space import Point
-from icl_opt.modeling.task import Task, describe
+from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,25 @@ class Record:
     optimum: float
     point: Point
     _provenance: Provenance = field(repr=False)
+
+    @cached_property
+    def solutions(self) -> SolutionSet:
+        """The task's own minimizers over the domain. Their `constraints()` protect it exactly."""
+        domain = self._provenance.domain
+        with naming(describe_record(self)):
+            own = minimize_over(domain, self.task)
+        if not own.solutions.exact:
+            reasons = "; ".join(own.solutions.reasons)
+            warn(f"{describe_record(self)}: its set is not exact: {reasons}.", InexactWarning)
+        return OwnMinimizers(domain, own)
+
+    def replace(self, *, task: Task | cp.Expression) -> Record:
+        """The record with another task, such as a subset or a summary, and that task's optimum."""
+        domain, step, _ = self._provenance
+        with naming(describe_record(self)):
+            task = detached(as_task(task))
+            declaration_of(task).check(domain.space)
+            return Record(task, infimum_over(domain, task)[0], self.point, Provenance(domain, step))
 
 
 def provenance_of(record: Record) -> Provenance:

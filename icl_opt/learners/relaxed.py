@@ -95,7 +95,7 @@ class RelaxedLearner(Learner):
 
     def _given_slacks(self) -> list[float]:
         if callable(self.slack):
-            t = len(self._past) + 1
+            t = len(self._history) + 1
             return [
                 _slack(
                     self.slack(record, t),
@@ -105,12 +105,13 @@ class RelaxedLearner(Learner):
             ]
         if not isinstance(self.slack, Sequence):
             return [self.slack] * len(self._past)
-        if len(self.slack) < len(self._past):
+        steps = [provenance_of(record).step for record in self._past]
+        if len(self.slack) < max(steps, default=0):
             raise TaskError(
-                f"slack has {len(self.slack)} entries, and there are {len(self._past)} earlier "
+                f"slack has {len(self.slack)} entries, and there are {len(self._history)} earlier "
                 "tasks. Give one for each task."
             )
-        return list(self.slack[: len(self._past)])
+        return [self.slack[step - 1] for step in steps]
 
     def _minimizers(self, record: Record) -> Minimum:
         _, own = infimum_over(self._domain, record.task)
@@ -181,9 +182,7 @@ class RelaxedLearner(Learner):
         record = self._record(kept, optimum)
         # The resamples are drawn now, while the rows are still there.
         draws = self._draws(record) if draws is None else draws
-        short = compacted(kept, self._space)
-        if self._may_read_samples:
-            declaration_of(short).source = declaration_of(kept).source
+        short = compacted(kept, self._space, self._may_read_samples)
         return Record(short, optimum, record.point, provenance_of(record)._replace(draws=draws))
 
     def _draws(self, record: Record) -> Array | None:
@@ -197,7 +196,7 @@ class RelaxedLearner(Learner):
     def _may_read_samples(self) -> bool:
         """Whether the user's code sees the records, and so may ask for `losses` or `subset`."""
         ours = not callable(self.slack) or type(self.slack) in (UniformSlack, BootstrapSlack)
-        return self._is_variant or not ours
+        return self._shows_records or not ours
 
 
 class ResumedRelaxedLearner(RelaxedLearner):

@@ -17,7 +17,7 @@ from icl_opt.turns import Turn
 
 @dataclass(frozen=True, eq=False)
 class LearnerState:
-    """The inside of a `Learner`. A step replaces it, and only appends to its two lists.
+    """The inside of a `Learner`. A step replaces it, and may append to its two lists.
 
     Attributes:
         solutions: The minimizers of the last step, as users get them.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import cvxpy as cp
@@ -90,3 +91,18 @@ def as_rows(rows: Any, samples: int) -> Array:
             f"rows must be indices, a mask or a slice of {samples} samples ({error})."
         ) from None
     return picked.ravel()
+
+
+def read_only(array: Any) -> Any:
+    """A view through which a task's own copy cannot be changed."""
+    if sp.issparse(array):
+        view = copy.copy(array)
+        view.data, view.indices, view.indptr = map(
+            read_only, (view.data, view.indices, view.indptr)
+        )
+        return view
+    if not isinstance(array, np.ndarray):
+        return array
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,11 +33,12 @@ if TYPE_CHECKING:
 
 
 class Source(NamedTuple):
-    """What a family's task remembers: its per-sample losses, and how to declare it again."""
+    """What a family's task remembers: its per-sample losses, how to declare it again, its data."""
 
     losses: cp.Expression | None
     subset: Callable[[Any], Task]
     on: Callable[..., Task]
+    data: Sequence[Any] = ()
 
 
 @dataclass(eq=False)

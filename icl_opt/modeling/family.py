@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from icl_opt.errors import ICLError, TaskError, naming
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.data import as_data, as_rows, as_weights
+from icl_opt.modeling.data import as_data, as_rows, as_weights, read_only
 from icl_opt.modeling.declaration import Source
 from icl_opt.modeling.lowering.copies import copied, own_constant
 from icl_opt.modeling.lowering.trees import show
@@ -150,7 +150,7 @@ class _Recipe:
 
     def task(self, samples: int) -> Task:
         try:
-            result = self.function(self.w, *map(_read_only, self.data), **self.settings)
+            result = self.function(self.w, *map(read_only, self.data), **self.settings)
         except ValueError as error:
             if isinstance(error, ICLError):
                 raise
@@ -189,17 +189,8 @@ class _Recipe:
             loss = loss + self.penalty
         name = result.name if self.name is None and isinstance(result, Task) else self.name
         task = Task(loss, name=name, samples=samples, **own)
-        declaration_of(task).source = Source(losses, self.subset, self.on)
+        declaration_of(task).source = Source(losses, self.subset, self.on, self.data)
         return task
-
-
-def _read_only(array: Any) -> Any:
-    """A view through which the family's function cannot change the task's own copy."""
-    if not isinstance(array, np.ndarray):
-        return array
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _per_sample(losses: Any, samples: int) -> cp.Expression:

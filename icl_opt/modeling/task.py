@@ -9,6 +9,7 @@ import cvxpy as cp
 
 from icl_opt.errors import TaskError, naming, printable
 from icl_opt.modeling import arguments
+from icl_opt.modeling.data import read_only
 from icl_opt.modeling.declaration import Declaration, declare
 from icl_opt.modeling.space import Point, Space
 
@@ -28,6 +29,25 @@ class _Declared(Generic[T]):
         setattr(declaration_of(task), self.name, value)
 
 
+class _NoData(TaskError, AttributeError):
+    """It lets `hasattr(task, "data")` answer."""
+
+
+class _Data:
+    """`task.data`. It gives way to an attribute of that name, which a program may have set."""
+
+    def __get__(self, task: Task | None, owner: type | None = None) -> tuple[Any, ...]:
+        if task is None:
+            return cast(Any, self)
+        source = declaration_of(task).source
+        if source is None or not source.data:
+            raise _NoData(
+                f"{describe(task.name)}: it keeps no data. Declare it with a family, such as "
+                "icl.families.least_squares."
+            )
+        return tuple(map(read_only, source.data))
+
+
 class Task:
     """A convex loss to be minimized.
 
@@ -41,6 +61,9 @@ class Task:
         name: What messages and tables call it.
         samples: The number of samples that the loss averages, m_t.
 
+    Attributes:
+        data: For a family's task, a tuple of the arrays that it was declared with, read-only.
+
     Raises:
         TaskError: If the loss is not convex or not scalar, or its data are not finite.
     """
@@ -48,6 +71,7 @@ class Task:
     loss = _Declared[cp.Expression]()
     constraints = _Declared[list[cp.Constraint]]()
     local = _Declared[list[cp.Variable]]()
+    data = _Data()
 
     def __init__(
         self,

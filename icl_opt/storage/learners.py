@@ -73,5 +73,5 @@ def read_learner(header: Field, given: Space | None) -> Saved:
     if "slack" in settings and settings["slack"] is None:
         del settings["slack"]
         code = ("slack",)
-    own |= settings | state_attributes(state)
+    own = state_attributes(state) | own | settings
     return read_saved(field, kind.cls, settings, own, AttributeReader(reader), code)

@@ -7,6 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.learners.protection import OwnMinimizers
 from icl_opt.learners.records import Provenance, Record, Step, provenance_of
 from icl_opt.modeling.solution_set import SolutionSet, set_of
 from icl_opt.modeling.space import PointList
@@ -78,7 +79,7 @@ class AttributeWriter(ValueWriter):
             return {"node": writer.expressions.add(value)}
         if isinstance(value, Task):
             return {"task": writer.task(value)}
-        if type(value) is SolutionSet:
+        if type(value) in (SolutionSet, OwnMinimizers):
             return {"solutions": writer.sets.add(set_of(value))}
         if type(value) is Record:
             return {"record": write_record(value, writer)}

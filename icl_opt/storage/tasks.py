@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+import cvxpy as cp
+import scipy.sparse as sp
+
 from icl_opt.errors import StateFileError, TaskError
+from icl_opt.geometry.matrices import Matrix
 from icl_opt.modeling.declaration import Declaration, Source
+from icl_opt.modeling.lowering.copies import own_constant
 from icl_opt.modeling.lowering.freeze import freeze
-from icl_opt.modeling.lowering.trees import variables_in
+from icl_opt.modeling.lowering.trees import variables_in, walk
 from icl_opt.modeling.task import Task, declaration_of, describe, public_task
 from icl_opt.storage.document import Document, Field, Json, optional
 from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter
@@ -37,6 +42,7 @@ def write_task(task: Task, document: Document, expressions: ExpressionWriter) ->
         "constraints": constraints,
         "local": [expressions.variable(variable) for variable in task.local],
         "losses": _write_losses(task, expressions),
+        "data": _write_data(task, expressions),
         "attributes": write_attributes(added, ValueWriter(document), describe(task.name)),
     }
 
@@ -48,6 +54,30 @@ def _write_losses(task: Task, expressions: ExpressionWriter) -> int | None:
         return optional(losses, expressions.add)
     frozen = freeze(losses)  # unlike the loss, they are kept as the family gave them
     return None if frozen.constraints or frozen.inner else expressions.add(frozen.expression)
+
+
+def _write_data(task: Task, expressions: ExpressionWriter) -> list[int]:
+    """Each array as a constant: one that the loss has already, if there is one."""
+    source = declaration_of(task).source
+    if source is None or any(isinstance(array, cp.Expression) for array in source.data):
+        return []
+    known = [node for node in walk([task.loss, *task.constraints]) if isinstance(node, cp.Constant)]
+
+    def constant(array: Matrix) -> cp.Constant:
+        for node in known:
+            is_alike = node.shape == array.shape and sp.issparse(node.value) == sp.issparse(array)
+            if is_alike and not (node.value != array).sum():
+                return node
+        return own_constant(array)
+
+    return [expressions.add(constant(array)) for array in source.data]
+
+
+def _read_array(field: Field, expressions: ExpressionReader, samples: int | None) -> Matrix:
+    node = expressions.expression(field)
+    is_data = isinstance(node, cp.Constant) and node.shape[:1] == (samples,)
+    field.require(is_data, "a constant with one row for each sample")
+    return sp.csr_array(node.value) if sp.issparse(node.value) else node.value
 
 
 def read_task(field: Field, expressions: ExpressionReader) -> Task:
@@ -66,7 +96,10 @@ def read_task(field: Field, expressions: ExpressionReader) -> Task:
     losses = field["losses"].optional(expressions.expression)
     if losses is not None:
         field["losses"].require(losses.shape == (task.samples,), "one loss for each sample")
-        declaration.source = Source(losses, _no_family, _no_family)
+    arrays = field["data"].items() if "data" in field.names() else []
+    data = [_read_array(array, expressions, samples) for array in arrays]
+    if losses is not None or data:
+        declaration.source = Source(losses, _no_family, _no_family, data)
     vars(task).update(read_attributes(field["attributes"], ValueReader(), Task, vars(task)))
     return task
 

@@ -36,6 +36,8 @@ _TEXTS = {
     "path": _Text(type(Path()), PurePath.as_posix, Path),
     "uuid": _Text(uuid.UUID, str, uuid.UUID),
 }
+# Format version 1 had no such members, so programs may have attributes with these names.
+_LATER_MEMBERS = ("choose", "remember", "data")
 _COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _TAGS = {text.kind: tag for tag, text in _TEXTS.items()} | {v: k for k, v in _COLLECTIONS.items()}
 
@@ -167,6 +169,6 @@ def write_attributes(values: Mapping[str, Any], writer: ValueWriter, owner: str)
 def read_attributes(field: Field, reader: ValueReader, owner: type, taken: Any) -> dict[str, Any]:
     """Attributes for an instance of `owner`. None may hide a member, or have a `taken` name."""
     for name in field.names():
-        free = name not in taken and not hasattr(owner, name)
+        free = name not in taken and (name in _LATER_MEMBERS or not hasattr(owner, name))
         field[name].require(free, f"an attribute that {owner.__name__} does not have itself")
     return {name: reader.read(field[name]) for name in field.names()}
