@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from typing import Any
+from typing import Any, TypeVar
 
 from icl_opt.errors import ICLError, TaskError, naming
-from icl_opt.learners.records import Step
 from icl_opt.modeling.task import Task, describe
+
+T = TypeVar("T")
 
 
 def check_stream(tasks: Any) -> None:
@@ -22,7 +23,9 @@ def check_stream(tasks: Any) -> None:
         )
 
 
-def with_progress(steps: Iterator[Step], tasks: Iterable[Any], progress: bool | None) -> list[Step]:
+def with_progress(
+    steps: Iterator[T], tasks: Iterable[Any], progress: bool | None, unit: str = "task"
+) -> list[T]:
     """Take the steps, with a progress bar if one is wanted."""
     if progress is None and not (sys.stderr and sys.stderr.isatty()):
         progress = False
@@ -31,7 +34,7 @@ def with_progress(steps: Iterator[Step], tasks: Iterable[Any], progress: bool | 
     from tqdm import tqdm  # slow to import, and seldom needed
 
     total = len(tasks) if isinstance(tasks, Sized) else None
-    return list(tqdm(steps, total=total, unit="task", delay=0 if progress else 1))
+    return list(tqdm(steps, total=total, unit=unit, delay=0 if progress else 1))
 
 
 def load(item: Any, w: Any, step: int) -> Any:

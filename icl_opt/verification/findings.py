@@ -2,89 +2,119 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple
 
-from icl_opt.errors import ICLError
+import numpy as np
+
+from icl_opt.deadline import time_left
+from icl_opt.errors import ICLError, SolverError
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.space import Space
 from icl_opt.verification.report import Check
 
 
 class RouteClosed(Exception):
-    """A route cannot be taken on these tasks. The message says why, in a few words."""
+    """A route cannot be taken on these tasks, or only in part. The message says why."""
+
+
+class Disagreement(SolverError):
+    """An independent route found a fault that evaluating the losses does not confirm."""
 
 
 class Finding(NamedTuple):
-    """One measurement, and what it means if the gap is beyond the tolerance."""
+    """One measurement; and if the gap is beyond the tolerance, what that means and where."""
 
     gap: float
     tolerance: float
     fault: str
+    witness: Array | None = None
 
 
-class Route(NamedTuple):
-    """One way to test a claim.
+class Role(IntEnum):
+    """What a route is to its claims. The routes are taken in this order.
+
+    Attributes:
+        DECISIVE: If it holds in full, the claim holds, whatever solvers fail on other routes.
+        SPARE: A solver's failure on it is only noted.
+        NEEDED: A solver's failure on it leaves the claim undecided, unless that is decided.
+        ESSENTIAL: The same, even then.
+    """
+
+    DECISIVE = 0
+    SPARE = 1
+    NEEDED = 2
+    ESSENTIAL = 3
+
+
+@dataclass(eq=False)
+class Route:
+    """One way to test some claims, which is taken once.
 
     Attributes:
         findings: Its measurements, step by step.
-        needed: Whether the claim is undecided if a solver fails on this route.
+        check: Its own verdict, once it has been taken.
     """
 
     name: str
     findings: Callable[[], Iterable[Finding]]
-    needed: bool = True
+    role: Role = Role.NEEDED
+    check: Check | None = None
+    is_partial: bool = False
 
+    @property
+    def decides(self) -> bool:
+        """Whether it is decisive, and has held in full."""
+        holds = self.check is not None and self.check.status == "holds"
+        return holds and self.role is Role.DECISIVE and not self.is_partial
 
-def shared(name: str, findings: Callable[[], Iterable[Finding]]) -> Route:
-    """A route that several claims rest on, and that is taken only once."""
+    def take(self, space: Space) -> Check:
+        """Measure up to the first fault."""
+        self.check = self._measured(space)
+        return self.check
 
-    @functools.cache
-    def outcome() -> tuple[list[Finding], Exception | None]:
-        found = []
+    def _measured(self, space: Space) -> Check:
+        measured, reason = [], "in full"
         try:
-            for finding in findings():
-                found.append(finding)
-                if not finding.gap <= finding.tolerance:
-                    break
-        except (RouteClosed, ICLError) as error:
-            return found, error
-        return found, None
-
-    def replay() -> Iterator[Finding]:
-        found, error = outcome()
-        yield from found
-        if error is not None:
-            raise error
-
-    return Route(name, replay)
+            for gap, tolerance, fault, witness in self.findings():
+                if not gap <= tolerance:
+                    point = None if witness is None else space.point(witness)
+                    return Check("fails", float(gap), float(tolerance), fault, point)
+                measured.append((max(gap, 0.0), tolerance))
+                time_left()
+        except RouteClosed as closed:
+            self.is_partial, reason = True, str(closed)
+        except (ICLError, np.linalg.LinAlgError) as error:  # the input was accepted before
+            self.role = Role.ESSENTIAL if isinstance(error, Disagreement) else self.role
+            return undecided(str(error))
+        if not measured:
+            return not_applicable(reason if self.is_partial else "")
+        gap, tolerance = np.max(measured, axis=0).tolist()
+        return Check("holds", gap, tolerance, reason)
 
 
 def judge(routes: Sequence[Route]) -> Check:
-    """Take the routes in turn, and stop at the first fault."""
-    taken: list[str] = []
-    notes: list[str] = []
-    doubts: list[str] = []
-    measured: list[Finding] = []
-    for route in routes:
-        before = len(measured)
-        try:
-            for finding in route.findings():
-                if not finding.gap <= finding.tolerance:
-                    return Check("fails", float(finding.gap), finding.tolerance, finding.fault)
-                measured.append(finding)
-        except RouteClosed as closed:
-            notes.append(
-                f"{'only in part' if measured[before:] else 'not'} by {route.name}: {closed}"
-            )
-        except ICLError as error:  # the input was accepted, so this is a solver's trouble
-            (doubts if route.needed else notes).append(f"not by {route.name}: {error}")
-        else:
-            taken += [route.name] if measured[before:] else []
-    if doubts or not measured:
-        return undecided("; ".join(doubts + notes))
-    gap, tolerance, _ = max(measured, key=lambda finding: finding.gap / finding.tolerance)
-    reason = "; ".join([f"by {', '.join(taken)}", *notes] if taken else notes)
-    return Check("holds", max(float(gap), 0.0), float(tolerance), reason)
+    """The verdict of a claim's routes. Those that were not taken count as undecided."""
+    failed = next((r.check for r in routes if r.check and r.check.status == "fails"), None)
+    skipped = undecided("another route had failed" if failed else "time_limit ran out")
+    checks = {route.name: route.check or skipped for route in routes}
+    if failed:
+        return replace(failed, routes=checks)
+    held = [route for route in routes if checks[route.name].status == "holds"]
+    taken = ", ".join(route.name for route in held if not route.is_partial)
+    notes = [
+        f"{'only in part' if route in held else 'not'} by {route.name}: {reason}"
+        for route in routes
+        if (route.is_partial or route not in held) and (reason := checks[route.name].reason)
+    ]
+    least = Role.ESSENTIAL if any(route.decides for route in routes) else Role.NEEDED
+    if not held or any(r.role >= least and checks[r.name].status == "undecided" for r in routes):
+        return replace(undecided("; ".join(notes)), routes=checks)
+    finest = min((checks[route.name] for route in held), key=lambda check: check.tolerance or 0.0)
+    reason = "; ".join([f"by {taken}"] * bool(taken) + notes)
+    return replace(finest, reason=reason, routes=checks)
 
 
 def undecided(reason: str) -> Check:

@@ -14,6 +14,7 @@ from icl_opt.errors import SolverError
 from icl_opt.geometry.matrices import Array
 from icl_opt.verification.findings import RouteClosed
 from icl_opt.verification.margins import (
+    CONE_ENTRIES,
     EXACT_VALUE,
     EXTRAPOLATION,
     FAR,
@@ -40,7 +41,8 @@ class Literal:
     def __init__(self, probed: ProbedSet) -> None:
         scaled_tasks, axes = [probed.domain, *probed.tasks], probed.whitening.axes
         matrices = [p.matrix for g in scaled_tasks for side in g.data.parts or () for p in side]
-        if axes is None or _entries(matrices, axes) > MAX_LITERAL_ENTRIES:
+        cones = CONE_ENTRIES * sum(scaled.data.cones for scaled in scaled_tasks)
+        if axes is None or _entries(matrices, axes) + cones > MAX_LITERAL_ENTRIES:
             raise RouteClosed("too large")
         self._probed = probed
         self._axes = probed.radius * axes if axes.shape[1] else sp.csr_array((axes.shape[0], 1))

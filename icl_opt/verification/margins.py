@@ -4,8 +4,8 @@ Distances are shares of the problem's radius, and losses are shares of how much 
 (see `whitening` and `scaled_task`), so no verdict depends on the units of the losses or the data.
 """
 
-# Two exact sets agree to rounding. The exact form calls a point exact up to an error of 1e-7, and
-# a comparison has two such points.
+# Exact sets are compared by containment. A difference that it finds refutes a theorem only from
+# this distance on: a point is called exact up to an error of 1e-7, and a comparison has two.
 EXACT_DISTANCE = 1e-6
 
 # Rounding in the data turns a basis by about this much times the data's condition number. It
@@ -78,6 +78,12 @@ SPOT_CHECKS = 4
 MAX_LITERAL_ENTRIES = 100_000
 MAX_DATA_WORK = 1e9
 MAX_WHITENING_WORK = 1e9
+
+# In a literal program, an exponential or power cone costs as much as this many entries.
+CONE_ENTRIES = 100
+
+# The optimality conditions of a task take about its rows times its unknowns squared.
+MAX_CONDITIONS_WORK = 1e11
 
 # The paper's recursion holds an n × n matrix, and each step costs n³. The first limit counts all
 # entries of a matrix variable, and the second those of one column.

@@ -10,6 +10,7 @@ import numpy as np
 
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.tolerances import EPS, NONZERO
 from icl_opt.verification.margins import (
     BULK,
     EXACT_DISTANCE,
@@ -84,6 +85,39 @@ class ProbedSet:
         """The excess loss that points of these sets and of the probed one may have."""
         exact = all(each.exact for each in (self.solutions, *sets))
         return max(EXACT_VALUE if exact else LOOSE_VALUE, ROUNDING * self.whitening.condition)
+
+    def excess(self, point: Array, references: Sequence[Array]) -> float:
+        """The most by which a point misses a constraint, or a task's loss at its reference."""
+        excesses = [self.domain.violation(point)]
+        for task, reference in zip(self.tasks, references, strict=True):
+            excesses += [
+                task.violation(point),
+                (task.value(point) - task.value(reference)) / task.unit,
+            ]
+        return float(np.nanmax(excesses))
+
+    def is_worse(self, point: Array, references: Sequence[Array]) -> bool:
+        """Whether that excess is more than rounding in the points could cause."""
+        return self.excess(point, references) > self.value_tolerance() + self.blur(
+            point, *references
+        )
+
+    def is_flat_to(self, point: Array, other: Array) -> bool:
+        """Whether two points are plainly apart, and every loss is linear between them."""
+        apart = self.distance(point, other) > self.distance_tolerance() + self.blur(point, other)
+        return apart and not self.bends(point, other)
+
+    def tells_apart(self, point: Array, other: Array) -> bool:
+        """Whether evaluating the losses shows that a set with one of two points is wrong to lack
+        the other, or to have it."""
+        count = len(self.tasks)
+        is_unequal = self.is_worse(point, [other] * count) or self.is_worse(other, [point] * count)
+        return is_unequal or self.is_flat_to(point, other)
+
+    def blur(self, *points: Array) -> float:
+        """What rounding in far points may amount to, as a share of the radius."""
+        size = max(map(self.whitening.terms_size, points))
+        return NONZERO * EPS * self.whitening.condition * size / self.radius
 
     def bends(self, start: Array, end: Array) -> bool:
         """Whether some loss is curved between two points, so that not both can minimize it."""

@@ -37,6 +37,8 @@ class ReferenceRun:
         sets: K_1, K_2, …; fewer than the tasks if one of those is infinite on the set before it.
         agreed: How many tasks come before the first conflict.
         literal_steps: The steps among those at which literal programs are solved.
+        full_steps: Those at which a route looks at all earlier tasks.
+        rules: The constraints of the domain, with the variables' attributes.
     """
 
     def __init__(
@@ -48,16 +50,14 @@ class ReferenceRun:
         self.conflict: Conflict | None = None
         self._learn()
         self.agreed = len(tasks) if self.conflict is None else self.conflict.step - 1
-        rules = [*learner.domain, *attribute_constraints(space.variables)]
-        self.domain = TaskData(space, cp.Constant(0.0), rules)
-        self.all_data = [
-            TaskData(space, task.loss, [*task.constraints, *attribute_constraints(task.local)])
-            for task in tasks
-        ]
+        self.rules = [*learner.domain, *attribute_constraints(space.variables)]
+        self.domain = TaskData(space, cp.Constant(0.0), self.rules)
+        self.all_data = [TaskData.of(space, task) for task in tasks]
         self.is_long = self.agreed > MAX_FULL_STEPS
         count = SPOT_CHECKS if self.is_long else min(self.agreed, MAX_LITERAL_STEPS)
         spread = np.linspace(1, self.agreed, count)
         self.literal_steps: list[int] = spread.round().astype(int).tolist()
+        self.full_steps = self.literal_steps if self.is_long else range(1, self.agreed + 1)
         self._whitenings: dict[int, Whitening] = {}
         self._probed_sets: dict[int, ProbedSet] = {}
         self._literals: dict[int, Literal] = {}
@@ -106,10 +106,9 @@ class ReferenceRun:
         Raises:
             RouteClosed: At the end, if the stream is so long that some were left out.
         """
-        steps = self.literal_steps if self.is_long else range(1, self.agreed + 1)
-        yield from ((step, self.probed(step)) for step in steps)
+        yield from ((step, self.probed(step)) for step in self.full_steps)
         if self.is_long:
-            raise RouteClosed(f"taken at {len(steps)} of {self.agreed} steps")
+            raise RouteClosed(f"taken at {len(self.full_steps)} of {self.agreed} steps")
 
     def literal(self, step: int) -> Literal:
         if step not in self._literals:

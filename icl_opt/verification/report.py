@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from icl_opt.display import Table, plain
+from icl_opt.modeling.space import Point
 
 Status = Literal["holds", "fails", "n/a", "undecided"]
 
@@ -25,20 +26,25 @@ class Check:
     Attributes:
         status: `"holds"` or `"fails"` as the gap is within the tolerance or beyond it; `"n/a"` if
             a hypothesis is unmet; `"undecided"` if a solver gave no usable answer.
-        gap: Of all that was measured, the figure that is largest beside its own tolerance. It is
-            infinite for a learner that raised, and `None` if the claim was not decided.
+        gap: What the finest route measured if the claim holds, and the fault's size if it fails.
+            It is infinite for a learner that raised, and `None` if the claim was not decided.
         tolerance: What `gap` was held against.
         reason: The routes that were taken, or what went wrong and at which step.
+        witness: If it fails, a point that is in one of the two sets and not in the other.
+        routes: Each route's own `Check`, by name. One that these tasks rule out is `"n/a"`.
     """
 
     status: Status
     gap: float | None
     tolerance: float | None
     reason: str
+    witness: Point | None = field(default=None, compare=False)
+    routes: Mapping[str, Check] = field(default_factory=dict, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The check as plain JSON, in which an infinite gap is `None`."""
-        return plain(vars(self))
+        routes = {name: route.to_dict() for name, route in self.routes.items()}
+        return plain(vars(self) | {"routes": routes})
 
 
 @dataclass(frozen=True, repr=False)

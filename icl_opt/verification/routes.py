@@ -8,8 +8,7 @@ import numpy as np
 
 from icl_opt.errors import SolverError
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.sets.base import ConvexSet
-from icl_opt.verification.findings import Finding, RouteClosed
+from icl_opt.verification.findings import Disagreement, Finding, RouteClosed
 from icl_opt.verification.margins import SLOPE, SLOPE_STEP, SOLVER_DISTANCE
 from icl_opt.verification.probed_set import ProbedSet
 from icl_opt.verification.reference_run import ReferenceRun
@@ -24,7 +23,7 @@ def common_point(run: ReferenceRun) -> Iterator[Finding]:
         if gap > tolerance:  # the set may be wrong and the assumption right
             gap = max(_excesses(run, probed, run.literal(step).minimum()[0]))
         excess = probed.tasks[-1].level - _optimum(run, step)
-        yield Finding(gap, tolerance, conflict_message(run, step, excess))
+        yield Finding(gap, tolerance, conflict_message(run, step, excess), probed.center)
     _require_optima(run)
 
 
@@ -40,27 +39,23 @@ def losses(run: ReferenceRun) -> Iterator[Finding]:
     for step, probed in run.probed_sets():
         levels = [_optimum(run, number) for number in range(1, step + 1)]
         for point in probed.witnesses:
-            yield from optimality(run, probed, probed.solutions, point, levels)
+            yield from _optimality(run, probed, point, levels)
     _require_optima(run)
 
 
-def optimality(
-    run: ReferenceRun,
-    probed: ProbedSet,
-    solutions: ConvexSet,
-    point: Array,
-    levels: Sequence[float],
+def _optimality(
+    run: ReferenceRun, probed: ProbedSet, point: Array, levels: Sequence[float]
 ) -> Iterator[Finding]:
-    """That a point of `solutions` meets all constraints, and has no loss above its level."""
-    tolerance = probed.value_tolerance(solutions)
-    fault = f"after {run.name(len(probed.tasks))} the set has a point"
-    yield Finding(probed.domain.violation(point), tolerance, f"{fault} outside the domain")
+    """That a point of the set meets all constraints, and has no loss above its level."""
+    tolerance = probed.value_tolerance()
+    faults = [(probed.domain.violation(point), "outside the domain")]
     for number, (task, level) in enumerate(zip(probed.tasks, levels, strict=True), 1):
         name, excess = run.name(number), task.value(point) - level
-        yield Finding(task.violation(point), tolerance, f"{fault} that {name} does not allow")
-        yield Finding(
-            excess / task.unit, tolerance, f"{fault} with an excess loss of {excess:.3g} on {name}"
-        )
+        faults.append((task.violation(point), f"that {name} does not allow"))
+        faults.append((excess / task.unit, f"with an excess loss of {excess:.3g} on {name}"))
+    for gap, fault in faults:
+        where = f"after {run.name(len(probed.tasks))} the set has a point"
+        yield Finding(gap, tolerance, f"{where} {fault}", point)
 
 
 def slopes(run: ReferenceRun) -> Iterator[Finding]:
@@ -77,6 +72,7 @@ def slopes(run: ReferenceRun) -> Iterator[Finding]:
                     max(tolerance, probed.distance_tolerance()),
                     f"after {run.name(step)} the set has a point where the gradient of "
                     f"{run.name(number)} is not 0",
+                    point,
                 )
 
 
@@ -90,6 +86,7 @@ def unseen_directions(run: ReferenceRun) -> Iterator[Finding]:
                 probed.distance_tolerance(),
                 f"after {run.name(step)} the set is too small: it fixes a direction that no "
                 "task depends on",
+                point,
             )
 
 
@@ -112,8 +109,11 @@ def program(
                 gap, tolerance = literal.shortfall(weights, target)
             except SolverError as error:
                 raise SolverError(f"at {run.name(step)}, {error}") from None
-            fault = f"after {run.name(step)} the set lacks a solution of the literal program"
-            yield Finding(gap, tolerance, fault)
+            if not gap <= tolerance:  # a solver's word alone refutes no theorem
+                raise Disagreement(
+                    f"after {run.name(step)} a solver's solution lies {gap:.1e} from the set"
+                )
+            yield Finding(gap, tolerance, "")
     if len(run.literal_steps) < run.agreed:
         raise RouteClosed(f"solved at {len(run.literal_steps)} of {run.agreed} steps")
 

@@ -17,6 +17,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.solvers import backend
+from icl_opt.tolerances import EPS, NONZERO
 from icl_opt.verification.margins import BEND, EXACT_VALUE, LOOSE_VALUE
 from icl_opt.verification.task_data import Affine, TaskData
 
@@ -102,7 +103,8 @@ class ScaledTask:
                 first, last, middle = (self._at(node, values) for values in ends)
                 near = [self._at(node, self._sample(m, NEAR)) - first for m in self.moves]
                 sag = np.abs((first + last) / 2 - middle).max()
-                if not sag <= BEND * min(distance, 1.0) ** 2 * min(_size(near), self._span(node)):
+                least = BEND * min(distance, 1.0) ** 2 * min(_size(near), self._span(node))
+                if not sag <= max(least, NONZERO * EPS * self._span(node)):
                     return True
         return False
 

@@ -9,11 +9,15 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.atom import Atom
 
+from icl_opt.deadline import time_left
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
+from icl_opt.modeling.lowering.lower import attribute_constraints
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.modeling.space import Space
+from icl_opt.modeling.task import Task
 from icl_opt.tolerances import EPS
 from icl_opt.verification.margins import MAX_DATA_WORK
 
@@ -22,6 +26,8 @@ _STEP = 2.0**600
 
 # Visiting a node takes about as long as multiplying this many entries of data.
 _NODE_WORK = 3000
+
+_EASY = {"AffAtom", "Pnorm", "huber", "quad_over_lin"}
 
 
 class Affine(NamedTuple):
@@ -49,6 +55,10 @@ class TaskData:
         self.constraints = [_one_sided(rule) for rule in rules]
         self.local = [v for v in trees.variables_in([loss, *rules]) if v.id not in space.offsets]
 
+    @staticmethod
+    def of(space: Space, task: Task) -> TaskData:
+        return TaskData(space, task.loss, [*task.constraints, *attribute_constraints(task.local)])
+
     @cached_property
     def parts(self) -> tuple[list[Affine], list[Affine]] | None:
         """The affine parts of the loss and of the constraints; `None` if they are too large."""
@@ -57,6 +67,13 @@ class TaskData:
             return None
         in_loss, in_constraints = ([_read(node, self.space) for node in side] for side in sides)
         return in_loss, in_constraints
+
+    @cached_property
+    def cones(self) -> int:
+        """About how many exponential or power cones a solver is given."""
+        nodes = [n for n in trees.walk([self.loss, *self.constraints]) if isinstance(n, Atom)]
+        hard = [n for n in nodes if not _EASY & set(trees.kinds(n)) and not n.is_pwl()]
+        return sum(node.args[0].size for node in hard if _squared_part(node) is None)
 
     def least_squares(self) -> tuple[Array, Array] | None:
         """X and y with the loss equal to ‖Xw − y‖² plus a constant, if it is written so."""
@@ -149,6 +166,7 @@ def _read(expression: cp.Expression, space: Space) -> Affine:
     for variable in variables:
         entries, places, slopes = values[variable.id].reshape(-1), [], []
         for entry in range(variable.size):
+            time_left()
             entries[entry] = _STEP
             column = (evaluate() - shift) / _STEP
             entries[entry] = 0.0

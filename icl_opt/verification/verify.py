@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import functools
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
-from icl_opt.errors import ConflictWarning, InexactWarning, SolverError, TaskError, naming
-from icl_opt.learners.base import Learner, state_of
+from icl_opt.deadline import limited
+from icl_opt.errors import SolverError, TaskError, TimeLimitError, naming
+from icl_opt.learners.base import Learner
 from icl_opt.learners.ideal import IdealLearner
+from icl_opt.learners.stream import with_progress
 from icl_opt.modeling import arguments
-from icl_opt.modeling.space import Variables, values_kept
-from icl_opt.modeling.task import Task, as_task, declaration_of, describe
-from icl_opt.verification import other_forms
+from icl_opt.modeling.space import Space, Variables
+from icl_opt.verification import inputs, other_forms
 from icl_opt.verification.claims import CLAIMS, Claims
-from icl_opt.verification.findings import Route, judge, undecided
+from icl_opt.verification.findings import Role, Route, judge, undecided
 from icl_opt.verification.reference_run import ReferenceRun
 from icl_opt.verification.report import Report
 
@@ -30,6 +30,8 @@ def verify(
     domain: Sequence[cp.Constraint] = (),
     forms: Mapping[str, Learner] | None = None,
     seed: Any = 0,
+    time_limit: float | None = None,
+    progress: bool | None = None,
 ) -> Report:
     """Check Assumption 1 and Propositions 1 to 6 and 10 on these tasks. Leaves `w.value` alone.
 
@@ -40,45 +42,54 @@ def verify(
         forms: Fresh learners by name. Each learns the tasks, and gets a check that it holds the
             same set as Definition 1 after every step.
         seed: For the probes, the weights and the other order.
+        time_limit: The seconds after which no more is checked. The finest routes go first, and a
+            claim that they have not decided by then is undecided.
+        progress: Whether to show a progress bar; by default, only on a terminal.
 
     Raises:
         TaskError: If an argument or a task is wrong.
         InfeasibleError: If the domain is empty, or a task is infinite on all of it.
         NoMinimizerError: If a step of Definition 1 has no minimizer.
     """
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        # The report says what these would.
-        warnings.simplefilter("ignore", ConflictWarning)
-        warnings.simplefilter("ignore", InexactWarning)
+    with inputs.quietly():
         with naming("verify"):
-            random = arguments.generator(seed)
+            random, time_limit = arguments.generator(seed), arguments.time_limit(time_limit)
             learner = IdealLearner(w, domain=domain, on_conflict="ignore")
             user_forms = _checked_forms(forms, learner)
-            declared = _declared(tasks, learner)
-        with values_kept(
-            [*state_of(learner).space.variables, *(v for t in declared for v in t.local)]
+            declared = inputs.declared(tasks, learner)
+        claims, own, reason = None, {}, "time_limit ran out"
+        with (
+            inputs.leaving_values(learner, declared),
+            suppress(TimeLimitError),
+            limited(time_limit),
         ):
             try:
                 run = ReferenceRun(learner, declared, random)
             except SolverError as error:
-                check = undecided(f"Definition 1 could not be computed: {error}")
-                return Report(dict.fromkeys([*CLAIMS, *user_forms], check))
-            checks = Claims(run).checks()
-            for name, form in user_forms.items():
-                findings = functools.partial(other_forms.conjecture, run, form)
-                checks[name] = judge([Route("its set after each step", findings)])
-            return Report(checks)
+                reason = str(error)
+            else:
+                for name, form in user_forms.items():
+                    findings = functools.partial(other_forms.conjecture, run, form)
+                    own[name] = [Route("its set after each step", findings, Role.DECISIVE)]
+                claims = Claims(run)
+                _take([*claims.routes.values(), *own.values()], run.space, progress)
+        if claims is None:
+            check = undecided(f"Definition 1 could not be computed: {reason}")
+            return Report(dict.fromkeys([*CLAIMS, *user_forms], check))
+        return Report(claims.checks() | {name: judge(routes) for name, routes in own.items()})
 
 
-def _declared(tasks: Any, learner: Learner) -> list[Task]:
-    declared = []
-    for step, item in enumerate(arguments.listed(tasks, "tasks", "tasks"), 1):
-        with naming(describe(item.name if isinstance(item, Task) else None, step)):
-            declared.append(as_task(item(learner.w) if callable(item) else item))
-            declaration_of(declared[-1]).check(state_of(learner).space)
-    if not declared:
-        raise TaskError("tasks is empty, so there is nothing to check. Give at least one task.")
-    return declared
+def _take(claims: list[list[Route]], space: Space, progress: bool | None) -> None:
+    """Take each route of these claims once, unless all that it serves have failed."""
+    routes = sorted(dict.fromkeys(r for own in claims for r in own), key=lambda route: route.role)
+
+    def steps() -> Iterator[None]:
+        for route in routes:
+            if any(route in own and judge(own).status != "fails" for own in claims):
+                route.take(space)
+            yield
+
+    with_progress(steps(), routes, progress, "route")
 
 
 def _checked_forms(forms: Any, ideal: Learner) -> dict[str, Learner]:
@@ -88,15 +99,5 @@ def _checked_forms(forms: Any, ideal: Learner) -> dict[str, Learner]:
     for name, form in (forms or {}).items():
         if not isinstance(name, str) or name in CLAIMS:
             raise TaskError(f"a form's name must be a string that no check has; got {name!r}.")
-        if not isinstance(form, Learner):
-            raise TaskError(
-                f"forms[{name!r}] must be a learner, such as MyLearner(w); got {form!r}."
-            )
-        if form.history or any(form is other for other in checked.values()):
-            raise TaskError(
-                f"forms[{name!r}] is in use already. Give a fresh learner for each name."
-            )
-        if set(state_of(form).space.offsets) != set(state_of(ideal).space.offsets):
-            raise TaskError(f"forms[{name!r}] is over other variables. Build it on the same w.")
-        checked[name] = form
+        checked[name] = inputs.fresh(form, f"forms[{name!r}]", [ideal, *checked.values()])
     return checked

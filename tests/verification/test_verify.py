@@ -9,22 +9,26 @@ import pytest
 from scipy.special import softmax
 
 import icl_opt as icl
+from icl_opt import deadline
 from icl_opt.modeling.space import Space
 from icl_opt.solvers import backend
-from icl_opt.verification import literal, reference_run, task_data
+from icl_opt.verification import conditions, literal, reference_run, routes, task_data
 from tests import planted
 
 NAMES = ["assumption-1", *(f"proposition-{number}" for number in (1, 2, 3, 4, 5, 6, 10))]
 SQUARES, SMOOTH, CONVEX = set(), {5, 6}, {3, 5, 6}
 
 
-def assert_holds(report, inapplicable):
+def assert_holds(report, inapplicable, tolerance=1e-9):
     skipped = {f"proposition-{number}" for number in inapplicable}
     expected = {name: "n/a" if name in skipped else "holds" for name in NAMES}
     assert {name: check.status for name, check in report.checks.items()} == expected, report
     for check in report.checks.values():
         assert check.reason
         assert check.gap is None if check.status == "n/a" else 0 <= check.gap <= check.tolerance
+        held = [route.tolerance for route in check.routes.values() if route.status == "holds"]
+        assert check.witness is None and check.tolerance == min(held, default=None)
+        assert check.status == "n/a" or check.tolerance <= tolerance, report
     assert report.ok
 
 
@@ -82,9 +86,32 @@ def matrix_variable():
     return W, [icl.families.softmax(W, X, softmax(X, axis=1))], [], SMOOTH
 
 
-def atom_with_no_rule():
+def norm_at_zero():
     w = cp.Variable(3)
     return w, [cp.pnorm(w[:2] - 1, 3)], [], CONVEX
+
+
+def ball_cut_by_planes():
+    w = cp.Variable(4)
+    tasks = [cp.abs(w[0] + w[1] - 1), cp.pos(cp.norm(w[1:] - 1) - 2), cp.square(cp.pos(w[3]))]
+    return w, tasks, [cp.norm(w) <= 3], CONVEX
+
+
+def rays_of_two_norms():
+    w = cp.Variable(4)
+    between = cp.norm(w[:3] - np.array([1, 2, 2])) + cp.norm(w[:3] + np.array([1, 0, 1]))
+    return w, [between, cp.huber(w[0] - 5) + cp.huber(w[0] + 5)], [], CONVEX
+
+
+def two_semidefinite_tasks():
+    X, V = cp.Variable((4, 4), PSD=True), np.array([[1.0, 2, 0, 1], [0, 1, 1, -1]])
+    return X, [v @ X @ v for v in V], [cp.trace(X) == 1], CONVEX
+
+
+def nested_atoms():
+    w = cp.Variable(12)
+    tasks = [cp.pos(cp.norm1(w - 1) - 5), cp.max(cp.abs(w[:3] - w[3:6]))]
+    return w, tasks, [cp.norm1(w) <= 11], CONVEX
 
 
 def flat_loss():
@@ -100,13 +127,23 @@ def flat_loss():
         unbounded_with_intercept,
         shared_local_variable,
         matrix_variable,
-        atom_with_no_rule,
+        norm_at_zero,
+        ball_cut_by_planes,
+        rays_of_two_norms,
+        two_semidefinite_tasks,
+        nested_atoms,
         flat_loss,
     ],
 )
 def test_other_kinds_of_sets(case):
     w, tasks, domain, inapplicable = case()
-    assert_holds(icl.verify(w, tasks, domain=domain), inapplicable)
+    report = icl.verify(w, tasks, domain=domain)
+    assert_holds(report, inapplicable)
+    for number in (1, 4):
+        assert (
+            report.checks[f"proposition-{number}"].routes["optimality conditions"].reason
+            == "in full"
+        )
 
 
 def test_a_ridge_too_small_for_a_solver_is_no_failure():
@@ -146,7 +183,7 @@ def test_a_report_as_text_html_and_json():
 def test_a_route_that_is_too_large_is_named(monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 0)
     report = icl.verify(*stream(["squares"] * 2))
-    assert_holds(report, SQUARES)
+    assert_holds(report, SQUARES, tolerance=1e-4)
     assert "not by literal program: too large" in report.checks["proposition-4"].reason
 
 
@@ -155,15 +192,52 @@ def test_a_long_stream_says_how_many_steps_were_taken(monkeypatch):
     monkeypatch.setattr(reference_run, "SPOT_CHECKS", 2)
     report = icl.verify(*stream(["squares"] * 3))
     assert_holds(report, SQUARES)
-    assert report.checks["proposition-2"].reason.count("2 of 3 steps") == 2
+    assert report.checks["proposition-2"].reason.count("2 of 3 steps") == 3
 
 
-def test_a_solver_that_fails_leaves_its_checks_undecided(monkeypatch):
+def test_a_solver_that_fails_leaves_undecided_what_no_other_route_decides(monkeypatch):
     monkeypatch.setattr(backend, "solve", lambda *_: cp.SOLVER_ERROR)
+    report = icl.verify(*stream(["squares"] * 2))
+    assert_holds(report, SQUARES)
+    assert report.checks["proposition-2"].routes["literal program"].status == "undecided"
+    monkeypatch.setattr(conditions, "MAX_CONDITIONS_WORK", 0)
     report = icl.verify(*stream(["squares"] * 2))
     holding = {name for name, check in report.checks.items() if check.status != "undecided"}
     assert holding == {"proposition-5", "proposition-6"}
     assert not report.ok
+
+
+def test_columns_in_very_different_units_refute_nothing():
+    w, X = cp.Variable(3), np.array([[1.0, 2, 3], [1, -1, 2]]) * [1e6, 1e-4, 1e-4]
+    for tasks in ([X], X[:, None]):
+        report = icl.verify(
+            w, [icl.families.least_squares(w, x, x @ [1e-6, 1e4, 0]) for x in tasks]
+        )
+        statuses = {name: check.status for name, check in report.checks.items()}
+        assert statuses.pop("proposition-6") in ("holds", "undecided")
+        assert set(statuses.values()) == {"holds"}, report
+
+
+def test_a_time_limit_keeps_what_was_found(monkeypatch):
+    def stuck(*_):
+        while True:
+            deadline.time_left()
+
+    w, tasks = stream(["squares"] * 2)
+    monkeypatch.setattr(routes, "losses", stuck)
+    report = icl.verify(w, tasks, time_limit=2)
+    assert report.checks["proposition-1"].status == "holds"
+    assert report.checks["proposition-1"].routes["losses"].reason == "time_limit ran out"
+    assert report.checks["proposition-6"].status == "undecided"
+    report = icl.verify(w, tasks, time_limit=1e-9, forms={"mine": icl.IdealLearner(w)})
+    assert {check.status for check in report.checks.values()} == {"undecided"}
+    assert "time_limit" in report.checks["mine"].reason and w.value is None
+
+
+def test_it_shows_progress_when_asked(capsys):
+    w = cp.Variable()
+    icl.verify(w, [cp.abs(w)], progress=True)
+    assert "100%" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

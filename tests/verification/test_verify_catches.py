@@ -5,13 +5,19 @@ import numpy as np
 import pytest
 
 import icl_opt as icl
-from icl_opt.atoms.base import Face
+from icl_opt.atoms import Huber, SecondOrder
+from icl_opt.atoms.base import Face, Smooth
 from icl_opt.atoms.kink import Kink
 from icl_opt.atoms.log_sum_exp import LogSumExp
 from icl_opt.geometry import affine_set
-from icl_opt.geometry.rows import Pick
+from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.learners import base, ideal
 from icl_opt.modeling.solving import Advance, minimize_over
+from icl_opt.program import Block
+from icl_opt.solvers import minimize
+from icl_opt.solvers.solution import Anchor, Solution
+from icl_opt.verification.conditions import Conditions
+from icl_opt.verification.reference_run import ReferenceRun
 from tests import planted
 
 
@@ -36,7 +42,7 @@ def test_tasks_that_disagree_by_a_thousandth(scale):
     assert check.status == "fails" and not report.ok
     assert check.gap == pytest.approx(scale * 1e-6, rel=1e-6)
     assert "task 'c' (step 3)" in check.reason and f"{scale * 1e-6:.3g}" in check.reason
-    assert statuses(report, 1, 2, 3, 4, 10) == {"n/a"}
+    assert check.witness[0] == pytest.approx(1) and statuses(report, 1, 2, 3, 4, 10) == {"n/a"}
     assert statuses(report, 5, 6) == {"holds"}
 
 
@@ -126,7 +132,7 @@ def test_a_wrong_rank_decision(monkeypatch, fault):
     monkeypatch.setattr("icl_opt.check.optimality", lambda *_: 0.0)  # or it would catch the fault
     w, tasks = squares()
     report = icl.verify(w, tasks[:1])
-    assert statuses(report, 1, 2, 3, 4, 5, 10) == {"fails"}
+    assert statuses(report, 1, 2, 3, 4, 5, 6, 10) == {"fails"}, str(report)
     assert report.checks["assumption-1"].status == "holds"
 
 
@@ -141,6 +147,7 @@ def test_a_face_rule_that_forgets_its_inequalities(monkeypatch):
 
 def test_a_face_rule_that_fixes_too_much(monkeypatch):
     monkeypatch.setattr(LogSumExp, "face", lambda self, z, *_: Face(Pick(len(z))))
+    monkeypatch.setattr(Solution, "is_ill_conditioned", False)  # or the set would be doubted
     w = cp.Variable(3)
     # The minimizers are the line log p + s·1, along which the atom's argument does change.
     loss = cp.log_sum_exp(w) - np.array([0.2, 0.3, 0.5]) @ w
@@ -172,3 +179,82 @@ def test_a_conflict_that_the_learner_misses(monkeypatch):
     check = icl.verify(w, [cp.square(w[0] - 1), cp.square(w[0] - 1.001)]).checks["assumption-1"]
     assert check.status == "fails"
     assert "task 2" in check.reason and "1e-06" in check.reason
+
+
+def adding(rules):
+    class Form(icl.Learner):
+        def compile(self, task):
+            protected = [rule for record in self.past for rule in record.solutions.constraints()]
+            return cp.Problem(cp.Minimize(task.loss), protected + rules)
+
+    return Form
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_small_fault_beside_a_large_unknown(size):
+    w = cp.Variable(size)
+    tasks = [cp.square(w[1] - 1), cp.square(w[0] - 1e9) + cp.square(w[1] - 2)]
+    check = icl.verify(w, tasks, forms={"mine": icl.baselines.Sequential(w)}).checks["mine"]
+    assert check.status == "fails"
+    assert icl.Task(tasks[0]).value(check.witness) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("depth", [1e-5, 1e-6])
+def test_a_form_that_lacks_one_corner(depth):
+    w = cp.Variable(30)
+    task = icl.Task(cp.sum(cp.pos(cp.abs(w) - 1)))
+    forms = {"cut": adding([cp.sum(w) <= 30 - depth])(w), "whole": adding([cp.sum(w) <= 30])(w)}
+    checks = icl.verify(w, [task], forms=forms).checks
+    assert (checks["whole"].status, checks["whole"].tolerance) == ("holds", 1e-9)
+    assert checks["cut"].status == "fails" and "too small" in checks["cut"].reason
+    assert task.value(checks["cut"].witness) <= 1e-12
+    assert checks["cut"].witness.sum() > 30 - depth / 2
+
+
+@pytest.mark.parametrize("place", [0, 17, 29])
+def test_a_form_that_is_off_in_one_of_thirty_directions(place):
+    class Shifted(icl.Learner):
+        def compile(self, task):
+            return cp.Problem(cp.Minimize(cp.sum_squares(X @ (w - truth - shift))))
+
+    random, w = np.random.default_rng(place), cp.Variable(40)
+    X, truth = random.normal(size=(30, 40)), random.normal(size=40)
+    shift, task = 1e-6 * X[place] / np.linalg.norm(X[place]), cp.sum_squares(X @ (w - truth))
+    check = icl.verify(w, [task], forms={"mine": Shifted(w)}).checks["mine"]
+    assert check.status == "fails"
+    assert icl.Task(task).value(check.witness) == pytest.approx(np.sum((X @ shift) ** 2), rel=1e-5)
+
+
+def test_a_face_rule_that_loses_a_corner_is_caught_by_the_conditions_alone(monkeypatch):
+    w, conditions = cp.Variable(30), minimize.conditions
+
+    def cut(solution, judge):
+        face, center = conditions(solution, judge)[0], np.zeros(30)
+        row = Rows(np.ones((1, 30)), np.array([1e-3 - 30]))
+        return face.with_blocks([*face.blocks, Block.inequalities(row)]), Anchor(
+            center, center[:, None]
+        )
+
+    monkeypatch.setattr(minimize, "conditions", cut)
+    task = icl.Task(cp.sum(cp.pos(w - 1) + cp.pos(-w - 1)))
+    report = icl.verify(w, [task])
+    assert statuses(report, 1, 2, 4, 10) == {"fails"}, str(report)
+    check = report.checks["proposition-1"]
+    assert check.routes["optimality conditions"].status == "fails"
+    assert task.value(check.witness) <= 1e-12 and check.witness.sum() > 30 - 1e-3
+
+
+def test_the_conditions_call_no_face_rule(monkeypatch):
+    w = cp.Variable(4)
+    tasks = [
+        cp.pos(cp.norm(w[:3]) - 1),
+        cp.huber(w[0] + w[3]) + cp.abs(w[1]),
+        cp.logistic(w[2]) - w[2] / 2,
+    ]
+    learner = icl.IdealLearner(w, domain=[w >= -2])
+    run = ReferenceRun(learner, list(map(icl.Task, tasks)), np.random.default_rng(0))
+    assert all(each.vector is not None for each in run.sets)
+    for kind in (Kink, Smooth, SecondOrder, Huber):
+        monkeypatch.setattr(kind, "face", None)
+    findings = list(Conditions(run).of_each_task())
+    assert len(findings) == 6 and max(finding.gap for finding in findings) < 1e-12

@@ -20,7 +20,7 @@ from icl_opt.solvers.containment import Inclusion
 from icl_opt.tolerances import CONTAINS, INCLUDED, INEXACT_CONTAINS
 
 # How many climbs are made, of how many moves, each by how many times the inner set's radius.
-_CLIMBS, _MOVES, _REACH = 6, 8, 30.0
+CLIMBS, _MOVES, _REACH = 6, 8, 30.0
 
 
 class Verdict(NamedTuple):
@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
 
 
 def inclusion(
-    inner: ConvexSet, outer: ConvexSet, tol: float | None = None, climbs: int = _CLIMBS
+    inner: ConvexSet, outer: ConvexSet, tol: float | None = None, climbs: int = CLIMBS
 ) -> Verdict:
     """Look for a point of `inner` outside `outer`; with `tol`, for one further off than that."""
     first, second = region_of(inner), region_of(outer)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from icl_opt import check
 from icl_opt.atoms import SQUARE, SecondOrder, Semidefinite
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
@@ -119,6 +120,8 @@ class Cones:
         """
         extent, spectra, blur = self._extent, [], 0.0
         inner = Anchor(extent.region.inside, extent.anchor.errors)
+        if check.infeasibility(extent.program, inner.x) > check.ROUNDING:
+            return False
         for block in (own, other):
             assert isinstance(block.atom, Semidefinite)
             shape, (margin, noise) = (block.atom.order,) * 2, inner.room(block)

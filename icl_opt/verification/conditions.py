@@ -1,0 +1,114 @@
+"""The routes that hold each set against the optimality conditions of a proposition's programs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import cvxpy as cp
+
+from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.modeling.sets.containment import inclusion
+from icl_opt.modeling.sets.exact import ExactSet
+from icl_opt.modeling.task import Task, declaration_of, detached, localized, unnamed_task
+from icl_opt.program import Program
+from icl_opt.solvers.solution import Solution
+from icl_opt.verification import kkt
+from icl_opt.verification.differences import is_sharp
+from icl_opt.verification.findings import Disagreement, Finding, RouteClosed
+from icl_opt.verification.margins import MAX_CONDITIONS_WORK
+from icl_opt.verification.reference_run import ReferenceRun
+
+
+class Conditions:
+    """The optimality conditions of a run's tasks, over its domain as that was declared."""
+
+    def __init__(self, run: ReferenceRun) -> None:
+        self._run = run
+        self._alone: list[Solution] = []
+
+    def of_each_task(self) -> Iterator[Finding]:
+        """That K_t has just the points which meet the conditions of every task so far."""
+        run = self._run
+
+        def solutions(step: int) -> Sequence[Solution]:
+            for task in run.tasks[len(self._alone) : step]:
+                self._alone.append(self._minimizer(task))
+            return self._alone[:step]
+
+        return self._findings(run.full_steps, solutions)
+
+    def of_the_sum(self, weights: Sequence[float]) -> Iterator[Finding]:
+        """That K_t has just the points which meet the conditions of a weighted sum of the tasks."""
+        run = self._run
+
+        def solutions(step: int) -> Sequence[Solution]:
+            tasks, scaled = list(map(detached, run.tasks[:step])), run.probed(step).tasks
+            terms = zip(weights, scaled, tasks, strict=False)
+            loss = cp.sum([weight / own.unit * task.loss for weight, own, task in terms])
+            total = unnamed_task(loss, [rule for task in tasks for rule in task.constraints])
+            return [self._minimizer(localized(total, run.space))]
+
+        return self._findings(run.literal_steps, solutions)
+
+    @cached_property
+    def _domain(self) -> Program:
+        program = self._program(unnamed_task(0.0, self._run.rules))
+        return program.with_blocks(program.constraints)
+
+    def _program(self, task: Task) -> Program:
+        program = declaration_of(task).program(self._run.space)
+        if program is None:
+            raise RouteClosed("an atom has no exact rule")
+        columns = min((rows.columns for rows in program.all_rows()), default=1)
+        height, width = program.height // columns, program.width // columns
+        if height * width * min(height, width) > MAX_CONDITIONS_WORK:
+            raise RouteClosed("too large")
+        return program
+
+    def _minimizer(self, task: Task) -> Solution:
+        return kkt.minimizer(self._domain, self._program(task))
+
+    def _findings(
+        self, steps: Sequence[int], solutions: Callable[[int], Sequence[Solution]]
+    ) -> Iterator[Finding]:
+        run, is_decided = self._run, True
+        for step in steps:
+            ideal = run.sets[step - 1]
+            if not is_sharp(ideal):
+                raise RouteClosed(f"the set is not exact after {run.name(step)}")
+            try:
+                start = ideal.body.inside[: run.space.size]
+                region = kkt.common_minimizers(self._domain, solutions(step), start)
+                optimal = ExactSet(run.space, region, vector=ideal.vector)
+                for is_in_set, pair in ((True, (ideal, optimal)), (False, (optimal, ideal))):
+                    verdict = inclusion(*pair, climbs=0)
+                    is_decided &= verdict.is_decided
+                    finding = Finding(verdict.gap, verdict.tolerance, "", verdict.point)
+                    if verdict.point is not None:
+                        finding = self._confirmed(step, finding, is_in_set, solutions(step))
+                    yield finding
+            except (SolverError, InfeasibleError) as error:
+                kind = Disagreement if isinstance(error, Disagreement) else SolverError
+                raise kind(f"after {run.name(step)}, {error}") from None
+        if not is_decided:
+            raise RouteClosed("a curved or nested constraint was only probed")
+        if len(steps) < run.agreed:
+            raise RouteClosed(f"taken at {len(steps)} of {run.agreed} steps")
+
+    def _confirmed(
+        self, step: int, finding: Finding, is_in_set: bool, solutions: Sequence[Solution]
+    ) -> Finding:
+        """A fault of K_t, if the losses show it at the witness."""
+        run, point = self._run, finding.witness
+        probed, where = run.probed(step), f"after {run.name(step)} the set"
+        assert point is not None
+        if is_in_set:
+            best = [solution.point[: run.space.size] for solution in solutions]
+            if probed.is_worse(point, best * (step // len(best))):
+                return finding._replace(fault=f"{where} has a point with an excess loss")
+        elif probed.is_worse(point, [probed.center] * step):
+            raise SolverError("the multipliers were too rough to tell all the conditions")
+        elif probed.is_flat_to(point, probed.solutions.project(point)):
+            return finding._replace(fault=f"{where} lacks a solution of the conditions")
+        raise Disagreement(f"they differ from the set by {finding.gap:.1e}, which no loss shows")
