@@ -48,6 +48,9 @@ __all__ = [
     "baselines",
     "compare",
     "constrained",
+    "equivalent",
+    "experiment",
+    "falsify",
     "families",
     "family",
     "lexicographic",
@@ -73,6 +76,9 @@ _LAZY = {
     "argmin": "modeling.argmin",
     "compare": "comparison.compare",
     "constrained": "learners.constrained",
+    "equivalent": "verification.equivalence",
+    "experiment": "comparison.experiment",
+    "falsify": "falsification.falsify",
     "family": "modeling.family",
     "lexicographic": "modeling.argmin",
     "load": "storage",
@@ -83,7 +89,9 @@ _SUBMODULES = ("baselines", "estimators", "families", "plots", "scenarios")
 if TYPE_CHECKING:
     from icl_opt import baselines, families, plots, scenarios
     from icl_opt.comparison.compare import compare
+    from icl_opt.comparison.experiment import experiment
     from icl_opt.comparison.result import Comparison
+    from icl_opt.falsification.falsify import falsify
     from icl_opt.learners.base import Learner
     from icl_opt.learners.constrained import constrained
     from icl_opt.learners.ideal import IdealLearner
@@ -96,6 +104,7 @@ if TYPE_CHECKING:
     from icl_opt.modeling.solution_set import SolutionSet
     from icl_opt.modeling.task import Task
     from icl_opt.storage import load
+    from icl_opt.verification.equivalence import equivalent
     from icl_opt.verification.report import Report
     from icl_opt.verification.verify import verify
 else:

@@ -1,4 +1,4 @@
-"""The `icl-opt` command: `verify` and `compare`, on the tasks that a Python file declares."""
+"""The `icl-opt` command: `verify`, `compare` and `falsify`, on what a Python file declares."""
 
 from __future__ import annotations
 
@@ -14,18 +14,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from importlib.util import decode_source
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import icl_opt
 from icl_opt import baselines
 from icl_opt.comparison.compare import compare
-from icl_opt.comparison.result import Comparison
 from icl_opt.errors import ICLError, SolverError, TaskError, printable_lines
 from icl_opt.extras import require
+from icl_opt.falsification.falsify import falsify
 from icl_opt.learners.base import Learner
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.modeling import arguments
-from icl_opt.verification.report import Report
 from icl_opt.verification.verify import verify
 
 _OK, _NOT_OK, _BAD_INPUT, _INTERRUPTED = 0, 1, 2, 130
@@ -34,6 +33,33 @@ _OK, _NOT_OK, _BAD_INPUT, _INTERRUPTED = 0, 1, 2, 130
 _MODULE = "__icl_opt_file__"
 
 _PACKAGE = str(Path(__file__).parent) + os.sep
+
+_STREAM = {"w": "the CVXPY variable", "tasks": "a list"}
+
+
+class _Command(NamedTuple):
+    """What a command does, the names that its file must define, and those that it may."""
+
+    purpose: str
+    required: Mapping[str, str]
+    optional: Sequence[str]
+
+
+_COMMANDS = {
+    "verify": _Command("check the paper's propositions on the tasks", _STREAM, ("domain", "forms")),
+    "compare": _Command("score several learners on the tasks", _STREAM, ("domain", "learners")),
+    "falsify": _Command(
+        "search for a stream on which two learners differ",
+        {"first": "a function w -> learner", "second": "another", "family": "a task family"},
+        ("data", "agree", "on", "trials", "seed", "time_limit"),
+    ),
+}
+
+
+class _Answer(NamedTuple):
+    text: str
+    facts: dict[str, Any]
+    ok: bool
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Exception, SystemExit) as error:
         print(printable_lines(_explained(error, options.file)), file=sys.stderr)
         return _NOT_OK if isinstance(error, SolverError) else _BAD_INPUT
-    _show(json.dumps(result.to_dict(), indent=2) if options.json else str(result))
+    _show(json.dumps(result.facts, indent=2) if options.json else result.text)
     return _OK if result.ok else _NOT_OK
 
 
@@ -63,16 +89,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"icl-opt {icl_opt.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, purpose, optional in (
-        ("verify", "check the paper's propositions on the tasks", "forms"),
-        ("compare", "score several learners on the tasks", "learners"),
-    ):
+    for name, (purpose, required, optional) in _COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
         command.add_argument(
             "file",
             metavar="FILE.py",
             type=Path,
-            help=f"Python, which is run: it defines w, tasks and, if wanted, domain and {optional}",
+            help=f"Python, which is run: it defines {', '.join(required)} and, if wanted, "
+            f"{', '.join(optional)}",
         )
         command.add_argument("--json", action="store_true", help="print JSON in place of a table")
         if name == "compare":
@@ -80,20 +104,24 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(options: argparse.Namespace) -> Report | Comparison:
+def _run(options: argparse.Namespace) -> _Answer:
     # Before the file runs, which may take long and may change the working directory.
     picture = getattr(options, "plot", None)
     figure = None if picture is None else _figure(picture := picture.absolute())
     with _module_of(options.file) as names:
-        missing = [name for name in ("w", "tasks") if name not in names]
-        if missing:
+        _, required, optional = _COMMANDS[options.command]
+        if missing := [name for name in required if name not in names]:
+            wanted = ", and ".join(f"{name}, {what}" for name, what in required.items())
             raise TaskError(
-                f"the file defines no {' and no '.join(missing)}. It must define w, the CVXPY "
-                "variable, and tasks, a list, outside any `if __name__ == '__main__':`."
+                f"the file defines no {' and no '.join(missing)}. It must define {wanted}, "
+                "outside any `if __name__ == '__main__':`."
             )
+        if options.command == "falsify":
+            return _falsified({key: names[key] for key in (*required, *optional) if key in names})
         w, tasks, domain = names["w"], names["tasks"], names.get("domain", ())
         if options.command == "verify":
-            return verify(w, tasks, domain=domain, forms=names.get("forms"))
+            report = verify(w, tasks, domain=domain, forms=names.get("forms"))
+            return _Answer(str(report), report.to_dict(), report.ok)
         learners = names.get("learners")
         result = compare(_usual_learners(w, domain) if learners is None else learners, tasks)
     if figure is not None:
@@ -102,7 +130,17 @@ def _run(options: argparse.Namespace) -> Report | Comparison:
             figure.savefig(picture, dpi=150)
         except OSError as error:
             raise TaskError(f"cannot write the picture {picture}: {error.strerror}.") from None
-    return result
+    return _Answer(str(result), result.to_dict(), result.ok)
+
+
+def _falsified(given: dict[str, Any]) -> _Answer:
+    result, script = falsify(**given), None
+    try:
+        script = result.script() if result.found else None
+    except TaskError as error:
+        print(error, file=sys.stderr)
+    text = str(result) if script is None else f"{result}\n\n{printable_lines(script).rstrip()}"
+    return _Answer(text, result.to_dict() | {"script": script}, not result.found)
 
 
 def _usual_learners(w: Any, domain: Any) -> dict[str, Learner]:
@@ -154,7 +192,7 @@ def _check_text(source: bytes) -> None:
     if not is_text:
         raise TaskError(
             "it is not Python source: it is binary, or not in UTF-8 or the encoding that it "
-            "declares. Give a .py file that defines w and tasks."
+            "declares. Give a .py file."
         )
 
 

@@ -7,6 +7,8 @@ from types import ModuleType
 
 from icl_opt.errors import ICLError
 
+_PACKAGES = {"plot": "matplotlib", "sklearn": "scikit-learn", "dask": '"dask[distributed]"'}
+
 
 class MissingExtraError(ICLError, ImportError):
     """A feature needs a package that is not installed."""
@@ -17,8 +19,8 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = {"plot": "matplotlib", "sklearn": "scikit-learn", "dask": '"dask[distributed]"'}
+        package = _PACKAGES.get(extra, extra)
         raise MissingExtraError(
             f"this needs {module}, from the extra icl-opt[{extra}]. Install it with: "
-            f'pip install {package[extra]} (or, in a clone of icl-opt: pip install ".[{extra}]")'
+            f'pip install {package} (or, in a clone of icl-opt: pip install ".[{extra}]")'
         ) from error

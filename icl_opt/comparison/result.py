@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from icl_opt.display import Table, cell, plain
+from icl_opt.extras import require
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.records import History
 from icl_opt.modeling.space import Point
-from icl_opt.plots import progress
+from icl_opt.plots.curves import progress, running_means
 
-_MEASURES = ("final", "forgetting", "backward_transfer", "forward_transfer", "seconds", "nbytes")
+_SHOWN = ("final", "forgetting", "backward_transfer", "forward_transfer", "seconds", "nbytes")
+MEASURES = (_SHOWN[0], "average", *_SHOWN[1:])
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     """One learner's way through the tasks.
 
-    The measures are NaN if the learner failed, and all but `final` if there is only one task.
+    The measures are NaN if the learner failed. With one task, forgetting and transfer are NaN.
 
     Attributes:
         scores: Entry [t, i] is task i's score after step t, both counted from 0. NaN from a
@@ -31,7 +33,7 @@ class Run:
         higher_is_better: Whether a score is a gain.
         path: The starting point, and the point after each step.
         history: The steps that were taken.
-        seconds: The time spent learning, without the scoring.
+        seconds: The wall-clock time spent learning, without the scoring.
         nbytes: What the learner carries to a next step: its point or, for the ideal learner, its
             set; the data of the tasks that it keeps; and its own arrays.
         error: What the learner raised, or `None`.
@@ -57,6 +59,11 @@ class Run:
         return _mean(self.scores[-1])
 
     @property
+    def average(self) -> float:
+        """The mean over the steps of the mean score on the tasks so far."""
+        return _mean(running_means(self.scores))
+
+    @property
     def forgetting(self) -> float:
         """How much worse a task ends than it was just after its own step, on average."""
         return 0.0 - self.backward_transfer
@@ -73,7 +80,7 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """The run as plain JSON, without its path."""
-        names = ("scores", "initial", *_MEASURES, "failed_at")
+        names = ("scores", "initial", *MEASURES, "failed_at")
         facts = plain({name: getattr(self, name) for name in names} | {"error": _failure(self)})
         return facts | self.history.to_dict()
 
@@ -117,6 +124,15 @@ class Comparison(Mapping[Any, Run]):
         """Whether every learner took every step."""
         return all(run.error is None for run in self.values())
 
+    @property
+    def average(self) -> dict[Any, float]:
+        """Each run's `average`, by name."""
+        return {name: run.average for name, run in self.items()}
+
+    def to_frame(self) -> Any:
+        """The measures as a pandas data frame, with a row for each learner."""
+        return frame([{"learner": name} | row_of(run) for name, run in self.items()])
+
     def to_dict(self) -> dict[str, Any]:
         """The comparison as plain JSON. NaN and infinity become `None`."""
         gain = any(run.higher_is_better for run in self.values())
@@ -139,10 +155,19 @@ class Comparison(Mapping[Any, Run]):
         header = ["learner", f"final {self.metric}", "forgetting", "backward", "forward"]
         rows, notes = [], []
         for name, run in self.items():
-            measures = [getattr(run, measure) for measure in _MEASURES]
+            measures = [getattr(run, measure) for measure in _SHOWN]
             rows.append([name, *(None if math.isnan(m) else m for m in measures), _status(run)])
             notes += [cell(f"{name}: {_failure(run)}")] if run.error is not None else []
-        return Table([*header, "seconds", "bytes", "status"], rows, "\n".join(notes))
+        return Table([*header, "wall seconds", "bytes", "status"], rows, "\n".join(notes))
+
+
+def row_of(run: Run) -> dict[str, Any]:
+    """A run's measures and its status."""
+    return {measure: getattr(run, measure) for measure in MEASURES} | {"status": _status(run)}
+
+
+def frame(rows: list[dict[str, Any]]) -> Any:
+    return require("pandas", "pandas").DataFrame(rows)
 
 
 def _status(run: Run) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from icl_opt.errors import ICLError, TaskError, naming
@@ -23,22 +23,28 @@ def check_executor(executor: Any) -> None:
         )
 
 
+def submit(executor: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """The future of a call. Unless it is told otherwise, Dask takes equal calls for one."""
+    return executor.submit(function, *args, **({"pure": False} if _is_dask(executor) else {}))
+
+
+def _is_dask(executor: Any) -> bool:
+    return hasattr(executor, "nthreads")
+
+
 def run_ahead(
     items: Iterable[Any], executor: Any, brief: Brief, first_step: int
 ) -> Generator[tuple[Any, Any], None, None]:
     """Each item in order, with the future of its summary. Closing this cancels the rest."""
-    ahead, options = 2 * (os.cpu_count() or 1), {}
-    if hasattr(executor, "nthreads"):  # a Dask client, which would take equal calls for one
-        ahead, options = max(ahead, 2 * sum(executor.nthreads().values())), {"pure": False}
+    threads = sum(executor.nthreads().values()) if _is_dask(executor) else 0
+    ahead = 2 * max(os.cpu_count() or 1, threads)
 
     def submitted() -> Iterator[tuple[Any, Any]]:
         """Each item with its future. A failure waits for its turn, in place of the future."""
         try:
             for step, item in enumerate(items, first_step):
                 try:
-                    future = callable(item) and executor.submit(
-                        summarize, item, brief, step, **options
-                    )
+                    future = callable(item) and submit(executor, summarize, item, brief, step)
                 except Exception as error:
                     future = error
                 yield item, future or None

@@ -66,13 +66,21 @@ def progress(
     label: str = "loss",
     ax: Any = None,
 ) -> Any:
-    """Each learner's mean score on the tasks so far, from a dict of name to matrix of scores."""
+    """Each learner's mean score on the tasks so far, from a dict of name to matrix of scores.
+
+    A stack of matrices, one for each seed, gives their mean, in a band of one standard deviation.
+    """
     if not isinstance(matrices, Mapping) or not matrices:
         raise TaskError("matrices must be a dict of name to matrix of scores, and not empty.")
-    tables = [_square(matrix) for matrix in matrices.values()]
-    names, ax = _names(names, max(map(len, tables))), axes(ax)
-    means = [[row[: t + 1].mean() for t, row in enumerate(table)] for table in tables]
-    legend(ax, _lines(ax, means, 1), list(matrices))
+    curves = [_curves(matrix) for matrix in matrices.values()]
+    names, ax = _names(names, max(each.shape[1] for each in curves)), axes(ax)
+    lines = _lines(ax, [each.mean(axis=0) for each in curves], 1)
+    for line, each in zip(lines, curves, strict=True):
+        if len(each) > 1:
+            (steps, mean), spread = line.get_data(), each.std(axis=0, ddof=1)
+            style = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
+            ax.fill_between(steps, mean - spread, mean + spread, **style)
+    legend(ax, lines, list(matrices))
     number_steps(ax.xaxis, names)
     ax.set(xlabel="after task", ylabel=f"mean {text(label)} on the tasks so far")
     return ax
@@ -100,6 +108,18 @@ def dims(learners: Learner | Mapping[Any, Learner], *, ax: Any = None) -> Any:
     ax.yaxis.get_major_locator().set_params(integer=True)
     ax.set(xlabel="after step", ylabel="dimension of the set", ylim=(0, None))
     return ax
+
+
+def running_means(table: Array) -> Array:
+    """After each step, the mean score on the tasks so far."""
+    with np.errstate(invalid="ignore"):
+        return np.array([row[: t + 1].mean() for t, row in enumerate(table)])
+
+
+def _curves(matrix: Any) -> Array:
+    """The running means of a matrix of scores, or of each one of a stack, as rows."""
+    is_stack = isinstance(matrix, np.ndarray) and matrix.ndim == 3 and matrix.size
+    return np.array([running_means(_square(each)) for each in (matrix if is_stack else [matrix])])
 
 
 def _lines(ax: Any, curves: Sequence[Any], first: int, **style: Any) -> list[Any]:

@@ -68,6 +68,8 @@ class Projection:
 
     def nearest(self) -> Nearest:
         """The first point that passes the check; or else the best that lies in the set."""
+        if not self.weights.any():
+            return Nearest(self.inside)
         if len(self.inside) > SMALL:
             moving = self.hull.unfixed
             if 0 < len(moving) < 0.9 * len(self.inside):
@@ -107,7 +109,7 @@ class Projection:
         inside, target, weights = (v[moving] for v in (self.inside, self.target, self.weights))
         small = with_fixed(self.declared, self.inside, moving)
         inner = Projection(small, inside, target, weights, self.solver)
-        found = inner.nearest() if inner.weights.any() else Nearest(inner.inside)
+        found = inner.nearest()
         x = self._on_all_rows(placed(found.point))
         self.guesses = [x, *map(placed, inner.guesses)]
         if check.infeasibility(self.declared, x) <= check.ROUNDING:

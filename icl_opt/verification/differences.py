@@ -59,7 +59,8 @@ def _by_probes(
         nearest = outer.project(point)
         if not is_sharp(inner):
             # It reaches further the flatter a loss is, so its points are judged by their losses.
-            excess = probed.excess(point, [nearest] * len(probed.tasks))
+            pairs = (point, nearest), (nearest, point)
+            excess = max(probed.excess(one, [other] * len(probed.tasks)) for one, other in pairs)
             yield Difference(
                 excess, probed.value_tolerance(inner, outer), point, is_in_first, False
             )

@@ -23,6 +23,10 @@ EXACT_VALUE = 1e-7
 # variation than the one here.
 LOOSE_VALUE = 1e-4
 
+# Two learners need not minimize any one loss, so that the whole width of an inexact set, which is
+# the square root of its error, can show in a loss. Only a gap beyond this refutes an equivalence.
+LOOSE_GAP = 1e-2
+
 # A slope is a difference over this step. Rounding in the losses is divided by the step, and a
 # slope below the step times the curvature goes unseen; this balances the two.
 SLOPE_STEP = 1e-6

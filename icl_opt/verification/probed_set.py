@@ -114,6 +114,15 @@ class ProbedSet:
         is_unequal = self.is_worse(point, [other] * count) or self.is_worse(other, [point] * count)
         return is_unequal or self.is_flat_to(point, other)
 
+    def is_blind_to(self, move: Array) -> bool:
+        """Whether each row of the data maps the move to a rounding of that row's own terms."""
+        sides = [side for task in (self.domain, *self.tasks) for side in task.data.parts or ()]
+        return all(
+            np.all(np.abs(part.matrix @ move) <= NONZERO * EPS * (abs(part.matrix) @ np.abs(move)))
+            for side in sides
+            for part in side
+        )
+
     def blur(self, *points: Array) -> float:
         """What rounding in far points may amount to, as a share of the radius."""
         size = max(map(self.whitening.terms_size, points))

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.errors import InfeasibleError
+from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import state_of
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.modeling.lowering.lower import attribute_constraints
 from icl_opt.modeling.sets.base import ConvexSet
-from icl_opt.modeling.task import Task, describe
+from icl_opt.modeling.solving import minimize_over
+from icl_opt.modeling.task import Task, describe, localized, unnamed_task
 from icl_opt.verification.findings import RouteClosed
 from icl_opt.verification.literal import Literal
 from icl_opt.verification.margins import MAX_FULL_STEPS, MAX_LITERAL_STEPS, SPOT_CHECKS
@@ -122,7 +124,20 @@ class ReferenceRun:
             whitening = Whitening.of([self.domain, *tasks])
             alone = ProbedSet(self.sets[step - 1], self.domain, tasks, whitening, self.random)
             try:
-                self._optima[step] = Literal(alone).minimum()[1] * alone.tasks[0].unit
+                self._optima[step] = self._attained(step, alone, *Literal(alone).minimum())
             except RouteClosed:
                 self._optima[step] = None
         return self._optima[step]
+
+    def _attained(self, step: int, alone: ProbedSet, point: Array, value: float) -> float:
+        """A solver's optimum. One below the set's must stay so on a point that is feasible.
+
+        A solver breaks constraints by its tolerance, and beside a big M that can buy a lot.
+        """
+        (task,), tolerance = alone.tasks, alone.value_tolerance()
+        if task.level / task.unit - value > tolerance:
+            rules = localized(unnamed_task(0.0, self.tasks[step - 1].constraints), self.space)
+            allowed = minimize_over(state_of(self.learner).domain, rules).solutions
+            if not (task.level - task.value(allowed.project(point))) / task.unit > tolerance:
+                raise SolverError(f"its optimum of {self.name(step)} breaks a constraint")
+        return value * task.unit

@@ -79,15 +79,21 @@ def slopes(run: ReferenceRun) -> Iterator[Finding]:
 def unseen_directions(run: ReferenceRun) -> Iterator[Finding]:
     """No set is too small in the plainest way: it is free in the directions that no task sees."""
     for step in range(1, run.agreed + 1):
-        if (probed := run.probed(step)).unseen.any():
-            point = probed.center + probed.unseen
-            yield Finding(
-                probed.distance(point, probed.solutions.project(point)),
-                probed.distance_tolerance(),
-                f"after {run.name(step)} the set is too small: it fixes a direction that no "
-                "task depends on",
-                point,
-            )
+        probed = run.probed(step)
+        if not probed.unseen.any():
+            continue
+        point = probed.center + probed.unseen
+        gap = probed.distance(point, probed.solutions.project(point))
+        tolerance = probed.distance_tolerance()
+        if gap > tolerance and not probed.is_blind_to(probed.unseen):
+            raise SolverError("the data are scaled too badly to tell which directions they miss")
+        yield Finding(
+            gap,
+            tolerance,
+            f"after {run.name(step)} the set is too small: it fixes a direction that no task "
+            "depends on",
+            point,
+        )
 
 
 def program(

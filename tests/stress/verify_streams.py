@@ -1,6 +1,6 @@
 """`verify` on the planted hard streams. No proposition may fail, and no form that is right.
 
-    python -m tests.stress.verify_streams FIRST LAST
+python -m tests.stress.verify_streams FIRST LAST
 """
 
 import sys

@@ -1,0 +1,1 @@
+"""The search for a small stream on which two learners differ."""
