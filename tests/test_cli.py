@@ -133,3 +133,23 @@ def test_a_huge_variable_is_refused(run, command):
 def test_escapes_in_an_error_of_the_file_are_shown_as_text(run):
     _, _, err = run("verify", r"raise ValueError('\x1b[2J')")
     assert "\x1b" not in err and r"ValueError: \x1b[2J" in err
+
+
+CONJECTURE = (
+    "import icl_opt as icl\nfamily = icl.families.absolute\n"
+    "first, second = icl.IdealLearner, lambda w: icl.baselines.Rehearsal(w)\n"
+)
+
+
+def test_falsify_gives_a_script_and_status_1(run):
+    status, out, _ = run("falsify", CONJECTURE, "--json")
+    facts, names = json.loads(out), {}
+    exec(facts["script"], names)
+    assert status == 1 and facts["found"] and names["check"].status == "fails"
+
+
+def test_falsify_reads_its_settings_and_names_what_is_missing(run):
+    status, out, _ = run("falsify", CONJECTURE + "agree, trials = True, 3\n")
+    assert (status, out) == (0, "no counterexample in 3 trials\n")
+    status, _, err = run("falsify", AGREE)
+    assert status == 2 and "no first and no second and no family" in err

@@ -12,7 +12,7 @@ import numpy as np
 
 from icl_opt.deadline import limited, time_left
 from icl_opt.errors import ICLError, TaskError, TimeLimitError, naming
-from icl_opt.falsification.draws import Sampler, default_sampler, drawn, sizes_at
+from icl_opt.falsification.draws import Data, Sampler, default_sampler, drawn, sizes_at
 from icl_opt.falsification.result import Conjecture, Falsification
 from icl_opt.falsification.stream import Stream, shrunk
 from icl_opt.geometry.matrices import Array
@@ -115,14 +115,15 @@ class _Search:
         unknowns, count = rng.integers(
             [1, 2], [sizes.unknowns, sizes.tasks], endpoint=True
         ).tolist()
-        stream = Stream(unknowns, ())
+        stream, admits = Stream(unknowns, ()), None
         for _ in range(count * _REDRAWS):
             data = drawn(self._sampler, rng, int(rng.integers(sizes.rows)) + 1, unknowns)
             seen = self._seen if len(self._seen) == len(data) else data
             self._seen = [np.union1d(*pair) for pair in zip(seen, data, strict=True)]
             longer = stream.with_task(len(stream.data), data)
             longer = longer if stream.data else self._shaped(longer)
-            stream = longer if self._is_admitted(longer) else stream
+            admits = admits or self._gate(longer)
+            stream = longer if admits(data) else stream
             if len(stream.data) == count:
                 break
         return stream
@@ -130,41 +131,47 @@ class _Search:
     def _shaped(self, stream: Stream) -> Stream:
         """The stream with w as a vector; or as a matrix, if the family takes only that."""
         try:
-            self._tasks(stream, stream.variable())
+            self._tasks(stream.data, stream.variable())
         except TaskError as error:
             matrix = stream._replace(is_matrix=True)
             with suppress(TaskError):
-                if stream.data[0][-1].ndim == 2 and self._tasks(matrix, matrix.variable()):
+                if stream.data[0][-1].ndim == 2 and self._tasks(matrix.data, matrix.variable()):
                     return matrix
             advice = " Give falsify a function data(rng, m, n) that draws what the family takes."
             raise TaskError(str(error) + advice * self._is_default) from error
         return stream
 
-    def _tasks(self, stream: Stream, w: cp.Variable) -> list[Any]:
+    def _tasks(self, data: Sequence[Data], w: cp.Variable) -> list[Any]:
         try:
-            return [self._conjecture.family(w, *map(np.copy, data)) for data in stream.data]
+            return [self._conjecture.family(w, *map(np.copy, own)) for own in data]
         except (TypeError, ValueError, IndexError) as error:
             raise TaskError(f"the family refused its data: {error}") from error
 
-    def _is_admitted(self, stream: Stream) -> bool:
-        """With `agree`, whether the tasks have a common minimizer over the first's domain."""
+    def _gate(self, stream: Stream) -> Callable[[Data], bool]:
+        """A test of one task after another. With `agree`, it admits those that have a common
+        minimizer, over the first learner's domain, with the ones that it has admitted."""
         if not self._agree:
-            return True
+            return lambda data: True
         w = stream.variable()
         first = inputs.fresh(self._conjecture.first(w), "first(w)", [])
         learner = IdealLearner(w, domain=first.domain, on_conflict="raise")
-        tasks = inputs.declared(self._tasks(stream, w), learner)
-        try:
-            learner.learn_all(tasks, progress=False)
-        except ICLError:
-            return False
-        return True
+
+        def admits(data: Data) -> bool:
+            (task,) = inputs.declared(self._tasks([data], w), learner)
+            try:
+                learner.learn(task)
+            except ICLError:
+                time_left()
+                return False
+            return True
+
+        return admits
 
     def _trial(self, stream: Stream) -> _Trial:
         w, (first, second, _, on) = stream.variable(), self._conjecture
         learners: Sequence[Any] = first(w), second(w)
         pair = Pair(learners[0], learners[1], on)
-        tasks = inputs.declared(self._tasks(stream, w), learners[0])
+        tasks = inputs.declared(self._tasks(stream.data, w), learners[0])
         check = pair.check(tasks)
         for name, error in pair.errors.items():  # a fault in a learner refutes no conjecture
             if isinstance(error, TaskError) or not isinstance(error, ICLError):
@@ -176,7 +183,8 @@ class _Search:
     def _still_fails(self, stream: Stream) -> bool:
         time_left()
         try:
-            return self._is_admitted(stream) and self._keeps(stream, self._trial(stream))
+            is_admitted = all(map(self._gate(stream), stream.data))
+            return is_admitted and self._keeps(stream, self._trial(stream))
         except TaskError:  # the move has made the data invalid
             return False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -76,7 +77,8 @@ class Rows:
         if self.columns == 1:
             # `@` leaves BLAS for a single row, and is then several times slower than `dot`.
             return matrix.dot(x) if matrix.shape[1] == 1 else matrix @ x
-        return (matrix @ x.reshape(matrix.shape[1], -1)).reshape(-1, *x.shape[1:])
+        wide = x.reshape(matrix.shape[1], self.columns * math.prod(x.shape[1:]))
+        return (matrix @ wide).reshape(matrix.shape[0] * self.columns, *x.shape[1:])
 
     def linear(self, x: Array) -> Array:
         """The rows without their shift, times a vector or each column of a matrix."""

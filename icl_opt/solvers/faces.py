@@ -182,12 +182,13 @@ def _tangents(solution: Solution, index: int, active: Pick, judge: Judge) -> lis
     block, state = solution.scaled.blocks[index], solution.state
     slopes = []
     for term, z, slope in state.terms(index):  # the slope of what is fixed anyway says nothing
-        fixed = (
-            term.atom.face(z, solution.noise(term.rows), Judge(judge.level)).fixed
-            if term.atom.width == 1
-            else None
-        )
-        slopes.append(slope if fixed is None else slope - fixed.adjoint(fixed(slope)))
+        if term.atom.width == 1:
+            face = term.atom.face(z, solution.noise(term.rows), Judge(judge.level))
+            for _, side, offset in face.kept:  # an argument may miss its linear piece by rounding
+                z = z - side.adjoint(np.maximum(side(z) + offset, 0))
+            slope = term.atom.gradient(z)
+            slope = slope - face.fixed.adjoint(face.fixed(slope))
+        slopes.append(slope)
     rows = jacobian(block, slopes).mapped(active)
     rows = replace(rows, main=mx.chopped(rows.main, SURELY_ZERO * EPS * rows.sizes))
     noise = solution.noise(rows) + active(state.z_noise[index])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -99,10 +100,15 @@ def _refuse_if_inconsistent(program: Program, start: Array) -> None:
             raise empty_set()
 
 
-def with_margin(program: Program, center: Array) -> Program:
-    """Minimize s ≥ −1, a last unknown by which each inequality and cone is loosened."""
+def with_margin(program: Program, center: Array, least: Sequence[Array] = ()) -> Program:
+    """Minimize s ≥ −1, a last unknown by which each inequality and cone is loosened.
+
+    Args:
+        least: For each block, the least unit in which its rows are loosened.
+    """
     program = program.with_rows(Rows.expanded)
     width, units = program.width + 1, scale(program, center).rows
+    units = tuple(map(np.maximum, units, least)) if least else units
     wide = program.placed(np.arange(program.width), program.size, program.extra + 1)
     blocks = []
     for block, unit in zip(wide.blocks, units, strict=True):

@@ -291,7 +291,9 @@ def _widest(
     middle = compromise(program).x
     if middle.any() and enough(np.append(middle, 0.0)):
         return inner[-1]
-    loosened = with_margin(program, anchor.x)
+    # A margin that reaches its floor shows an interior only if its unit is beyond the noise.
+    noises = (anchor.room(block)[1].repeat(block.atom.width) for block in program.blocks)
+    loosened = with_margin(program, anchor.x, [_CLEAR * np.nan_to_num(n, posinf=0) for n in noises])
     improve = partial(recentered, loosened, solver)
     solution = solve(loosened, solver, np.append(anchor.x, 0.0), enough=enough, improve=improve)
     if solution is None or enough(solution.point):

@@ -14,6 +14,8 @@ from icl_opt.modeling.space import Space
 from icl_opt.solvers import backend
 from icl_opt.verification import conditions, literal, reference_run, routes, task_data
 from tests import planted
+from tests.hard_streams.generator import generate
+from tests.stress import verify_streams
 
 NAMES = ["assumption-1", *(f"proposition-{number}" for number in (1, 2, 3, 4, 5, 6, 10))]
 SQUARES, SMOOTH, CONVEX = set(), {5, 6}, {3, 5, 6}
@@ -278,3 +280,8 @@ def test_bad_input_is_an_error_and_no_verdict():
     ]:
         with pytest.raises(error, match=message):
             icl.verify(w, tasks, **options)
+
+
+@pytest.mark.parametrize("seed", [57, 90, 113, 142, 164])
+def test_big_m_rows_and_wild_units_refute_nothing(seed):
+    assert verify_streams.outcome(generate(seed))[0] != "FAILS"

@@ -86,7 +86,9 @@ class DenseSystem:
             unexplained, descent = self._unexplained(g[:, 0], right.g_noise)
             g[:, 0] -= unexplained
         if len(self._bent):
-            pull = np.column_stack([g[:, 0] if flat.size else right.cost, g[:, 1:]])
+            first = g[:, 0] if flat.size else right.cost
+            # What the null space sees of Aᵀy is its own error, and so that of the step.
+            pull = np.column_stack([first, g[:, 1:] + (g[:, 0] - first)[:, None]])
             pull += hessian.times(dx)
             pull = (pull[held.free] - held.tableau[0].T @ pull[held.basic]) / self._lengths[:, None]
             move = np.zeros(pull.shape)

@@ -1,0 +1,29 @@
+"""`falsify` on theorems, for each ready family. It must find no counterexample.
+
+python -m tests.stress.tied_streams SEED TRIALS [FAMILY ...]
+"""
+
+import sys
+
+import icl_opt as icl
+from icl_opt import baselines, families
+from tests.variants import ByValues, Minimax
+
+FORMS = {"minimax": Minimax, "by values": ByValues, "rehearsal": baselines.Rehearsal}
+
+
+def main(seed, trials, *names):
+    is_ok = True
+    for name in names or families.__all__:
+        for label, form in FORMS.items():
+            family = getattr(families, name)
+            result = icl.falsify(
+                form, icl.IdealLearner, family, agree=True, trials=int(trials), seed=int(seed)
+            )
+            print(f"{name}, {label}: {result}", flush=True)
+            is_ok &= not result
+    return is_ok
+
+
+if __name__ == "__main__":
+    sys.exit(not main(*sys.argv[1:]))
