@@ -43,6 +43,7 @@ nav:
       - State files: state-files.md
   - Checking and comparing:
       - Verifying: verify.md
+      - Conjectures: conjectures.md
       - Comparing and plotting: compare.md
       - Baselines: baselines.md
       - Scenarios: scenarios.md

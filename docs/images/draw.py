@@ -81,6 +81,7 @@ PICTURES = {
     "plots": plots_overview,
     "overparameterization": tutorial("overparameterization"),
     "compare_learners": tutorial("compare_learners"),
+    "experiment": tutorial("experiment"),
 }
 
 if __name__ == "__main__":
