@@ -26,7 +26,7 @@ from icl_opt.geometry.matrices import (
 )
 from icl_opt.geometry.rank import Extension, extend
 from icl_opt.geometry.rows import Rows
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import EPS, SURELY_ZERO
 
 PROBES = 8
 DRIFTS = 4
@@ -230,11 +230,20 @@ class AffineSet:
         if self.dim:
             fixed = self.basis.fixed(self.units)
             units = self.units if self.units.any() else column_norms(fixed)
-            rows = svd(graded(fixed, units))[2] * units
+            rows = _principal_axes(graded(fixed, units)) * units
             rows /= np.maximum(self.amplification(rows), 1.0)[:, None]
             magnitude = np.broadcast_to(units, rows.shape)
         shift, noise = -(rows @ self.origin).ravel(), self.noise(rows).ravel()
         return Rows(cheapest(rows), shift, self.columns, noise, magnitude)
+
+
+def _principal_axes(rows: Array) -> Array:
+    """The right singular vectors of independent rows. The Gram matrix gives them several times
+    sooner than an SVD, but loses the square of the condition number."""
+    values, vectors = np.linalg.eigh(rows @ rows.T)
+    if len(values) and values[0] > values[-1] / SURELY_ZERO**2:
+        return (vectors / np.sqrt(values)).T[::-1] @ rows
+    return svd(rows)[2]
 
 
 def graded(rows: Array, units: Array) -> Array:
