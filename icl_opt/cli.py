@@ -140,7 +140,8 @@ def _falsified(given: dict[str, Any]) -> _Answer:
     except TaskError as error:
         print(error, file=sys.stderr)
     text = str(result) if script is None else f"{result}\n\n{printable_lines(script).rstrip()}"
-    return _Answer(text, result.to_dict() | {"script": script}, not result.found)
+    is_ok = not result.found and result.trials > result.undecided
+    return _Answer(text, result.to_dict() | {"script": script}, is_ok)
 
 
 def _usual_learners(w: Any, domain: Any) -> dict[str, Learner]:

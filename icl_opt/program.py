@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms import Kink, Nonsmooth, Smooth
+from icl_opt.atoms import Homogeneous, Kink, LogDet, Nonsmooth, Smooth
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows, members
@@ -72,7 +72,7 @@ class Block:
     @property
     def has_rays(self) -> bool:
         """Whether a face of it can be a ray or a cone whose direction must be computed."""
-        return self.is_curved or any(t.atom.width > 1 and not t.atom.fades for t in self.terms)
+        return self.is_curved or any(isinstance(t.atom, Homogeneous) for t in self.terms)
 
     def all_rows(self) -> Iterator[Rows]:
         yield self.rows
@@ -165,6 +165,10 @@ class Program:
     @property
     def is_curved(self) -> bool:
         return any(block.has_rays for block in self.blocks)
+
+    @property
+    def has_determinant(self) -> bool:
+        return any(isinstance(term.atom, LogDet) for term in self.terms)
 
     @property
     def nbytes(self) -> int:

@@ -80,7 +80,7 @@ INEXACT_CONTAINS = 1e-4
 
 # One exact set lies in another if none of its points misses a constraint of the other by more than
 # this share of the terms that the constraint is summed from, and NONZERO noises.
-INCLUDED = 1e-9
+INCLUDED = 1e-11
 
 # CVXPY walks expressions recursively, some four frames a level, and Python allows 1,000 frames.
 MAX_DEPTH = 200

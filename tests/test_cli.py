@@ -153,3 +153,7 @@ def test_falsify_reads_its_settings_and_names_what_is_missing(run):
     assert (status, out) == (0, "no counterexample in 3 trials\n")
     status, _, err = run("falsify", AGREE)
     assert status == 2 and "no first and no second and no family" in err
+
+
+def test_a_search_that_decided_nothing_is_not_ok(run):
+    assert run("falsify", CONJECTURE + "time_limit = 1e-9\n")[0] == 1

@@ -151,6 +151,10 @@ class Smooth(ABC):
     def asymptote(self, z: Array) -> Asymptote:
         return tail_asymptote(z, *self.tails)
 
+    def zeros_with(self, zeros: Array) -> Array:
+        """The entries of a `restricted` atom that are 0 wherever it is finite and these are."""
+        return zeros
+
     def singular(self, z: Array, near: Array) -> Array | None:
         """The groups within `near` of a point where Newton's method is slow or undefined."""
         return None

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Face, Kept, Smooth, Span, along_line
+from icl_opt.atoms.base import Face, Kept, Span, along_line
+from icl_opt.atoms.homogeneous import Homogeneous
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, nonzero, row_norms
@@ -16,15 +17,11 @@ from icl_opt.tolerances import EPS, SURELY_NONZERO
 
 
 @dataclass(frozen=True)
-class Norm(Smooth):
+class Norm(Homogeneous):
     """The p-norm of each group. It is smooth away from 0, and keeps its minimizers on a ray."""
 
     p: float
     width: int
-
-    @property
-    def degree(self) -> float:
-        return 1.0
 
     def value(self, z: Array) -> Array:
         groups = z.reshape(-1, self.width)
@@ -58,12 +55,6 @@ class Norm(Smooth):
         kept = Kept(Kink.nonpositive(len(ray)), behind)
         span = Span.of_rays(ray, np.arange(len(ray)), np.arange(len(ray)), kept.atom)
         return Face(along_line(np.ones_like(ray), ray, ray), (kept,), None, span)
-
-    def singular(self, z: Array, near: Array) -> Array:
-        return (np.abs(z) - near).reshape(-1, self.width).max(axis=1) <= 0
-
-    def pin(self, count: int) -> Kink:
-        return Kink.zero(count)
 
     def pin_holds(self, y: Array, noise: Array) -> bool:
         dual = Norm(self.p / (self.p - 1), self.width)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +30,9 @@ _REDRAWS = 10
 
 # After so many streams in a row that are no trials, the search ends.
 _PATIENCE = 100
+
+# How often each learner is held against itself on a counterexample.
+_REPEATS = 4
 
 
 def falsify(
@@ -75,6 +79,10 @@ def falsify(
     return search.result
 
 
+class _Misfit(TaskError):
+    """A learner is for another size of w."""
+
+
 class _Trial(NamedTuple):
     w: cp.Variable
     tasks: list[Task]
@@ -96,8 +104,11 @@ class _Search:
         misses, reason = 0, "no two tasks agreed"
         while self.result.trials < trials and misses < _PATIENCE:
             time_left()
-            stream = self._draw(self.result.trials + misses)
-            trial = self._trial(stream) if len(stream.data) > 1 else None
+            try:
+                stream = self._draw(self.result.trials + misses)
+                trial = self._trial(stream) if len(stream.data) > 1 else None
+            except _Misfit as error:
+                trial, reason = None, str(error)
             if trial is None or trial.check.status == "n/a":
                 misses, reason = misses + 1, trial.check.reason if trial else reason
                 continue
@@ -105,6 +116,7 @@ class _Search:
             counts = self.result.trials + 1, self.result.undecided + is_open
             self.result = replace(self.result, trials=counts[0], undecided=counts[1])
             if self._keeps(stream, trial):
+                self._refuse_chance(stream)
                 shrunk(stream, self._seen, self._still_fails)
                 return
         if not self.result.trials:
@@ -117,7 +129,7 @@ class _Search:
         ).tolist()
         stream, admits = Stream(unknowns, ()), None
         for _ in range(count * _REDRAWS):
-            data = drawn(self._sampler, rng, int(rng.integers(sizes.rows)) + 1, unknowns)
+            data = drawn(self._sampler, rng, int(rng.integers(sizes.rows)) + 1, stream.unknowns)
             seen = self._seen if len(self._seen) == len(data) else data
             self._seen = [np.union1d(*pair) for pair in zip(seen, data, strict=True)]
             longer = stream.with_task(len(stream.data), data)
@@ -129,17 +141,41 @@ class _Search:
         return stream
 
     def _shaped(self, stream: Stream) -> Stream:
-        """The stream with w as a vector; or as a matrix, if the family takes only that."""
+        """The stream with the first shape of w that the family takes: a vector or a matrix, with
+        as many rows as were asked for or as the first array has columns."""
+        first, last, errors = stream.data[0][0], stream.data[0][-1], []
+        for rows, is_matrix in itertools.product(
+            (stream.unknowns, *first.shape[1:2]), (False, True)
+        ):
+            if is_matrix and last.ndim != 2:
+                continue
+            shaped = stream._replace(unknowns=rows, is_matrix=is_matrix)
+            try:
+                self._tasks(shaped.data, shaped.variable())
+                return shaped
+            except TaskError as error:
+                errors.append(error)
+        advice = (
+            " Give falsify a function data(rng, m, n) that draws what the family takes."
+            if self._is_default
+            else " For a matrix w, the last array must have a column for each of its columns."
+        )
+        raise TaskError(f"{errors[0]}{advice}") from errors[0]
+
+    def _learner(self, name: str, w: cp.Variable) -> Any:
         try:
-            self._tasks(stream.data, stream.variable())
-        except TaskError as error:
-            matrix = stream._replace(is_matrix=True)
-            with suppress(TaskError):
-                if stream.data[0][-1].ndim == 2 and self._tasks(matrix.data, matrix.variable()):
-                    return matrix
-            advice = " Give falsify a function data(rng, m, n) that draws what the family takes."
-            raise TaskError(str(error) + advice * self._is_default) from error
-        return stream
+            return getattr(self._conjecture, name)(w)
+        except (IndexError, ValueError) as error:
+            raise _Misfit(f"{name} refused a w of shape {w.shape}: {error}") from error
+
+    def _refuse_chance(self, stream: Stream) -> None:
+        """A learner that differs from itself refutes nothing."""
+        for name in ("first", "second") * _REPEATS:
+            w = stream.variable()
+            one, other = self._learner(name, w), self._learner(name, w)
+            tasks = inputs.declared(self._tasks(stream.data, w), one)
+            if Pair(one, other, self._conjecture.on).check(tasks).status == "fails":
+                raise TaskError(f"{name} differs from itself on the same tasks. Give it a seed.")
 
     def _tasks(self, data: Sequence[Data], w: cp.Variable) -> list[Any]:
         try:
@@ -153,7 +189,7 @@ class _Search:
         if not self._agree:
             return lambda data: True
         w = stream.variable()
-        first = inputs.fresh(self._conjecture.first(w), "first(w)", [])
+        first = inputs.fresh(self._learner("first", w), "first(w)", [])
         learner = IdealLearner(w, domain=first.domain, on_conflict="raise")
 
         def admits(data: Data) -> bool:
@@ -168,9 +204,9 @@ class _Search:
         return admits
 
     def _trial(self, stream: Stream) -> _Trial:
-        w, (first, second, _, on) = stream.variable(), self._conjecture
-        learners: Sequence[Any] = first(w), second(w)
-        pair = Pair(learners[0], learners[1], on)
+        w = stream.variable()
+        learners = self._learner("first", w), self._learner("second", w)
+        pair = Pair(*learners, self._conjecture.on)
         tasks = inputs.declared(self._tasks(stream.data, w), learners[0])
         check = pair.check(tasks)
         for name, error in pair.errors.items():  # a fault in a learner refutes no conjecture

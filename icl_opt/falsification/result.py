@@ -55,7 +55,7 @@ class Falsification:
         """The text of a program that shows the counterexample, with the source of your own code.
 
         Raises:
-            TaskError: If none was found, or a learner rests on an object with no source.
+            TaskError: If none was found, or a learner rests on more than its source shows.
         """
         first, second, family, on = self._conjecture
         with naming("script"):
@@ -68,7 +68,7 @@ class Falsification:
             w, data, tasks, check, arrays = map(
                 script.unused, ["w", "data", "tasks", "check", "arrays"]
             )
-        return script.text(
+        text = script.text(
             f"{w} = {variable}({self.w.shape if self.w.ndim > 1 else self.w.size})\n"
             f"{data} = [\n{rows}]\n"
             f"{tasks} = [{declare}({w}, *{arrays}) for {arrays} in {data}]\n\n"
@@ -76,6 +76,14 @@ class Falsification:
             f'print({check}.status, {check}.reason, {check}.witness, sep="\\n")\n'
             f'assert {check}.status == "fails"\n'
         )
+        try:
+            exec(text, {"__name__": "__script__", "print": lambda *args, **options: None})
+        except Exception as error:
+            raise TaskError(
+                f"script: the program does not show the counterexample ({error!r}). The learners "
+                "or the family rest on something that was set outside their definitions."
+            ) from error
+        return text
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON."""

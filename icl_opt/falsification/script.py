@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import functools
 import inspect
@@ -37,11 +38,7 @@ class Script:
 
     def module(self, name: str) -> str:
         """The name under which a module is imported."""
-        module, alias = sys.modules[name], _ALIASES.get(name, name.replace(".", "_"))
-        while self._bound.get(alias, module) is not module:
-            alias += "_"
-        self._bind(alias, module)
-        return alias
+        return self._bind(_ALIASES.get(name, name.replace(".", "_")), sys.modules[name])
 
     def callee(self, value: Any) -> str:
         text = self.expression(value)
@@ -107,35 +104,39 @@ class Script:
 
     def _defined(self, value: Any) -> str:
         """The name of a function or a class whose source joins the head; a lambda's own text."""
-        name = value.__name__
-        if self._bound.get(name) is value:
+        if known := next((name for name, item in self._bound.items() if item is value), None):
+            return known
+        if (source := source_of(value)) is None:
+            raise TaskError(f"the source of {value.__name__} cannot be found. Define it in a file.")
+        node = source.node
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            node.name = self.unused(node.name)
+            self._bound[node.name] = value
+        names = {used: self._bind(used, item) for used, item in source.uses.items()}
+        for part in ast.walk(node):
+            if isinstance(part, ast.Name):
+                part.id = names.get(part.id, part.id)
+        for nodes, place, default in source.defaults:
+            nodes[place] = ast.parse(self.expression(default), mode="eval").body
+        if not isinstance(node, ast.FunctionDef | ast.ClassDef):
+            return ast.unparse(node)
+        self._definitions.append(ast.unparse(node))
+        return node.name
+
+    def _bind(self, name: str, value: Any) -> str:
+        """A name for the value in the head: this one, unless something else has it."""
+        while self._bound.get(name, value) is not value:
+            name += "_"
+        if name in self._bound:
             return name
-        source = source_of(value)
-        if source is None:  # typed at a prompt, where the script can be pasted too
-            if (found := self._from_module(value)) is None:
-                raise TaskError(f"the source of {name} cannot be found. Define it in a file.")
-            return found
-        if name != "<lambda>":
-            self._claim(name, value)
-        for used, item in source.uses.items():
-            self._bind(used, item)
-        if name == "<lambda>":
-            return source.text
-        self._definitions.append(source.text)
-        return name
-
-    def _bind(self, name: str, value: Any) -> None:
-        if name in self._bound and self._bound[name] is value:
-            return
         if isinstance(value, types.ModuleType):
-            self._claim(name, value)
-            self._imports.append(
-                f"import {value.__name__}" + f" as {name}" * (name != value.__name__)
-            )
-        elif (text := self.expression(value)) != name:
-            self._claim(name, value)
+            alias = f" as {name}" * (name != value.__name__)
+            self._imports.append(f"import {value.__name__}{alias}")
+        else:
+            text = self.expression(value)
+            if self._bound.get(text) is value:
+                return text
+            name = self.unused(name)
             self._definitions.append(f"{name} = {text}")
-
-    def _claim(self, name: str, value: Any) -> None:
-        if self._bound.setdefault(name, value) is not value:
-            raise TaskError(f"two different things are called {name}. Rename one of them.")
+        self._bound[name] = value
+        return name

@@ -16,8 +16,11 @@ from icl_opt.errors import TaskError
 
 
 class Source(NamedTuple):
-    text: str
+    """A definition, the objects that it names, and the value of each default in it."""
+
+    node: ast.AST
     uses: dict[str, Any]
+    defaults: list[tuple[list[Any], int, Any]]
 
 
 def source_of(value: Any) -> Source | None:
@@ -35,18 +38,21 @@ def source_of(value: Any) -> Source | None:
     if not nodes:
         return None
     node = nodes[-1]  # the innermost
+    defaults = [default for function in functions for default in _defaults(function, node)]
+    for nodes, place, _ in defaults:
+        nodes[place] = ast.Constant(None)
     text = ast.unparse(node)
     known = dict(functions[0].__globals__ if functions else vars(module))
     known |= {base.__name__: base for base in getattr(value, "__bases__", ())}
     for function in functions:
-        known |= _enclosed(function, node)
+        known |= inspect.getclosurevars(function).nonlocals
     uses = {}
     for name in _free_names(symtable.symtable(text, file or "", "exec")):
         if name in known:
             uses[name] = known[name]
         elif not hasattr(builtins, name) and name != value.__name__:
             raise TaskError(f"{value.__name__} uses {name}, which is gone. Define it at the top.")
-    return Source(text, uses)
+    return Source(node, uses, defaults)
 
 
 def _functions(value: Any) -> Iterator[types.FunctionType]:
@@ -83,16 +89,18 @@ def _end(node: ast.expr | ast.stmt) -> tuple[int, int]:
     return node.end_lineno or 0, node.end_col_offset or 0
 
 
-def _enclosed(function: types.FunctionType, within: ast.AST) -> dict[str, Any]:
-    """What a function took from the scopes around it: its closure, and its named defaults."""
-    found = dict(inspect.getclosurevars(function).nonlocals)
+def _defaults(
+    function: types.FunctionType, within: ast.AST
+) -> Iterator[tuple[list[Any], int, Any]]:
+    """Where each default of a function stands, and the value that it had when it was defined."""
     for node in ast.walk(within):
-        if isinstance(node, ast.FunctionDef | ast.Lambda) and (
-            getattr(node, "name", "<lambda>") == function.__code__.co_name
-        ):
-            pairs = zip(node.args.defaults, function.__defaults__ or (), strict=False)
-            found |= {given.id: value for given, value in pairs if isinstance(given, ast.Name)}
-    return found
+        if isinstance(node, ast.FunctionDef | ast.Lambda) and _is(node, function, [function]):
+            args, named = node.args, function.__kwdefaults__ or {}
+            yield from ((args.defaults, k, v) for k, v in enumerate(function.__defaults__ or ()))
+            for place, arg in enumerate(args.kwonlyargs):
+                if arg.arg in named:
+                    yield args.kw_defaults, place, named[arg.arg]
+            return
 
 
 def _free_names(table: symtable.SymbolTable) -> Iterator[str]:

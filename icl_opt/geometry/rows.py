@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.congruence import Congruence
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.tolerances import EPS, SURELY_ZERO
 
@@ -261,7 +262,7 @@ class Mix:
         return self._absolute.adjoint(noise)
 
 
-Transform = Pick | Mix
+Transform = Pick | Mix | Congruence
 
 
 def group_rows(weights: Array, groups: Array, size: int) -> Matrix:

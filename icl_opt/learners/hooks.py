@@ -46,7 +46,7 @@ def checked_choice(point: Any, solutions: ConvexSet) -> Array:
         vector = solutions.space.flatten(point)
     except TaskError as error:
         raise TaskError(f"choose must return a point: {error}") from None
-    if solutions.contains(vector):
+    if not solutions.exact and solutions.contains(vector):
         return vector
     nearest = solutions.project(vector)
     distance = float(np.linalg.norm(nearest - vector))

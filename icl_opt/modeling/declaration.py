@@ -17,9 +17,10 @@ from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering import trees
+from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.copies import with_own_attributes
 from icl_opt.modeling.lowering.freeze import check_convex, freeze
-from icl_opt.modeling.lowering.lower import Lowered, attribute_constraints, lower
+from icl_opt.modeling.lowering.lower import Lowered, lower
 from icl_opt.modeling.lowering.variables import check_variable
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Point, PointList, Space

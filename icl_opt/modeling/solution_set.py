@@ -153,7 +153,7 @@ class SolutionSet:
         Args:
             other: A set over the same variables, or over others of the same shapes.
             tol: A distance from the other set within which no point counts. By default a point
-                counts if it misses a constraint by 1e-9 of its terms; if a set is not exact, the
+                counts if it misses a constraint by 1e-11 of its terms; if a set is not exact, the
                 distance is 1e-4 of the points' size.
         """
         with naming(_SUBJECT):

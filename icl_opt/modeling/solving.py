@@ -12,7 +12,7 @@ import numpy as np
 
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry.matrices import gaussian
-from icl_opt.modeling.lowering.lower import attribute_constraints
+from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.lowering.trees import domain_constraints
 from icl_opt.modeling.sets.base import ConvexSet

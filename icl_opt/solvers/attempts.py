@@ -22,8 +22,9 @@ from icl_opt.geometry.rows import Pick
 from icl_opt.program import Program
 from icl_opt.solvers import backend, newton, presolve
 from icl_opt.solvers.apexes import refine_with_apexes
+from icl_opt.solvers.edges import on_edges
 from icl_opt.solvers.least_distance import proximal_guess
-from icl_opt.solvers.pins import pinnings, released
+from icl_opt.solvers.pins import pinnings
 from icl_opt.solvers.refine import Contradiction, Floor
 from icl_opt.solvers.scaling import Scaling, scale, uniform
 from icl_opt.solvers.simplex import Simplex
@@ -90,7 +91,8 @@ def attempts(
     """
     width, conic = program.width, backend.candidates(solver)
     restricted = any(term.atom.restricted for term in program.terms)
-    own = ["newton"] if (width <= _NEWTON or program.is_smooth) and not restricted else []
+    is_cheap = width <= _NEWTON or program.is_smooth or program.has_determinant
+    own = ["newton"] if is_cheap and not restricted else []
     if solver is not None:
         methods = [solver, *own]
     elif program.is_linear:
@@ -126,7 +128,7 @@ def attempts(
 
 def is_large_and_sparse(program: Program) -> bool:
     """Whether a solver's whole run costs no more than a few changes of the active set."""
-    if program.width <= _MANY:
+    if program.width <= _MANY or program.has_determinant:
         return False
     entries = sum(mx.row_counts(rows.main).sum() for rows in program.all_rows())
     return bool(entries < program.width**2 / 8)
@@ -141,7 +143,7 @@ def _is_graded(program: Program) -> bool:
 
 def _suits_newton(program: Program) -> bool:
     """Whether Newton's method beats a cone solver: many smooth or dense rows, and few kinks."""
-    if program.is_smooth:
+    if program.is_smooth or program.has_determinant:
         return True
     entries = sum(int(mx.row_counts(block.rows.main).sum()) for block in program.blocks)
     dense = 150 < program.width <= _NEWTON and entries > 0.8 * program.width**2
@@ -344,7 +346,9 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
         yield model.restore(Guess.at(inner)), True
     elif attempt.method == "newton":
         guess = newton.compromise(inner)
-        rounds = newton.multiplier_rounds(inner, guess, 1e3 if guess.x.any() else 10.0)
+        rounds = newton.multiplier_rounds(
+            inner, guess, 1e3 if guess.x.any() and not inner.has_determinant else 10.0
+        )
         for guess, distance in itertools.islice(rounds, 11):
             yield model.restore(guess), distance < 1e-4 and mx.largest(guess.x) < newton.FAR
             if distance < 1e-11:
@@ -358,7 +362,7 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
         if found is not None:
             guess = model.restore(found)
             yield guess, True
-            yield from ((other, True) for other in released(program, guess))
+            yield from ((other, True) for other in on_edges(program, guess, attempt.pivots))
 
 
 def _finished(

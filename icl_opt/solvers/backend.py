@@ -46,6 +46,9 @@ _FILTERS = threading.RLock()
 class _Clarabel(CLARABEL):
     """CVXPY's interface to Clarabel, which here looks for Ctrl-C after each iteration."""
 
+    # Its generalized power cone can panic on a degenerate program. CVXPY then takes 3D cones.
+    SUPPORTED_CONSTRAINTS = [c for c in CLARABEL.SUPPORTED_CONSTRAINTS if c is not cp.PowConeND]  # noqa: RUF012
+
     def name(self) -> str:
         return "ICL_CLARABEL"
 

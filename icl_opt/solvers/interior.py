@@ -8,7 +8,7 @@ and Todd, MIT Sloan working paper 1674-85.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -24,8 +24,9 @@ from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, stack_rows
-from icl_opt.program import Block, Program
+from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.compression import compressed_solutions, matrices_of
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.feasibility import feasible_point, refuse_if_empty, with_margin
@@ -71,6 +72,12 @@ def _reduced(
                 start = feasible_point(linear, start, solver)
         parts, anchor = _reduce_linear(parts, _sharpened(parts, start), solver, judge)
         parts, anchor = _reconciled(parts, anchor, solver, judge)
+        if forced := forced_zeros(parts.curved, parts.equations, anchor, judge):
+            program, start = (
+                program.with_blocks([*parts.program(program).blocks, *forced]),
+                anchor.x,
+            )
+            continue
         with _known_to_hold_a_point(feasible):
             curved = [folded(block, parts.equations, anchor, judge) for block in parts.curved]
         program = parts._replace(curved=curved).program(program)
@@ -99,6 +106,29 @@ def _known_to_hold_a_point(feasible: bool) -> Iterator[None]:
         raise
 
 
+def _on_edge(term: Term, equations: Rows, anchor: Anchor, judge: Judge) -> Array:
+    """The arguments that equations hold on the edge of the term's domain."""
+    rows = term.rows
+    edge = (rows.at(anchor.x) <= NONZERO * anchor.noise(rows)) & term.atom.restricted
+    if edge.any():
+        edge &= ~NullSpace(equations, judge, rows.expanded().sizes).moves(rows, judge)
+    return edge
+
+
+def forced_zeros(
+    blocks: Sequence[Block], equations: Rows, anchor: Anchor, judge: Judge
+) -> list[Block]:
+    """Equations for the arguments that must be 0 because others of their group are."""
+    found = []
+    for term in (
+        t for block in blocks for t in block.terms if t.atom.restricted and t.atom.width > 1
+    ):
+        edge = _on_edge(term, equations, anchor, judge)
+        if len(entries := np.flatnonzero(term.atom.zeros_with(edge) & ~edge)):
+            found.append(Block.equations(term.rows.expanded().take(entries)))
+    return found
+
+
 def folded(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> Block:
     """The block without the terms that equations hold on the edge of their domain, at the value 0.
 
@@ -107,11 +137,8 @@ def folded(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> Block
     """
     terms = []
     for term in block.terms:
-        atom, rows = term.atom, term.rows
-        if atom.restricted:
-            edge = rows.at(anchor.x) <= NONZERO * anchor.noise(rows)
-            if edge.any():
-                edge &= ~NullSpace(equations, judge, rows.expanded().sizes).moves(rows, judge)
+        if (atom := term.atom).restricted:
+            edge = _on_edge(term, equations, anchor, judge)
             stuck = edge.reshape(-1, atom.width).any(axis=1)
             with np.errstate(all="ignore"):
                 if np.isinf(atom.value(1.0 * ~edge)[stuck]).any():
@@ -295,9 +322,18 @@ def _widest(
     noises = (anchor.room(block)[1].repeat(block.atom.width) for block in program.blocks)
     loosened = with_margin(program, anchor.x, [_CLEAR * np.nan_to_num(n, posinf=0) for n in noises])
     improve = partial(recentered, loosened, solver)
-    solution = solve(loosened, solver, np.append(anchor.x, 0.0), enough=enough, improve=improve)
+    try:
+        solution = solve(loosened, solver, np.append(anchor.x, 0.0), enough=enough, improve=improve)
+    except SolverError:
+        if (smaller := _compressed_face(program, loosened, solver, judge)) is None:
+            raise
+        return smaller
     if solution is None or enough(solution.point):
         return inner[-1]
+    if solution.is_ill_conditioned and (
+        smaller := _compressed_face(program, loosened, solver, judge)
+    ):
+        return smaller
     if not feasible:
         refuse_if_empty(program, solution)
     # From far outside a curved constraint, its unit is so large that its whole width is lost.
@@ -308,8 +344,7 @@ def _widest(
     if again and np.any(after < before / RANGE):
         nearer = Anchor(*(part[:-1] for part in solution.anchor))
         return _widest(program, nearer, solver, judge, feasible, again - 1)
-    margin = solution.point[-1:]
-    noise = solution.cost_noise + mx.rms(solution.anchor.errors[-1:])
+    margin, noise = _margin(solution)
     if judge.positive(-margin, noise, "the width of the set")[0]:
         return Anchor(*(part[:-1] for part in solution.anchor))
     if judge.positive(margin, noise, "the width of the set")[0]:
@@ -318,6 +353,28 @@ def _widest(
     ys = solution.scaling.multipliers(solution.ys)
     if -margin[0] > SURELY_NONZERO * check.cost_noise(plain, solution.point, ys):
         judge.doubt("the width of the set is within the error of a curved face")
+    return _smaller_face(program, solution, judge)
+
+
+def _margin(solution: Solution) -> tuple[Array, Array]:
+    """The least margin, and its noise."""
+    return solution.point[-1:], solution.cost_noise + mx.rms(solution.anchor.errors[-1:])
+
+
+def _compressed_face(
+    program: Program, loosened: Program, solver: str | None, judge: Judge
+) -> tuple[Program, Array] | None:
+    """A smaller face that holds the set, if a relaxation of its matrices has no interior either."""
+    for solution in compressed_solutions(loosened, solver):
+        margin, noise = _margin(solution)
+        if np.abs(margin) <= SURELY_ZERO * noise:
+            face, x = _smaller_face(program, solution, judge)
+            return face.beside(matrices_of(program)), x
+    return None
+
+
+def _smaller_face(program: Program, solution: Solution, judge: Judge) -> tuple[Program, Array]:
+    """The minimizers of a margin that is 0, without that coordinate; and one of them."""
     face, point = conditions(solution, judge)
     rest = np.delete(np.arange(face.width), program.width)
     face = face.with_rows(

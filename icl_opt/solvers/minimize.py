@@ -15,10 +15,11 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets
 from icl_opt.solvers.attempts import Unrefined, is_large_and_sparse
+from icl_opt.solvers.compression import compressed_solutions, matrices_of
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions, spanning
 from icl_opt.solvers.feasibility import feasible_point, quick_point
-from icl_opt.solvers.interior import folded, relative_interior
+from icl_opt.solvers.interior import folded, forced_zeros, relative_interior
 from icl_opt.solvers.operations import (
     decided,
     outlined,
@@ -82,6 +83,8 @@ def _minimize(
                 if ready is not joined or not solved:
                     solved[:] = [solve_or_refute(ready, solver, start, feasible=feasible)]
             except Unrefined as error:
+                if (found := _by_compression(region, ready, solver, judge)) is not None:
+                    return found
                 x, gap = near_optimum(ready, error.guesses, start, solver)
                 return _sublevel(region, ready, x, gap, error, judge)
             (solution,) = solved
@@ -95,6 +98,8 @@ def _minimize(
                 if not solution.is_tied_with(anchor.x[: ready.width]):
                     raise SolverError("a point inside the face is no minimizer")
             except SolverError as error:
+                if (found := _by_compression(region, ready, solver, judge)) is not None:
+                    return found
                 gap = (
                     SUBLEVEL * scale(solution.program, solution.point).cost
                     + CONFLICT * solution.cost_noise
@@ -111,6 +116,23 @@ def _minimize(
         return replace(found, slater_fails=bool(np.isin(curved, marked).any()))
 
     return decided(run, region.doubts + doubts)
+
+
+def _by_compression(
+    region: Region, program: Program, solver: str | None, judge: Judge
+) -> Optimum | None:
+    """The minimizers, if some of a relaxation of the program's matrices meet all its constraints."""
+    for solution in compressed_solutions(program, solver):
+        trial = Judge(judge.level)
+        with suppress(InfeasibleError, SolverError):
+            face, anchor = conditions(solution, trial)
+            face, anchor = relative_interior(
+                face.beside(matrices_of(program)), anchor.x, solver, trial
+            )
+            found = region_from(region, face, anchor, trial, solution)
+            if not trial.verdict() and solution.is_tied_with(anchor.x[: program.width]):
+                return replace(found, point=anchor.x[: program.size])
+    return None
 
 
 def _sublevel(
@@ -142,6 +164,9 @@ def prepared(
     inner, anchor = interior_or_refute(joined, start, solver, judge)
     costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
     equations = Constraints.of(inner).equations
+    if forced := forced_zeros(costs.costs, equations, anchor, judge):
+        whole = costs.with_blocks([*inner.blocks, *forced, *costs.costs])
+        return prepared(region, whole, solver, judge)
     rest = [folded(block, equations, anchor, judge) for block in costs.costs]
     return costs.with_blocks([*inner.blocks, *rest]), anchor.x, True
 

@@ -22,6 +22,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.geometry.symmetric import symmetric_inverse
 from icl_opt.program import Program
+from icl_opt.solvers.definite import definite_start
 from icl_opt.solvers.kkt import Hessian, suits_dense
 from icl_opt.solvers.state import Guess, State
 
@@ -45,9 +46,9 @@ def compromise(program: Program) -> Guess:
     """Where a program with quadratic bounds has the least sum of its cost and those bounds.
 
     It takes one step, and is usually inside the bounds and near the solution. For any other
-    program this is the origin.
+    program this is the origin, or a point at which its determinants are positive.
     """
-    start = Guess.at(program)
+    start = Guess.at(program, definite_start(program, np.zeros(program.width)))
     bounds = [block.is_curved and not block.atom.curved for block in program.blocks]
     if not any(bounds) or program.extra or any(t.atom != SQUARE for t in program.terms):
         return start

@@ -16,6 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt import check
+from icl_opt.atoms import Homogeneous, LogDet
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, empty_set, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
@@ -25,9 +26,10 @@ from icl_opt.geometry.rows import Pick, Rows, Transform
 from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.attempts import solve
 from icl_opt.solvers.constraints import Constraints
+from icl_opt.solvers.definite import semidefinite
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.feasibility import feasible_point, with_margin
-from icl_opt.solvers.interior import relative_interior
+from icl_opt.solvers.interior import folded, relative_interior
 from icl_opt.solvers.rays import settled
 from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import Scaling, is_far, scale, uniform
@@ -78,6 +80,7 @@ def solve_or_refute(
     def diagnose(guess: Array | None, is_last: bool) -> None:
         try:
             refuse_empty()
+            _refuse_singular(program, guess, solver)
             with suppress(InfeasibleError):  # it would be of a program derived from this one
                 _refuse_recession(program, guess, solver, is_last, room)
         except _UnknownInfimum:
@@ -119,6 +122,22 @@ def interior_or_refute(
             if error.infimum >= 0:
                 raise empty_set() from None
         raise
+
+
+def _refuse_singular(program: Program, guess: Array | None, solver: str | None) -> None:
+    """Raise `InfeasibleError` if no feasible point has a positive definite argument of log det."""
+    cones = [semidefinite(term) for term in program.terms if isinstance(term.atom, LogDet)]
+    rules = program.with_blocks([*(b for b in program.constraints if not b.terms), *cones])
+    if not cones or (guess is not None and check.is_interior(rules, guess)):
+        return
+    judge = Judge()
+    inner = Anchor(
+        *(part[: rules.width] for part in relative_interior(rules, guess, solver, judge)[1])
+    )
+    if any(np.any(room <= SURELY_ZERO * noise) for room, noise in map(inner.room, cones)):
+        if judge.verdict():
+            raise SolverError("rounding hides whether a determinant can be positive")
+        raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
 
 
 def _refuse_recession(
@@ -228,10 +247,14 @@ def _directions(
 
 def _cones(cone: Program, solver: str | None, on_cones: bool) -> Iterator[Program]:
     """A recession program; before it, the linear one whose directions move no curved cone."""
-    yield cone.with_blocks(Block.equations(b.rows) if b.is_curved else b for b in cone.blocks)
+    flat = [Block.equations(b.rows) if b.atom.curved else replace(b, terms=()) for b in cone.blocks]
+    yield cone.with_blocks([*flat, *(Block.equations(term.rows) for term in cone.terms)])
     if cone.is_curved and on_cones:  # without an interior, a direction would have half its digits
-        face, _ = relative_interior(cone, np.zeros(cone.width), solver, Judge())
-        yield face.beside(cone.with_blocks(cone.costs))
+        face, anchor = relative_interior(cone, np.zeros(cone.width), solver, Judge())
+        face, equations = face.beside(cone.with_blocks(cone.costs)), Constraints.of(face).equations
+        yield face.with_blocks(
+            folded(b, equations, anchor, Judge()) if b.is_sum else b for b in face.blocks
+        )
 
 
 def _recession_program(program: Program, x: Array, units: Array, settled: bool) -> Program:
@@ -245,9 +268,16 @@ def _recession_program(program: Program, x: Array, units: Array, settled: bool) 
 
     blocks = []
     for block in program.blocks:
-        slopes = []
+        slopes, kept = [], []
         for term in block.terms:
             z, atom = term.rows.at(x), term.atom
+            if isinstance(atom, Homogeneous | LogDet):
+                slopes.append(np.zeros(len(z)))
+                if isinstance(atom, LogDet):
+                    blocks.append(semidefinite(replace(term, rows=homogeneous(term.rows))))
+                else:
+                    kept.append(replace(term, rows=homogeneous(term.rows)))
+                continue
             tail, rows = atom.asymptote(z), homogeneous(term.rows)
             outward = rows.mapped(tail.outward)
             still = np.full(len(outward), settled and atom.fades and atom.degree is None)
@@ -262,7 +292,7 @@ def _recession_program(program: Program, x: Array, units: Array, settled: bool) 
         rows = homogeneous(jacobian(block, slopes))
         if block.terms:
             rows = replace(rows, main=mx.chopped(rows.main, check.ROUNDING * rows.sizes))
-        blocks.append(Block(block.atom, rows))
+        blocks.append(Block(block.atom, rows, tuple(kept)))
     box = [Rows(mx.cheapest(mx.diagonal(sign / units)), -np.ones(len(units))) for sign in (1, -1)]
     return program.with_blocks([*blocks, *map(Block.inequalities, box)])
 
@@ -323,7 +353,10 @@ def _faded(term: Term, direction: Array, outward: Array) -> tuple[Term, Rows, Ar
             np.abs(dz) > check.ROUNDING * mx.by_group(rows.terms(direction), atom.width), dz, 0.0
         )
     )
-    if atom.width > 1:
+    if atom.bottomless:
+        groups = tail.outward.spread_adjoint(outward).reshape(-1, atom.width).any(axis=1)
+        left, slopes = term.take(np.flatnonzero(~groups)), np.zeros(len(rows))
+    elif atom.width > 1:
         top = np.repeat(np.flatnonzero(tail.slope), atom.width)
         rows = rows.mapped(Pick(len(rows), np.where(outward > 0, top, np.arange(len(rows)))))
         left = Term(atom, replace(rows, shift=rows.shift - _GONE * (outward > 0)), term.weights)

@@ -16,7 +16,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt import check
-from icl_opt.atoms import SQUARE, Kink
+from icl_opt.atoms import SQUARE, Kink, LogDet
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
@@ -360,4 +360,9 @@ def _inside_domains(state: State, held: list[Array], dx: Array) -> float:
                 firm |= block.is_sum | np.isinf(term.atom.value(np.zeros(len(z))))
                 stops = (falls > 0) & firm.repeat(term.atom.width)
                 length = np.min(0.99 * z / mx.nonzero(falls), where=stops, initial=length)
+    for term in state.program.terms:
+        while isinstance(term.atom, LogDet) and length > EPS:
+            if np.isfinite(term.atom.value(term.rows.at(state.x + length * dx / 0.99))).all():
+                break
+            length /= 2
     return float(length)

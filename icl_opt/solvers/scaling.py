@@ -8,12 +8,13 @@ of two, so the scaled program is the same program, with no rounding.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, Kink, LogSumExp
+from icl_opt.atoms import SQUARE, Kink, LogDet, LogSumExp
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import Ties, column_scales, power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
@@ -136,6 +137,9 @@ class _Evidence:
         for term in block.terms:
             weights = np.repeat(term.pull(np.ones(len(block.rows))), term.atom.width)
             rows = term.rows
+            if isinstance(term.atom, LogDet):
+                self._determinant(rows, weights[0])
+                continue
             if term.atom == SQUARE and self.count == 1 and not _offset(rows, self.center).any():
                 # A quadratic form has many roots. All they share is the length of each column.
                 lengths = np.sqrt(mx.squares(rows.main).T @ weights)
@@ -144,6 +148,13 @@ class _Evidence:
                     main = mx.cheapest(mx.diagonal(lengths)[lengths > 0])
                     rows, weights = Rows(main, np.zeros(main.shape[0])), np.ones(main.shape[0])
             self._cost(rows, weights, term.atom.degree, not term.atom.restricted)
+
+    def _determinant(self, rows: Rows, weight: float) -> None:
+        """Its rows have the units of a congruence, and its weight is a unit of the cost."""
+        first, second = self.units + np.array(np.triu_indices(math.isqrt(2 * len(rows))))
+        values = _offset(rows, self.center)
+        self._add(rows.absolute, (first, second), values, np.ones(len(rows)), np.zeros(len(rows)))
+        self.links.append(np.array([[first[0], 0, 0, np.log2(weight), len(rows)]]))
 
     def _cost(self, rows: Rows, weights: Array, degree: float | None, penalty: bool) -> None:
         """Rows of one cost share a unit, but for what their weights say."""

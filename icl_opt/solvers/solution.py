@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from icl_opt import check
+from icl_opt.atoms import Homogeneous
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
@@ -220,7 +221,7 @@ class Solution:
     def _drifts(self, term: Term, z: Array, active: Array, null: Array) -> bool:
         atom, rows = term.atom, term.rows
         rounding = rows.rounding(self.x)
-        on_ray = atom.width > 1 and not atom.fades
+        on_ray = isinstance(atom, Homogeneous)
         if on_ray and np.any(
             active & (FACE_ERROR * mx.by_group(np.abs(z), atom.width) <= rounding)
         ):

@@ -15,6 +15,8 @@ from icl_opt.geometry.rows import Rows, Transform
 from icl_opt.program import Block, Program, Term
 from icl_opt.tolerances import EPS
 
+_EDGE = EPS**4
+
 
 class Guess(NamedTuple):
     """An approximate point and multipliers, one array for each block.
@@ -40,7 +42,7 @@ def _argument(block: Block, term: Term, x: Array) -> Array:
     A slack constraint may hold a term there, whose infinite slope times the multiplier 0 is 0.
     """
     z = term.rows.at(x)
-    return np.where(z > 0, z, EPS**4) if term.atom.restricted and not block.is_sum else z
+    return np.where(z > 0, z, _EDGE) if term.atom.restricted and not block.is_sum else z
 
 
 class State:
@@ -57,7 +59,8 @@ class State:
         for index, block in enumerate(program.blocks):
             z = np.zeros(1) if block.is_sum else block.rows.at(x)  # a sum's value decides nothing
             for term, argument, _ in self.terms(index) if not block.is_sum else ():
-                z = z + term.weights @ term.atom.value(argument)
+                is_off_edge = argument > _EDGE if term.atom.restricted else True
+                z = z + term.weights @ term.atom.value(argument * is_off_edge)
             self.z.append(z)
 
     def terms(self, index: int) -> Iterator[tuple[Term, Array, Array]]:

@@ -35,17 +35,32 @@ def _width(field: Field) -> int:
     return field.integer(1)
 
 
+def _triangle(field: Field) -> int:
+    width = field.integer(3)
+    field.require(math.comb(math.isqrt(2 * width) + 1, 2) == width, "the size of a triangle")
+    return width
+
+
+def _shares(field: Field) -> tuple[float, ...]:
+    shares = tuple(item.positive() for item in field.items())
+    field.require(len(shares) > 1 and math.isclose(sum(shares), 1), "shares that add up to 1")
+    return shares
+
+
 # Each function's class, and a reader for each argument of its constructor.
 _FUNCTIONS: dict[str, tuple[type, dict[str, Callable[[Field], Any]]]] = {
     "decreasing": (atoms.Decreasing, {"p": _within(-math.inf, 1)}),
     "entropy": (atoms.Entropy, {}),
     "exponential": (atoms.Exponential, {}),
+    "geometric_mean": (atoms.GeometricMean, {"shares": _shares}),
     "huber": (atoms.Huber, {"threshold": Field.positive, "one_sided": Field.flag}),
+    "log_det": (atoms.LogDet, {"width": _triangle}),
     "log_sum_exp": (atoms.LogSumExp, {"width": _width}),
     "logistic": (atoms.Logistic, {}),
     "norm": (atoms.Norm, {"p": _within(1, math.inf), "width": _width}),
     "power": (atoms.Power, {"p": _within(1, math.inf), "one_sided": Field.flag}),
     "relative_entropy": (atoms.RelativeEntropy, {}),
+    "x_exp": (atoms.XExp, {}),
 }
 _FUNCTION_NAMES = {kind: name for name, (kind, _) in _FUNCTIONS.items()}
 
@@ -156,7 +171,7 @@ def _write_term(term: Term, document: Document) -> Json:
         raise StateFileError(f"it holds the function {kind}, which the format does not know.")
     return {
         "function": name,
-        **{key: np.asarray(getattr(term.atom, key)).item() for key in _FUNCTIONS[name][1]},
+        **{key: np.asarray(getattr(term.atom, key)).tolist() for key in _FUNCTIONS[name][1]},
         "rows": _write_rows(term.rows, document),
         "weights": document.numbers(term.weights),
     }
@@ -167,6 +182,7 @@ def _read_term(field: Field, count: int, read_rows: Callable[[Field], Rows]) -> 
     atom = kind(**{key: read(field[key]) for key, read in settings.items()})
     rows = read_rows(field["rows"])
     field["rows"].require(not len(rows) % atom.width, f"whole groups of {atom.width}")
+    field["rows"].require(kind is not atoms.LogDet or len(rows) == atom.width, "one matrix")
     weights = field["weights"].matrix(count, len(rows) // atom.width)
     entries = weights.data if sp.issparse(weights) else weights
     field["weights"].require(np.all(entries >= 0), "nonnegative")

@@ -12,6 +12,8 @@ from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.task import Task, declaration_of, detached, localized, unnamed_task
 from icl_opt.program import Program
+from icl_opt.solvers.operations import restrict
+from icl_opt.solvers.region import Region, whole_space
 from icl_opt.solvers.solution import Solution
 from icl_opt.verification import kkt
 from icl_opt.verification.differences import is_sharp
@@ -26,6 +28,7 @@ class Conditions:
     def __init__(self, run: ReferenceRun) -> None:
         self._run = run
         self._alone: list[Solution] = []
+        self._gaps: set[str] = set()
 
     def of_each_task(self) -> Iterator[Finding]:
         """That K_t has just the points which meet the conditions of every task so far."""
@@ -72,7 +75,7 @@ class Conditions:
     def _findings(
         self, steps: Sequence[int], solutions: Callable[[int], Sequence[Solution]]
     ) -> Iterator[Finding]:
-        run, is_decided = self._run, True
+        run, self._gaps = self._run, set()
         for step in steps:
             ideal = run.sets[step - 1]
             if not is_sharp(ideal):
@@ -80,21 +83,39 @@ class Conditions:
             try:
                 start = ideal.body.inside[: run.space.size]
                 region = kkt.common_minimizers(self._domain, solutions(step), start)
-                optimal = ExactSet(run.space, region, vector=ideal.vector)
-                for is_in_set, pair in ((True, (ideal, optimal)), (False, (optimal, ideal))):
-                    verdict = inclusion(*pair, climbs=0)
-                    is_decided &= verdict.is_decided
-                    finding = Finding(verdict.gap, verdict.tolerance, "", verdict.point)
-                    if verdict.point is not None:
-                        finding = self._confirmed(step, finding, is_in_set, solutions(step))
-                    yield finding
+                try:
+                    findings = self._compared(step, ideal, region, solutions(step))
+                except Disagreement:
+                    if not region.program.is_curved:
+                        raise
+                    # Curved constraints that only touch leave a sliver of √ε within rounding.
+                    reduced = restrict(whole_space(run.space.size), region.program, None)
+                    findings = self._compared(step, ideal, reduced, solutions(step))
+                    self._gaps.add("curved constraints touch, which took facial reduction")
+                yield from findings
             except (SolverError, InfeasibleError) as error:
                 kind = Disagreement if isinstance(error, Disagreement) else SolverError
                 raise kind(f"after {run.name(step)}, {error}") from None
-        if not is_decided:
-            raise RouteClosed("a curved or nested constraint was only probed")
+        if self._gaps:
+            raise RouteClosed("; ".join(sorted(self._gaps)))
         if len(steps) < run.agreed:
             raise RouteClosed(f"taken at {len(steps)} of {run.agreed} steps")
+
+    def _compared(
+        self, step: int, ideal: ExactSet, region: Region, solutions: Sequence[Solution]
+    ) -> list[Finding]:
+        """Each of K_t and the points that meet the conditions, against the other."""
+        optimal, findings = ExactSet(self._run.space, region, vector=ideal.vector), []
+        for is_in_set, pair in ((True, (ideal, optimal)), (False, (optimal, ideal))):
+            gap, tolerance, point, is_decided = inclusion(*pair, climbs=0)
+            if not is_decided:
+                self._gaps.add("a curved or nested constraint was only probed")
+            if point is not None:
+                return [
+                    self._confirmed(step, Finding(gap, tolerance, "", point), is_in_set, solutions)
+                ]
+            findings.append(Finding(gap, tolerance, ""))
+        return findings
 
     def _confirmed(
         self, step: int, finding: Finding, is_in_set: bool, solutions: Sequence[Solution]

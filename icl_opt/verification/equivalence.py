@@ -15,7 +15,7 @@ from icl_opt.errors import NotApplicableError, SolverError, naming
 from icl_opt.geometry.matrices import Array, largest, ratios
 from icl_opt.learners.base import Learner, state_of
 from icl_opt.modeling import arguments
-from icl_opt.modeling.lowering.lower import attribute_constraints
+from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.task import Task, describe
 from icl_opt.tolerances import INCLUDED
 from icl_opt.verification import inputs

@@ -13,7 +13,7 @@ from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import state_of
 from icl_opt.learners.ideal import IdealLearner
-from icl_opt.modeling.lowering.lower import attribute_constraints
+from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import minimize_over
 from icl_opt.modeling.task import Task, describe, localized, unnamed_task

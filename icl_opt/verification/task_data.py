@@ -14,7 +14,7 @@ from cvxpy.atoms.atom import Atom
 from icl_opt.deadline import time_left
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
-from icl_opt.modeling.lowering.lower import attribute_constraints
+from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task

@@ -256,3 +256,12 @@ def test_memory_counts_what_a_variant_keeps_in_containers():
 
     w = cp.Variable(5)
     assert icl.compare({0: Hoarder(w)}, stream(w)[1])[0].nbytes == 40 + 4 * 8 * (10 + 2)
+
+
+def test_a_chosen_point_is_a_minimizer_beside_a_huge_entry():
+    class Off(Alone):
+        def choose(self, solutions):
+            return solutions.point + np.array([0, 0.5])
+
+    w = cp.Variable(2)
+    assert Off(w).learn(cp.square(w[0] - 1e9) + cp.square(w[1])).value < 1e-12

@@ -82,3 +82,14 @@ def test_bad_input():
         with pytest.raises(icl.TaskError, match="equivalent"):
             icl.equivalent(one, second, tasks, on=on)
     assert not one.history
+
+
+def test_two_seconds_show_beside_a_unix_time():
+    w = cp.Variable()
+    tasks = [cp.abs(w - 1.7e9), cp.abs(w - 1.7e9 - 2)]
+    for on in ("set", "point"):
+        assert not icl.equivalent(icl.IdealLearner(w), baselines.Sequential(w), tasks, on=on)
+    segment, point = (
+        icl.argmin(cp.Problem(cp.Minimize(cp.pos(cp.abs(w - 1e9) - r)))) for r in (3e-3, 0)
+    )
+    assert point.issubset(segment) and not segment.issubset(point)

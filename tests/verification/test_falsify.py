@@ -1,6 +1,7 @@
 """The search for counterexamples."""
 
 import functools
+import itertools
 import json
 import subprocess
 import sys
@@ -102,3 +103,55 @@ def test_bad_input(change, cause):
     given = {"first": Minimax, "second": Minimax, "family": families.absolute} | change
     with pytest.raises(icl.TaskError, match=cause):
         icl.falsify(**given)
+
+
+def test_a_script_keeps_apart_two_settings_of_one_factory():
+    def penalized(strength):
+        return lambda w: baselines.Regularized(w, strength)
+
+    named = [lambda w, *, k=k: baselines.Regularized(w, k) for k in (1.0, 2.0)]
+    for pair in ((penalized(1.0), penalized(2.0)), named):
+        names = {}
+        exec(icl.falsify(*pair, families.least_squares).script(), names)
+        assert names["check"].status == "fails"
+
+
+def test_a_script_that_would_not_show_it_is_refused():
+    class Weighted(icl.Learner):
+        weight = 1
+
+        def compile(self, task):
+            return cp.Problem(
+                cp.Minimize(self.weight * task.loss + sum(p.task.loss for p in self.past))
+            )
+
+    Weighted.weight = 3
+    result = icl.falsify(Weighted, baselines.Rehearsal, families.least_squares)
+    with pytest.raises(icl.TaskError, match="set outside their definitions"):
+        result.script()
+
+
+def test_a_learner_that_differs_from_itself_refutes_nothing():
+    calls = itertools.count(1)
+
+    def wandering(w):
+        return baselines.Regularized(w, next(calls))
+
+    with pytest.raises(icl.TaskError, match="first differs from itself"):
+        icl.falsify(wandering, wandering, families.least_squares)
+
+
+def test_a_domain_or_the_data_may_need_a_size():
+    def ordered(w):
+        return icl.IdealLearner(w, domain=[w[0] <= w[1]], on_conflict="ignore")
+
+    assert icl.falsify(ordered, icl.IdealLearner, families.absolute).w.size == 2
+    sizes = set()
+    result = icl.falsify(
+        lambda w: sizes.add(w.size) or Minimax(w),
+        Minimax,
+        families.absolute,
+        data=lambda rng, m, n: (rng.integers(0, 3, (m, 3)), rng.integers(0, 3, m)),
+        trials=2,
+    )
+    assert not result and sizes == {3}

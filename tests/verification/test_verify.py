@@ -285,3 +285,9 @@ def test_bad_input_is_an_error_and_no_verdict():
 @pytest.mark.parametrize("seed", [57, 90, 113, 142, 164])
 def test_big_m_rows_and_wild_units_refute_nothing(seed):
     assert verify_streams.outcome(generate(seed))[0] != "FAILS"
+
+
+def test_a_line_that_touches_a_disc():
+    w = cp.Variable(2)
+    report = icl.verify(w, [cp.pos(cp.norm(w) - 1), cp.abs(w[0] - 1)])
+    assert report.ok and report.checks["proposition-1"].tolerance <= 1e-8

@@ -205,7 +205,7 @@ def test_a_form_that_lacks_one_corner(depth):
     task = icl.Task(cp.sum(cp.pos(cp.abs(w) - 1)))
     forms = {"cut": adding([cp.sum(w) <= 30 - depth])(w), "whole": adding([cp.sum(w) <= 30])(w)}
     checks = icl.verify(w, [task], forms=forms).checks
-    assert (checks["whole"].status, checks["whole"].tolerance) == ("holds", 1e-9)
+    assert (checks["whole"].status, checks["whole"].tolerance) == ("holds", 1e-11)
     assert checks["cut"].status == "fails" and "too small" in checks["cut"].reason
     assert task.value(checks["cut"].witness) <= 1e-12
     assert checks["cut"].witness.sum() > 30 - depth / 2

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, Huber, Kink, Nonsmooth, Norm, Power, SecondOrder, Smooth
+from icl_opt.atoms import SQUARE, Huber, Kink, LogDet, Nonsmooth, Norm, Power, SecondOrder, Smooth
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.congruence import triangle
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import LOSS, Rows, numbered, stack_rows
 from icl_opt.modeling.lowering.affine import Affine, assemble, interleave
@@ -79,6 +80,11 @@ class Builder:
         self.created += result.size
         return result
 
+    def symmetric(self, order: int) -> Affine:
+        """New extra coordinates, as a symmetric matrix."""
+        count = math.comb(order + 1, 2)
+        return self.fresh((count,)).gather(triangle(count).places)
+
     def apply(self, atom: Smooth | Slopes, argument: Affine, relative_error: float = 1.0) -> Affine:
         """The atom's values: entrywise, or one for each run of its width."""
         width = 1 if isinstance(atom, Slopes) else atom.width
@@ -91,6 +97,18 @@ class Builder:
             atom, argument, self.created, math.prod(shape), self.part, relative_error
         )
         return self.fresh(shape)
+
+    def bound(self, values: Affine) -> Affine:
+        """`values` if they hold no atom, and else extra coordinates above them."""
+        touched = self._touched([values])
+        if not any(
+            ((use.span.start <= touched) & (touched < use.span.stop)).any()
+            for use in self.uses.values()
+        ):
+            return values
+        result = self.fresh(values.shape)
+        self.at_most_zero(values.minus(result))
+        return result
 
     def _adds_up_atoms(self, values: Affine) -> bool:
         """Whether convex `values` have fewer entries than the smooth atoms that they hold, and so
@@ -324,9 +342,9 @@ def _squares_stacked(block: Block) -> Block:
 
 
 def _batches(uses: Sequence[Use]) -> list[list[Use]]:
-    alike = defaultdict(list)
+    alike: dict[object, list[Use]] = defaultdict(list)
     for use in uses:
-        alike[use.atom].append(use)
+        alike[use.offset if isinstance(use.atom, LogDet) else use.atom].append(use)
     return [
         batch
         for group in alike.values()

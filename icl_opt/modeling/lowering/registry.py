@@ -143,6 +143,7 @@ _KNOWN = (
     Entry("NonPos", "nonpos"),
     Entry("PSD", "psd"),
     Entry("SOC", "soc"),
+    Entry("RSOC"),
     Entry("ExpCone", "exp_cone"),
     Entry("PowCone3D", "pow_cone_3d"),
     Entry("PowConeND", "pow_cone_nd"),

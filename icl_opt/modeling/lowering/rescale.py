@@ -13,7 +13,8 @@ from icl_opt.geometry.balance import column_scales
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.lowering import trees
-from icl_opt.modeling.lowering.lower import attribute_constraints, lower_affine
+from icl_opt.modeling.lowering.attributes import attribute_constraints
+from icl_opt.modeling.lowering.lower import lower_affine
 from icl_opt.modeling.lowering.registry import Scaling, entry_of, names_with
 from icl_opt.modeling.lowering.trees import Node, kinds
 from icl_opt.tolerances import CANCELLED

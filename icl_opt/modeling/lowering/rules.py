@@ -9,13 +9,13 @@ from scipy.special import xlogy
 
 from icl_opt import atoms
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.matrices import without_dust
+from icl_opt.geometry.matrices import Array, without_dust
 from icl_opt.modeling.lowering.affine import Affine, concatenate, interleave
 from icl_opt.modeling.lowering.builder import Builder, Slopes
 from icl_opt.modeling.lowering.freeze import root_of
 from icl_opt.modeling.lowering.linear_rules import grouped, summed
 from icl_opt.modeling.lowering.registry import Column
-from icl_opt.modeling.lowering.trees import Node, is_even_power
+from icl_opt.modeling.lowering.trees import Node, is_even_power, mean_weights
 
 Rule = Callable[..., Affine]  # called as rule(builder, node, *lowered arguments)
 
@@ -149,11 +149,73 @@ def _quad_form(builder: Builder, node: Node, x: Affine, _: None) -> Affine:
 
 def _pnorm(builder: Builder, node: Node, x: Affine) -> Affine:
     p = float(node.original_p)
-    if p < 1:
-        raise NoRule("pnorm with p below 1")
     groups, width = grouped(node, x)
+    if p < 1:
+        return _concave_norm(builder, groups, p).reshaped(node.shape)
     atom = Slopes(-1.0, 1.0) if width == 1 else atoms.Norm(p, width)
     return builder.apply(atom, groups).reshaped(node.shape)
+
+
+def _concave_norm(builder: Builder, x: Affine, p: float) -> Affine:
+    """(Σ xᵖ)^(1/p) of each row, by power cones (MOSEK Modeling Cookbook, section 4.2)."""
+    if x.shape[1] == 1:
+        builder.nonnegative(x)
+        return x
+    low = builder.fresh((x.shape[0], 1))
+    each = low.broadcast(x.shape)
+    if p > 0:
+        parts = _mean_of_two(builder, x, each, p)
+        builder.at_most_zero(low.minus(parts.group_sums(x.shape[1], low.shape)))
+    else:
+        parts = builder.fresh(x.shape)
+        builder.at_most_zero(each.minus(_mean_of_two(builder, x, parts, p / (p - 1))))
+        builder.at_most_zero(parts.group_sums(x.shape[1], low.shape).minus(low))
+    return low
+
+
+def _mean_of_two(builder: Builder, x: Affine, y: Affine, share: float) -> Affine:
+    pairs = interleave(x.reshaped((x.size,)), y.reshaped((x.size,)))
+    return geometric_means(builder, pairs, np.array([share, 1 - share])).reshaped(x.shape)
+
+
+def geometric_means(builder: Builder, rows: Affine, shares: Array) -> Affine:
+    """Π xᵢ**shares[i] for each row x. The shares are one row for all, or one for each."""
+    builder.nonnegative(rows)
+    if rows.shape[1] == 1:
+        return rows.reshaped((rows.size,))
+    shares = np.broadcast_to(shares / shares.sum(axis=-1, keepdims=True), rows.shape)
+    kinds, which = np.unique(shares, axis=0, return_inverse=True)
+    means = [
+        builder.apply(
+            atoms.GeometricMean(tuple(own.tolist())), rows.gather(rows.positions()[which == kind])
+        )
+        for kind, own in enumerate(kinds)
+    ]
+    order = np.argsort(np.argsort(which, kind="stable"))
+    return (means[0] if len(means) == 1 else concatenate(means).gather(order)).times(-1.0)
+
+
+def _geo_mean(builder: Builder, node: Node, x: Affine) -> Affine:
+    axes = np.arange(len(x.shape)) if node.axis is None else np.atleast_1d(node.axis)
+    # CVXPY numbers the weights by columns.
+    places = np.moveaxis(x.positions(), axes[::-1], range(-len(axes), 0)).reshape(node.size, -1)
+    shares = np.array([float(share) for share in node.w])
+    places = places[:, np.flatnonzero(mean_weights(node))][:, shares > 0]
+    return geometric_means(builder, x.gather(places), shares[shares > 0]).reshaped(node.shape)
+
+
+def _xexp(builder: Builder, node: Node, x: Affine) -> Affine:
+    x = builder.bound(x)
+    builder.nonnegative(x)
+    return builder.apply(atoms.XExp(), x)
+
+
+def _log_det(builder: Builder, node: Node, x: Affine) -> Affine:
+    builder.constrained = True
+    upper = symmetric_part(x).gather(x.positions()[np.triu_indices(x.shape[0])])
+    if upper.size == 1:
+        return _on_positive(atoms.Decreasing(0.0))(builder, node, upper).reshaped(node.shape)
+    return builder.apply(atoms.LogDet(upper.size), upper).times(-1.0).reshaped(node.shape)
 
 
 def _log_sum_exp(builder: Builder, node: Node, x: Affine) -> Affine:
@@ -174,18 +236,21 @@ def _on_positive(atom: atoms.Smooth, shift: float = 0.0) -> Rule:
 
 
 def _rel_entr(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
-    x, y = x.broadcast(node.shape), y.broadcast(node.shape)
+    return relative_entropy(builder, x.broadcast(node.shape), y.broadcast(node.shape))
+
+
+def relative_entropy(builder: Builder, x: Affine, y: Affine) -> Affine:
     builder.nonnegative(x)
     builder.nonnegative(y)
     if not x.pieces:
         logs = builder.apply(atoms.Decreasing(0.0), y).times(x.shift)
-        return logs.plus(Affine(node.shape, (), xlogy(x.shift, np.abs(x.shift))))
+        return logs.plus(Affine(x.shape, (), xlogy(x.shift, np.abs(x.shift))))
     if not y.pieces:
         builder.at_most_zero(x.times(1.0 * (y.shift == 0)))
         slope = np.log(np.where(y.shift > 0, y.shift, 1.0))
         return builder.apply(atoms.Entropy(), x).minus(x.times(slope))
-    pairs = interleave(x.reshaped((node.size,)), y.reshaped((node.size,)))
-    return builder.apply(atoms.RelativeEntropy(), pairs).reshaped(node.shape)
+    pairs = interleave(x.reshaped((x.size,)), y.reshaped((x.size,)))
+    return builder.apply(atoms.RelativeEntropy(), pairs).reshaped(x.shape)
 
 
 def _kl_div(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
@@ -219,15 +284,16 @@ def _identity(scalar: Affine, order: int) -> Affine:
 
 
 def _lambda_max(builder: Builder, node: Node, x: Affine) -> Affine:
-    if len(x.shape) != 2:
-        raise NoRule("lambda_max of a stack of matrices")
-    if not node.args[0].is_symmetric():  # CVXPY defines it for symmetric matrices only
-        builder.constrained = True
-        upper = np.triu_indices(x.shape[0], 1)
-        builder.zero(x.gather(x.positions()[upper]).minus(x.gather(x.positions().T[upper])))
-    top = builder.fresh(())
-    builder.in_cone(atoms.Semidefinite(x.size), _identity(top, x.shape[0]).minus(symmetric_part(x)))
-    return top
+    tops = builder.fresh((node.size,))
+    for place, entries in enumerate(x.positions().reshape(-1, *x.shape[-2:])):
+        matrix = x.gather(entries)
+        if not node.args[0].is_symmetric():  # CVXPY defines it for symmetric matrices only
+            builder.constrained = True
+            upper = np.triu_indices(len(entries), 1)
+            builder.zero(x.gather(entries[upper]).minus(x.gather(entries.T[upper])))
+        top = _identity(tops.gather(np.array(place)), len(entries))
+        builder.in_cone(atoms.Semidefinite(matrix.size), top.minus(symmetric_part(matrix)))
+    return tops.reshaped(node.shape)
 
 
 def _bordered(builder: Builder, upper: Affine, x: Affine, lower: Affine) -> None:
@@ -246,12 +312,7 @@ def _sigma_max(builder: Builder, node: Node, x: Affine) -> Affine:
 
 
 def _nuclear(builder: Builder, node: Node, x: Affine) -> Affine:
-    def symmetric(order: int) -> Affine:
-        places = np.zeros((order, order), dtype=int)
-        places[np.triu_indices(order)] = np.arange(order * (order + 1) // 2)
-        return builder.fresh((order * (order + 1) // 2,)).gather(np.maximum(places, places.T))
-
-    upper, lower = symmetric(x.shape[0]), symmetric(x.shape[1])
+    upper, lower = map(builder.symmetric, x.shape)
     _bordered(builder, upper, x, lower)
     first, second = (part.gather(part.positions().diagonal()).total() for part in (upper, lower))
     return first.plus(second).times(0.5)
@@ -280,6 +341,9 @@ _BUILT_IN: dict[str, Rule] = {
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
     "cumsum": _cumsum,
+    "GeoMean": _geo_mean,
+    "xexp": _xexp,
+    "log_det": _log_det,
     "lambda_max": _lambda_max,
     "sigma_max": _sigma_max,
     "normNuc": _nuclear,

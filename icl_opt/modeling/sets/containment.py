@@ -49,7 +49,10 @@ def inclusion(
     gap, found = 0.0, None
     if first is not None and second is not None:
         try:
-            found = Inclusion(first, inner.vector, second, inner.solver, tol)
+            # A set of more dimensions is outside, however thin it is beside its distance from 0.
+            is_larger = inner.exact and outer.exact and first.dim > second.dim
+            distance = 0.0 if tol is None and is_larger else tol
+            found = Inclusion(first, inner.vector, second, inner.solver, distance)
             for excess in found:
                 if excess.gap <= INCLUDED:
                     gap = max(gap, excess.gap)

@@ -49,7 +49,7 @@ def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> Sys
     if not hessian.parts and min(rows.shape) > _BASIC and entries < rows.shape[0] * width / 8:
         with suppress(np.linalg.LinAlgError):
             return BasicSystem(rows)
-    if suits_dense(width, entries):
+    if suits_dense(width, entries) or hessian.is_operator:
         return DenseSystem(hessian, mx.dense(rows), mx.dense(sizes), floor)
     with suppress(np.linalg.LinAlgError):
         if hessian.parts and not rows.shape[0] and hessian.height <= width:

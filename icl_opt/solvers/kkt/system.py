@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.congruence import Congruence
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Pick, Rows, Transform
 
@@ -68,6 +69,11 @@ class Hessian:
     def height(self) -> int:
         return sum(len(root) for root, _ in self.parts)
 
+    @property
+    def is_operator(self) -> bool:
+        """Whether it is far cheaper to apply than to write down."""
+        return any(isinstance(root, Congruence) for root, _ in self.parts)
+
     def times(self, x: Array) -> Array:
         if self.kept is not None:
             x = Pick(self.width, self.kept).adjoint(x)
@@ -87,7 +93,10 @@ class Hessian:
         """The length of each column of J, before any cancellation."""
         squares = np.zeros(self.width)
         for root, rows in self.parts:
-            weights = root.spread_adjoint(root.spread(np.ones(len(rows))))
+            if isinstance(root, Congruence):
+                weights = root.gram_diagonal()
+            else:
+                weights = root.spread_adjoint(root.spread(np.ones(len(rows))))
             squares += np.ravel(mx.squares(rows.sizes).T @ weights.reshape(-1, rows.columns))
         return np.sqrt(squares if self.kept is None else squares[self.kept])
 
@@ -108,6 +117,7 @@ def _gram(matrix: Matrix) -> Array:
 
 def _add_shared(total: Array, root: Transform, rows: Rows) -> None:
     """The columns of the unknowns share their rows, so the Kronecker product is never formed."""
+    assert not isinstance(root, Congruence)
     main, count = rows.main, rows.columns
     entries: Matrix = root.scale if isinstance(root, Pick) else root.direct.data
     scale = entries.reshape(-1, count)
