@@ -1,4 +1,4 @@
-"""Ready task families, each called as `(w, X, y, *, intercept=None, ...)`.
+"""Ready task families. Most are called as `(w, X, y, *, intercept=None, ...)`.
 
 `w` may be any affine expression, such as one head `W[:, k]`, and `intercept` is another. Below,
 z = x·w + intercept is a sample's prediction and r = y − z its residual. With a matrix `w`, a
@@ -18,17 +18,23 @@ from icl_opt.geometry.matrices import Array, Matrix, dense
 from icl_opt.modeling import arguments
 from icl_opt.modeling.family import family
 from icl_opt.modeling.lowering.copies import own_constant
+from icl_opt.modeling.lowering.own_atoms import RiskSetsAtom
+from icl_opt.modeling.task import Task
 
 __all__ = [
     "absolute",
+    "cox",
+    "graphical",
     "hinge",
     "huber",
     "least_squares",
     "logistic",
+    "multiclass_hinge",
     "poisson",
     "quantile",
     "softmax",
     "squared_hinge",
+    "tweedie",
 ]
 
 
@@ -76,16 +82,7 @@ def logistic(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) ->
 @family
 def softmax(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> cp.Expression:
     """logsumexp(z) − y·z for a matrix `w`; y is one-hot or soft rows, or class numbers from 0."""
-    z, y = _predictions(w, X, intercept), dense(y)
-    if z.ndim != 2 or z.shape[1] < 2:
-        raise TaskError(
-            f"softmax needs a matrix w with one column for each class; got shape {w.shape}."
-        )
-    classes = np.arange(z.shape[1])
-    if y.size == len(y):
-        _require(np.isin(y, classes), y, f"class numbers from 0 to {classes[-1]}")
-        y = (y.reshape(-1, 1) == classes).astype(float)
-    y = _shaped(y, z)
+    z, y = _by_class("softmax", w, X, y, intercept)
     totals = y.sum(axis=1)
     # Single precision leaves rows a little off 1, and that alone would make the loss unbounded.
     _require(
@@ -112,6 +109,91 @@ def poisson(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> 
     z, y = _paired(w, X, y, intercept)
     _require(y >= 0, y, "nonnegative")
     return _per_sample(cp.exp(z) - cp.multiply(y, z))
+
+
+@family
+def tweedie(
+    w: cp.Expression, X: Matrix, y: Array, *, power: float, intercept: Any = None
+) -> cp.Expression:
+    """μ^(2−p)/(2 − p) + y·μ^(1−p)/(p − 1) for μ = eᶻ and 1 < p < 2: half the deviance, but for a
+    constant. At p = 1 it is the Poisson loss, and at 2 the gamma loss z + y/μ."""
+    p = arguments.number(_setting(power), "power")
+    if not 1 <= p <= 2:
+        raise TaskError(f"power must be between 1 and 2; got {p}.")
+    z, y = _paired(w, X, y, intercept)
+    _require(y > 0 if p == 2 else y >= 0, y, "positive" if p == 2 else "nonnegative")
+    rising = z if p == 2 else cp.exp((2 - p) * z) / (2 - p)
+    falling = -z if p == 1 else cp.exp((1 - p) * z) / (p - 1)
+    return _per_sample(rising + cp.multiply(y, falling))
+
+
+@family
+def multiclass_hinge(
+    W: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None
+) -> cp.Expression:
+    """Crammer and Singer's max(0, 1 + the best other class's z − the own class's z), for a matrix
+    `W`; y is class numbers from 0, or one-hot rows."""
+    z, y = _by_class("multiclass_hinge", W, X, y, intercept)
+    _require(np.isin(y, (0, 1)).all(axis=1) & (y.sum(axis=1) == 1), y, "one-hot rows")
+    return cp.max(z + (1 - y), axis=1) - cp.sum(cp.multiply(y, z), axis=1)
+
+
+@family
+def graphical(P: cp.Expression, X: Matrix) -> cp.Expression:
+    """xᵀPx − log det P: twice the negative log-likelihood of N(0, P⁻¹), but for a constant. Center
+    X first. With an ℓ1 `penalty` on P it is the graphical lasso."""
+    X = dense(X)
+    if (
+        not isinstance(P, cp.Expression)
+        or not P.is_affine()
+        or X.ndim != 2
+        or P.shape != X.shape[1:] * 2
+    ):
+        raise TaskError(
+            "P must be a square affine matrix with a row for each column of X: X has shape "
+            f"{X.shape}, and P has shape {np.shape(P)}."
+        )
+    return cp.sum(cp.multiply(own_constant(X), own_constant(X) @ P), axis=1) - cp.log_det(P)
+
+
+@family
+def cox(w: cp.Expression, X: Matrix, time: Array, event: Array) -> Task:
+    """Cox's negative partial log-likelihood over the number of samples, with Breslow's ties.
+
+    `event` is 1 where the event was seen at `time`, and 0 where the sample was censored then. The
+    samples share their risk sets, so the task has no `losses` and takes no `sample_weight`.
+    """
+    z, (time, event) = _predictions(w, X, None), (dense(part) for part in (time, event))
+    if z.ndim != 1 or not time.size == event.size == len(time) == len(event) == z.size:
+        raise TaskError(
+            "cox needs a vector w, and one time and one event for each row of X; got shapes "
+            f"{w.shape}, {time.shape} and {event.shape}."
+        )
+    time, event = time.ravel(), event.ravel()
+    _require(np.isin(event, (0, 1)), event, "0 or 1", "event")
+    order = np.argsort(-time, kind="stable")
+    counts = np.bincount(np.searchsorted(-time[order], -time[event == 1], side="right") - 1)
+    if len(counts) < 2:  # no event had a rival
+        return Task(0 * cp.sum(w))
+    at_risk, shares = z[order[: len(counts)]], counts / counts.sum()
+    seen = event[order[: len(counts)]] / counts.sum()
+    return Task(event.mean() * (RiskSetsAtom(at_risk, shares) - seen @ at_risk))
+
+
+def _by_class(
+    name: str, w: Any, X: Matrix, y: Matrix, intercept: Any
+) -> tuple[cp.Expression, Array]:
+    """The predictions, and a row of targets for each sample."""
+    z, y = _predictions(w, X, intercept), dense(y)
+    if z.ndim != 2 or z.shape[1] < 2:
+        raise TaskError(
+            f"{name} needs a matrix w with one column for each class; got shape {w.shape}."
+        )
+    classes = np.arange(z.shape[1])
+    if y.size == len(y):
+        _require(np.isin(y, classes), y, f"class numbers from 0 to {classes[-1]}")
+        y = (y.reshape(-1, 1) == classes).astype(float)
+    return z, _shaped(y, z)
 
 
 def _setting(value: Any) -> Any:
@@ -172,7 +254,7 @@ def _shortfall(z: cp.Expression, y: Array) -> cp.Expression:
     return cp.pos(1 - cp.multiply(y, z))
 
 
-def _require(valid: Array, y: Array, what: str) -> None:
+def _require(valid: Array, y: Array, what: str, name: str = "y") -> None:
     if not valid.all():
         row = np.argwhere(~valid)[0, 0]
-        raise TaskError(f"y must be {what}; row {row} is {y[row]}.")
+        raise TaskError(f"{name} must be {what}; row {row} is {y[row]}.")

@@ -98,6 +98,7 @@ class Smooth(ABC):
         fades: Whether it nears an asymptote that it never reaches.
         bottomless: Whether it falls without bound along a tail of slope 0.
         restricted: Whether it is defined for positive arguments only.
+        is_single: Whether a term has just one group.
         strict: Whether its minimizers agree on the whole argument.
     """
 
@@ -105,6 +106,7 @@ class Smooth(ABC):
     tails: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     fades: ClassVar[bool] = False
     restricted: ClassVar[bool] = False
+    is_single: ClassVar[bool] = False
 
     @property
     def degree(self) -> float | None:

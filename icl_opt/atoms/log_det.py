@@ -26,6 +26,7 @@ class LogDet(Smooth):
 
     width: int
     fades: ClassVar[bool] = True
+    is_single: ClassVar[bool] = True
 
     @property
     def degree(self) -> float:

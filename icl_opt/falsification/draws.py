@@ -60,12 +60,32 @@ def _soft_classes(rng: np.random.Generator, m: int, n: int) -> Data:
     return _features(rng, m, n), (1 + np.eye(_CLASSES)[rng.integers(0, _CLASSES, m)]) / 4
 
 
+def _amounts(rng: np.random.Generator, m: int, n: int) -> Data:
+    return _features(rng, m, n), rng.integers(1, 5, m)
+
+
+def _one_hot(rng: np.random.Generator, m: int, n: int) -> Data:
+    return _features(rng, m, n), np.eye(_CLASSES, dtype=int)[rng.integers(0, _CLASSES, m)]
+
+
+def _lifetimes(rng: np.random.Generator, m: int, n: int) -> Data:
+    return _features(rng, m + 1, n), rng.integers(1, 3, m + 1), rng.choice([0, 1, 1, 1], m + 1)
+
+
+def _spanning(rng: np.random.Generator, m: int, n: int) -> Data:
+    return (np.vstack([np.eye(n, dtype=int), rng.integers(-1, 2, (m - 1, n))]),)
+
+
 _DEFAULTS: dict[Any, Sampler] = {
     families.hinge: _signs,
     families.squared_hinge: _signs,
     families.logistic: _quarters,
     families.softmax: _soft_classes,
     families.poisson: _counts,
+    families.tweedie: _amounts,
+    families.multiclass_hinge: _one_hot,
+    families.cox: _lifetimes,
+    families.graphical: _spanning,
 }
 
 

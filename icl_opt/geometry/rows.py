@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.congruence import Congruence
+from icl_opt.geometry.innovations import Innovations
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.tolerances import EPS, SURELY_ZERO
 
@@ -262,7 +263,7 @@ class Mix:
         return self._absolute.adjoint(noise)
 
 
-Transform = Pick | Mix | Congruence
+Transform = Pick | Mix | Congruence | Innovations
 
 
 def group_rows(weights: Array, groups: Array, size: int) -> Matrix:

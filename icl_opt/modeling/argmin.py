@@ -44,6 +44,8 @@ def argmin(
             raise TaskError(f"argmin takes a cp.Problem; got {type(problem).__name__}.")
         loss, sign = _signed(problem.objective)
         whole = unnamed_task(loss, problem.constraints)
+        if over is None and not declaration_of(whole).variables:  # an inner problem has them all
+            whole = unnamed_task(whole.loss, whole.constraints)
         space = _space(declaration_of(whole).variables if over is None else over)
         task = localized(whole, space)
         domain = domain_set(space, (), check_solver(solver), not _have_rules([task]))

@@ -10,7 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
-from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.matrices import Array, Matrix, dense
+from icl_opt.tolerances import EPS
 
 
 def as_data(value: Any, name: str) -> Matrix:
@@ -39,6 +40,14 @@ def as_data(value: Any, name: str) -> Matrix:
             f"{name} holds NaN or infinity, first in row {row}. Drop or fill such rows."
         )
     return data
+
+
+def as_integers(value: Any, name: str) -> Array:
+    """The same as a dense array of integers."""
+    data = dense(as_data(value, name))
+    if len(bad := np.argwhere((data != np.round(data)) | (np.abs(data) > 1 / EPS))):
+        raise TaskError(f"{name} must hold whole numbers; row {bad[0, 0]} is {data[bad[0, 0]]}.")
+    return data.astype(np.int64)
 
 
 def _sparse(value: Any, name: str) -> Matrix:

@@ -6,32 +6,52 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.errors import ICLError, TaskError, naming
-from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.data import as_data, as_rows, as_weights, read_only
+from icl_opt.geometry.matrices import Array, dense
+from icl_opt.modeling.arguments import listed
+from icl_opt.modeling.data import as_data, as_integers, as_rows, as_weights, read_only
 from icl_opt.modeling.declaration import Source
 from icl_opt.modeling.lowering.copies import copied, own_constant
 from icl_opt.modeling.lowering.trees import show
 from icl_opt.modeling.task import Task, declaration_of, describe
 
+Family = Callable[..., Task]
 
-def family(function: Callable[..., Any]) -> Callable[..., Task]:
+
+@overload
+def family(function: Callable[..., Any], *, integer: Sequence[str] = ()) -> Family: ...
+@overload
+def family(*, integer: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Family]: ...
+def family(function: Callable[..., Any] | None = None, *, integer: Sequence[str] = ()) -> Any:
     """Make a task family of a function `(w, *data, **settings)`.
 
-    The function gives one loss per sample, or a whole `Task`. Its data are positional, with
-    samples on axis 0, and reach it as float64 arrays; its settings are keywords. The family's
-    task is the mean over samples. Every family also accepts `name`, `sample_weight` (a weighted
-    mean) and `penalty` (a convex expression added to the mean).
+    The function gives one loss per sample, and the family's task is their mean. Its data are
+    positional, with samples on axis 0, and reach it as float64 arrays; its settings are keywords.
+    Or it gives a whole `Task`, and its data may then have any lengths. Every family also accepts
+    `name`, `sample_weight` (a weighted mean) and `penalty` (a convex expression added to the mean).
+
+    Args:
+        function: The function to decorate.
+        integer: The names of the data that must be whole numbers, and reach it as integers.
     """
+    if function is None:
+        return functools.partial(family, integer=integer)
+    if not callable(function):
+        raise TaskError(f"family decorates a function; got {function!r}. Pass integer= by keyword.")
     signature = inspect.signature(function)
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     parameters = [p for p in signature.parameters.values() if p.kind in positional]
+    with naming(f"the family {function.__name__}"):
+        whole = [integer] if isinstance(integer, str) else listed(integer, "integer", "names")
+        known = [parameter.name for parameter in parameters[1:]]
+        if unknown := [name for name in whole if name not in known]:
+            raise TaskError(f"integer names {unknown[0]!r}, and its data are {', '.join(known)}.")
 
     @functools.wraps(function)
     def declare(
@@ -55,7 +75,9 @@ def family(function: Callable[..., Any]) -> Callable[..., Task]:
                 f"argument {k + 2}" for k in range(len(parameters) - 1, len(data))
             ]
             fixed = {key: _frozen(value) for key, value in settings.items()}
-            recipe = _Recipe(function, _frozen(w), names, fixed, _frozen(penalty), name)
+            recipe = _Recipe(
+                function, _frozen(w), names, fixed, _frozen(penalty), name, tuple(whole)
+            )
             return recipe.on(*data, sample_weight=sample_weight)
 
     return declare
@@ -93,6 +115,7 @@ class _Recipe:
     settings: dict[str, Any]
     penalty: Any
     name: Any
+    integer: Sequence[str] = ()
     data: Sequence[Any] = ()
     weights: Array | None = None
 
@@ -117,42 +140,62 @@ class _Recipe:
                     f"it takes {', '.join(self.names[: len(self.data)])}; got {len(data)} arrays."
                 )
             arrays = self._arrays(data)
-            samples = next(array.shape[0] for array in arrays if not _is_unknown(array))
-            weights = None if sample_weight is None else as_weights(sample_weight, samples)
-            return replace(self, data=arrays, weights=weights).task(samples)
+            recipe = replace(self, data=arrays, weights=None)
+            if sample_weight is not None:
+                recipe = replace(recipe, weights=as_weights(sample_weight, recipe.samples()))
+            return recipe.task()
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        pairs = zip(self.names, self.data, strict=False)
+        return {name: array.shape for name, array in pairs if not _is_unknown(array)}
+
+    def _lengths(self) -> set[int]:
+        return {shape[0] for shape in self._shapes().values()}
+
+    def samples(self) -> int:
+        """The number of rows that all the data have."""
+        if len(lengths := self._lengths()) > 1 or 0 in lengths:
+            found = ", ".join(f"{name} has shape {shape}" for name, shape in self._shapes().items())
+            raise TaskError(f"the data must have the same number of rows, at least one: {found}.")
+        return lengths.pop()
 
     def subset(self, rows: Any) -> Task:
         with naming(describe(self.name)):
-            picked = as_rows(rows, next(a.shape[0] for a in self.data if not _is_unknown(a)))
+            picked = as_rows(rows, self.samples())
         data = [array if _is_unknown(array) else array[picked] for array in self.data]
         return self.on(*data, sample_weight=None if self.weights is None else self.weights[picked])
 
     def _arrays(self, data: Sequence[Any]) -> list[Any]:
         arrays = [
-            _frozen(v) if _is_unknown(v) else as_data(v, name)
+            _frozen(v)
+            if _is_unknown(v)
+            else (as_integers if name in self.integer else as_data)(v, name)
             for v, name in zip(data, self.names, strict=False)
         ]
-        shapes = {
-            name: a.shape for name, a in zip(self.names, arrays, strict=False) if not _is_unknown(a)
-        }
+        shapes = [array.shape for array in arrays if not _is_unknown(array)]
         if not shapes:
             raise TaskError("a family needs data: at least one array after w.")
-        lengths = {shape[0] for shape in shapes.values()}
-        if len(lengths) > 1 or 0 in lengths:
-            found = ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
-            raise TaskError(f"the data must have the same number of rows, at least one: {found}.")
         unknowns = self.w if isinstance(self.w, list | tuple) else [self.w]
-        if len(shapes) > 1 and all(getattr(part, "ndim", 0) < 2 for part in unknowns):
+        is_aligned = len({shape[0] for shape in shapes}) == 1
+        if (
+            len(shapes) > 1
+            and is_aligned
+            and all(getattr(part, "ndim", 0) < 2 for part in unknowns)
+        ):
             last = arrays[-1]  # a column of targets, for predictions that are a vector
             if not _is_unknown(last) and last.shape[1:] == (1,):
-                arrays[-1] = (last.toarray() if sp.issparse(last) else last).ravel()
+                arrays[-1] = dense(last).ravel()
         return arrays
 
-    def task(self, samples: int) -> Task:
+    def task(self) -> Task:
+        lengths = self._lengths()
+        samples = self.samples() if len(lengths) == 1 or 0 in lengths else None
         try:
             result = self.function(self.w, *map(read_only, self.data), **self.settings)
-        except ValueError as error:
-            if isinstance(error, ICLError):
+        except (ValueError, IndexError) as error:
+            if samples is None and not isinstance(error, IndexError):
+                self.samples()  # unequal lengths are the likely cause
+            if isinstance(error, ICLError) or (isinstance(error, IndexError) and not self.integer):
                 raise
             shapes = "".join(
                 f", {n} has shape {a.shape}" for n, a in zip(self.names, self.data, strict=False)
@@ -172,7 +215,12 @@ class _Recipe:
                 {"constraints": result.constraints, "local": result.local},
             )
         else:
-            losses = _frozen(_per_sample(result, samples))
+            if getattr(result, "size", 0) == 1 and samples != 1:
+                raise TaskError(
+                    "a family must give one loss per sample, and this gives a scalar. If it is not "
+                    "a mean over samples, return icl.Task(loss)."
+                )
+            losses = _frozen(_per_sample(result, samples := self.samples()))
             loss = (
                 cp.sum(losses) / own_constant(samples)
                 if self.weights is None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.atoms import LogDet, OnOrthant
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry.matrices import gaussian
 from icl_opt.modeling.lowering.attributes import attribute_constraints
@@ -26,6 +27,7 @@ from icl_opt.solvers.minimize import minimize
 from icl_opt.solvers.operations import restrict
 from icl_opt.solvers.origins import with_step
 from icl_opt.solvers.region import Optimum, whole_space
+from icl_opt.solvers.sublevel import Unchecked
 from icl_opt.solvers.tidy import without_caps
 from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, FEASIBILITY, SURELY_ZERO
 
@@ -119,6 +121,11 @@ def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
             found = minimize(region, program, current.solver, last)
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
+        except Unchecked:
+            # On the edge of a cone the gradients say little, and its conic form needs none.
+            if not any(isinstance(term.atom, OnOrthant | LogDet) for term in program.terms):
+                raise
+            return _by_solver(current, task, ["no solver's answer could be refined to rounding"])
         held = ExactSet.cut_from(current, found.region, [found.value], (), found.point)
         return Minimum(held, found.value, found)
     if region is not None and task.constraints and not task.local:
@@ -132,9 +139,9 @@ def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
     return _by_solver(current, task)
 
 
-def _by_solver(current: ConvexSet, task: Task) -> Minimum:
+def _by_solver(current: ConvexSet, task: Task, reasons: Sequence[str] = ()) -> Minimum:
     has_rules = declaration_of(task).program(current.space) is not None
-    reasons, task = [] if has_rules else [_no_rule(task)], detached(task)
+    reasons, task = reasons if has_rules else [_no_rule(task)], detached(task)
     system, answer = current.system.minimizers(task.loss, task.constraints, current.solver)
     solutions = SublevelSet.cut_from(current, system, [answer.value], reasons, answer.point)
     return Minimum(solutions, answer.value)

@@ -241,7 +241,7 @@ def solve(
                 if shifted and point is not None
                 else np.zeros(len(presolved.kept))
             )
-            for guess, is_close in _guesses(presolved.small, attempt, origin):
+            for guess, is_close in _guesses(presolved.small, attempt, origin, enough is not None):
                 if start is not None and any(term.atom.restricted for term in program.terms):
                     guess = _within_domains(presolved.small, guess, presolved.placed(start))
                 x = presolved.scaling.columns * presolved.kept.adjoint(guess.x)
@@ -325,7 +325,9 @@ def _log(attempt: Attempt, presolved: _Presolved, outcome: str, began: float) ->
     logger.debug("%s, %s, %d unknowns: %s in %.3f s", *attempt[:2], size, outcome, seconds)
 
 
-def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tuple[Guess, bool]]:
+def _guesses(
+    program: Program, attempt: Attempt, origin: Array, is_pulled: bool
+) -> Iterator[tuple[Guess, bool]]:
     """An attempt's guesses, and whether each is close enough to be worth refining."""
     if attempt.method == "start":
         yield Guess.at(program, origin), True
@@ -357,7 +359,8 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
         if attempt.method == "simplex":
             found = Simplex(inner).optimum()
         else:
-            pull = _PULL * (attempt.method == "CLARABEL" and inner is not program)
+            is_pulled = (is_pulled and attempt.form == "scaled") or inner is not program
+            pull = _PULL * (attempt.method == "CLARABEL" and is_pulled)
             found = backend.by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
             guess = model.restore(found)

@@ -117,7 +117,8 @@ def _accuracies(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
     if solver == "CLARABEL":
         names = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
         reduced = {f"reduced_{name}": worst for name in names}
-        return dict.fromkeys(names, accuracy) | reduced
+        # The multipliers of a matrix that it has decomposed are completed with few digits.
+        return dict.fromkeys(names, accuracy) | reduced | {"chordal_decomposition_enable": False}
     if solver == "HIGHS":
         return {
             f"{side}_feasibility_tolerance": max(accuracy, 1e-10) for side in ("primal", "dual")

@@ -30,39 +30,54 @@ _SHARES = (SOLVER**0.25, SOLVER**0.1)
 
 
 def compressed_solutions(program: Program, solver: str | None) -> Iterator[Solution]:
-    """Well-conditioned minimizers of the program with some rows of its matrices left out."""
-    if not matrices_of(program).blocks:
+    """Optimal multipliers of relaxations, as the program's own. The points need not be feasible."""
+    if not any(isinstance(block.atom, Semidefinite) for block in program.blocks):
         return
-    program = uniform(program)
-    guess = backend.by_cvxpy(scale(program).apply(program), backend.candidates(solver)[0], SOLVER)
-    heights = {program.height}
-    for share in _SHARES if guess is not None else ():
-        assert guess is not None
-        pairs = zip(program.blocks, guess.ys, strict=True)
-        relaxed = program.with_blocks(_compressed(block, y, share) for block, y in pairs)
+    scaling = scale(program := uniform(program))
+    scaled, heights = scaling.apply(program), {program.height}
+    if (guess := backend.by_cvxpy(scaled, backend.candidates(solver)[0], SOLVER)) is None:
+        return
+    for share in _SHARES:
+        parts = [_compressed(*pair, share) for pair in zip(scaled.blocks, guess.ys, strict=True)]
+        relaxed = scaled.with_blocks(block for block, _ in parts)
         if relaxed.height in heights:
             continue
         heights.add(relaxed.height)
         try:
-            solution = solve(relaxed, solver, feasible=True)
+            found = solve(relaxed, solver, feasible=True)
         except SolverError:
             continue
-        if solution is not None and not solution.is_ill_conditioned:
-            yield solution
+        if found is None or found.is_ill_conditioned or len(found.ys) > len(relaxed.blocks):
+            continue
+        ys, noises = (
+            _padded(parts, found.scaling.multipliers(v)) for v in (found.ys, found.y_noise)
+        )
+        x, errors = found.anchor
+        noises, every = [np.abs(noise) for noise in noises], np.arange(len(x))
+        yield Compressed(
+            program, scaling, scaled, every, x, ys, noises, errors, 0 * x, found.residual
+        )
 
 
-def matrices_of(program: Program) -> Program:
-    """The constraints that a compression relaxes."""
-    return program.with_blocks(b for b in program.blocks if isinstance(b.atom, Semidefinite))
+class Compressed(Solution):
+    """A solution whose multipliers' zeros are exact, and whose other parts were found sound."""
+
+    is_ill_conditioned = False
 
 
-def _compressed(block: Block, y: Array, share: float) -> Block:
+def _padded(parts: list[tuple[Block, Pick]], values: list[Array]) -> list[Array]:
+    rest = iter(values)
+    return [pick.adjoint(next(rest) if len(pick) else np.zeros(0)) for _, pick in parts]
+
+
+def _compressed(block: Block, y: Array, share: float) -> tuple[Block, Pick]:
+    """A block on the rows in which its multiplier's diagonal is not 0, and the map to those."""
     if not isinstance(block.atom, Semidefinite):
-        return block
-    order = block.atom.order
-    diagonal = -y[:: order + 1]
+        return block, Pick(len(y))
+    diagonal = -y[:: block.atom.order + 1]
     kept = np.flatnonzero(diagonal > share * max(mx.largest(diagonal), share))
-    rows = block.rows.take((order * kept[:, None] + kept).ravel())
+    entries = (len(diagonal) * kept[:, None] + kept).ravel()
     if len(kept) > 1:
-        return Block(Semidefinite(len(rows)), rows)
-    return Block.inequalities(rows.mapped(Pick(len(rows), None, -np.ones(len(rows)))))
+        return Block(Semidefinite(len(entries)), block.rows.take(entries)), Pick(len(y), entries)
+    pick = Pick(len(y), entries, -np.ones(len(entries)))
+    return Block.inequalities(block.rows.mapped(pick)), pick

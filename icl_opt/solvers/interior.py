@@ -26,14 +26,14 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.attempts import refined_from, solve
-from icl_opt.solvers.compression import compressed_solutions, matrices_of
+from icl_opt.solvers.compression import compressed_solutions
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.feasibility import feasible_point, refuse_if_empty, with_margin
 from icl_opt.solvers.newton import compromise
 from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import RANGE, is_far, scale
-from icl_opt.solvers.solution import Anchor
+from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
 from icl_opt.stages import stage
 from icl_opt.tolerances import EPS, FAR_OUT, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
@@ -368,8 +368,7 @@ def _compressed_face(
     for solution in compressed_solutions(loosened, solver):
         margin, noise = _margin(solution)
         if np.abs(margin) <= SURELY_ZERO * noise:
-            face, x = _smaller_face(program, solution, judge)
-            return face.beside(matrices_of(program)), x
+            return _smaller_face(program, solution, judge)
     return None
 
 

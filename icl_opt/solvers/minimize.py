@@ -15,7 +15,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets
 from icl_opt.solvers.attempts import Unrefined, is_large_and_sparse
-from icl_opt.solvers.compression import compressed_solutions, matrices_of
+from icl_opt.solvers.compression import compressed_solutions
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions, spanning
 from icl_opt.solvers.feasibility import feasible_point, quick_point
@@ -121,14 +121,12 @@ def _minimize(
 def _by_compression(
     region: Region, program: Program, solver: str | None, judge: Judge
 ) -> Optimum | None:
-    """The minimizers, if some of a relaxation of the program's matrices meet all its constraints."""
+    """The minimizers, if some of those with compressed matrices meet all the constraints."""
     for solution in compressed_solutions(program, solver):
         trial = Judge(judge.level)
         with suppress(InfeasibleError, SolverError):
             face, anchor = conditions(solution, trial)
-            face, anchor = relative_interior(
-                face.beside(matrices_of(program)), anchor.x, solver, trial
-            )
+            face, anchor = relative_interior(face, anchor.x, solver, trial)
             found = region_from(region, face, anchor, trial, solution)
             if not trial.verdict() and solution.is_tied_with(anchor.x[: program.width]):
                 return replace(found, point=anchor.x[: program.size])

@@ -23,7 +23,13 @@ from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.geometry.symmetric import symmetric_inverse
 from icl_opt.program import Program
 from icl_opt.solvers.definite import definite_start
-from icl_opt.solvers.kkt import Hessian, suits_dense
+from icl_opt.solvers.kkt import (
+    DENSE_WIDTH,
+    Hessian,
+    conjugate_gradients,
+    preconditioner,
+    suits_dense,
+)
 from icl_opt.solvers.state import Guess, State
 
 # A point this far out, in a program whose data are near 1, is on its way to infinity.
@@ -102,7 +108,11 @@ def descend(
             break
         # A large Hessian is worth keeping for as long as it still cuts the gradient.
         stale = (
-            factor is not None and program.is_smooth and program.width > 200 and size < previous / 2
+            factor is not None
+            and program.is_smooth
+            and not program.has_determinant
+            and program.width > 200
+            and size < previous / 2
         )
         if not stale:
             factor = _factor(program, trial, penalty, size / (1 + mx.largest(x)))
@@ -125,6 +135,8 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> In
                 rows = Rows(frame(trial.state.jacobian(index).main), weights)
                 parts.append((Pick(len(rows), None, np.sqrt(penalty * weights)), rows))
     hessian = Hessian(parts, program.width)
+    if hessian.is_operator and program.width > DENSE_WIDTH / 2:
+        return _iterative_inverse(hessian, slope)
     entries = sum(rows.main.size * rows.columns**2 for _, rows in parts)
     if program.width > _WIDE and not suits_dense(program.width, entries):
         return _sparse_inverse(mx.sparse(hessian.root), slope)
@@ -139,6 +151,20 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> In
             return partial(_by_cholesky, factor)
         damping *= 100
     return None
+
+
+def _iterative_inverse(hessian: Hessian, slope: float) -> Inverse:
+    """The same by a few conjugate gradients: an inexact Newton step (Dembo, Eisenstat and
+    Steihaug, SIAM Journal on Numerical Analysis 19, 1982)."""
+    damping = max(1e-13 * mx.largest(hessian.lengths()) ** 2, 1e-6 * slope)
+    inverse = preconditioner(hessian, damping)
+
+    def times(x: Array) -> Array:
+        return hessian.times(x) + damping * x
+
+    return lambda gradient: conjugate_gradients(times, inverse, gradient[:, None], 1e-2, 200)[0][
+        :, 0
+    ]
 
 
 def _by_cholesky(factor: Array, gradient: Array) -> Array:

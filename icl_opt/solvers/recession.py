@@ -16,7 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt import check
-from icl_opt.atoms import Homogeneous, LogDet
+from icl_opt.atoms import Homogeneous, LogDet, LogSumExp, RiskSets, Semidefinite
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, empty_set, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
@@ -146,7 +146,11 @@ def _refuse_recession(
     """Raise `NoMinimizerError` if a direction proves it, for a program that is feasible."""
     found, units = None, scale(uniform(program)).columns
     # Cones are costly to search, and a solver that stopped near the origin has not run along one.
-    on_cones = is_last or guess is None or mx.largest(guess / units) > FAR_OUT
+    # It may have stopped early on an exponential tail, though, which a matrix does not have.
+    has_matrices = any(isinstance(block.atom, Semidefinite) for block in program.blocks)
+    on_cones = (
+        guess is None or mx.largest(guess / units) > FAR_OUT or (is_last and not has_matrices)
+    )
     for direction, is_steep in _directions(program, guess, units, solver, is_last, on_cones):
         found = check.recession(program, direction)
         if found is not None and (found.bottomless or (found.descends and is_steep)):
@@ -314,10 +318,10 @@ def _at_infinity(
         for term, outward in zip(block.terms, fading, strict=True):
             if outward.any():
                 changed = True
-                term, line, groups = _faded(term, direction, outward)
+                left, line, groups = _faded(term, direction, outward)
                 rows = _plus(rows, line)
                 (gone if term.atom.bottomless else lost)[groups] = True
-            terms += [term] if len(term.rows) else []
+            terms += [part for part in (left if outward.any() else [term]) if len(part.rows)]
         block = Block(block.atom, rows, tuple(terms))
         if block.atom.curved and slope.any():
             face = block.atom.face(
@@ -344,26 +348,28 @@ def _at_infinity(
     return program.with_blocks([*blocks, *extra]) if changed else None, faded, cones
 
 
-def _faded(term: Term, direction: Array, outward: Array) -> tuple[Term, Rows, Array]:
+def _faded(term: Term, direction: Array, outward: Array) -> tuple[list[Term], Rows, Array]:
     """A term without what fades, the line that takes its place, and the block's rows it was in."""
     atom, rows = term.atom, term.rows.expanded()
     dz = rows.linear(direction)
-    tail = atom.asymptote(
-        np.where(
-            np.abs(dz) > check.ROUNDING * mx.by_group(rows.terms(direction), atom.width), dz, 0.0
-        )
+    dz = np.where(
+        np.abs(dz) > check.ROUNDING * mx.by_group(rows.terms(direction), atom.width), dz, 0.0
     )
-    if atom.bottomless:
-        groups = tail.outward.spread_adjoint(outward).reshape(-1, atom.width).any(axis=1)
-        left, slopes = term.take(np.flatnonzero(~groups)), np.zeros(len(rows))
-    elif atom.width > 1:
+    tail, slopes = atom.asymptote(dz), np.zeros(len(rows))
+    groups = tail.outward.spread_adjoint(outward).reshape(-1, atom.width).any(axis=1)
+    left = [term.take(np.flatnonzero(~groups))]
+    if isinstance(atom, RiskSets):
+        for entries, shares in atom.strata(dz, outward):
+            if len(entries) == 1:
+                slopes[entries] = shares
+            else:
+                left.append(Term(RiskSets(tuple(shares)), rows.take(entries), term.weights))
+    elif isinstance(atom, LogSumExp):
         top = np.repeat(np.flatnonzero(tail.slope), atom.width)
         rows = rows.mapped(Pick(len(rows), np.where(outward > 0, top, np.arange(len(rows)))))
-        left = Term(atom, replace(rows, shift=rows.shift - _GONE * (outward > 0)), term.weights)
-        groups, slopes = outward.reshape(-1, atom.width).any(axis=1), np.zeros(len(rows))
-    else:
-        groups = tail.outward.adjoint(outward) != 0
-        left, slopes = term.take(np.flatnonzero(~groups)), tail.slope * groups
+        left = [Term(atom, replace(rows, shift=rows.shift - _GONE * (outward > 0)), term.weights)]
+    elif not atom.bottomless:
+        slopes = tail.slope * groups
     chain = term.chain(slopes)
     line = Rows(chain @ rows.main, chain @ rows.shift, 1, 0.0, abs(chain) @ rows.sizes)
     return left, line, np.flatnonzero(term.weights @ (1.0 * groups))

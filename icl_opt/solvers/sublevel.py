@@ -19,6 +19,10 @@ from icl_opt.solvers.feasibility import feasible_point
 from icl_opt.tolerances import FEASIBILITY
 
 
+class Unchecked(SolverError):
+    """No answer passed the check even at a solver's accuracy."""
+
+
 def feasible_near(
     program: Program, guesses: Iterable[Array], inside: Array, solver: str | None
 ) -> Iterator[Array]:
@@ -53,7 +57,7 @@ def near_optimum(
             gap = accuracy + max(program.cost(x) - program.cost(guess), 0.0)
             if gap <= accuracy / FEASIBILITY**0.5:
                 return x, gap
-    raise SolverError(
+    raise Unchecked(
         "no solver's answer passed the check. Bound the variables, or install another solver and "
         "name it in solver=."
     )

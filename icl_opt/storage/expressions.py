@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -10,8 +10,9 @@ import scipy.sparse as sp
 
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering import trees
+from icl_opt.modeling.lowering.canonical import expanded
 from icl_opt.modeling.lowering.copies import own_constant
-from icl_opt.modeling.lowering.registry import name_saved_as
+from icl_opt.modeling.lowering.registry import name_saved_as, saved_name
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.modeling.space import Space
 from icl_opt.storage.document import Document, Field, Json
@@ -21,6 +22,13 @@ from icl_opt.tolerances import MAX_DEPTH
 
 _LEAVES = ("variable", "constant")
 _KINDS = {*_LEAVES, *OPERATIONS}
+
+
+def saveable(roots: Sequence[Node]) -> list[Node]:
+    """The trees with canonical forms for the atoms that the format lacks, and then the constraints
+    that those bring."""
+    roots, added = expanded(list(roots), lambda node: saved_name(node) is not None)
+    return [*roots, *added]
 
 
 class ExpressionWriter:

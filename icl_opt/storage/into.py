@@ -19,6 +19,7 @@ from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.subspace import SubspaceLearner, span_of
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.space import Space
+from icl_opt.storage.expressions import saveable
 from icl_opt.storage.kinds import KINDS, kind_name
 from icl_opt.storage.saved import Saved
 from icl_opt.storage.slacks import same_slack, write_slack
@@ -61,7 +62,9 @@ def check_fit(saved: Saved, into: Any) -> None:
             f"{_title(kind, subclass)}."
         )
     _check_settings(saved, into)
-    if isinstance(into, Learner) and not _same_domain(saved.state["domain"], into.domain):
+    if isinstance(into, Learner) and not _same_domain(
+        saved.state["domain"], saveable(into.domain), state_of(into).space
+    ):
         raise StateFileError(
             "its domain is not that of into. Give into the same constraints, in the same order."
         )
@@ -119,12 +122,18 @@ def _same_value(saved: Any, own: Any) -> bool:
     return type(saved) is type(own)  # tasks, expressions and generators have no equality
 
 
-def _same_domain(saved: Sequence[cp.Constraint], own: Sequence[cp.Constraint]) -> bool:
+def _same_domain(
+    saved: Sequence[cp.Constraint], own: Sequence[cp.Constraint], space: Space
+) -> bool:
     """Compare by values, since another release of CVXPY may build other trees of the same code."""
     if list(map(_outline, saved)) != list(map(_outline, own)):
         return False
-    variables = trees.variables_in(own)
-    if [v.id for v in trees.variables_in(saved)] != [v.id for v in variables]:
+    # Variables that the constraints bring along are new each time, and go by their order.
+    theirs, variables = (
+        [n for n in trees.walk(c) if isinstance(n, cp.Variable)] for c in (saved, own)
+    )
+    places = [[(v.shape, space.offsets.get(v.id)) for v in each] for each in (theirs, variables)]
+    if places[0] != places[1]:
         return False
     # The file's expressions are evaluated only if they are about as large as the user's own.
     if _entries(saved) > 4 * _entries(own) + SMALL:
@@ -132,6 +141,7 @@ def _same_domain(saved: Sequence[cp.Constraint], own: Sequence[cp.Constraint]) -
     random = np.random.default_rng(0)
     for scale, positive in ((1.0, False), (1.0, True), (1e-4, True), (1e4, False), (1e4, True)):
         values = {v.id: scale * _draw(random, v.shape, positive) for v in variables}
+        values |= {v.id: values[same.id] for v, same in zip(theirs, variables, strict=True)}
         for first, second in zip(saved, own, strict=True):
             if not all(map(_close, _values(first, values), _values(second, values))):
                 return False

@@ -6,6 +6,7 @@ from icl_opt.learners.base import Learner, state_attributes, state_of
 from icl_opt.learners.state import LearnerState
 from icl_opt.modeling.space import Space
 from icl_opt.storage.document import Document, Field, Json, optional, real
+from icl_opt.storage.expressions import saveable
 from icl_opt.storage.kinds import KINDS, kind_name
 from icl_opt.storage.records import (
     AttributeReader,
@@ -35,7 +36,7 @@ def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
         "solutions": (writer.solved if state.point is None else writer.sets.add)(solutions),
         "point": optional(state.point, document.array),
         "domain": writer.sets.add(state.domain),
-        "constraints": writer.expressions.add_all(learner.domain),
+        "constraints": writer.expressions.add_all(saveable(learner.domain)),
         "history": [write_step(step, document) for step in state.history],
         "past": [write_record(record, writer) for record in state.past],
         "settings": {key: s.write(getattr(learner, key)) for key, s in kind.settings.items()},

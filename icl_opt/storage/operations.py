@@ -13,6 +13,7 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.errors import StateFileError
+from icl_opt.modeling.lowering.own_atoms import RiskSetsAtom
 from icl_opt.modeling.lowering.quadratic import Root
 from icl_opt.modeling.lowering.registry import class_names, name_saved_as, plain_name, saved_name
 from icl_opt.modeling.lowering.trees import Node, kinds, mean_weights, show
@@ -303,6 +304,8 @@ OPERATIONS: dict[str, Operation] = {
     "nonpos": Operation(),
     "psd": Operation(),
     "soc": Operation(2, _AXIS),
+    "risk_sets": Operation(2, build=RiskSetsAtom),
+    "rsoc": Operation(3, _AXIS),
     "exp_cone": Operation(3),
     "pow_cone_3d": Operation(3, _ALPHA),
     "pow_cone_3d_approx": Operation(3, _ALPHA),
@@ -318,6 +321,6 @@ def name_of(node: Node) -> str:
     if name is None or name not in OPERATIONS:
         raise StateFileError(
             f"it holds the atom {plain_name(node)}, which the format does not know: "
-            f"{show(node)}. Write that term with other atoms of CVXPY."
+            f"{show(node)}. Write that term with atoms of CVXPY, or give it a canonical form."
         )
     return name

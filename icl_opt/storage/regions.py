@@ -41,6 +41,12 @@ def _triangle(field: Field) -> int:
     return width
 
 
+def _risks(field: Field) -> tuple[float, ...]:
+    shares = tuple(item.finite() for item in field.items())
+    field.require(len(shares) > 1 and min(shares) >= 0 and shares[-1], "nonnegative shares")
+    return shares
+
+
 def _shares(field: Field) -> tuple[float, ...]:
     shares = tuple(item.positive() for item in field.items())
     field.require(len(shares) > 1 and math.isclose(sum(shares), 1), "shares that add up to 1")
@@ -60,6 +66,7 @@ _FUNCTIONS: dict[str, tuple[type, dict[str, Callable[[Field], Any]]]] = {
     "norm": (atoms.Norm, {"p": _within(1, math.inf), "width": _width}),
     "power": (atoms.Power, {"p": _within(1, math.inf), "one_sided": Field.flag}),
     "relative_entropy": (atoms.RelativeEntropy, {}),
+    "risk_sets": (atoms.RiskSets, {"shares": _risks}),
     "x_exp": (atoms.XExp, {}),
 }
 _FUNCTION_NAMES = {kind: name for name, (kind, _) in _FUNCTIONS.items()}
@@ -182,7 +189,7 @@ def _read_term(field: Field, count: int, read_rows: Callable[[Field], Rows]) -> 
     atom = kind(**{key: read(field[key]) for key, read in settings.items()})
     rows = read_rows(field["rows"])
     field["rows"].require(not len(rows) % atom.width, f"whole groups of {atom.width}")
-    field["rows"].require(kind is not atoms.LogDet or len(rows) == atom.width, "one matrix")
+    field["rows"].require(not atom.is_single or len(rows) == atom.width, "one group")
     weights = field["weights"].matrix(count, len(rows) // atom.width)
     entries = weights.data if sp.issparse(weights) else weights
     field["weights"].require(np.all(entries >= 0), "nonnegative")

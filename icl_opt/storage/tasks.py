@@ -15,7 +15,7 @@ from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.trees import variables_in, walk
 from icl_opt.modeling.task import Task, declaration_of, describe, public_task
 from icl_opt.storage.document import Document, Field, Json, optional
-from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter
+from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter, saveable
 from icl_opt.storage.values import (
     NameWriter,
     ValueReader,
@@ -33,14 +33,17 @@ def write_task(task: Task, document: Document, expressions: ExpressionWriter) ->
             f"{describe(task.name)} is a {type(task).__name__}, and a file holds no classes. Use "
             "icl.Task itself; plain attributes that you set on it are saved."
         )
-    loss, *constraints = expressions.add_all([task.loss, *task.constraints])
+    declared = [task.loss, *task.constraints]
+    roots, known = saveable(declared), {variable.id for variable in variables_in(declared)}
+    loss, *constraints = expressions.add_all(roots)
+    local = [*task.local, *(v for v in variables_in(roots) if v.id not in known)]
     added = {k: v for k, v in vars(task).items() if k not in _FIELDS and not k.startswith("_")}
     return {
         "name": NameWriter(document).write(task.name),
         "samples": task.samples,
         "loss": loss,
         "constraints": constraints,
-        "local": [expressions.variable(variable) for variable in task.local],
+        "local": [expressions.variable(variable) for variable in local],
         "losses": _write_losses(task, expressions),
         "data": _write_data(task, expressions),
         "attributes": write_attributes(added, ValueWriter(document), describe(task.name)),
@@ -53,7 +56,12 @@ def _write_losses(task: Task, expressions: ExpressionWriter) -> int | None:
     if losses is None or expressions.holds(losses):
         return optional(losses, expressions.add)
     frozen = freeze(losses)  # unlike the loss, they are kept as the family gave them
-    return None if frozen.constraints or frozen.inner else expressions.add(frozen.expression)
+    is_plain = saveable([frozen.expression])[0] is frozen.expression
+    return (
+        None
+        if frozen.constraints or frozen.inner or not is_plain
+        else expressions.add(frozen.expression)
+    )
 
 
 def _write_data(task: Task, expressions: ExpressionWriter) -> list[int]:
@@ -75,7 +83,7 @@ def _write_data(task: Task, expressions: ExpressionWriter) -> list[int]:
 
 def _read_array(field: Field, expressions: ExpressionReader, samples: int | None) -> Matrix:
     node = expressions.expression(field)
-    is_data = isinstance(node, cp.Constant) and node.shape[:1] == (samples,)
+    is_data = isinstance(node, cp.Constant) and (samples is None or node.shape[:1] == (samples,))
     field.require(is_data, "a constant with one row for each sample")
     return sp.csr_array(node.value) if sp.issparse(node.value) else node.value
 

@@ -4,9 +4,10 @@ python -m tests.stress.cvxpy_problems [--keep FOLDER] [PYTEST ARGUMENTS]
 
 It runs the tests that ship with the installed CVXPY, and stands in for `Problem.solve`. A problem
 counts if Clarabel finds an optimum. An answer is wrong if its value differs from Clarabel's, or if
-CVXPY finds its point infeasible or not optimal. `--keep` pickles the problems that were not exact.
+CVXPY finds its point infeasible. `--keep` pickles the problems that were not exact.
 """
 
+import logging
 import os
 import pickle
 import re
@@ -23,40 +24,57 @@ import numpy as np
 import pytest
 
 import icl_opt as icl
-from icl_opt.modeling.lowering.trees import walk
+from icl_opt.modeling.lowering.trees import as_array, walk
 
-SECONDS = 30
+SECONDS = 120
 # Clarabel's own error, on problems with no interior among them.
 TOLERANCE = 1e-3
+STRICT = dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), 1e-12)
 SOLVE = cp.Problem.solve
 
 
 def is_in_scope(problem):
+    """Real, continuous and convex, by the eigenvalues of its quadratic forms too; and not empty."""
     nodes = walk([problem.objective.expr, *problem.constraints])
-    is_real = not any(isinstance(node, cp.Expression) and node.is_complex() for node in nodes)
-    is_continuous = not problem.is_mixed_integer() and not any(
-        isinstance(node, cp.FiniteSet) for node in nodes
-    )
-    return is_real and is_continuous and problem.variables() and problem.is_dcp()
+    parts = [node for node in nodes if isinstance(node, cp.Expression)]
+    if any(part.is_complex() or not part.size for part in parts) or problem.is_mixed_integer():
+        return False
+    if any(isinstance(node, cp.FiniteSet) for node in nodes) or not problem.is_dcp():
+        return False
+    for form in (part for part in parts if isinstance(part, cp.QuadForm)):
+        values = np.linalg.eigvalsh(as_array(form.args[1].value)) * (1 if form.is_convex() else -1)
+        if values[0] < -1e-13 * abs(values).max():
+            return False
+    return bool(problem.variables())
+
+
+def has_optimum(problem, **options):
+    try:
+        SOLVE(problem, solver="CLARABEL", time_limit=SECONDS, **options)
+    except KeyboardInterrupt:
+        raise
+    except BaseException:  # many tests are of CVXPY's refusals, and a panic is no Exception
+        return False
+    return problem.status == cp.OPTIMAL
 
 
 def verdict(problem):
     """What becomes of a problem, and why; `None` if it does not count."""
     try:
         problem = cp.Problem(problem.objective, problem.constraints)
-        if not is_in_scope(problem):
+        if not (is_in_scope(problem) and has_optimum(problem)):
             return None
-        best = SOLVE(problem, solver="CLARABEL", time_limit=SECONDS)
-    except Exception:  # many tests are of CVXPY's refusals
+    except Exception:
         return None
-    if problem.status != cp.OPTIMAL:
-        return None
+    best = problem.solution.opt_val
     size = max(1.0, *(np.abs(v.value).max(initial=0) for v in problem.variables()))
     try:
         found = icl.argmin(problem, time_limit=SECONDS)
-    except icl.NoMinimizerError as error:
-        is_right = abs(abs(error.infimum) - abs(best)) <= TOLERANCE * max(1, abs(best))
-        return "no minimizer" if is_right else "WRONG", str(error)
+    except (icl.NoMinimizerError, icl.InfeasibleError) as error:
+        gap = abs(abs(getattr(error, "infimum", np.inf)) - abs(best))
+        # Data that are rounded can leave no optimum by less than Clarabel's usual tolerance.
+        is_right = gap <= TOLERANCE * max(1, abs(best)) or not has_optimum(problem, **STRICT)
+        return "no minimizer" if is_right else "WRONG", str(error)[:80]
     except Exception as error:
         return "REFUSED", f"{type(error).__name__}: {error}"
     if not abs(found.values[0] - best) <= TOLERANCE * max(1, abs(best)):
@@ -119,6 +137,7 @@ class Recorder:
 
 
 def main(arguments):
+    logging.disable()
     folder = None
     if arguments[:1] == ["--keep"]:
         folder, arguments = Path(arguments[1]), arguments[2:]

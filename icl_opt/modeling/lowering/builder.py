@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, Huber, Kink, LogDet, Nonsmooth, Norm, Power, SecondOrder, Smooth
+from icl_opt.atoms import SQUARE, Huber, Kink, Nonsmooth, Norm, Power, SecondOrder, Smooth
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.congruence import triangle
 from icl_opt.geometry.matrices import Array, Matrix
@@ -344,7 +344,8 @@ def _squares_stacked(block: Block) -> Block:
 def _batches(uses: Sequence[Use]) -> list[list[Use]]:
     alike: dict[object, list[Use]] = defaultdict(list)
     for use in uses:
-        alike[use.offset if isinstance(use.atom, LogDet) else use.atom].append(use)
+        is_single = isinstance(use.atom, Smooth) and use.atom.is_single
+        alike[use.offset if is_single else use.atom].append(use)
     return [
         batch
         for group in alike.values()

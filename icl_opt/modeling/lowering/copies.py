@@ -17,7 +17,7 @@ import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
 from icl_opt.modeling.lowering import trees
-from icl_opt.modeling.lowering.registry import is_cvxpys
+from icl_opt.modeling.lowering.registry import is_trusted
 from icl_opt.modeling.lowering.trees import Node, kinds, show
 from icl_opt.modeling.lowering.variables import stand_in
 from icl_opt.tolerances import MAX_MAGNITUDE, MIN_MAGNITUDE
@@ -149,7 +149,7 @@ def _with_copied_settings(node: Node, args: list[Node]) -> Node | None:
         return _marked(trees.perspective_of(copied(trees.functions_of(node)), args[0]))
     if "SuppFuncAtom" in names:
         return _marked(_copied_support(trees.support_function(node))(args[0]))
-    if "PowCone3D" in names or "PowConeND" in names or not is_cvxpys(type(node)):
+    if "PowCone3D" in names or "PowConeND" in names or not is_trusted(type(node)):
         settings = list(node.get_data() or ())[: -1 if isinstance(node, cp.Constraint) else None]
         if any(isinstance(item, cp.Expression | np.ndarray) for item in settings):
             return _marked(type(node)(*args, *map(_copied_setting, settings)))

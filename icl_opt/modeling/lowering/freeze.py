@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
-from icl_opt.modeling.lowering.copies import check_data, copied_node, own_constant
+from icl_opt.modeling.lowering.copies import check_data, copied, copied_node, own_constant
 from icl_opt.modeling.lowering.quadratic import Root, square_root
 from icl_opt.modeling.lowering.trees import (
     Node,
@@ -22,9 +22,10 @@ from icl_opt.modeling.lowering.trees import (
     rebuild,
     rewrite,
     show,
+    substitute,
     walk,
 )
-from icl_opt.modeling.lowering.variables import check_variable, is_same
+from icl_opt.modeling.lowering.variables import check_variable, is_alias, is_same
 
 
 @dataclass
@@ -50,7 +51,11 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
     def change(node: Node, args: list[Node]) -> Node:
         names = kinds(node)
         if isinstance(node, cp.Variable):
-            if not is_same(found.setdefault(node.id, check_variable(node)), node):
+            first = found.setdefault(node.id, check_variable(node))
+            if is_alias(first, node):  # it is the same variable, with the attributes of both
+                frozen.constraints += substitute(copied(node.domain), {node.id: first})
+                return first
+            if not is_same(first, node):
                 raise TaskError(
                     f"the variables {found[node.id].name()} and {node.name()} were made in "
                     "different processes, and CVXPY gave them one id. Make new variables after "
@@ -64,6 +69,15 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
         elif "indicator" in names:
             frozen.constraints += args
             return cp.Constant(0.0)
+        elif "perspective" in names and not all(isinstance(a, cp.Variable) for a in node.args):
+            # A copy may have any affine arguments, and the atom's function takes only variables.
+            own = [cp.Variable(arg.shape, nonneg=not place) for place, arg in enumerate(args)]
+            frozen.inner += own
+            frozen.constraints += [new == arg for new, arg in zip(own, args, strict=True)]
+            found.update({variable.id: check_variable(variable) for variable in own})
+            return copied_node(node.copy(own), own)
+        elif "LogicExpression" in names and node.is_constant():
+            return own_constant(constant_value(node))
         elif "QuadForm" in names:
             return _quadratic(node, args)
         elif "psd_wrap" in names and args[0].is_constant() and not hasattr(node, "icl_root"):

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.modeling.lowering.affine import Affine, concatenate
-from icl_opt.modeling.lowering.registry import Column
+from icl_opt.modeling.lowering.registry import Column, plain_name
 from icl_opt.modeling.lowering.trees import Node, as_array, constant_value
 
 Lower = Callable[[Node], Affine]
@@ -38,9 +38,44 @@ def _add(node: Node, lower: Lower) -> Affine:
     return first.plus(*rest).reshaped(node.shape)
 
 
+def _sum(node: Node, lower: Lower) -> Affine:
+    if node.size == 1 and _holds_sums(node.args[0]):
+        return _total(node.args[0], np.ones(()), lower).reshaped(node.shape)
+    return summed(node, lower(node.args[0]))
+
+
+def _holds_sums(node: Node) -> bool:
+    """Whether a node adds up sums along an axis, as the losses of samples often do."""
+    name = plain_name(node)
+    if name in ("AddExpression", "NegExpression"):
+        return any(arg.shape == node.shape and _holds_sums(arg) for arg in node.args)
+    return name == "Sum" and node.size > 1 and not node.is_constant()
+
+
+def _total(node: Node, weights: mx.Array, lower: Lower) -> Affine:
+    """The weighted sum of a node's entries, without the matrix of any partial sums in it."""
+    weights, name = np.broadcast_to(weights, node.shape), plain_name(node)
+    if not _holds_sums(node):
+        return lower(node).times(weights).total()
+    if name == "NegExpression":
+        return _total(node.args[0], -weights, lower)
+    if name == "Sum":
+        inner = weights if node.keepdims else np.expand_dims(weights, node.axis)
+        return _total(node.args[0], inner, lower)
+    first, *rest = (
+        _total(arg, weights, lower)
+        if arg.shape == node.shape
+        else lower(arg).broadcast(node.shape).times(weights).total()
+        for arg in node.args
+    )
+    return first.plus(*rest)
+
+
 def _constant(node: Node) -> Any:
     value = constant_value(node)
-    return mx.sparse(value).astype(float) if sp.issparse(value) else as_array(value)
+    return (
+        mx.sparse(value).astype(float) if sp.issparse(value) and value.ndim < 3 else as_array(value)
+    )
 
 
 def _multiply(node: Node, lower: Lower) -> Affine:
@@ -65,6 +100,8 @@ def _product(node: Node, lower: Lower) -> Affine:
         return probed(node, lower)
     if left.is_constant():
         matrix = _constant(left)
+        if left.ndim == right.ndim == 1 and _holds_sums(right):
+            return _total(right, as_array(matrix), lower)
         matrix = matrix.reshape(1, -1) if left.ndim == 1 else matrix
         return _times(matrix, lower(right), node.shape, right.shape[1] if right.ndim == 2 else 1)
     matrix, values = _constant(right), lower(left)
@@ -161,7 +198,7 @@ _BUILT_IN: dict[str, Callable[[Node, Lower], Affine]] = {
     "multiply": _multiply,
     "DivExpression": _divide,
     "MulExpression": _product,
-    "Sum": lambda node, lower: summed(node, lower(node.args[0])),
+    "Sum": _sum,
     "Trace": _trace,
     "conv": _convolve,
     "convolve": _convolve,

@@ -15,7 +15,7 @@ from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.builder import Builder
 from icl_opt.modeling.lowering.cone_rules import CONE_RULES
 from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES, Lower, probed
-from icl_opt.modeling.lowering.registry import is_cvxpys, plain_name
+from icl_opt.modeling.lowering.registry import is_trusted, plain_name
 from icl_opt.modeling.lowering.rules import RULES, NoRule
 from icl_opt.modeling.lowering.trees import Node, as_array, constant_value, kinds, variables_in
 from icl_opt.program import Program
@@ -89,7 +89,7 @@ def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Af
     if node.is_constant():
         return Affine.constant(as_array(constant_value(node)).reshape(node.shape))
     name = plain_name(node)
-    if is_cvxpys(type(node)):
+    if is_trusted(type(node)):
         if name in LINEAR_RULES:
             return LINEAR_RULES[name](node, visit)
         if name in RULES:
@@ -125,7 +125,7 @@ def _constraint(
 ) -> None:
     """Add a constraint. A declared one has a `number`."""
     builder.constrained, name = True, plain_name(constraint)
-    if is_cvxpys(type(constraint)) and name in CONE_RULES:
+    if is_trusted(type(constraint)) and name in CONE_RULES:
         CONE_RULES[name](builder, constraint, number, *map(visit, constraint.args))
     elif canonical.has_canonical_form(type(constraint)):
         _add_inner(builder, canonical.cone_form(constraint), visit, places)

@@ -121,6 +121,7 @@ _KNOWN = (
     Entry("Pnorm", "pnorm", Scaling.HOMOGENEOUS),
     Entry("QuadForm", "quad_form", Scaling.QUADRATIC_IN_FIRST),
     Entry("quad_over_lin", "quad_over_lin", Scaling.QUADRATIC_IN_FIRST),
+    Entry("RiskSets", "risk_sets", Scaling.UNITLESS),
     Entry("sum_largest", "sum_largest", Scaling.HOMOGENEOUS),
     # Of matrices
     Entry("lambda_max", "lambda_max", Scaling.HOMOGENEOUS, Domain.SYMMETRIC),
@@ -143,7 +144,7 @@ _KNOWN = (
     Entry("NonPos", "nonpos"),
     Entry("PSD", "psd"),
     Entry("SOC", "soc"),
-    Entry("RSOC"),
+    Entry("RSOC", "rsoc"),
     Entry("ExpCone", "exp_cone"),
     Entry("PowCone3D", "pow_cone_3d"),
     Entry("PowConeND", "pow_cone_nd"),
@@ -160,13 +161,14 @@ _ENTRIES = {_key(entry.name): entry for entry in _KNOWN}
 _NOTHING = Entry("")
 
 
-def is_cvxpys(kind: type) -> bool:
-    return kind.__module__.startswith("cvxpy.")
+def is_trusted(kind: type) -> bool:
+    """Whether a class is CVXPY's or this package's, and so computes what its name says."""
+    return kind.__module__.startswith(("cvxpy.", "icl_opt."))
 
 
 @cache
 def _class_key(kind: type) -> str | None:
-    return _key(kind.__name__.replace(APPROX, "")) if is_cvxpys(kind) else None
+    return _key(kind.__name__.replace(APPROX, "")) if is_trusted(kind) else None
 
 
 def _entry(kind: type) -> Entry:
@@ -193,11 +195,11 @@ def class_names(kind: type) -> tuple[str, ...]:
     names = []
     for base in kind.__mro__:
         known = _entry(base).name
-        if not is_cvxpys(base):
+        if not is_trusted(base):
             names.append(f"{base.__module__}.{base.__qualname__}")
         elif not known:
             names.append(base.__name__)
-        elif is_cvxpys(kind):
+        elif is_trusted(kind):
             names.append(known + APPROX * (APPROX in base.__name__))
     return tuple(names)
 

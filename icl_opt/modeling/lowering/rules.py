@@ -343,6 +343,7 @@ _BUILT_IN: dict[str, Rule] = {
     "cumsum": _cumsum,
     "GeoMean": _geo_mean,
     "xexp": _xexp,
+    "RiskSets": lambda builder, node, x, _: builder.apply(node.function(), x).reshaped(()),
     "log_det": _log_det,
     "lambda_max": _lambda_max,
     "sigma_max": _sigma_max,

@@ -106,7 +106,11 @@ def mean_weights(mean: Node) -> list[Any]:
 
 def functions_of(perspective: Node) -> list[cp.Expression]:
     """The function of a `perspective`, and its recession function if it has one."""
-    return [f for f in (perspective.f, perspective.f_recession) if f is not None]
+    functions = [f for f in (perspective.f, perspective.f_recession) if f is not None]
+    pairs = zip(perspective.f.variables(), perspective.args[1:], strict=True)
+    # A copy on other variables keeps the function as it was.
+    others = {old.id: new for old, new in pairs if old is not new}
+    return substitute(functions, others) if others else functions
 
 
 def perspective_of(functions: Sequence[cp.Expression], scale: cp.Variable) -> Node:

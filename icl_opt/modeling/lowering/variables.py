@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
@@ -21,6 +21,7 @@ from icl_opt.tolerances import MAX_UNKNOWNS
 @dataclass(frozen=True)
 class _Tag:
     value: bytes
+    is_native: bool = field(default=True, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled_tag, (self.value, ID_COUNTER.count)
@@ -29,7 +30,7 @@ class _Tag:
 def _unpickled_tag(value: bytes, next_id: int) -> _Tag:
     """The tag. From now on CVXPY gives out no id that the same pickle can hold."""
     ID_COUNTER.count = max(ID_COUNTER.count, next_id)
-    return _Tag(value)
+    return _Tag(value, False)
 
 
 def _tag(variable: cp.Variable) -> _Tag:
@@ -40,6 +41,12 @@ def _tag(variable: cp.Variable) -> _Tag:
 def is_same(first: cp.Variable, second: cp.Variable) -> bool:
     """Whether the two are one variable, or copies of one that went through a pickle."""
     return first is second or (first.id == second.id and _tag(first) == _tag(second))
+
+
+def is_alias(first: cp.Variable, second: cp.Variable) -> bool:
+    """Whether two variables of this process were given one id, with `var_id`."""
+    is_native = _tag(first).is_native and _tag(second).is_native
+    return is_native and first.shape == second.shape and not is_same(first, second)
 
 
 def stand_in(variable: cp.Variable, attributes: dict[str, Any]) -> cp.Variable:

@@ -10,6 +10,7 @@ import numpy as np
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.solvers.kkt.basic import FEW, BasicSystem, NullSpaceSystem
+from icl_opt.solvers.kkt.conjugate import ConjugateSystem
 from icl_opt.solvers.kkt.dense import DenseSystem
 from icl_opt.solvers.kkt.sparse import SparseSystem
 from icl_opt.solvers.kkt.system import Hessian, Right, Step, System
@@ -49,6 +50,9 @@ def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> Sys
     if not hessian.parts and min(rows.shape) > _BASIC and entries < rows.shape[0] * width / 8:
         with suppress(np.linalg.LinAlgError):
             return BasicSystem(rows)
+    if hessian.is_operator and width > DENSE_WIDTH / 2:
+        with suppress(np.linalg.LinAlgError):
+            return ConjugateSystem(hessian, rows)
     if suits_dense(width, entries) or hessian.is_operator:
         return DenseSystem(hessian, mx.dense(rows), mx.dense(sizes), floor)
     with suppress(np.linalg.LinAlgError):

@@ -16,7 +16,7 @@ import numpy as np
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.congruence import Congruence
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Pick, Rows, Transform
+from icl_opt.geometry.rows import Mix, Pick, Rows, Transform
 
 
 class Right(NamedTuple):
@@ -117,7 +117,7 @@ def _gram(matrix: Matrix) -> Array:
 
 def _add_shared(total: Array, root: Transform, rows: Rows) -> None:
     """The columns of the unknowns share their rows, so the Kronecker product is never formed."""
-    assert not isinstance(root, Congruence)
+    assert isinstance(root, Pick | Mix)
     main, count = rows.main, rows.columns
     entries: Matrix = root.scale if isinstance(root, Pick) else root.direct.data
     scale = entries.reshape(-1, count)
