@@ -16,3 +16,12 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public test data are absent")
     return folder
+
+
+@pytest.fixture
+def fallback(monkeypatch):
+    """Take geometric means for atoms with no rule, so that they are left to a cone solver."""
+    from icl_opt.modeling.lowering import canonical, rules
+
+    monkeypatch.delitem(rules.RULES, "GeoMean")
+    monkeypatch.setattr(canonical, "has_canonical_form", lambda kind: False)

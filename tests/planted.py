@@ -54,3 +54,16 @@ def projection(truth, data, point):
     """The point nearest to `point` among the common minimizers, and their dimension."""
     null = null_space(np.vstack([X for _, X, _ in data]), rcond=1e-10)
     return truth + null @ (null.T @ (point - truth)), null.shape[1]
+
+
+# The ready families of a vector w that need no more than X and y.
+SCALAR = [
+    "absolute",
+    "hinge",
+    "huber",
+    "least_squares",
+    "logistic",
+    "poisson",
+    "quantile",
+    "squared_hinge",
+]

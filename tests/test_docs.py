@@ -177,21 +177,18 @@ def test_the_table_of_exact_atoms_has_every_rule_with_an_example():
         nodes = trees.walk([declared(example)[0] for example in spans(row_examples)])
         assert set(spans(names)) <= set(map(plain_name, nodes))
         listed += spans(names)
-    assert sorted(listed) == sorted(RULES)
+    assert sorted(listed) == sorted(set(RULES) - {"RiskSets"})
 
 
 @pytest.mark.parametrize(
-    "example", examples("Atoms with a rule") + examples("Constraints with a rule")
+    "example",
+    [
+        e
+        for kind in ("Atoms with a rule", "Canonical forms", "Constraints with a rule")
+        for e in examples(kind)
+    ],
 )
 def test_what_is_listed_as_exact_is(example):
     solutions = icl.argmin(declared(example)[1])
     assert solutions.exact and solutions.dim == 0
     assert solutions.values[0] == pytest.approx(plain_minimum(example), abs=1e-5)
-
-
-@pytest.mark.parametrize("example", examples("The fallback"))
-def test_what_is_listed_as_a_fallback_works_and_warns(example):
-    with pytest.warns(icl.InexactWarning, match="has no exact rule"):
-        solutions = icl.argmin(declared(example)[1])
-    assert not solutions.exact and solutions.dim is None
-    assert solutions.values[0] == pytest.approx(plain_minimum(example), abs=1e-4)

@@ -13,7 +13,7 @@ from icl_opt.errors import SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, by_group
 from icl_opt.geometry.rows import Pick
-from icl_opt.tolerances import POINT_ERROR
+from icl_opt.tolerances import EPS, POINT_ERROR, SURELY_NONZERO
 
 
 class Homogeneous(Smooth):
@@ -52,6 +52,8 @@ class OnOrthant(Homogeneous):
     def face(self, z: Array, noise: Array, judge: Judge) -> Face:
         if np.any(POINT_ERROR * by_group(z, self.width) <= by_group(noise, self.width)):
             raise SolverError("the arguments of a cone are too near its apex to tell their ratios")
+        if np.any(z <= SURELY_NONZERO * EPS * by_group(z, self.width)):
+            raise SolverError("a cone's ray is too near its edge to tell them apart")
         groups = z.reshape(-1, self.width)
         ray, every = groups / np.linalg.norm(groups, axis=1)[:, None], np.arange(len(groups))
         return Face(

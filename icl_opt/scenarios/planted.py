@@ -21,7 +21,8 @@ class Planted:
     """Tasks whose minimizers are exactly `truth + null(X)`, each at a loss that is not 0.
 
     Args:
-        family: One of `icl.families` or its name; or a list of them, which the tasks take in turns.
+        family: A ready family or its name, other than `cox`, `graphical`, `multiclass_hinge` and
+            `tweedie`; or a list of them, which the tasks take in turns.
         n: The number of features.
         steps: The number of tasks.
         samples: The rows of each task, at least twice `rank`.

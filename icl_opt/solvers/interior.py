@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 
 from icl_opt import check
-from icl_opt.atoms import Kink
+from icl_opt.atoms import Kink, LogDet
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import column_scales, power_of_two
@@ -36,7 +36,15 @@ from icl_opt.solvers.scaling import RANGE, is_far, scale
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
 from icl_opt.stages import stage
-from icl_opt.tolerances import EPS, FAR_OUT, FEASIBILITY, NONZERO, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import (
+    CANCELLED,
+    EPS,
+    FAR_OUT,
+    FEASIBILITY,
+    NONZERO,
+    SURELY_NONZERO,
+    SURELY_ZERO,
+)
 
 # A step inside a constraint goes at least this many of its noises.
 _CLEAR = 100 * SURELY_NONZERO
@@ -144,6 +152,10 @@ def folded(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> Block
                 if np.isinf(atom.value(1.0 * ~edge)[stuck]).any():
                     raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
             term = term.take(np.flatnonzero(~stuck))
+        elif isinstance(atom, LogDet) and np.isinf(atom.value(term.rows.at(anchor.x))).any():
+            rows = term.rows.expanded()
+            if not NullSpace(equations, judge, rows.sizes).moves(rows, judge).any():
+                raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
         terms += [term] if len(term.rows) else []
     return Block(block.atom, block.rows, tuple(terms))
 
@@ -320,7 +332,11 @@ def _widest(
         return inner[-1]
     # A margin that reaches its floor shows an interior only if its unit is beyond the noise.
     noises = (anchor.room(block)[1].repeat(block.atom.width) for block in program.blocks)
-    loosened = with_margin(program, anchor.x, [_CLEAR * np.nan_to_num(n, posinf=0) for n in noises])
+    units = scale(program.with_rows(Rows.expanded)).columns
+    center = mx.chopped(
+        anchor.x, CANCELLED * units * mx.largest(anchor.x / units)
+    )  # it is rounding
+    loosened = with_margin(program, center, [_CLEAR * np.nan_to_num(n, posinf=0) for n in noises])
     improve = partial(recentered, loosened, solver)
     try:
         solution = solve(loosened, solver, np.append(anchor.x, 0.0), enough=enough, improve=improve)

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, Kink, LogDet, LogSumExp
+from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import Ties, column_scales, power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Rows
+from icl_opt.geometry.rows import Rows, members
 from icl_opt.program import Block, Program, Term
 from icl_opt.tolerances import CONFLICT, SOLVER
 
@@ -49,12 +49,21 @@ class Scaling:
             if isinstance(atom, Kink) and not atom.is_constraint:
                 atom = atom.scaled(unit / self.cost)
             terms = [Term(t.atom, t.rows, mx.scale_rows(1 / unit, t.weights)) for t in block.terms]
+            terms = [_balanced(t) if isinstance(t.atom, GeometricMean) else t for t in terms]
             blocks.append(Block(atom, block.rows.scaled(1 / unit), tuple(terms)))
         return replace(program, blocks=tuple(blocks))
 
     def multipliers(self, ys: list[Array]) -> list[Array]:
         """Those of the program as it was, from those of the scaled one."""
         return [y * self.cost / unit for y, unit in zip(ys, self.rows, strict=True)]
+
+
+def _balanced(mean: Term) -> Term:
+    """The same geometric means, with the unit of each entry moved into the weights."""
+    lengths = mean.rows.norms
+    units = power_of_two(np.where(lengths > 0, lengths, np.abs(mean.rows.shift)))
+    weights = mx.scale_columns(mean.weights, -mean.atom.value(units))
+    return Term(mean.atom, mean.rows.scaled(1 / units), weights)
 
 
 def in_units(rows: Rows, units: Array) -> Rows:
@@ -140,6 +149,9 @@ class _Evidence:
             if isinstance(term.atom, LogDet):
                 self._determinant(rows, weights[0])
                 continue
+            if isinstance(term.atom, GeometricMean):
+                self._mean(term, np.zeros(1, dtype=int))
+                continue
             if term.atom == SQUARE and self.count == 1 and not _offset(rows, self.center).any():
                 # A quadratic form has many roots. All they share is the length of each column.
                 lengths = np.sqrt(mx.squares(rows.main).T @ weights)
@@ -155,6 +167,18 @@ class _Evidence:
         values = _offset(rows, self.center)
         self._add(rows.absolute, (first, second), values, np.ones(len(rows)), np.zeros(len(rows)))
         self.links.append(np.array([[first[0], 0, 0, np.log2(weight), len(rows)]]))
+
+    def _mean(self, term: Term, units: Array) -> None:
+        """Each entry of a geometric mean has its own unit. Faint links make their mean that of
+        the block's row, whose `units` these are, and yet leave them free to differ."""
+        assert isinstance(term.atom, GeometricMean)
+        rows, width, entries = term.rows, term.atom.width, mx.sparse(term.weights).tocoo()
+        own, ones = self.units + np.arange(len(rows)), np.ones(len(rows))
+        places, row = members(entries.col, width), entries.row.repeat(width)
+        logs = np.log2(mx.nonzero(entries.data)).repeat(width)
+        shares = _WEAK**2 * np.tile(term.atom.shares, entries.nnz)
+        self.links.append(np.column_stack([own[places], ones[places], units[row], logs, shares]))
+        self._add(rows.absolute, (own, own), _offset(rows, self.center), ones, 0 * ones)
 
     def _cost(self, rows: Rows, weights: Array, degree: float | None, penalty: bool) -> None:
         """Rows of one cost share a unit, but for what their weights say."""
@@ -182,6 +206,9 @@ class _Evidence:
         )
         self.forced |= rows.adjoint_terms(values * ~met) > 0
         for term in block.terms:
+            if isinstance(term.atom, GeometricMean):
+                self._mean(term, first)
+                continue
             degree, count = term.atom.degree, len(term.rows)
             entries = mx.sparse(term.weights).tocoo()
             own = self.units + np.arange(count) // term.atom.width
@@ -262,6 +289,9 @@ def scale(program: Program, center: Array | None = None) -> Scaling:
     def changes(term: Term) -> Array:
         """How much each group of a term changes over a move of one unit."""
         width = term.atom.width
+        if isinstance(term.atom, GeometricMean):
+            moves = largest(term.rows)
+            return -term.atom.value(np.where(moves > 0, moves, np.abs(term.rows.shift)))
         move = mx.by_group(largest(term.rows), width)
         size = np.maximum(move, mx.by_group(np.abs(_offset(term.rows, center)), width))
         return (move * term.atom.steepness(mx.nonzero(size)))[::width]

@@ -47,7 +47,7 @@ class Anchor(NamedTuple):
         if np.isfinite(z).all():
             moved = [block.at(self.x + NONZERO * error) - z for error in self.errors.T]
             noise = noise + np.nan_to_num(mx.rms(np.column_stack(moved))) / NONZERO
-        width = block.atom.width
+        noise, width = np.where(np.isfinite(z), noise, 0.0), block.atom.width
         margins = block.atom.margin(z if np.isfinite(z).all() else np.nan_to_num(z, nan=np.inf))
         return margins, mx.by_group(noise, width)[::width]
 

@@ -20,7 +20,7 @@ from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Pick, Rows, Transform, stack_rows
 from icl_opt.solvers import faint, kkt
 from icl_opt.solvers.state import State
-from icl_opt.tolerances import BALANCED, CURVED_ZERO, EPS, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import EPS, SURELY_NONZERO, SURELY_ZERO
 
 SAMPLES = 4
 
@@ -63,11 +63,8 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
         assert frame.index is not None
         rows = state.jacobian(index).take(frame.index) if len(frame) else _nothing(len(state.x))
         return _Side(y, frame, rows, np.ones(len(frame), dtype=bool), np.zeros(0), z, noise)
-    # y = project(y + c z) holds for any c > 0. With c = 1, the larger would drown the other. But
-    # well inside a cone, a faint multiplier is a 0 that must not be made to count.
+    # y = project(y + c z) holds for any c > 0. With c = 1, the larger would drown the other.
     width = block.atom.width
-    room = block.atom.margin(z).repeat(width)
-    y = y * (room <= np.maximum(mx.by_group(np.abs(y), width), CURVED_ZERO) / BALANCED)
     sizes = mx.by_group(np.abs(y), width)
     c = mx.nonzero(sizes / mx.nonzero(mx.by_group(np.abs(z) + block.rows.norms, width)))
     projected = block.atom.project(y + c * z)

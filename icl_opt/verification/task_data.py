@@ -73,7 +73,11 @@ class TaskData:
         """About how many exponential or power cones a solver is given."""
         nodes = [n for n in trees.walk([self.loss, *self.constraints]) if isinstance(n, Atom)]
         hard = [n for n in nodes if not _EASY & set(trees.kinds(n)) and not n.is_pwl()]
-        return sum(node.args[0].size for node in hard if _squared_part(node) is None)
+        sizes = [
+            (n.args[0].size, "RiskSets" in trees.kinds(n)) for n in hard if _squared_part(n) is None
+        ]
+        # Nested sets are put together from blocks, one for each binary digit.
+        return sum(size * (4 + size.bit_length() if is_nested else 1) for size, is_nested in sizes)
 
     def least_squares(self) -> tuple[Array, Array] | None:
         """X and y with the loss equal to ‖Xw − y‖² plus a constant, if it is written so."""

@@ -19,6 +19,10 @@ SMOOTH = [
     atoms.RelativeEntropy(),
     atoms.LogSumExp(3),
     atoms.Norm(3, 4),
+    atoms.GeometricMean((0.2, 0.3, 0.5)),
+    atoms.XExp(),
+    atoms.LogDet(6),
+    atoms.RiskSets((0, 0.2, 0, 0, 0.5, 0.1, 0.2)),
     *map(atoms.Decreasing, (-1, 0, 0.5)),
 ]
 NONSMOOTH = [
@@ -36,13 +40,20 @@ def derivative(function, z):
 @pytest.mark.parametrize("atom", SMOOTH, ids=repr)
 def test_smooth_atom(atom):
     rng = np.random.default_rng(0)
-    z = rng.uniform(0.3, 2, 12) if atom.restricted else rng.normal(size=12)
-    weights = rng.uniform(1, 2, 12 // atom.width)
+    size = atom.width if atom.is_single else 12
+    z = (
+        rng.uniform(0.3, 2, size)
+        if atom.restricted or atom == atoms.XExp()
+        else rng.normal(size=size)
+    )
+    z = z + 5 * np.array([1, 0, 0, 1, 0, 1]) if isinstance(atom, atoms.LogDet) else z
+    weights = rng.uniform(1, 2, size // atom.width)
     spread = np.repeat(weights, atom.width)
     assert_allclose(
         spread * atom.gradient(z), derivative(lambda v: weights @ atom.value(v), z), atol=1e-7
     )
-    root = atom.curvature(z, weights)(np.eye(12))
+    root = atom.curvature(z, weights)(np.eye(size))
+    assert_allclose(atom.curvature(z, weights).adjoint(np.eye(len(root))), root.T, atol=1e-14)
     assert_allclose(root.T @ root, derivative(lambda v: spread * atom.gradient(v), z), atol=1e-6)
     assert_allclose(atom.expression(cp.Constant(z), 7.0).value, atom.value(z), atol=1e-13)
 

@@ -30,8 +30,8 @@ def wide_digits():
 def cox():
     random, w, tasks = np.random.default_rng(0), cp.Variable(20), []
     for _ in range(3):
-        z = random.normal(size=(60, 5)) @ random.normal(size=(5, 20)) @ w
-        tasks.append(sum(cp.log_sum_exp(z[k:]) - z[k] for k in range(59)) / 60)
+        X = random.normal(size=(60, 5)) @ random.normal(size=(5, 20))
+        tasks.append(icl.families.cox(w, X, np.arange(60), np.ones(60)))
     return w, tasks
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import icl_opt as icl
 from icl_opt import families
+from tests.planted import SCALAR
 
 CORNER = np.array([3.0, 4.0])
 
@@ -156,7 +157,7 @@ def test_tasks_that_name_one_local_variable_each_have_their_own():
     assert_allclose(learner.point, 4)
 
 
-@pytest.mark.parametrize("name", sorted(set(families.__all__) - {"softmax"}))
+@pytest.mark.parametrize("name", SCALAR)
 def test_values_and_multipliers_on_every_family(name):
     rng, w, tasks = np.random.default_rng(1), cp.Variable(3), []
     for _ in range(3):

@@ -104,7 +104,7 @@ def test_a_small_conflict_with_a_nuclear_norm_is_seen():
     assert (step.conflict, step.dim, step.value) == (True, 0, pytest.approx(1e-7, rel=1e-6))
 
 
-def test_atoms_that_hold_variables_of_their_own_fall_back():
+def test_atoms_that_hold_variables_of_their_own_fall_back(fallback):
     w, z = cp.Variable(2), cp.Variable(2)
     with pytest.warns(icl.InexactWarning):
         found = argmin(cp.suppfunc(z, [cp.norm(z) <= 1])(w - 1))
@@ -124,7 +124,7 @@ def test_a_slightly_negative_eigenvalue_is_clipped_beside_a_large_one():
 
 
 @pytest.mark.parametrize("scale, unit", [(1e-8, 1), (1e8, 1), (1, 1e6)])
-def test_the_fallback_does_not_depend_on_units(scale, unit):
+def test_the_fallback_does_not_depend_on_units(scale, unit, fallback):
     w = cp.Variable(2)
     with pytest.warns(icl.InexactWarning):
         found = argmin(-cp.geo_mean(w), w[0] + unit * w[1] <= 2 * scale)
@@ -285,7 +285,7 @@ def test_a_set_shows_itself(triangle):
     assert json.loads(json.dumps(found.to_dict()))["point"] == pytest.approx([1 / 3] * 3)
 
 
-def test_an_atom_without_a_rule_falls_back_and_says_so():
+def test_an_atom_without_a_rule_falls_back_and_says_so(fallback):
     w = cp.Variable(3)
     learner = icl.IdealLearner(w, domain=[w[0] + w[1] <= 2], on_conflict="raise")
     with pytest.warns(icl.InexactWarning, match="GeoMean"):

@@ -9,9 +9,10 @@ from numpy.testing import assert_allclose
 import icl_opt as icl
 from icl_opt.baselines import Sequential
 from icl_opt.scenarios import Alternating, LatentModel, Planted
+from tests.planted import SCALAR
 
 
-@pytest.mark.parametrize("family", icl.families.__all__)
+@pytest.mark.parametrize("family", [*SCALAR, "softmax"])
 def test_planted_answers(family):
     scenario = Planted(getattr(icl.families, family), n=10, samples=13, tau=0.8, seed=0)
     w = cp.Variable(scenario.shape)

@@ -10,6 +10,8 @@ import scipy.sparse as sp
 import icl_opt as icl
 from icl_opt.storage.operations import cvxpy_class
 
+# The operations that the installed CVXPY lacks.
+ABSENT = set() if hasattr(cp, "RSOC") else {"rsoc"}
 VALUES = [np.array([0.5, 1.5, 2.0]), np.array([[3.0, 1, 0.5], [1, 2, 0.25], [0.5, 0.25, 4]])]
 
 
@@ -96,6 +98,7 @@ def _curved(x, X):
         "lambda_sum_largest": cp.lambda_sum_largest(X, 2),
         "matrix_frac": cp.matrix_frac(x, X),
         "quantum_rel_entr": cp.quantum_rel_entr(X, np.diag([1.0, 2, 3]), (2, 4)),
+        "risk_sets": icl.families.cox(x, np.eye(3), [1, 2, 3], [1, 0, 1]).loss,
     }
 
 
@@ -114,4 +117,4 @@ def _constraints(x, X):
         "pow_cone_nd": cp.PowConeND(X[:2], x[:2], np.tile([0.2, 0.3, 0.5], (2, 1)), axis=1),
         "rel_entr_cone_quad": cp.RelEntrConeQuad(x, X[0], X[1], 2, 3),
         "op_rel_entr_cone_quad": cp.OpRelEntrConeQuad(X, 2 * X, 3 * X, 2, 3),
-    }
+    } | ({} if ABSENT else {"rsoc": cp.RSOC(x[:2], x[1:], X[:2], axis=1)})

@@ -109,9 +109,9 @@ def test_a_fresh_learner_still_knows_that_its_set_is_the_domain(tmp_path):
     assert_allclose(copy.w.value, [1, 1])
 
 
-def test_an_inexact_domain(tmp_path):
+def test_an_inexact_domain(tmp_path, fallback):
     w = cp.Variable(3)
-    learner = icl.IdealLearner(w, domain=[cp.PowCone3D(w[0], w[1], w[2], 0.5), w[:2] <= [1, 4]])
+    learner = icl.IdealLearner(w, domain=[cp.abs(w[2]) <= cp.geo_mean(w[:2]), w[:2] <= [1, 4]])
     copy = reloaded(learner, tmp_path)
     with pytest.warns(icl.InexactWarning):
         copy.learn(-copy.w[2])

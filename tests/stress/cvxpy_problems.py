@@ -43,7 +43,7 @@ def is_in_scope(problem):
         return False
     for form in (part for part in parts if isinstance(part, cp.QuadForm)):
         values = np.linalg.eigvalsh(as_array(form.args[1].value)) * (1 if form.is_convex() else -1)
-        if values[0] < -1e-13 * abs(values).max():
+        if values.min() < -1e-13 * abs(values).max():
             return False
     return bool(problem.variables())
 

@@ -4,19 +4,21 @@ python -m tests.stress.tied_streams SEED TRIALS [FAMILY ...]
 """
 
 import sys
+from functools import partial
 
 import icl_opt as icl
 from icl_opt import baselines, families
 from tests.variants import ByValues, Minimax
 
 FORMS = {"minimax": Minimax, "by values": ByValues, "rehearsal": baselines.Rehearsal}
+SETTINGS = {"tweedie": {"power": 1.5}, "quantile": {"tau": 0.25}}
 
 
 def main(seed, trials, *names):
     is_ok = True
     for name in names or families.__all__:
         for label, form in FORMS.items():
-            family = getattr(families, name)
+            family = partial(getattr(families, name), **SETTINGS.get(name, {}))
             result = icl.falsify(
                 form, icl.IdealLearner, family, agree=True, trials=int(trials), seed=int(seed)
             )

@@ -39,9 +39,9 @@ def test_minimax_is_not_rehearsal(tmp_path):
 
 @pytest.mark.parametrize("name", families.__all__)
 def test_every_family_has_data_on_which_a_theorem_survives(name):
-    result = icl.falsify(
-        baselines.Rehearsal, icl.IdealLearner, getattr(families, name), agree=True, trials=6
-    )
+    family = getattr(families, name)
+    family = functools.partial(family, power=1.5) if name == "tweedie" else family
+    result = icl.falsify(baselines.Rehearsal, icl.IdealLearner, family, agree=True, trials=6)
     assert not result and (result.trials, result.undecided) == (6, 0)
     assert result.data is result.check is None
     with pytest.raises(icl.TaskError, match="no counterexample"):

@@ -210,6 +210,9 @@ def _numeric(node: Node, args: list[Any]) -> Any:
             args = [np.maximum(as_array(args[0]), 0.0)]
         elif p not in (0, 1) and not is_even_power(p):
             domain = Domain.NONNEGATIVE
+    elif "HuberPerspectiveAtom" in names:  # at t = 0 its canonical form has the limit
+        t = domains.nonnegative(as_array(args[1]))
+        return np.where(t == 0, 2 * node.M.value * np.abs(args[0]), node.numeric([args[0], t]))
     elif "Pnorm" in names and node.p < 1:
         domain = Domain.NONNEGATIVE
     elif "quad_over_lin" in names:
