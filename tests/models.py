@@ -174,3 +174,10 @@ def margins(kind, count=1000, size=20, seed=0):
 def ramp(w):
     """Its minimizers rise by 1 at each entry up to the middle, and stay below the length after."""
     return cp.norm1(cp.diff(w)[: w.size // 2] - 1) + cp.sum(cp.pos(w[w.size // 2 :] - w.size))
+
+
+def graphical_lasso(order):
+    random, P = np.random.default_rng(0), cp.Variable((order, order), symmetric=True)
+    links = np.eye(order, k=1) / 2 + 0.3 * (random.random((order, order)) < 2 / order)
+    X = random.normal(size=(3 * order, order)) @ (np.eye(order) + links)
+    return [cp.sum(cp.multiply(X.T @ X / len(X), P)) - cp.log_det(P) + 0.1 * cp.norm1(P)], []

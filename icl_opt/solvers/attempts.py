@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from icl_opt import check
-from icl_opt.atoms import SQUARE
+from icl_opt.atoms import SQUARE, Semidefinite
 from icl_opt.errors import InfeasibleError, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
@@ -119,11 +119,21 @@ def attempts(
         Attempt(methods[0], "scaled"),
         *plain * is_large,
         *(Attempt(method, "reduced") for method in methods if width <= presolve.DENSE),
-        *(Attempt(method, "centered", many) for method in methods),
+        *(
+            Attempt(method, "centered", many)
+            for method in methods
+            if not has_large_matrices(program)
+        ),
         *([Attempt("start", "centered", many)] if near else []),
         *plain * (not is_large),
         *(Attempt(name, "spare", accuracy=SUBLEVEL) for name in conic[1:]),
     ]
+
+
+def has_large_matrices(program: Program) -> bool:
+    """Whether it is semidefinite, and one step of a refinement costs as much as a whole solve."""
+    is_semidefinite = any(isinstance(block.atom, Semidefinite) for block in program.blocks)
+    return is_semidefinite and program.width > presolve.DENSE
 
 
 def is_large_and_sparse(program: Program) -> bool:

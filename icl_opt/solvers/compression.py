@@ -20,7 +20,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick
 from icl_opt.program import Block, Program
 from icl_opt.solvers import backend
-from icl_opt.solvers.attempts import solve
+from icl_opt.solvers.attempts import has_large_matrices, solve
 from icl_opt.solvers.scaling import scale, uniform
 from icl_opt.solvers.solution import Solution
 from icl_opt.tolerances import SOLVER
@@ -32,6 +32,8 @@ _SHARES = (SOLVER**0.25, SOLVER**0.1)
 def compressed_solutions(program: Program, solver: str | None) -> Iterator[Solution]:
     """Optimal multipliers of relaxations, as the program's own. The points need not be feasible."""
     if not any(isinstance(block.atom, Semidefinite) for block in program.blocks):
+        return
+    if has_large_matrices(program):
         return
     scaling = scale(program := uniform(program))
     scaled, heights = scaling.apply(program), {program.height}

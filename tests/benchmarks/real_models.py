@@ -149,6 +149,7 @@ ROWS = {
     "divergence, 3,000 unknowns": beside(models.divergence, "CLARABEL", 5, tolerance=1e-5),
     "entropy, 3,000 unknowns": beside(models.entropy, "CLARABEL", 5, tolerance=1e-5),
     "inpainting, 20 x 20": beside(models.inpainting, "CLARABEL", 5),
+    "graphical lasso, 40 variables": beside(partial(models.graphical_lasso, 40), "CLARABEL", 3),
     "hierarchy, 100 ticks": ("parametrized problems", 3, control_loop),
     "1,000 hinge tasks": ("the first 100", 25, partial(long_stream, "hinge")),
     "1,000 tube tasks": ("the first 100", 25, partial(long_stream, "tube")),

@@ -53,6 +53,7 @@ ROWS = {
     "dense logistic loss": (dense(icl.families.logistic), 100),
     "dense absolute loss": (dense(icl.families.absolute), 50),
     "total variation of an image": (lambda size: models.inpainting(round(size**0.5)), 400),
+    "graphical lasso": (lambda size: models.graphical_lasso(round(size**0.5)), 1690),
     "a semidefinite matrix": (eigenvalue, 225),
 }
 
