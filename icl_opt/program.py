@@ -188,6 +188,19 @@ class Program:
         size, extra = sizes.get("size", self.size), sizes.get("extra", self.extra)
         return Program(size, extra, blocks, self.constrained, self.root, self.doubts)
 
+    def unshared(self) -> Program:
+        """The program with no constraint whose columns share their rows."""
+        if all(
+            rows.columns == 1
+            for block in self.constraints
+            if block.terms
+            for rows in block.all_rows()
+        ):
+            return self
+        return self.with_blocks(
+            b.with_rows(Rows.expanded) if b.is_curved else b for b in self.blocks
+        )
+
     def placed(self, places: Array, size: int, extra: int) -> Program:
         """The program with the entries of its x at `places` among those of a larger one."""
         width = size + extra

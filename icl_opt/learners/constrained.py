@@ -21,8 +21,9 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.solving import Minimum, domain_set
 from icl_opt.modeling.space import Point, Space, Variables
-from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached
+from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached, unnamed_task
 from icl_opt.solvers.backend import check_solver
+from icl_opt.solvers.heads import least_margin
 
 Limits = Sequence[tuple[Task, float]]
 
@@ -95,9 +96,9 @@ def _result(within: ConvexSet, objective: Task | cp.Expression, pairs: Limits) -
         declaration_of(task).check(space)
         try:
             found = solve_limited(within, task, pairs)
-        except InfeasibleError:
+        except InfeasibleError as error:
             with naming("constrained"):
-                raise _infeasible(least_slack(within, task, pairs)) from None
+                raise _infeasible(error.min_slack or least_slack(within, task, pairs)) from None
         values = space.values(found.solutions.vector)
         losses = np.array([declaration_of(limit).value(values) for limit, _ in pairs])
         multipliers = multipliers_of(found, len(pairs))
@@ -137,6 +138,22 @@ def solve_limited(within: ConvexSet, task: Task, limits: Limits) -> Minimum:
 
 def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
     """The least s for which some point where `task` is finite has every loss ≤ its bound + s."""
+    if within.is_whole_space and not any(
+        each.constraints or each.local for each in (task, *(t for t, _ in limits))
+    ):
+        whole = unnamed_task(
+            0.0, [*(limit.loss <= bound for limit, bound in limits), *domain_constraints(task.loss)]
+        )
+        program = declaration_of(whole).program(within.space)
+        is_plain = program is not None and sum(len(b.rows) for b in program.constraints) == len(
+            limits
+        )
+        if (
+            program
+            and is_plain
+            and (margin := least_margin(program.with_blocks(program.constraints))) is not None
+        ):
+            return margin
     slack = cp.Variable()
     rules = [limit.loss - bound <= slack for limit, bound in limits]
     rules += [rule for each in (task, *(limit for limit, _ in limits)) for rule in each.constraints]

@@ -192,4 +192,4 @@ def _tangents(solution: Solution, index: int, active: Pick, judge: Judge) -> lis
     rows = jacobian(block, slopes).mapped(active)
     rows = replace(rows, main=mx.chopped(rows.main, SURELY_ZERO * EPS * rows.sizes))
     noise = solution.noise(rows) + active(state.z_noise[index])
-    return [Block.equations(rows.through(solution.x, noise))]
+    return [Block.equations(rows.through(solution.x, noise).take(np.flatnonzero(rows.norms)))]

@@ -13,7 +13,7 @@ from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
-from icl_opt.solvers import dense_sets
+from icl_opt.solvers import dense_sets, heads
 from icl_opt.solvers.attempts import Unrefined, is_large_and_sparse
 from icl_opt.solvers.compression import compressed_solutions
 from icl_opt.solvers.constraints import Constraints
@@ -37,13 +37,14 @@ from icl_opt.solvers.origins import (
     with_step,
 )
 from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
-from icl_opt.solvers.region import Optimum, Outline, Region, RowRegion
+from icl_opt.solvers.region import DenseRegion, Optimum, Outline, Region, RowRegion
 from icl_opt.solvers.scaling import is_far, scale, uniform
+from icl_opt.solvers.settled import lone_columns, substituted
 from icl_opt.solvers.shorten import shortened
-from icl_opt.solvers.solution import Solution
+from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.sublevel import near_optimum, sublevel_set
 from icl_opt.solvers.tidy import tidy
-from icl_opt.tolerances import CONFLICT, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
+from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
 
 def minimize(region: Region, program: Program, solver: str | None, last: bool = True) -> Optimum:
@@ -51,7 +52,10 @@ def minimize(region: Region, program: Program, solver: str | None, last: bool = 
     goals, they may be an `Outline`."""
     if (fit := dense_sets.least_squares(region, program, region)) is not None:
         return fit.optimum
-    joined = region.program.joined(with_step(program, region.steps + 1))
+    program = with_step(program, region.steps + 1)
+    if (found := _as_head(region, program, solver)) is not None:
+        return found
+    joined = region.program.joined(_narrowed(region, program).unshared())
     if isinstance(region, Outline) and not region.is_met:
         joined = replace(joined, constrained=True)
     short = shortened(joined)
@@ -59,6 +63,28 @@ def minimize(region: Region, program: Program, solver: str | None, last: bool = 
     if short.is_faithful(found.region.inside[: joined.size]):
         return found
     return _minimize(region, joined, program.doubts, solver, last)
+
+
+def _as_head(region: Region, program: Program, solver: str | None) -> Optimum | None:
+    if not (isinstance(region, DenseRegion) and region.affine.is_whole) or solver is not None:
+        return None
+    if (found := heads.minimizers(region, program, solver, judge := Judge())) is None:
+        return None
+    (optimum, solution), doubts = found, program.doubts + judge.verdict()
+    multipliers = _multipliers(solution, program, region.steps + 1)
+    held, point = replace(optimum.region, doubts=doubts), optimum.point if doubts else None
+    return replace(optimum, region=held, multipliers=multipliers, point=point)
+
+
+def _narrowed(region: Region, program: Program) -> Program:
+    """A head without the rows of its unknowns that the region fixes, as a ridge penalty does."""
+    if not (isinstance(region, RowRegion) and heads.suits(program)):
+        return program
+    equations, columns = Constraints.of(region.program).equations, program.terms[0].rows.columns
+    is_known = lone_columns(equations)[: program.size].reshape(-1, columns).all(axis=1)
+    x = region.inside[: program.size]
+    at = Anchor(x, (EPS * x)[:, None])
+    return substituted(program, is_known.repeat(columns), at) if is_known.any() else program
 
 
 def _minimize(

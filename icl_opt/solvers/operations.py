@@ -50,7 +50,7 @@ def restrict(region: Region, constraints: Program, solver: str | None, known: in
 
     Rows of the steps up to `known` are the region's own, and keep their numbers.
     """
-    constraints = with_step(without_radii(constraints), region.steps + 1, known)
+    constraints = with_step(without_radii(constraints.unshared()), region.steps + 1, known)
 
     def run(judge: Judge) -> Optimum:
         if (found := _absorbed(region, constraints, judge)) is not None:

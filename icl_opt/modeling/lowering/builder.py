@@ -27,6 +27,9 @@ from icl_opt.program import Block, Program, Term
 # is scaled on its own and its data are not copied.
 _APART = 24
 
+# A bound on more entries than this keeps its rows shared between the columns of the unknowns.
+_SHARED = 20_000
+
 
 class Slopes(NamedTuple):
     """The entrywise atom max(low·z, high·z)."""
@@ -318,7 +321,8 @@ class Builder:
         block = self._function(
             Kink.nonpositive(count), self.inequalities, self._created(parts), uses
         )
-        block = _squares_stacked(block.with_rows(Rows.expanded))
+        if all(rows.main.size * rows.columns <= _SHARED for rows in block.all_rows()):
+            block = _squares_stacked(block.with_rows(Rows.expanded))
         curved = np.zeros(count, dtype=bool)
         for term in block.terms:
             curved |= term.weights @ np.ones(term.weights.shape[1]) > 0

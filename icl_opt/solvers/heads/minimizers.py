@@ -1,0 +1,174 @@
+"""From Newton's answer for a head to all its minimizers, or to a checked refusal."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg as la
+
+from icl_opt import check
+from icl_opt.atoms import LogSumExp
+from icl_opt.errors import InfeasibleError, SolverError, empty_set
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import power_of_two
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.program import Program
+from icl_opt.solvers.constraints import Constraints
+from icl_opt.solvers.faces import conditions
+from icl_opt.solvers.heads.head import Head, suits
+from icl_opt.solvers.heads.newton import Answer, System, solved
+from icl_opt.solvers.heads.tails import refuse_tails
+from icl_opt.solvers.interior import relative_interior
+from icl_opt.solvers.operations import region_from
+from icl_opt.solvers.region import Optimum, Region
+from icl_opt.solvers.scaling import Scaling
+from icl_opt.solvers.settled import held, lone_columns, substituted
+from icl_opt.solvers.solution import Solution
+from icl_opt.stages import stage
+from icl_opt.tolerances import CURVED_ZERO, EPS, NONZERO, SURELY_NONZERO
+
+# The residual of the solve for a random error. A direction's share of that is far larger.
+_SAMPLE = 1e-4
+
+
+def minimizers(
+    region: Region, program: Program, solver: str | None, judge: Judge
+) -> tuple[Optimum, Solution] | None:
+    """All minimizers of a program with no other constraints than its own; `None` if it is no head,
+    or if this way finds no answer that passes the check.
+
+    Raises:
+        InfeasibleError: With a checked certificate, and its `min_slack`.
+        NoMinimizerError: With a checked direction.
+    """
+    if not suits(program):
+        return None
+    head = Head(program)
+
+    def refuse_empty() -> None:
+        if (
+            margin := least_margin(program.with_blocks(program.constraints))
+        ) is not None and margin > 0:
+            raise InfeasibleError(str(empty_set()), margin)
+
+    with stage("head", program.width, program.height), np.errstate(all="ignore"):
+        answer = solved(head, on_growth=refuse_empty)
+        solution = _with_errors(answer) if answer.residual <= check.ROUNDING else None
+        if solution is None:
+            if program.constraints:
+                refuse_empty()
+            else:
+                refuse_tails(answer)
+            return None
+    with suppress(SolverError):
+        return _face(region, solution, solver, judge), solution
+    return None
+
+
+def least_margin(bounds: Program) -> float | None:
+    """The least amount by which all bounds must rise to admit a point, if they are a head's."""
+    if not suits(bounds):
+        return None
+    head = Head(bounds)
+    with stage("margin of a head", bounds.width, bounds.height), np.errstate(all="ignore"):
+        point, y, _, residual, _ = solved(head, is_margin=True)
+    if (margin := float(point.values[1:].max())) < 0 and check.is_interior(bounds, point.x):
+        return 0.0
+    is_proved = residual <= check.ROUNDING and check.proves_empty(bounds, point.x, head.split(y))
+    return margin if is_proved else None
+
+
+def _with_errors(answer: Answer) -> Solution | None:
+    """The solution, with what rounding does to it; `None` if some direction is nearly flat."""
+    point, y, _, residual, blocks = answer
+    head, x = point.head, point.x
+    program, active = head.program, (y > 0) & (np.arange(head.count) > 0)
+    system, sizes = System(point, y, active, 0.0, False, blocks), np.zeros(head.count)
+    for block, own in zip(program.blocks, head.split(sizes), strict=True):
+        own += check.argument_terms(block, x)
+    # The error of a gradient is that of the terms' slopes, and so lies in the span of their rows.
+    noise = np.zeros(len(x))
+    for seed, (part, z, slopes) in enumerate(zip(head.parts, point.zs, point.slopes, strict=True)):
+        spread = (
+            EPS * np.abs(slopes)
+            + part.atom.gradient_spread(z, NONZERO * part.rows.rounding(x)) / NONZERO
+        )
+        random = (spread + EPS * np.abs(slopes).mean()) * np.random.default_rng(seed).normal(
+            size=len(z)
+        )
+        if isinstance(part.atom, LogSumExp):
+            random -= random.reshape(-1, head.columns).mean(axis=1).repeat(head.columns)
+        noise += part.rows.adjoint(part.pull(y).repeat(part.atom.width) * random)
+    error, dy, is_done = system.step(
+        noise, EPS * sizes * mx.gaussian(head.count, 1)[:, 0], 0 * y, _SAMPLE
+    )
+    y_noise = np.zeros(head.count)
+    y_noise[active] = np.abs(dy) + EPS * y[active]
+    if not is_done or np.any(y[active] <= SURELY_NONZERO * y_noise[active]):
+        return None
+    # One sample can be near 0 by chance, so each entry gets that of its row of the unknowns too.
+    spread = mx.rms(error.reshape(-1, head.columns)).repeat(head.columns) + EPS * np.abs(x)
+    errors = np.column_stack([error, spread[:, None] * mx.gaussian(len(x), 2, 1)])
+    units = power_of_two(sizes)
+    scaling = Scaling(np.ones(len(x)), tuple(head.split(units)), float(units[0]))
+    ys, noises = (head.split(v * units / units[0]) for v in (y, y_noise))
+    every = np.arange(len(x))
+    found = Solution(
+        program, scaling, scaling.apply(program), every, x, ys, noises, errors, 0 * x, residual
+    )
+    return None if found.is_ill_conditioned else found
+
+
+def _settled(solution: Solution) -> Array:
+    """The unknowns on which all minimizers plainly agree: those alone in a row of a strictly
+    convex term that counts, or all if such rows have full rank by far."""
+    is_known, parts = np.zeros(len(solution.x), dtype=bool), []
+    for block, y in zip(solution.program.blocks, solution.ys, strict=True):
+        for term in block.terms:
+            counts = (
+                (term.pull(y) > 0).reshape(-1, term.rows.columns // term.atom.width).all(axis=1)
+            )
+            if term.atom.strict and counts.any():
+                parts.append(term.rows.main[counts])
+                is_known |= lone_columns(replace(term.rows, main=parts[-1]))
+    left = np.flatnonzero(~is_known[:: solution.program.terms[0].rows.columns])
+    if parts and len(left):
+        rows = mx.stack([part[:, left] for part in parts])
+        rows = mx.scale_columns(rows, 1 / mx.nonzero(mx.column_norms(rows)))
+        is_known |= la.lapack.dpstrf(mx.dense(rows.T @ rows), tol=CURVED_ZERO**2 * SURELY_NONZERO)[
+            2
+        ] == len(left)
+    return is_known
+
+
+def _face(region: Region, solution: Solution, solver: str | None, judge: Judge) -> Optimum:
+    is_known, anchor, program = _settled(solution), solution.anchor, solution.program
+    face = program.with_blocks([held(is_known, anchor)])
+    if not is_known.all():
+        rest = substituted(program, is_known, anchor) if is_known.any() else program
+        basis = np.flatnonzero(~is_known)
+        narrow = replace(solution, program=rest, scaled=solution.scaling.apply(rest), basis=basis)
+        face = _without_idle_bounds(narrow, judge).beside(face)
+    face, anchor = relative_interior(face, anchor, solver, judge)
+    if not solution.is_tied_with(anchor.x[: program.width]):
+        raise SolverError("a point inside the face is no minimizer")
+    return region_from(region, face, anchor, judge, solution)
+
+
+def _without_idle_bounds(solution: Solution, judge: Judge) -> Program:
+    """The conditions on the minimizers, without the slack bounds if those are constant on them."""
+    face = conditions(solution, judge)[0]
+    if not any(block.is_curved for block in face.blocks):
+        return face
+    # They are constant just if, were they active, their conditions would say nothing new.
+    ys = [np.where(y > 0, y, 1.0) for y in solution.ys]
+    tight = conditions(replace(solution, ys=ys), judge)[0]
+    if all(block.is_equality for block in tight.blocks):
+        ranks = {NullSpace(Constraints.of(each).equations, judge).rank for each in (face, tight)}
+        if len(ranks) == 1:
+            return face.with_blocks(block for block in face.blocks if not block.is_curved)
+    return face
