@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import cvxpy as cp
@@ -63,6 +64,14 @@ def squares_loss(squares: Squares, space: Space) -> cp.Expression:
     """These squares in CVXPY."""
     if squares.columns == 1:
         residual = squares.rows @ space.vector() - squares.targets.ravel()
+    elif not any(variable.size % squares.columns for variable in space.variables):
+        # One product for each variable keeps the rows shared between the columns.
+        parts = [
+            cp.reshape(v, (v.size // squares.columns, squares.columns), order="C")
+            for v in space.variables
+        ]
+        blocks = np.hsplit(squares.rows, np.cumsum([part.shape[0] for part in parts])[:-1])
+        residual = sum(map(operator.matmul, blocks, parts), cp.Constant(-squares.targets))
     else:
         shape = (squares.rows.shape[1], squares.columns)
         residual = squares.rows @ cp.reshape(space.vector(), shape, order="C") - squares.targets

@@ -22,7 +22,7 @@ from icl_opt.program import Block, Program
 from icl_opt.solvers import backend
 from icl_opt.solvers.attempts import has_large_matrices, solve
 from icl_opt.solvers.scaling import scale, uniform
-from icl_opt.solvers.solution import Solution
+from icl_opt.solvers.solution import Solution, SoundSolution
 from icl_opt.tolerances import SOLVER
 
 # A solver leaves a zero on the diagonal at the square root of its accuracy, or at a higher root.
@@ -56,15 +56,9 @@ def compressed_solutions(program: Program, solver: str | None) -> Iterator[Solut
         )
         x, errors = found.anchor
         noises, every = [np.abs(noise) for noise in noises], np.arange(len(x))
-        yield Compressed(
+        yield SoundSolution(
             program, scaling, scaled, every, x, ys, noises, errors, 0 * x, found.residual
         )
-
-
-class Compressed(Solution):
-    """A solution whose multipliers' zeros are exact, and whose other parts were found sound."""
-
-    is_ill_conditioned = False
 
 
 def _padded(parts: list[tuple[Block, Pick]], values: list[Array]) -> list[Array]:

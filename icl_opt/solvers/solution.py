@@ -235,3 +235,9 @@ class Solution:
         moves = atom.face(z, rounding, Judge()).fixed(moves)
         slope = mx.largest(moves[:, -1]) / (mx.largest(rows.norms) or 1.0)
         return slope > NULL_SLOPE or mx.largest(moves[:, :-1]) > POINT_ERROR * (size or 1.0)
+
+
+class SoundSolution(Solution):
+    """A solution whose conditioning has been tested in the way that it was found."""
+
+    is_ill_conditioned = False

@@ -89,19 +89,24 @@ class Blocks:
 
 
 class _Factor:
-    """Cholesky's factor of a Gram matrix with a unit diagonal, on its independent columns."""
+    """The inverse of a Gram matrix on its independent columns, by Cholesky's method."""
 
     def __init__(self, gram: Array) -> None:
         units = mx.nonzero(np.sqrt(gram.diagonal()))
-        tolerance = DEPENDENT * len(gram) * EPS
-        packed, order, rank, _ = la.lapack.dpstrf(gram / np.outer(units, units), tol=tolerance)
-        self.kept, self._triangle = order[:rank] - 1, np.asfortranarray(packed[:rank, :rank])
-        self.units, self.pivot = units[self.kept], packed[rank - 1, rank - 1] ** 2 if rank else 0.0
+        gram, order, rank = gram / np.outer(units, units), np.arange(len(gram)) + 1, len(gram)
+        packed, failed = la.lapack.dpotrf(gram.T)
+        if failed or packed.diagonal().min() < _SINGLE**0.25:
+            packed, order, rank, _ = la.lapack.dpstrf(gram.T, tol=DEPENDENT * len(gram) * EPS)
+        self.kept, self._root = order[:rank] - 1, packed[:rank, :rank]
+        self._root = la.lapack.dtrtri(self._root)[0] if rank else self._root
+        self.units, self.pivot = (
+            units[self.kept],
+            packed.diagonal()[:rank].min() ** 2 if rank else 0.0,
+        )
 
     def solve(self, slopes: Array) -> Array:
         moves, units = np.zeros(slopes.shape), self.units[:, None]
         if len(units):
-            moves[self.kept] = (
-                la.lapack.dpotrs(self._triangle, slopes[self.kept] / units)[0] / units
-            )
+            half = la.blas.dtrmm(1.0, self._root, (slopes[self.kept] / units).T, side=1)
+            moves[self.kept] = la.blas.dtrmm(1.0, self._root, half, side=1, trans_a=1).T / units
         return moves

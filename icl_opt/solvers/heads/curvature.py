@@ -64,28 +64,29 @@ class Curvature:
     ) -> None:
         columns = self._columns = point.head.columns
         firm, found, diagonals = np.zeros((len(point.x) // columns,) * 2), [], []
-        for part, z, slopes in zip(point.head.parts, point.zs, point.slopes, strict=True):
+        for part in point.head.parts:
+            if part.is_square:
+                firm += y[part.users[0][0]] * part.quadratic[0]
+                continue
             if not (weights := part.pull(y)).any():
                 continue
             if is_shared := isinstance(part.atom, LogSumExp):
-                odds = slopes.reshape(-1, columns)
+                odds = point.slopes[part].reshape(-1, columns)
                 bends = weights[:, None] * (odds + damping / columns)
                 diagonal = bends * (1 - odds) + damping * weights[:, None] / columns
             else:
-                root = part.atom.curvature(z, weights)
+                root = part.atom.curvature(point.zs[part], weights)
                 assert isinstance(root, Pick) and root.scale is not None
                 bends = root.scale**2 + damping * weights * (part.atom != SQUARE)
                 diagonal = bends = bends.reshape(-1, columns)
-            if part.atom == SQUARE and np.all(bends == bends[:, :1]):
-                firm += part.gram(bends[:, 0])
-            else:
-                found.append((part, bends, is_shared))
-                diagonals.append((part, diagonal))
+            found.append((part, bends, is_shared))
+            diagonals.append((part, diagonal))
+        firm = np.asarray(firm)
         is_centered = bool(found) and all(is_shared for _, _, is_shared in found)
         self.blocks = (
             Blocks(firm, diagonals, is_centered, blocks) if isinstance(blocks, bool) else blocks
         )
-        self._firm, self.products = mx.cheapest(mx.sparse(firm)), 0
+        self._firm, self.products = mx.cheapest(mx.sparse(firm)) if found else firm, 0
         self.is_iterative = columns > 1 and bool(found)
         self._parts = [_Product.of(*each, self.blocks.is_single and columns > 1) for each in found]
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from icl_opt.atoms import Kink, LogSumExp, Power
+from icl_opt.atoms import SQUARE, Kink, LogSumExp, Power
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.program import Block, Program, Term
@@ -55,11 +55,10 @@ class Part:
 
     def __init__(self, term: Term, first: int) -> None:
         self.atom, self.rows, self._own, self._first = term.atom, term.rows, term.weights, first
-        self._gram: tuple[Array, Array] | None = None
 
     def pull(self, y: Array) -> Array:
         """The weight of each group, for the multipliers of the cost and the bounds."""
-        return self._own.T @ y[self._first : self._first + self._own.shape[0]]
+        return sum((y[place] * own for place, own in self.users), np.zeros(self._own.shape[1]))
 
     @cached_property
     def users(self) -> list[tuple[int, Array]]:
@@ -68,18 +67,29 @@ class Part:
         return [(place, weights) for place, weights in rows if weights.any()]
 
     @cached_property
+    def is_square(self) -> bool:
+        """Whether it is a sum of squares that enters one function, and weighs all columns alike."""
+        if self.atom != SQUARE or len(self.users) != 1:
+            return False
+        weights = self.users[0][1].reshape(-1, self.rows.columns)
+        return bool(np.all(weights == weights[:, :1]))
+
+    @cached_property
+    def quadratic(self) -> tuple[Matrix, Array, float]:
+        """For such squares, their Hessian on one column, and their gradient and value at 0."""
+        weights, rows = self.users[0][1], self.rows
+        root = mx.scale_rows(np.sqrt(2 * weights[:: rows.columns]), rows.main)
+        return root.T @ root, rows.adjoint(2 * weights * rows.shift), weights @ rows.shift**2
+
+    @cached_property
     def single(self) -> tuple[Matrix, Array]:
         """The rows in single precision, each column in its own unit; and those units."""
         units = mx.nonzero(mx.column_norms(self.rows.main))
         return mx.scale_columns(self.rows.main, 1 / units).astype(np.float32), units
 
     def gram(self, weights: Array) -> Array:
-        """XᵀDX. It is kept, since the weights of a square change only by a factor."""
-        shares = weights / (total := weights.sum() or 1.0)
-        if self._gram is None or not np.allclose(self._gram[0], shares, rtol=1e-12, atol=0):
-            root = mx.scale_rows(np.sqrt(shares), self.rows.main)
-            self._gram = shares, mx.dense(root.T @ root)
-        return total * self._gram[1]
+        root = mx.scale_rows(np.sqrt(weights), self.rows.main)
+        return mx.dense(root.T @ root)
 
 
 class Head:
@@ -103,49 +113,67 @@ class Head:
         """One number for each function, as an array for each block."""
         return [y[place] for place in self._places]
 
-    def at(self, x: Array) -> Point:
-        return Point(self, x, [part.rows.at(x) for part in self.parts])
-
 
 class Point:
-    """A head at x, where its terms have the arguments `zs`."""
+    """A head at x.
 
-    def __init__(self, head: Head, x: Array, zs: list[Array]) -> None:
-        self.head, self.x, self.zs = head, x, zs
+    Args:
+        is_rough: Whether squares are evaluated through their Gram matrices. That takes one small
+            product in place of two large ones, and loses digits where the residuals are small.
+        zs: The arguments of the other terms, if they are known.
+    """
+
+    def __init__(
+        self, head: Head, x: Array, is_rough: bool, zs: dict[Part, Array] | None = None
+    ) -> None:
+        self.head, self.x, self.is_rough = head, x, is_rough
+        self._squares = [part for part in head.parts if is_rough and part.is_square]
+        self.zs = zs or {p: p.rows.at(x) for p in head.parts if not (is_rough and p.is_square)}
+
+    @cached_property
+    def _quadratics(self) -> tuple[Array, Array]:
+        """The values and the gradients of the linear parts, with the squares if it is rough."""
+        values, gradients = self.head.linear @ self.x + self.head.constants, self.head.linear.copy()
+        for part in self._squares:
+            (hessian, slope, value), place = part.quadratic, part.users[0][0]
+            pull = (hessian @ self.x.reshape(-1, self.head.columns)).ravel()
+            values[place] += value + (slope + pull / 2) @ self.x
+            gradients[place] += slope + pull
+        return values, gradients
 
     @cached_property
     def values(self) -> Array:
-        values = self.head.linear @ self.x + self.head.constants
-        for part, z in zip(self.head.parts, self.zs, strict=True):
+        values = self._quadratics[0].copy()
+        for part, z in self.zs.items():
             own = part.atom.value(z)
             for place, weights in part.users:
                 values[place] += weights @ own
         return values
 
     @cached_property
-    def slopes(self) -> list[Array]:
-        return [part.atom.gradient(z) for part, z in zip(self.head.parts, self.zs, strict=True)]
+    def slopes(self) -> dict[Part, Array]:
+        return {part: part.atom.gradient(z) for part, z in self.zs.items()}
 
-    def _weighted(self) -> Iterator[tuple[int, int, Array]]:
-        for index, (part, slopes) in enumerate(zip(self.head.parts, self.slopes, strict=True)):
+    def _weighted(self) -> Iterator[tuple[Part, int, Array]]:
+        for part, slopes in self.slopes.items():
             for place, weights in part.users:
-                yield index, place, slopes * weights.repeat(part.atom.width)
+                yield part, place, slopes * weights.repeat(part.atom.width)
 
     @cached_property
     def gradients(self) -> Array:
         """That of each function, as a row."""
-        gradients = self.head.linear.copy()
-        for index, place, slopes in self._weighted():
-            gradients[place] += self.head.parts[index].rows.adjoint(slopes)
+        gradients = self._quadratics[1].copy()
+        for part, place, slopes in self._weighted():
+            gradients[place] += part.rows.adjoint(slopes)
         return gradients
 
-    def rates(self, dx: Array, dzs: list[Array]) -> Array:
+    def rates(self, dx: Array, dzs: dict[Part, Array]) -> Array:
         """The slope of each function along dx, which changes the arguments by `dzs`."""
-        rates = self.head.linear @ dx
-        for index, place, slopes in self._weighted():
-            rates[place] += slopes @ dzs[index]
+        rates = self._quadratics[1] @ dx
+        for part, place, slopes in self._weighted():
+            rates[place] += slopes @ dzs[part]
         return rates
 
-    def moved(self, dx: Array, dzs: list[Array], length: float) -> Point:
-        zs = [z + length * dz for z, dz in zip(self.zs, dzs, strict=True)]
-        return Point(self.head, self.x + length * dx, zs)
+    def moved(self, dx: Array, dzs: dict[Part, Array], length: float) -> Point:
+        zs = {part: z + length * dzs[part] for part, z in self.zs.items()}
+        return Point(self.head, self.x + length * dx, self.is_rough, zs)

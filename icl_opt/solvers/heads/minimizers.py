@@ -27,9 +27,9 @@ from icl_opt.solvers.operations import region_from
 from icl_opt.solvers.region import Optimum, Region
 from icl_opt.solvers.scaling import Scaling
 from icl_opt.solvers.settled import held, lone_columns, substituted
-from icl_opt.solvers.solution import Solution
+from icl_opt.solvers.solution import Solution, SoundSolution
 from icl_opt.stages import stage
-from icl_opt.tolerances import CURVED_ZERO, EPS, NONZERO, SURELY_NONZERO
+from icl_opt.tolerances import CURVED_ZERO, EPS, NONZERO, POINT_ERROR, SURELY_NONZERO
 
 # The residual of the solve for a random error. A direction's share of that is far larger.
 _SAMPLE = 1e-4
@@ -56,7 +56,7 @@ def minimizers(
             raise InfeasibleError(str(empty_set()), margin)
 
     with stage("head", program.width, program.height), np.errstate(all="ignore"):
-        answer = solved(head, on_growth=refuse_empty)
+        answer = solved(head, False, refuse_empty, None if program.constraints else refuse_tails)
         solution = _with_errors(answer) if answer.residual <= check.ROUNDING else None
         if solution is None:
             if program.constraints:
@@ -92,7 +92,8 @@ def _with_errors(answer: Answer) -> Solution | None:
         own += check.argument_terms(block, x)
     # The error of a gradient is that of the terms' slopes, and so lies in the span of their rows.
     noise = np.zeros(len(x))
-    for seed, (part, z, slopes) in enumerate(zip(head.parts, point.zs, point.slopes, strict=True)):
+    for seed, (part, z) in enumerate(point.zs.items()):
+        slopes = point.slopes[part]
         spread = (
             EPS * np.abs(slopes)
             + part.atom.gradient_spread(z, NONZERO * part.rows.rounding(x)) / NONZERO
@@ -108,8 +109,12 @@ def _with_errors(answer: Answer) -> Solution | None:
     )
     y_noise = np.zeros(head.count)
     y_noise[active] = np.abs(dy) + EPS * y[active]
-    if not is_done or np.any(y[active] <= SURELY_NONZERO * y_noise[active]):
+    if not is_done or np.any(POINT_ERROR * y[active] <= y_noise[active]):
         return None
+    for part, z in point.zs.items():
+        size = 1.0 if part.atom.degree is None else mx.largest(z) + mx.largest(part.rows.shift)
+        if part.pull(y).any() and mx.largest(part.rows.linear(error)) > POINT_ERROR * size:
+            return None
     # One sample can be near 0 by chance, so each entry gets that of its row of the unknowns too.
     spread = mx.rms(error.reshape(-1, head.columns)).repeat(head.columns) + EPS * np.abs(x)
     errors = np.column_stack([error, spread[:, None] * mx.gaussian(len(x), 2, 1)])
@@ -117,10 +122,9 @@ def _with_errors(answer: Answer) -> Solution | None:
     scaling = Scaling(np.ones(len(x)), tuple(head.split(units)), float(units[0]))
     ys, noises = (head.split(v * units / units[0]) for v in (y, y_noise))
     every = np.arange(len(x))
-    found = Solution(
+    return SoundSolution(
         program, scaling, scaling.apply(program), every, x, ys, noises, errors, 0 * x, residual
     )
-    return None if found.is_ill_conditioned else found
 
 
 def _settled(solution: Solution) -> Array:

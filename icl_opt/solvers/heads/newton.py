@@ -8,7 +8,7 @@ are part of Newton's step.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.heads.blocks import Blocks
 from icl_opt.solvers.heads.curvature import Curvature
-from icl_opt.solvers.heads.head import Head, Point
+from icl_opt.solvers.heads.head import Head, Part, Point
 from icl_opt.solvers.kkt import conjugate_gradients
 from icl_opt.tolerances import EPS, NONZERO
 
@@ -113,21 +113,25 @@ class System:
 
 
 def solved(
-    head: Head, is_margin: bool = False, on_growth: Callable[[], None] | None = None
+    head: Head,
+    is_margin: bool = False,
+    on_growth: Callable[[], None] | None = None,
+    on_rest: Callable[[Answer], None] | None = None,
 ) -> Answer:
     """A minimizer of the cost under the bounds; or, if `is_margin`, of the largest bound.
 
     Args:
         on_growth: Is called once, if the multipliers grow as they do when no point is feasible.
+        on_rest: Is called once, when the cost has all but stopped falling.
     """
-    point, bounds = head.at(np.zeros(head.program.size)), np.arange(head.count) > 0
+    point, bounds = Point(head, np.zeros(head.program.size), True), np.arange(head.count) > 0
     y = np.where(bounds, 1 / max(head.count - 1, 1), 1.0 - is_margin)
     if not is_margin and bounds.any():  # as much weight as makes each slope that of the cost
         sizes = np.einsum(
             "ij,ji->i", point.gradients, Curvature(point, y, 1.0).inverse(point.gradients.T)
         )
         y[1:] *= np.sqrt(mx.nonzero(sizes[:1]) / mx.nonzero(sizes[1:]))
-    first, softness = y.copy(), np.full(head.count, np.inf)
+    first, last, softness = y.copy(), y.copy(), np.full(head.count, np.inf)
     dx, best, stalls, stage, scale = 0 * point.x, np.inf, 0, 0, 0.0
     blocks: Blocks | bool = False
     for _ in range(_STEPS):
@@ -142,73 +146,90 @@ def solved(
         gradient, misses = pulled @ point.gradients, point.values * (stage == 2)
         share = float(np.clip(progress**0.25, 1e-3, 0.3) if progress > EPS else 1e-2)
         dx, dy, _ = system.step(gradient, misses, softness if stage == 1 else 0 * y, share)
-        dzs = [part.rows.linear(dx) for part in head.parts]
+        dzs = {part: part.rows.linear(dx) for part in point.zs}
         size = float(dx @ system.hessian.times(dx[:, None])[:, 0])
         if not np.isfinite(size):
             break
         scale = scale or size
+        is_rough = point.is_rough and size > EPS**0.75 * scale and stalls < 2
         reach = max(
-            (
-                mx.largest(dz)
-                for p, dz in zip(head.parts, dzs, strict=True)
-                if p.atom.degree is None
-            ),
+            (mx.largest(dz) for p, dz in dzs.items() if p.atom.degree is None),
             default=0.0,
         )
+        is_still = (
+            reach < EPS**0.25 and stage != 1 and np.all(np.abs(dy) <= EPS**0.25 * y[system.active])
+        )
+        is_still &= bool(stage) or not bounds.any()
         blocks, is_slow = system.hessian.blocks, system.hessian.products > _SLOW
         if is_slow and not blocks.is_apart:
             blocks = True
-        elif not system.hessian.is_iterative or (
+        elif not (system.hessian.is_iterative or is_still) or (
             reach > _NEAR and (is_slow or not blocks.is_apart)
         ):
             blocks = blocks.is_apart
         if stage == 2:
             new = y.copy()
             new[system.active] += dy
-            moved = head.at(point.x + dx)
-            if reach > 10 * _NEAR or np.any(new < 0) or _is_broken(moved, new, is_margin):
-                stage, softness = 1, softness / 10
+            moved = Point(head, point.x + dx, is_rough)
+            is_wild = (
+                reach > 10 * _NEAR or np.any(new < 0) or np.any(new > _GROWN * last) or stalls > 2
+            )
+            if is_wild or _is_broken(moved, new, is_margin):
+                stage, softness, stalls = 1, softness / 3, 0
                 continue
             point, y = moved, new
         else:
-            is_lost = size < EPS * scale  # a slope this small is rounding
+            # The step is exact for squares; and a slope this small is rounding.
+            is_lost = (not stage and not dzs) or size < EPS * scale
             length = (
                 1.0
                 if is_lost
                 else _length(point, dx, dzs, y, softness if stage else None, is_margin)
             )
-            point = head.at(point.x + length * dx)
+            point = Point(head, point.x + length * dx, is_rough)
         stalls, best = (
             (0, size) if size < best / 2 else (stalls + (reach < _NEAR or stage == 2), best)
         )
         if stage == 2 or not bounds.any():
-            if size <= EPS * scale:
-                residual = _residual(point, y, is_margin)
-                if residual <= check.ROUNDING:
-                    return Answer(point, y, dx, residual, blocks)
+            if size <= EPS * scale and not is_rough:
+                for trial in _cleaned(point, dx):
+                    if (residual := _residual(trial, y, is_margin)) <= check.ROUNDING:
+                        return Answer(trial, y, dx, residual, blocks)
+            if on_rest is not None and size <= EPS**0.5 * scale:
+                on_rest(Answer(point, y, dx, np.inf, blocks))
+                on_rest = None
             if stalls > _STALLS or (reach > _NEAR and size < EPS**0.5 * scale):
                 break
         elif stage == 0:
-            if size < 1e-2 * scale:
+            if size < 1e-2 * scale or not reach:
                 coupling = System(point, y, bounds, 1e-3, False).coupling.diagonal()
                 softness[1:] = (
                     mx.nonzero(np.full_like(coupling, coupling.mean()) if is_margin else coupling)
                     / 3
                 )
-                stage, best = 1, size
+                # Where each step solves the Lagrangian, Newton's method on the dual is worth a try.
+                stage, best = 1 if system.hessian.is_iterative else 2, scale
         else:
             new = _pulled(y, point.values, softness, is_margin)
             gap = float(np.sum(softness[1:] * (new - y)[1:] ** 2))
             if size <= max(gap, EPS * scale) and length > 0.3:
                 is_steady = np.array_equal(new > 0, y > 0) and np.all(np.abs(new - y) <= 0.05 * new)
                 stage, y, best, stalls = 2 if is_steady else 1, new, max(size, gap), 0
-                softness = softness if is_steady else softness / 5
+                last, softness = y, softness if is_steady else softness / 5
                 if on_growth is not None and np.mean(y[1:] / first[1:]) > _GROWN:
                     on_growth()
                     on_growth = None
             elif reach > _NEAR and size < EPS**0.5 * scale:
                 break
     return Answer(point, y, dx, np.inf, blocks)
+
+
+def _cleaned(point: Point, dx: Array) -> Iterator[Point]:
+    """The point; and the same with 0 for what is lost in the last step of its row of W."""
+    yield point
+    x = mx.chopped(point.x, mx.by_group(np.abs(dx), point.head.columns))
+    if not np.array_equal(x, point.x):
+        yield Point(point.head, x, False)
 
 
 def _residual(point: Point, y: Array, is_margin: bool) -> float:
@@ -242,7 +263,12 @@ def _pulled(y: Array, values: Array, softness: Array, is_margin: bool) -> Array:
 
 
 def _length(
-    point: Point, dx: Array, dzs: list[Array], y: Array, softness: Array | None, is_margin: bool
+    point: Point,
+    dx: Array,
+    dzs: dict[Part, Array],
+    y: Array,
+    softness: Array | None,
+    is_margin: bool,
 ) -> float:
     """A length at which the augmented Lagrangian's slope along a step has mostly gone."""
 

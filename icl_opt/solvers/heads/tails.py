@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt import check
-from icl_opt.errors import no_minimizer
+from icl_opt.errors import SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
@@ -19,27 +19,34 @@ from icl_opt.tolerances import CONFLICT
 
 # An argument this far along its tail leaves exactly nothing of an exponential.
 _GONE = 1e3
-# Newton's method goes on by about 1 in an argument that runs off, and by far less in the others.
-_STILL = 0.1
+# Entries that have run off together are at least this share of the way of the furthest.
+_STILL = 0.5
 
 
 def refuse_tails(answer: Answer) -> None:
     """Raise `NoMinimizerError` if the way that Newton's method ran proves it."""
     program = answer.point.head.program
-    for direction in _directions(answer):
+    for direction in _directions(answer) if any(t.atom.fades for t in program.terms) else ():
         found = check.recession(program, direction)
         if found is None or not found.falling:
             continue
-        rest = _at_infinity(program, direction, found)
-        limit = solved(Head(rest))
-        if limit.residual > check.ROUNDING:
-            return refuse_tails(limit)
-        cost, noise = (
-            rest.cost(limit.point.x),
-            check.cost_noise(rest, limit.point.x, [np.ones(1)] * len(rest.blocks)),
+        rest, x, ys = (
+            _at_infinity(program, direction, found),
+            0 * direction,
+            [np.ones(1)] * len(program.blocks),
         )
-        raise no_minimizer(program.value(cost if abs(cost) > CONFLICT * noise else 0.0))
-    return None
+        if check.optimality(rest, x, ys) > check.ROUNDING:
+            limit = solved(Head(rest), on_rest=refuse_tails)
+            if limit.residual > check.ROUNDING:
+                raise SolverError(
+                    "there is no minimizer, and no solver found the value that the loss "
+                    "approaches. Add a penalty on all the variables."
+                )
+            x = limit.point.x
+        cost = rest.cost(x)
+        raise no_minimizer(
+            program.value(cost if abs(cost) > CONFLICT * check.cost_noise(rest, x, ys) else 0.0)
+        )
 
 
 def _directions(answer: Answer) -> Iterator[Array]:
@@ -49,7 +56,7 @@ def _directions(answer: Answer) -> Iterator[Array]:
     for part in head.parts:
         is_free &= part.atom.fades or ~lone_columns(part.rows)
     yield x * is_free
-    moves = (answer.dx * is_free).reshape(-1, head.columns)
+    moves = (x * is_free).reshape(-1, head.columns)
     moves = (
         moves - moves.max(axis=1, keepdims=True)
         if any(p.atom.width > 1 for p in head.parts)
