@@ -43,6 +43,7 @@ __all__ = [
     "Task",
     "TaskError",
     "TimeLimitError",
+    "TruncatedLearner",
     "UniformSlack",
     "argmin",
     "baselines",
@@ -72,6 +73,7 @@ _LAZY = {
     "Step": "learners.records",
     "SubspaceLearner": "learners.subspace",
     "Task": "modeling.task",
+    "TruncatedLearner": "learners.truncated",
     "UniformSlack": "learners.slack",
     "argmin": "modeling.argmin",
     "compare": "comparison.compare",
@@ -99,6 +101,7 @@ if TYPE_CHECKING:
     from icl_opt.learners.relaxed import RelaxedLearner
     from icl_opt.learners.slack import BootstrapSlack, UniformSlack
     from icl_opt.learners.subspace import SubspaceLearner
+    from icl_opt.learners.truncated import TruncatedLearner
     from icl_opt.modeling.argmin import argmin, lexicographic
     from icl_opt.modeling.family import family
     from icl_opt.modeling.solution_set import SolutionSet

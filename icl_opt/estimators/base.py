@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from icl_opt.errors import NoMinimizerError, TaskError, naming
 from icl_opt.estimators.batch import Batch, LinearModel
-from icl_opt.estimators.strategies import STRATEGIES, State
+from icl_opt.estimators.strategies import STRATEGIES, Options, State
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.learners.relaxed import check_slack
+from icl_opt.learners.truncated import check_rank
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import as_data, as_weights
 from icl_opt.turns import Turn
@@ -38,15 +39,20 @@ class ContinualEstimator(BaseEstimator, ABC):
         slack: Any = None,
         alpha: float = 0.0,
         fit_intercept: bool = True,
+        rank: float | None = None,
     ) -> None:
         self.loss = loss
         self.strategy = strategy
         self.slack = slack
         self.alpha = alpha
         self.fit_intercept = fit_intercept
+        self.rank = rank
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_turn"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"rank": None} | state)  # a pickle of format version 1 has none
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -75,10 +81,11 @@ class ContinualEstimator(BaseEstimator, ABC):
             with naming(type(self).__name__):
                 self._check_parameters()
                 parameters = self.get_params(deep=False)
-                del parameters["slack"]
                 if fresh:
-                    self._state, self._parameters = State(), parameters
-                self._check_unchanged(parameters)
+                    self._state = State()
+                else:
+                    self._check_unchanged(parameters)
+                self._parameters = {k: v for k, v in parameters.items() if k not in Options._fields}
                 self._learn(X, y, sample_weight, fresh, **options)
                 self.n_tasks_ = self._state.count
         except BaseException:
@@ -99,13 +106,21 @@ class ContinualEstimator(BaseEstimator, ABC):
                 "strategy='relaxed' needs a slack: how far each earlier task's mean loss may rise "
                 "above its least. Try a number, or icl.BootstrapSlack(0.1)."
             )
+        if self.rank is not None:
+            check_rank(self.rank)
+        if self.strategy == "truncated" and (self.rank is None or self.loss != "squared"):
+            raise TaskError(
+                "strategy='truncated' needs loss='squared' and a rank: a number of directions to "
+                "keep, or a fraction of the samples."
+            )
 
     def _check_unchanged(self, parameters: dict[str, Any]) -> None:
         for name, value in self._parameters.items():
-            if parameters[name] != value:
+            if parameters[name] != value and (name, self.strategy) != ("alpha", "joint"):
                 raise TaskError(
                     f"the earlier tasks were learned with {name}={value!r}, and it is now "
-                    f"{parameters[name]!r}. Only slack may change between tasks; fit starts afresh."
+                    f"{parameters[name]!r}. Only slack and rank may change between tasks, and "
+                    "alpha under strategy='joint'; fit starts afresh."
                 )
 
     def _validated(self, X: Any, y: Any, fresh: bool, **checks: Any) -> tuple[Matrix, Array]:
@@ -129,7 +144,8 @@ class ContinualEstimator(BaseEstimator, ABC):
     def _step(self, model: LinearModel, batch: Batch) -> tuple[Array, Array]:
         """Take the task, and give a row of slopes and an intercept for each fitted column."""
         try:
-            self._state, point = STRATEGIES[self.strategy](self._state, model, batch, self.slack)
+            options = Options(self.slack, self.rank)
+            self._state, point = STRATEGIES[self.strategy](self._state, model, batch, options)
         except NoMinimizerError as error:
             cause = "the coefficients grow, as on separable classes. Try alpha > 0, or"
             if self.alpha:

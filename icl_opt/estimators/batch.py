@@ -60,9 +60,14 @@ class Batch:
 
     def widened(self, places: Array, width: int) -> Batch:
         """The batch with its classes at `places` among `width`. The others have no samples."""
-        targets = np.zeros((len(self.targets), width))
-        targets[:, places] = self.targets
-        return replace(self, targets=targets)
+        return replace(self, targets=widened(self.targets, places, width))
+
+
+def widened(columns: Array, places: Array, width: int) -> Array:
+    """The columns at `places` among `width`, with zeros in the others."""
+    result = np.zeros((len(columns), width))
+    result[:, places] = columns
+    return result
 
 
 @dataclass(frozen=True)

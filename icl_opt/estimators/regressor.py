@@ -26,12 +26,14 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
             `icl.families`.
         strategy: `"joint"` minimizes the sum of the tasks' losses, `"ideal"` each task over the
             minimizers of the earlier ones, and `"relaxed"` each task while the earlier ones stay
-            within `slack` of their best.
+            within `slack` of their best. `"truncated"` is `"joint"` within the leading `rank`
+            directions, for the squared loss.
         slack: For `"relaxed"`, as for `RelaxedLearner`. Other strategies do not use it.
         alpha: The weight of the ridge penalty in each task. The intercept has none.
         fit_intercept: Whether there is an intercept.
         tau: The quantile of `loss="quantile"`.
         threshold: Where `loss="huber"` turns linear.
+        rank: For `"truncated"`, as for `TruncatedLearner`. Other strategies do not use it.
 
     Attributes:
         coef_: Of shape `(features,)`, or `(outputs, features)` for a matrix `y`.
@@ -51,9 +53,15 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         fit_intercept: bool = True,
         tau: float = 0.5,
         threshold: float = 1.0,
+        rank: float | None = None,
     ) -> None:
         super().__init__(
-            loss=loss, strategy=strategy, slack=slack, alpha=alpha, fit_intercept=fit_intercept
+            loss=loss,
+            strategy=strategy,
+            slack=slack,
+            alpha=alpha,
+            fit_intercept=fit_intercept,
+            rank=rank,
         )
         self.tau = tau
         self.threshold = threshold

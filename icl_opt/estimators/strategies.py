@@ -1,23 +1,27 @@
-"""The three ways to take a task. Each gives a new state and leaves the old one as it was."""
+"""The ways to take a task. Each gives a new state and leaves the old one as it was."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg as la
 
-from icl_opt.errors import naming
-from icl_opt.estimators.batch import Batch, LinearModel
+from icl_opt.errors import InexactWarning, naming, warn
+from icl_opt.estimators.batch import Batch, LinearModel, widened
+from icl_opt.estimators.ridge import ridge
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.truncation import Truncation
 from icl_opt.learners.base import state_of
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.learners.records import provenance_of
-from icl_opt.learners.relaxed import ResumedRelaxedLearner, Slack
+from icl_opt.learners.relaxed import ResumedRelaxedLearner
+from icl_opt.learners.truncated import check_rank, directions
 from icl_opt.modeling.argmin import deliver
 from icl_opt.modeling.solving import domain_set, minimize_over
 from icl_opt.modeling.space import Space
@@ -33,6 +37,7 @@ class State:
         model: That of the last step.
         learner: An ideal learner that has seen the batches, to save learning them again.
         steps: How many steps `learner` had taken then. With more, it has gone on without us.
+        leading: What the truncated strategy keeps in place of batches.
     """
 
     batches: tuple[Batch, ...] = ()
@@ -40,6 +45,7 @@ class State:
     model: LinearModel | None = None
     learner: IdealLearner | None = None
     steps: int = 0
+    leading: Truncation | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"learner": None}  # it holds CVXPY variables
@@ -47,18 +53,55 @@ class State:
     def widened(self, places: Array, width: int) -> State:
         """The state with its classes at `places` among `width`."""
         batches = [batch.widened(places, width) for batch in self.batches]
-        return State(tuple(batches), self.count)
+        leading = self.leading and self.leading._replace(
+            targets=widened(self.leading.targets, places, width),
+            rest=widened(self.leading.rest, places, width),
+        )
+        return State(tuple(batches), self.count, leading=leading)
 
 
-def joint(state: State, model: LinearModel, batch: Batch, slack: Any) -> tuple[State, Array]:
+class Options(NamedTuple):
+    """The parameters that only some strategies use, and that may change between tasks."""
+
+    slack: Any
+    rank: Any
+
+
+def joint(state: State, model: LinearModel, batch: Batch, _: Options) -> tuple[State, Array]:
     """Minimize the sum of all tasks' losses."""
     batch = model.kept(functools.reduce(Batch.pooled, [*state.batches, model.kept(batch)]))
-    narrow, basis = _narrowed(model, batch)
     with naming(f"the sum of the tasks up to {_name(state.count)}"):
+        return State((batch,), state.count + 1, model), _fitted(model, batch)
+
+
+def truncated(
+    state: State, model: LinearModel, batch: Batch, options: Options
+) -> tuple[State, Array]:
+    """Minimize the sum of all tasks' squares along the leading directions, plus the penalties."""
+    batch, judge, count = batch.factored(), Judge(), state.count + 1
+    kept = state.leading or Truncation.empty(batch.rows.shape[1], batch.targets.shape[1])
+    kept = kept._replace(samples=kept.samples + batch.samples)
+    with naming(_name(state.count)):
+        rank = directions(check_rank(options.rank), kept.samples)
+        kept = kept.extended(mx.dense(batch.rows), batch.targets, rank, judge)
+        if model.alpha and len(kept.axes):
+            rows = kept.values[:, None] * kept.axes
+            point = _fitted(model, Batch(rows, kept.fitted(), None, kept.samples, count))
+        else:
+            point = kept.minimizers().origin
+    for doubt in judge.verdict():
+        warn(f"{_name(state.count)}: the fit is not exact: {doubt}.", InexactWarning)
+    return State((), count, model, leading=kept), point
+
+
+def _fitted(model: LinearModel, batch: Batch) -> Array:
+    narrow, basis = _narrowed(model, batch)
+    point = ridge(model, narrow)
+    if point is None:
         point = np.hstack([_minimizer(part, narrow) for part in model.parts()])
     if basis is not None:
         point = np.vstack([basis @ point[: basis.shape[1]], point[basis.shape[1] :]])
-    return State((batch,), state.count + 1, model), point
+    return point
 
 
 def _minimizer(model: LinearModel, batch: Batch) -> Array:
@@ -80,7 +123,7 @@ def _narrowed(model: LinearModel, batch: Batch) -> tuple[Batch, Array | None]:
     return replace(batch, rows=np.hstack([factor.T, rows[:, features:]])), basis
 
 
-def ideal(state: State, model: LinearModel, batch: Batch, slack: Any) -> tuple[State, Array]:
+def ideal(state: State, model: LinearModel, batch: Batch, _: Options) -> tuple[State, Array]:
     """Minimize the task over the minimizers of the earlier ones."""
     learner, batch = state.learner, model.kept(batch)
     if learner is None or model != state.model or len(state_of(learner).history) != state.steps:
@@ -99,9 +142,11 @@ def ideal(state: State, model: LinearModel, batch: Batch, slack: Any) -> tuple[S
     ), learner.point
 
 
-def relaxed(state: State, model: LinearModel, batch: Batch, slack: Slack) -> tuple[State, Array]:
+def relaxed(
+    state: State, model: LinearModel, batch: Batch, options: Options
+) -> tuple[State, Array]:
     """Minimize the task while each earlier one stays within its slack."""
-    learner = ResumedRelaxedLearner(model.variable(batch), slack)
+    learner = ResumedRelaxedLearner(model.variable(batch), options.slack)
     # A class with no samples adds nothing to a squared loss at its best, but may to another.
     known = model == state.model or model.is_squared
     for place, earlier in enumerate(state.batches):
@@ -119,8 +164,9 @@ def _name(earlier: int) -> str:
     return f"batch {earlier + 1}"
 
 
-STRATEGIES: dict[str, Callable[[State, LinearModel, Batch, Any], tuple[State, Array]]] = {
+STRATEGIES: dict[str, Callable[[State, LinearModel, Batch, Options], tuple[State, Array]]] = {
     "joint": joint,
     "ideal": ideal,
     "relaxed": relaxed,
+    "truncated": truncated,
 }

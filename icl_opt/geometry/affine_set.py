@@ -102,6 +102,11 @@ class AffineSet:
         vectors = (self.origin, self.units, self.probes, self.drift)
         return self.basis.nbytes + sum(vector.nbytes for vector in vectors)
 
+    @property
+    def condition(self) -> float | None:
+        """About the rows' longest column times the Frobenius norm of their pseudoinverse."""
+        return float(np.linalg.norm(self.probes)) / math.sqrt(PROBES) or None
+
     def shares(self, columns: int) -> bool:
         """Whether the affine set can be read with `columns` columns."""
         return columns in (1, self.columns) or self.is_whole

@@ -1,1 +1,1 @@
-"""The base class of learners, and the paper's own: ideal, relaxed and subspace."""
+"""The base class of learners, and the paper's own: ideal, relaxed, truncated and subspace."""

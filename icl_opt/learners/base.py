@@ -42,6 +42,7 @@ from icl_opt.modeling.task import (
     unnamed_task,
 )
 from icl_opt.solvers.backend import check_solver
+from icl_opt.solvers.region import DenseRegion
 from icl_opt.turns import Turn
 
 
@@ -291,7 +292,11 @@ class Learner:
         record = self._remember(task, outcome)
         self._space.assign(self._vector)
         numbers = float(outcome.value), float(outcome.optimum), bool(outcome.conflict)
-        step = Step(task.name, *numbers, solutions.dim, solutions.exact, outcome.multipliers)
+        body = solutions.body
+        condition = body.affine.condition if isinstance(body, DenseRegion) else None
+        step = Step(
+            task.name, *numbers, solutions.dim, solutions.exact, outcome.multipliers, condition
+        )
         if (remember := users_method(self, "remember")) is not None:
             assert record is not None
             self._replace_state(past=checked_records(remember([*self._past, record]), self._space))

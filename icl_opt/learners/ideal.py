@@ -165,7 +165,10 @@ class IdealLearner(Learner):
                 " The set is a single point already, as it is after a ridge penalty or a noisy "
                 "task with more rows than unknowns."
             )
-        message += " RelaxedLearner can trade the tasks off."
+        message += (
+            " RelaxedLearner trades the tasks off within a slack. For least squares on noisy or "
+            "nearly dependent features, TruncatedLearner fits all tasks together."
+        )
         if not self._current_form.survives_conflicts or self.on_conflict == "raise":
             raise ConflictError(message, excess)
         if self.on_conflict == "warn":

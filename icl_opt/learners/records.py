@@ -32,6 +32,8 @@ class Step:
         exact: Whether the set is held exactly.
         multipliers: One for each earlier task, where they exist: how much the new loss would
             fall for each unit by which that task's bound rose. Otherwise `None`.
+        condition: Where least squares fixed the set, an estimate of the condition number of all
+            the rows so far: how much the point amplifies noise in the targets. Otherwise `None`.
     """
 
     name: Any
@@ -41,6 +43,7 @@ class Step:
     dim: int | None
     exact: bool
     multipliers: tuple[float, ...] | None = None
+    condition: float | None = field(default=None, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The step as plain JSON."""

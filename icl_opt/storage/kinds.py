@@ -11,11 +11,13 @@ from icl_opt.baselines.ogd import OGD, Directions
 from icl_opt.baselines.regularized import Curvature, Regularized
 from icl_opt.baselines.rehearsal import Rehearsal
 from icl_opt.baselines.sequential import Sequential
+from icl_opt.geometry.truncation import Truncation
 from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.forms import FORMS, IdealState
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.learners.relaxed import RelaxedLearner
 from icl_opt.learners.svd_recursion import Recursion
+from icl_opt.learners.truncated import TruncatedLearner
 from icl_opt.storage.document import Field, Json, optional, real
 from icl_opt.storage.regions import PROBES, read_basis
 from icl_opt.storage.slacks import read_slack, write_slack
@@ -123,6 +125,38 @@ def _read_factor(field: Field, reader: Reader) -> Curvature:
     return Curvature(factor)
 
 
+def _write_truncation(learner: TruncatedLearner, writer: Writer) -> Json:
+    kept: Truncation = state_of(learner).carried
+    names = ("axes", "values", "targets", "rest")
+    arrays = {name: writer.document.array(getattr(kept, name)) for name in names}
+    return {**arrays, "lost": real(kept.lost), "samples": int(kept.samples)}
+
+
+def _read_truncation(field: Field, reader: Reader) -> Truncation:
+    rest, values = field["rest"].array((None, None)), field["values"].array((None,))
+    field["rest"].require(rest.size == reader.space.size, "one entry for each unknown")
+    field["values"].require(len(values) <= len(rest) and all(values > 0), "singular values")
+    return Truncation(
+        field["axes"].array((len(values), len(rest))),
+        values,
+        field["targets"].array((len(values), rest.shape[1])),
+        rest,
+        _up_to(math.inf).read(field["lost"]),
+        field["samples"].integer(0, math.inf),
+    )
+
+
+def _write_rank(rank: float) -> Json:
+    return {"count": rank} if isinstance(rank, int) else {"fraction": real(rank)}
+
+
+def _read_rank(field: Field) -> float:
+    if "count" in field.names():
+        return _COUNT.read(field["count"])
+    field["fraction"].require(field["fraction"].positive() <= 1, "at most 1")
+    return field["fraction"].positive()
+
+
 def _check_height(field: Field, height: int, reader: Reader) -> None:
     field.require(height and not reader.space.size % height, "as long as a column of the unknowns")
 
@@ -142,6 +176,12 @@ KINDS: dict[str, Kind] = {
         read=_read_ideal,
     ),
     "relaxed": Kind(RelaxedLearner, {"slack": Setting(write_slack, read_slack), **_MEMORY}, *_SEED),
+    "truncated": Kind(
+        TruncatedLearner,
+        {"rank": Setting(_write_rank, _read_rank)},
+        write=_write_truncation,
+        read=_read_truncation,
+    ),
     "sequential": Kind(Sequential),
     "rehearsal": Kind(Rehearsal, _MEMORY, *_SEED),
     "gem": Kind(GEM, _MEMORY, *_SEED),

@@ -26,6 +26,7 @@ def write_step(step: Step, document: Document) -> Json:
         "dim": optional(step.dim, int),
         "exact": bool(step.exact),
         "multipliers": optional(step.multipliers, lambda values: [real(v) for v in values]),
+        "condition": optional(step.condition, real),
     }
 
 
@@ -38,6 +39,7 @@ def read_step(field: Field) -> Step:
         field["dim"].optional(Field.integer),
         field["exact"].flag(),
         field["multipliers"].optional(lambda values: tuple(v.real() for v in values.items())),
+        field["condition"].optional(Field.real) if "condition" in field.names() else None,
     )
 
 

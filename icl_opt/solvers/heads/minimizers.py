@@ -21,7 +21,7 @@ from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.heads.head import Head, suits
 from icl_opt.solvers.heads.newton import Answer, System, solved
-from icl_opt.solvers.heads.tails import refuse_tails
+from icl_opt.solvers.heads.tails import least_at_infinity, refuse_tails
 from icl_opt.solvers.interior import relative_interior
 from icl_opt.solvers.operations import region_from
 from icl_opt.solvers.region import Optimum, Region
@@ -56,13 +56,12 @@ def minimizers(
             raise InfeasibleError(str(empty_set()), margin)
 
     with stage("head", program.width, program.height), np.errstate(all="ignore"):
-        answer = solved(head, False, refuse_empty, None if program.constraints else refuse_tails)
+        answer = solved(head, False, refuse_empty, refuse_tails)
         solution = _with_errors(answer) if answer.residual <= check.ROUNDING else None
         if solution is None:
+            refuse_tails(answer)
             if program.constraints:
                 refuse_empty()
-            else:
-                refuse_tails(answer)
             return None
     with suppress(SolverError):
         return _face(region, solution, solver, judge), solution
@@ -73,9 +72,9 @@ def least_margin(bounds: Program) -> float | None:
     """The least amount by which all bounds must rise to admit a point, if they are a head's."""
     if not suits(bounds):
         return None
-    head = Head(bounds)
     with stage("margin of a head", bounds.width, bounds.height), np.errstate(all="ignore"):
-        point, y, _, residual, _ = solved(head, is_margin=True)
+        point, y, _, residual, *_ = least_at_infinity(solved(Head(bounds), is_margin=True))
+    head, bounds = point.head, point.head.program
     if (margin := float(point.values[1:].max())) < 0 and check.is_interior(bounds, point.x):
         return 0.0
     is_proved = residual <= check.ROUNDING and check.proves_empty(bounds, point.x, head.split(y))
@@ -84,7 +83,7 @@ def least_margin(bounds: Program) -> float | None:
 
 def _with_errors(answer: Answer) -> Solution | None:
     """The solution, with what rounding does to it; `None` if some direction is nearly flat."""
-    point, y, _, residual, blocks = answer
+    point, y, _, residual, blocks, _ = answer
     head, x = point.head, point.x
     program, active = head.program, (y > 0) & (np.arange(head.count) > 0)
     system, sizes = System(point, y, active, 0.0, False, blocks), np.zeros(head.count)

@@ -43,6 +43,7 @@ class Answer(NamedTuple):
     Attributes:
         y: The weight of the cost, and the multipliers.
         residual: What the check found; infinite if it was not near enough to ask.
+        scale: The size of the first step, in the Hessian's norm.
     """
 
     point: Point
@@ -50,6 +51,7 @@ class Answer(NamedTuple):
     dx: Array
     residual: float
     blocks: Blocks | bool
+    scale: float
 
 
 class System:
@@ -117,22 +119,26 @@ def solved(
     is_margin: bool = False,
     on_growth: Callable[[], None] | None = None,
     on_rest: Callable[[Answer], None] | None = None,
+    start: Answer | None = None,
 ) -> Answer:
     """A minimizer of the cost under the bounds; or, if `is_margin`, of the largest bound.
 
     Args:
         on_growth: Is called once, if the multipliers grow as they do when no point is feasible.
         on_rest: Is called once, when the cost has all but stopped falling.
+        start: An answer for a head that is nearly the same.
     """
     point, bounds = Point(head, np.zeros(head.program.size), True), np.arange(head.count) > 0
     y = np.where(bounds, 1 / max(head.count - 1, 1), 1.0 - is_margin)
-    if not is_margin and bounds.any():  # as much weight as makes each slope that of the cost
+    if start is not None:
+        point, y = Point(head, start.point.x, True), start.y.copy()
+    elif not is_margin and bounds.any():  # as much weight as makes each slope that of the cost
         sizes = np.einsum(
             "ij,ji->i", point.gradients, Curvature(point, y, 1.0).inverse(point.gradients.T)
         )
         y[1:] *= np.sqrt(mx.nonzero(sizes[:1]) / mx.nonzero(sizes[1:]))
     first, last, softness = y.copy(), y.copy(), np.full(head.count, np.inf)
-    dx, best, stalls, stage, scale = 0 * point.x, np.inf, 0, 0, 0.0
+    dx, best, stalls, stage, scale = 0 * point.x, np.inf, 0, 0, start.scale if start else 0.0
     blocks: Blocks | bool = False
     for _ in range(_STEPS):
         time_left()
@@ -194,9 +200,9 @@ def solved(
             if size <= EPS * scale and not is_rough:
                 for trial in _cleaned(point, dx):
                     if (residual := _residual(trial, y, is_margin)) <= check.ROUNDING:
-                        return Answer(trial, y, dx, residual, blocks)
+                        return Answer(trial, y, dx, residual, blocks, scale)
             if on_rest is not None and size <= EPS**0.5 * scale:
-                on_rest(Answer(point, y, dx, np.inf, blocks))
+                on_rest(Answer(point, y, dx, np.inf, blocks, scale))
                 on_rest = None
             if stalls > _STALLS or (reach > _NEAR and size < EPS**0.5 * scale):
                 break
@@ -216,12 +222,15 @@ def solved(
                 is_steady = np.array_equal(new > 0, y > 0) and np.all(np.abs(new - y) <= 0.05 * new)
                 stage, y, best, stalls = 2 if is_steady else 1, new, max(size, gap), 0
                 last, softness = y, softness if is_steady else softness / 5
-                if on_growth is not None and np.mean(y[1:] / first[1:]) > _GROWN:
+                growth = np.mean(y[1:] / mx.nonzero(first[1:]))
+                if on_growth is not None and growth > _GROWN:
                     on_growth()
                     on_growth = None
+                if growth > 1 / EPS:  # the cost is lost in the bounds' rounding
+                    break
             elif reach > _NEAR and size < EPS**0.5 * scale:
                 break
-    return Answer(point, y, dx, np.inf, blocks)
+    return Answer(point, y, dx, np.inf, blocks, scale)
 
 
 def _cleaned(point: Point, dx: Array) -> Iterator[Point]:

@@ -25,28 +25,47 @@ _STILL = 0.5
 
 def refuse_tails(answer: Answer) -> None:
     """Raise `NoMinimizerError` if the way that Newton's method ran proves it."""
-    program = answer.point.head.program
-    for direction in _directions(answer) if any(t.atom.fades for t in program.terms) else ():
-        found = check.recession(program, direction)
-        if found is None or not found.falling:
-            continue
-        rest, x, ys = (
-            _at_infinity(program, direction, found),
-            0 * direction,
-            [np.ones(1)] * len(program.blocks),
-        )
+    for rest in _limits(answer, must_fall=True):
+        head = Head(rest)
+        x, ys = np.zeros(rest.size), head.split(1.0 * (np.arange(head.count) == 0))
         if check.optimality(rest, x, ys) > check.ROUNDING:
-            limit = solved(Head(rest), on_rest=refuse_tails)
+            limit = solved(head, on_rest=refuse_tails, start=answer)
+            if limit.residual > check.ROUNDING and rest.constraints:
+                return  # there may be no point at all
             if limit.residual > check.ROUNDING:
                 raise SolverError(
                     "there is no minimizer, and no solver found the value that the loss "
                     "approaches. Add a penalty on all the variables."
                 )
-            x = limit.point.x
+            x, ys = limit.point.x, head.split(limit.y)
         cost = rest.cost(x)
         raise no_minimizer(
-            program.value(cost if abs(cost) > CONFLICT * check.cost_noise(rest, x, ys) else 0.0)
+            rest.value(cost if abs(cost) > CONFLICT * check.cost_noise(rest, x, ys) else 0.0)
         )
+
+
+def least_at_infinity(margin: Answer) -> Answer:
+    """The answer for a margin; or, if that ran off, the answer for the bounds' limits.
+
+    A limit is nowhere above its bound, and is approached, so the least margin is the same.
+    """
+    rest = None if margin.residual <= check.ROUNDING else next(_limits(margin), None)
+    return margin if rest is None else least_at_infinity(solved(Head(rest), True, start=margin))
+
+
+def _limits(answer: Answer, must_fall: bool = False) -> Iterator[Program]:
+    """The program at the far end of each checked direction along which some term still fades."""
+    program, x = answer.point.head.program, answer.point.x
+    for direction in _directions(answer) if any(t.atom.fades for t in program.terms) else ():
+        found = check.recession(program, direction)
+        if found is None or (must_fall and not found.falling):
+            continue
+        rest = _at_infinity(program, direction, found)
+        if any(
+            not np.array_equal(old.atom.gradient(old.rows.at(x)), new.atom.gradient(new.rows.at(x)))
+            for old, new in zip(program.terms, rest.terms, strict=True)
+        ):
+            yield rest
 
 
 def _directions(answer: Answer) -> Iterator[Array]:

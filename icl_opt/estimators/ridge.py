@@ -1,0 +1,43 @@
+"""Ridge regression by Cholesky's method, where the penalty makes that accurate."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.linalg as la
+
+from icl_opt.estimators.batch import Batch, LinearModel
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array
+from icl_opt.tolerances import EPS, POINT_ERROR
+
+# With fewer features than this, an orthogonal factorization is as quick.
+_FEATURES = 200
+
+
+def ridge(model: LinearModel, batch: Batch) -> Array | None:
+    """The minimizer for a factored batch; `None` if the normal equations would lose digits.
+
+    One correction against the rows gives the accuracy of QR (Björck, "Stability analysis of the
+    method of seminormal equations", Linear Algebra and its Applications 88, 1987).
+    """
+    rows, size = batch.rows, batch.rows.shape[1]
+    if not (model.is_squared and model.alpha and mx.is_dense(rows) and size >= _FEATURES):
+        return None
+    mx.require_room(size, size)
+    penalty = np.where(np.arange(size) < size - model.intercept, model.alpha * batch.tasks, 0.0)
+    gram = mx.upper_gram(rows)
+    gram[np.diag_indices(size)] += penalty
+    units = np.sqrt(gram.diagonal())
+    gram /= units
+    gram /= units[:, None]
+    factor, failed = la.lapack.dpotrf(gram, overwrite_a=True, clean=False)
+    # No column of a matrix with a unit diagonal sums to more than its size.
+    if failed or POINT_ERROR * la.lapack.dpocon(factor, size)[0] < EPS:
+        return None
+
+    def solve(slopes: Array) -> Array:
+        return la.lapack.dpotrs(factor, slopes / units[:, None])[0] / units[:, None]
+
+    targets = batch.targets[:, list(model.columns)]
+    point = solve(rows.T @ targets)
+    return point + solve(rows.T @ (targets - rows @ point) - penalty[:, None] * point)

@@ -1,0 +1,125 @@
+"""Least squares within the leading singular directions of all rows so far.
+
+The method is the continual truncated SVD of Peng, Elenter, Agterberg, Ribeiro and Vidal
+("LoRanPAC", ICLR 2025).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg as la
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import DRIFTS, PROBES, AffineSet
+from icl_opt.geometry.basis import Basis
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.tolerances import CONTAINS, EPS, POINT_ERROR, SURELY_ZERO
+
+
+class Truncation(NamedTuple):
+    """The rows X and targets Y so far, with X ≈ UΣV.
+
+    Attributes:
+        axes: V, as orthonormal rows.
+        values: The diagonal of Σ, falling.
+        targets: UᵀY.
+        rest: What the dropped part of X adds to XᵀY. Apart from `targets`, it costs no digits
+            while nothing is dropped.
+        lost: The sum of the squared singular values that were dropped.
+        samples: How many the rows stand for.
+    """
+
+    axes: Array
+    values: Array
+    targets: Array
+    rest: Array
+    lost: float = 0.0
+    samples: int = 0
+
+    @staticmethod
+    def empty(height: int, columns: int) -> Truncation:
+        axes, targets = np.zeros((0, height)), np.zeros((0, columns))
+        return Truncation(axes, np.zeros(0), targets, np.zeros((height, columns)))
+
+    @property
+    def share(self) -> float:
+        """The share of the squared singular values that was dropped."""
+        return self.lost and self.lost / (self.lost + float(self.values @ self.values))
+
+    def extended(self, rows: Array, targets: Array, rank: int, judge: Judge) -> Truncation:
+        """The truncation to `rank` of what is kept, stacked with new rows."""
+        held = len(self.values)
+        if not rows.any():
+            return self
+        mx.require_room(held + len(rows), rows.shape[1])
+        found = self._by_gram(rows, min(rank, rows.shape[1]))
+        left, values, axes, lost = found or self._by_svd(rows, rank, judge)
+        targets = np.vstack([self.targets, targets])
+        kept, rest = left.T @ targets, self.rest
+        if lost:
+            apart = targets - left @ kept
+            rest = (
+                rest + self.axes.T @ (self.values[:, None] * apart[:held]) + rows.T @ apart[held:]
+            )
+        return Truncation(axes, values, kept, rest, self.lost + lost, self.samples)
+
+    def _by_gram(self, rows: Array, rank: int) -> tuple[Array, Array, Array, float] | None:
+        """Several times faster than an SVD; `None` where the squared condition number shows."""
+        held = len(self.values)
+        gram = np.zeros((held + len(rows),) * 2, order="F")
+        gram[np.diag_indices(held)] = self.values**2
+        gram[held:, :held], gram[held:, held:] = rows @ self.axes.T * self.values, rows @ rows.T
+        squares, left = la.eigh(gram, overwrite_a=True, check_finite=False, driver="evd")
+        squares, left = squares[::-1], np.ascontiguousarray(left[:, : -rank - 1 : -1])
+        if CONTAINS * squares[left.shape[1] - 1] <= SURELY_ZERO * EPS * squares[0]:
+            return None
+        values = np.sqrt(squares[:rank])
+        axes = (left[held:] / values).T @ rows
+        if held:
+            mixes = self.values[:, None] * left[:held] / values
+            axes = la.blas.dgemm(1.0, self.axes.T, mixes, 1.0, axes.T, overwrite_c=True).T
+        # Without a cut in the rank, the eigenvalues that are left over are rounding.
+        lost = np.maximum(squares[rank : rows.shape[1]], 0).sum()
+        return left, values, axes, float(lost)
+
+    def _by_svd(self, rows: Array, rank: int, judge: Judge) -> tuple[Array, Array, Array, float]:
+        stack = np.vstack([self.values[:, None] * self.axes, rows])
+        left, values, axes = mx.svd(stack)
+        seen = int(np.sum(values > SURELY_ZERO * EPS * np.sqrt(max(stack.shape)) * values[0]))
+        count = min(rank, seen)
+        is_weak = count and POINT_ERROR * values[count - 1] < EPS * values[0]
+        if count < min(rank, len(values)):  # a column in small units may have passed for rounding
+            units = mx.column_norms(rows) + EPS * values[0] * mx.column_norms(self.axes)
+            beyond = mx.column_norms(rows - rows @ axes[:count].T @ axes[:count])
+            is_weak |= np.any((beyond > POINT_ERROR * units) & rows.any(axis=0))
+        if is_weak:
+            judge.doubt(
+                "some of the leading directions are lost in the rounding of the largest; take a "
+                "lower rank, or give the features like units"
+            )
+        lost = float(values[count:seen] @ values[count:seen])
+        return left[:, :count], values[:count], np.ascontiguousarray(axes[:count]), lost
+
+    def fitted(self) -> Array:
+        """The targets of the rows ΣV that give the same XᵀY along the axes."""
+        return self.targets + self.axes @ self.rest / self.values[:, None]
+
+    def minimizers(self) -> AffineSet:
+        """The points whose part along the axes is the fit of all targets."""
+        axes, values = self.axes, self.values[:, None]
+        if not len(values):
+            return AffineSet.whole(self.rest.size, self.rest.shape[1])
+        wanted = self.fitted() / values
+        origin = axes.T @ wanted
+        origin += axes.T @ (wanted - axes @ origin)
+        height = axes.shape[1]
+        basis = Basis(height, None, axes) if len(axes) < height else Basis(height, axes[:0].copy())
+        sizes = np.sqrt(np.einsum("k,kj,kj->j", self.values**2, axes, axes))
+        random = axes.T @ (mx.gaussian(len(axes), PROBES + DRIFTS) / values)
+        drift = np.kron(EPS * values[0] * mx.column_norms(origin), random[:, PROBES:])
+        top, whole = mx.largest(sizes), AffineSet.through(origin, basis)
+        return replace(whole, units=sizes / top, probes=top * random[:, :PROBES], drift=drift)

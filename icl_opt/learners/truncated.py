@@ -1,0 +1,164 @@
+"""The ideal learner for least squares, with only the leading directions kept."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.linalg as la
+
+from icl_opt.errors import NotApplicableError, SolverError, TaskError, naming
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.truncation import Truncation
+from icl_opt.learners.base import Learner
+from icl_opt.learners.memory import squares_loss
+from icl_opt.learners.records import Outcome, Record
+from icl_opt.learners.summary import Brief
+from icl_opt.modeling.sets.exact import ExactSet
+from icl_opt.modeling.space import Variables
+from icl_opt.modeling.task import Task, declaration_of
+from icl_opt.solvers.least_squares import Squares, completed, split_linear
+from icl_opt.solvers.region import DenseRegion
+from icl_opt.tolerances import CONTAINS, CURVED_ZERO, EPS, NONZERO
+
+
+class TruncatedLearner(Learner):
+    """Least squares within the leading singular directions of all rows so far.
+
+    After each task, the SVD of what was kept, stacked with the new rows, is cut to `rank`. The
+    point is the least-norm fit of all targets so far within those directions, and `solutions` holds
+    every point that agrees with it along them. With nothing cut, that is the multitask sum.
+
+    Args:
+        w: A CVXPY variable, or a list of them, with no attributes.
+        rank: A whole number of directions; or a float up to 1, the fraction of the samples so far,
+            which is rounded up.
+        time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
+
+    Raises:
+        NotApplicableError: If a variable has attributes; from `learn`, if a task is not least
+            squares.
+    """
+
+    def __init__(self, w: Variables, rank: float, *, time_limit: float | None = None) -> None:
+        super().__init__(w, time_limit=time_limit)
+        with naming(type(self).__name__):
+            self.rank = check_rank(rank)
+            if not self._domain.is_whole_space:
+                raise NotApplicableError("its variables can have no attributes, such as nonneg.")
+        self._replace_state(carried=Truncation.empty(self._space.size, 1))
+
+    @property
+    def truncated(self) -> float:
+        """The share of the squared singular values that has been dropped so far."""
+        return float(self._learner_state.carried.share)
+
+    def compile(self, task: Task) -> cp.Problem:
+        """The fit along the directions that the next step keeps. It changes nothing."""
+        kept = self._extended(task, self._squares(task), Judge())
+        if not len(kept.axes):
+            return cp.Problem(cp.Minimize(0 * cp.sum(self._space.vector())))
+        fit = Squares(kept.axes, kept.axes @ kept.minimizers().origin, 0.0)
+        return cp.Problem(cp.Minimize(squares_loss(fit, self._space)))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"rank": self.rank}
+
+    def _remember(self, task: Task, outcome: Outcome) -> Record | None:
+        return super()._remember(task, outcome) if self._shows_records else None
+
+    def _worker_brief(self) -> Brief | None:
+        return Brief.of(self.w, self._domain, None) if type(self) is TruncatedLearner else None
+
+    def _solve_directly(self, task: Task) -> Outcome:
+        squares, judge = self._squares(task), Judge()
+        kept = self._extended(task, squares, judge)
+        self._replace_state(carried=kept)
+        doubts = tuple(dict.fromkeys((*self._solutions.reasons, *judge.verdict())))
+        region = DenseRegion(kept.minimizers(), doubts=doubts)
+        solutions = ExactSet.cut_from(self._domain, region, (), (), region.inside)
+        chosen = self._chosen(solutions)
+        point = region.inside if chosen is None else chosen
+        value = squares.cost(point)
+        optimum = squares.constant if _is_met(squares.rows) else self._alone(task)[0]
+        conflict = _has_slope(squares, point)
+        solutions = solutions.restated([value], (), region.inside)
+        return Outcome(solutions, value, optimum, conflict, None, chosen)
+
+    def _squares(self, task: Task) -> Squares:
+        program = declaration_of(task).program(self._space, explicit=True)
+        parts = None if program is None else split_linear(program)
+        squares = None if parts is None else completed(*parts)
+        if squares is None:
+            raise NotApplicableError(
+                "TruncatedLearner needs a least-squares loss with no constraints. Use "
+                "IdealLearner or RelaxedLearner."
+            )
+        return squares
+
+    def _extended(self, task: Task, squares: Squares, judge: Judge) -> Truncation:
+        kept: Truncation = self._learner_state.carried
+        if not len(kept.axes):
+            kept = Truncation.empty(squares.rows.shape[1], squares.columns)._replace(
+                samples=kept.samples
+            )
+        if squares.rows.any() and squares.columns != kept.rest.shape[1]:
+            raise NotApplicableError(
+                f"it has {squares.columns} outputs that share its rows, and the earlier tasks "
+                f"had {kept.rest.shape[1]}. Declare them all as losses on X @ W."
+            )
+        kept = kept._replace(samples=kept.samples + _samples(task, squares))
+        try:
+            rank = directions(check_rank(self.rank), kept.samples)
+            return kept.extended(squares.rows, squares.targets, rank, judge)
+        except np.linalg.LinAlgError as error:
+            raise SolverError(f"a factorization failed ({error}).") from error
+
+
+def check_rank(rank: Any) -> int | float:
+    if not isinstance(rank, bool | np.bool_):
+        if isinstance(rank, numbers.Integral) and int(rank) >= 1:
+            return int(rank)
+        if isinstance(rank, numbers.Real) and 0 < float(rank) <= 1:
+            return float(rank)
+    raise TaskError(
+        "rank must be a whole number of directions, at least 1, or a fraction of the samples, "
+        f"above 0 and at most 1.0; got {rank!r}."
+    )
+
+
+def directions(rank: float, samples: int) -> int:
+    """How many directions a rank keeps."""
+    return rank if isinstance(rank, int) else math.ceil(rank * samples * (1 - NONZERO * EPS))
+
+
+def _samples(task: Task, squares: Squares) -> int:
+    """The task's samples; for a bare loss, the rows that it was written with."""
+    if task.samples is not None:
+        return task.samples
+    program = declaration_of(task).lowered.program
+    terms = program.terms if program else []
+    return sum(len(term.rows) for term in terms) // squares.columns
+
+
+def _is_met(rows: Array) -> bool:
+    """Whether the rows are plainly independent, so that they fit any targets."""
+    if len(rows) > rows.shape[1]:
+        return False
+    gram = rows @ rows.T
+    factor, failed = la.lapack.dpotrf(gram)
+    return not failed and la.lapack.dpocon(factor, la.norm(gram, 1))[0] > CURVED_ZERO**2
+
+
+def _has_slope(squares: Squares, point: Array) -> bool:
+    """Whether the point fails to minimize the squares."""
+    point = point.reshape(-1, squares.columns)
+    sizes = mx.column_norms(squares.rows)[:, None]
+    terms = mx.column_norms(sizes * point) + mx.column_norms(squares.targets)
+    slope = squares.rows.T @ (squares.rows @ point - squares.targets)
+    return bool(np.any(np.abs(slope) > CONTAINS * sizes * terms))
