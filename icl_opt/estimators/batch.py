@@ -48,6 +48,8 @@ class Batch:
             rows, targets = mx.scale_rows(roots, rows), mx.scale_rows(roots, targets)
         if rows.shape[0] > rows.shape[1] + targets.shape[1]:
             rows, targets = np.hsplit(mx.triangle(rows, targets), [rows.shape[1]])
+        # Stacked in LAPACK's order, a factor is never transposed.
+        rows = np.asfortranarray(rows) if mx.is_dense(rows) else rows
         return replace(self, rows=rows, targets=targets, weights=None)
 
     def pooled(self, other: Batch) -> Batch:

@@ -27,16 +27,13 @@ def ridge(model: LinearModel, batch: Batch) -> Array | None:
     penalty = np.where(np.arange(size) < size - model.intercept, model.alpha * batch.tasks, 0.0)
     gram = mx.upper_gram(rows)
     gram[np.diag_indices(size)] += penalty
-    units = np.sqrt(gram.diagonal())
-    gram /= units
-    gram /= units[:, None]
-    factor, failed = la.lapack.dpotrf(gram, overwrite_a=True, clean=False)
-    # No column of a matrix with a unit diagonal sums to more than its size.
-    if failed or POINT_ERROR * la.lapack.dpocon(factor, size)[0] < EPS:
+    # The Gram matrix errs by the rounding of its trace, and the penalty bounds its inverse.
+    if POINT_ERROR * penalty[0] < EPS * gram.trace():
         return None
+    factor = la.cho_factor(gram, overwrite_a=True, check_finite=False)
 
     def solve(slopes: Array) -> Array:
-        return la.lapack.dpotrs(factor, slopes / units[:, None])[0] / units[:, None]
+        return la.cho_solve(factor, slopes, check_finite=False)
 
     targets = batch.targets[:, list(model.columns)]
     point = solve(rows.T @ targets)

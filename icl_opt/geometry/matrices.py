@@ -280,7 +280,7 @@ def _starts_with_triangle(matrix: Matrix) -> bool:
     size = matrix.shape[1]
     if not is_dense(matrix) or len(matrix) < size:
         return False
-    return not any(matrix[row, :row].any() for row in range(size))
+    return not any(matrix[at + 1 : size, at].any() for at in range(size))
 
 
 def _updated(matrix: Array, targets: Array) -> Array:
@@ -291,7 +291,7 @@ def _updated(matrix: Array, targets: Array) -> Array:
         0, mirrors, blocks, targets[:size], targets[size:], trans="T"
     )
     rest = triangle(rest)
-    factor = np.zeros((size + len(rest), size + targets.shape[1]))
+    factor = np.zeros((size + len(rest), size + targets.shape[1]), order="F")
     factor[:size, :size], factor[:size, size:], factor[size:, size:] = top, fitted, rest
     return factor
 
@@ -302,8 +302,8 @@ def upper_gram(rows: Array) -> Array:
     if not _starts_with_triangle(rows) or rows[size:].any():
         return (rows.T @ rows).T
     # LAPACK multiplies triangles in the other order, which reversing rows and columns makes ours.
-    flipped = la.lapack.dlauum(rows[size - 1 :: -1, ::-1].T)[0]
-    return np.asfortranarray(flipped.T[::-1, ::-1])
+    flipped = la.lapack.dlauum(rows[size - 1 :: -1, ::-1], lower=True)[0]
+    return np.asfortranarray(flipped[::-1, ::-1])
 
 
 def without_dust(matrix: Matrix) -> Matrix:

@@ -210,7 +210,7 @@ def test_every_operation_is_the_same_after_copying():
             (own,) = copied([node])
         assert type(own) is type(node) and own.is_dcp() == node.is_dcp(), name
         old = {id(part) for part in trees.walk([node]) if isinstance(part, cp.Constant)}
-        is_from_a_task = name == "quad_form"
+        is_from_a_task = name in ("quad_form", "risk_sets")
         assert old.isdisjoint(map(id, trees.walk([own]))) != is_from_a_task, name
         is_constraint = isinstance(node, cp.Constraint)
         for got, wanted in (

@@ -71,11 +71,11 @@ class Blocks:
             return self._solved(slopes)
         mean = slopes.mean(axis=1, keepdims=True)
         moves = self._solved(slopes - mean)
-        return moves - moves.mean(axis=1, keepdims=True) + self._shifts.solve(mean)
+        return moves - moves.mean(axis=1, keepdims=True) + self._shifts.times(mean)
 
     def _solved(self, slopes: Array) -> Array:
         if self._blocks is None:
-            return self._mean.solve(slopes)
+            return self._mean.times(slopes)
         kept, units, moves = self._mean.kept, self._mean.units[:, None], np.zeros(slopes.shape)
         scaled = slopes[kept] / units
         size = mx.largest(scaled) or 1.0
@@ -104,7 +104,7 @@ class _Factor:
             packed.diagonal()[:rank].min() ** 2 if rank else 0.0,
         )
 
-    def solve(self, slopes: Array) -> Array:
+    def times(self, slopes: Array) -> Array:
         moves, units = np.zeros(slopes.shape), self.units[:, None]
         if len(units):
             half = la.blas.dtrmm(1.0, self._root, (slopes[self.kept] / units).T, side=1)
