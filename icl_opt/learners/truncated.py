@@ -8,7 +8,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.linalg as la
 
 from icl_opt.errors import NotApplicableError, SolverError, TaskError, naming
 from icl_opt.geometry import matrices as mx
@@ -22,9 +21,9 @@ from icl_opt.learners.summary import Brief
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.least_squares import Squares, completed, split_linear
+from icl_opt.solvers.least_squares import Squares, completed, least_of_wide, split_linear
 from icl_opt.solvers.region import DenseRegion
-from icl_opt.tolerances import CONTAINS, CURVED_ZERO, EPS, NONZERO
+from icl_opt.tolerances import CONTAINS, EPS, NONZERO
 
 
 class TruncatedLearner(Learner):
@@ -85,7 +84,8 @@ class TruncatedLearner(Learner):
         chosen = self._chosen(solutions)
         point = region.inside if chosen is None else chosen
         value = squares.cost(point)
-        optimum = squares.constant if _is_met(squares.rows) else self._alone(task)[0]
+        optimum = least_of_wide(squares)
+        optimum = self._alone(task)[0] if optimum is None else optimum
         conflict = _has_slope(squares, point)
         solutions = solutions.restated([value], (), region.inside)
         return Outcome(solutions, value, optimum, conflict, None, chosen)
@@ -144,15 +144,6 @@ def _samples(task: Task, squares: Squares) -> int:
     program = declaration_of(task).lowered.program
     terms = program.terms if program else []
     return sum(len(term.rows) for term in terms) // squares.columns
-
-
-def _is_met(rows: Array) -> bool:
-    """Whether the rows are plainly independent, so that they fit any targets."""
-    if len(rows) > rows.shape[1]:
-        return False
-    gram = rows @ rows.T
-    factor, failed = la.lapack.dpotrf(gram)
-    return not failed and la.lapack.dpocon(factor, la.norm(gram, 1))[0] > CURVED_ZERO**2
 
 
 def _has_slope(squares: Squares, point: Array) -> bool:

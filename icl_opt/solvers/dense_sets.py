@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from icl_opt import check
+from icl_opt.atoms import SQUARE
 from icl_opt.errors import SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
@@ -105,13 +106,13 @@ def least_squares(region: Region, program: Program, domain: Region) -> Fit | Non
         return None
     if len(program.blocks) != 1 or _stay_sparse(region.affine, [t.rows for t in program.terms]):
         return None
+    if any(t.atom != SQUARE or _has_faint_rows(t.rows.main) for t in program.terms):
+        return None
     if (squares := as_squares(program, short=False)) is None:
         return None
     squares, affine = squares.on(region.affine)
     large = len(program.terms) > 1 and squares.rows.size * affine.columns**2 >= _LARGE
     if not (large or all(suits(affine, term.rows.main) for term in program.terms)):
-        return None
-    if any(_has_faint_rows(term.rows.main) for term in program.terms):
         return None
     judge = Judge()
     affine, extension = squares.minimize(affine, judge)

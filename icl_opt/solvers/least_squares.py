@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.linalg as la
 
 from icl_opt.atoms import SQUARE
 from icl_opt.geometry import matrices as mx
@@ -14,7 +15,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program, Term
-from icl_opt.tolerances import EPS, NONZERO
+from icl_opt.tolerances import CURVED_ZERO, EPS, NONZERO
 
 # Terms further apart in size need their rank decided apart from their weights.
 _SPREAD = 1e7
@@ -134,6 +135,23 @@ def completed(squares: Squares, linear: Array) -> Squares | None:
         return None
     constant = squares.constant + float(np.sum(move * (2 * squares.targets - move)))
     return replace(squares, targets=squares.targets - move, constant=constant)
+
+
+def least_of_wide(squares: Squares) -> float | None:
+    """The least cost, from the Gram matrix of a few long rows; `None` unless each row is plainly
+    independent of those before it, or a combination of them to rounding."""
+    rows, targets = squares.rows, squares.targets
+    if len(rows) > rows.shape[1] or not rows.any():
+        return None
+    gram = rows @ rows.T
+    packed, order, rank, _ = la.lapack.dpstrf(gram, tol=CURVED_ZERO * gram.diagonal().max())
+    own, rest, factor = order[:rank] - 1, order[rank:] - 1, (packed[:rank, :rank], False)
+    null = np.eye(len(rows))[rest]
+    for _ in range(2):  # the second round corrects the rounding of the first
+        null[:, own] -= la.cho_solve(factor, (rows @ (null @ rows).T)[own]).T
+    if np.any(np.abs(null @ rows) > NONZERO * EPS * mx.column_norms(rows)):
+        return None
+    return squares.constant + float(np.sum((np.linalg.qr(null.T)[0].T @ targets) ** 2))
 
 
 def _shares(term: Term, columns: int) -> bool:

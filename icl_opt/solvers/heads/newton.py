@@ -35,6 +35,8 @@ _NEAR = 0.3
 _SLOW = 12
 # The multipliers have grown this much when it is time to ask whether the bounds can be met.
 _GROWN = 30.0
+# A damped step on the dual changes no multiplier by more than this factor; so many may be taken.
+_TRUST, _DAMPED = 6.0, 6
 
 
 class Answer(NamedTuple):
@@ -140,6 +142,7 @@ def solved(
     first, last, softness = y.copy(), y.copy(), np.full(head.count, np.inf)
     dx, best, stalls, stage, scale = 0 * point.x, np.inf, 0, 0, start.scale if start else 0.0
     blocks: Blocks | bool = False
+    damped = 0
     for _ in range(_STEPS):
         time_left()
         # Stage 0 keeps the multipliers, stage 1 has springs, and stage 2 holds the active bounds.
@@ -177,10 +180,18 @@ def solved(
             new = y.copy()
             new[system.active] += dy
             moved = Point(head, point.x + dx, is_rough)
-            is_wild = (
-                reach > 10 * _NEAR or np.any(new < 0) or np.any(new > _GROWN * last) or stalls > 2
-            )
-            if is_wild or _is_broken(moved, new, is_margin):
+            is_far = np.any(new < 0) or np.any(new > _GROWN * last)
+            if is_far and damped < _DAMPED and not (system.hessian.is_iterative or is_margin):
+                # A multiplier that has shrunk this often belongs to a bound that does not bind.
+                y = np.clip(new, y / _TRUST, y * _TRUST)
+                y[(new < 0) & (y < first / _TRUST**3)] = 0.0
+                stage, last, damped = 0, y, damped + 1
+                if on_growth is not None and np.mean(y[1:] / mx.nonzero(first[1:])) > _GROWN:
+                    on_growth()
+                    on_growth = None
+                continue
+            if is_far or reach > 10 * _NEAR or stalls > 2 or _is_broken(moved, new, is_margin):
+                softness = softness if softness[1] < np.inf else _softness(point, y, is_margin)
                 stage, softness, stalls = 1, softness / 3, 0
                 continue
             point, y = moved, new
@@ -208,11 +219,8 @@ def solved(
                 break
         elif stage == 0:
             if size < 1e-2 * scale or not reach:
-                coupling = System(point, y, bounds, 1e-3, False).coupling.diagonal()
-                softness[1:] = (
-                    mx.nonzero(np.full_like(coupling, coupling.mean()) if is_margin else coupling)
-                    / 3
-                )
+                if system.hessian.is_iterative:
+                    softness = _softness(point, y, is_margin)
                 # Where each step solves the Lagrangian, Newton's method on the dual is worth a try.
                 stage, best = 1 if system.hessian.is_iterative else 2, scale
         else:
@@ -231,6 +239,13 @@ def solved(
             elif reach > _NEAR and size < EPS**0.5 * scale:
                 break
     return Answer(point, y, dx, np.inf, blocks, scale)
+
+
+def _softness(point: Point, y: Array, is_margin: bool) -> Array:
+    """Springs that are a few times stiffer than the Lagrangian is across each bound."""
+    coupling = System(point, y, np.arange(len(y)) > 0, 1e-3, False).coupling.diagonal()
+    coupling = np.full_like(coupling, coupling.mean()) if is_margin else coupling
+    return np.append(np.inf, mx.nonzero(coupling) / 3)
 
 
 def _cleaned(point: Point, dx: Array) -> Iterator[Point]:
