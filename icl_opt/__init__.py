@@ -49,6 +49,7 @@ __all__ = [
     "baselines",
     "compare",
     "constrained",
+    "diagnose",
     "equivalent",
     "experiment",
     "falsify",
@@ -78,6 +79,7 @@ _LAZY = {
     "argmin": "modeling.argmin",
     "compare": "comparison.compare",
     "constrained": "learners.constrained",
+    "diagnose": "modeling.reasons.diagnosis",
     "equivalent": "verification.equivalence",
     "experiment": "comparison.experiment",
     "falsify": "falsification.falsify",
@@ -104,6 +106,7 @@ if TYPE_CHECKING:
     from icl_opt.learners.truncated import TruncatedLearner
     from icl_opt.modeling.argmin import argmin, lexicographic
     from icl_opt.modeling.family import family
+    from icl_opt.modeling.reasons.diagnosis import diagnose
     from icl_opt.modeling.solution_set import SolutionSet
     from icl_opt.modeling.task import Task
     from icl_opt.storage import load

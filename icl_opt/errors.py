@@ -6,9 +6,11 @@ import contextlib
 import inspect
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 # A step runs inside a decorator from contextlib, whose frame is no more the user's than ours are.
 _NOT_THE_USERS = (str(Path(__file__).parent), contextlib.__file__)
@@ -32,11 +34,13 @@ class NoMinimizerError(ICLError):
 
     Attributes:
         infimum: The value that the loss approaches; minus infinity if it is unbounded.
+        direction: A point d such that the loss keeps falling along x + t·d, which stays feasible.
+            `None` if the way down is curved, or no such direction was checked.
     """
 
-    def __init__(self, message: str, infimum: float = -math.inf) -> None:
+    def __init__(self, message: str, infimum: float = -math.inf, direction: Any = None) -> None:
         super().__init__(message)
-        self.infimum = infimum
+        self.infimum, self.direction = infimum, direction
 
 
 class InfeasibleError(ICLError):
@@ -50,6 +54,20 @@ class InfeasibleError(ICLError):
     def __init__(self, message: str, min_slack: float | None = None) -> None:
         super().__init__(message)
         self.min_slack = min_slack
+        self._find: Callable[[], list[tuple[Any, Any]]] = list
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # CVXPY's objects mean nothing in another process; the message names them.
+        state = {
+            key: value for key, value in vars(self).items() if key not in ("_find", "constraints")
+        }
+        return type(self), self.args, state
+
+    @cached_property
+    def constraints(self) -> list[tuple[Any, Any]]:
+        """Pairs of a declared constraint and a boolean mask of its entries. Together they cannot
+        be met, and without any one entry they can. Empty if the cause lies elsewhere."""
+        return self._find()
 
 
 class ConflictError(ICLError):
@@ -97,19 +115,33 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def no_minimizer(infimum: float) -> NoMinimizerError:
-    """The error for a loss that approaches `infimum` and never reaches it."""
-    cause = (
-        "the loss is unbounded below"
-        if infimum == -math.inf
-        else f"the loss approaches {infimum:.6g} only as the point runs off to infinity "
-        "(for a classifier: some of the data are separable)"
-    )
-    return NoMinimizerError(
-        f"there is no minimizer: {cause}. Try a bounded domain, a hinge loss, or a penalty "
-        "with RelaxedLearner.",
-        infimum,
-    )
+def explain(
+    error: InfeasibleError, sentence: str, find: Callable[[], list[tuple[Any, Any]]] = list
+) -> None:
+    """Add to an error's message, and say how to find its `constraints`."""
+    error.args = (f"{error.args[0]} {sentence}".rstrip(), *error.args[1:])
+    error._find = find  # noqa: SLF001
+
+
+def no_minimizer(
+    infimum: float, direction: Any = None, along: str = "", is_classifier: bool = False
+) -> NoMinimizerError:
+    """The error for a loss that approaches `infimum` and never reaches it.
+
+    Args:
+        along: The direction in words.
+    """
+    along = f" along {along}" if along else ""
+    if infimum == -math.inf:
+        cause = f"is unbounded below{along}. Look for a missing constraint or a wrong sign."
+    else:
+        cause = f"approaches {infimum:.6g} only as the point runs off to infinity{along}. " + (
+            "Some of the data are separable, or a class has no samples. Try a bounded domain, a "
+            "hinge loss, or a penalty with RelaxedLearner."
+            if is_classifier
+            else "Bound the variables, or add a penalty."
+        )
+    return NoMinimizerError(f"there is no minimizer: the loss {cause}", infimum, direction)
 
 
 def empty_set() -> InfeasibleError:

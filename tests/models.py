@@ -181,3 +181,18 @@ def graphical_lasso(order):
     links = np.eye(order, k=1) / 2 + 0.3 * (random.random((order, order)) < 2 / order)
     X = random.normal(size=(3 * order, order)) @ (np.eye(order) + links)
     return [cp.sum(cp.multiply(X.T @ X / len(X), P)) - cp.log_det(P) + 0.1 * cp.norm1(P)], []
+
+
+def contradiction(size=5000, seed=0):
+    """A feasible sparse program with three more rows, which add up to 0 ≤ −0.01; those rows."""
+    rng = np.random.default_rng(seed)
+    A = sp.random_array((size // 2, size), density=6 / size, rng=rng, data_sampler=rng.normal)
+    inner, x = rng.uniform(1, 2, size), cp.Variable(size, nonneg=True, name="x")
+    pair = sp.random_array((2, size), density=5 / size, rng=rng, data_sampler=rng.normal).tocsr()
+    three = sp.vstack([pair, -(pair[[0]] + 2 * pair[[1]])])
+    order = rng.permutation(size // 2 + 3)
+    A = sp.vstack([A, three]).tocsr()[order]
+    room = np.append(rng.uniform(0.5, 1, size // 2), [0, 0, -0.01])[order]
+    goal = cp.Minimize(rng.uniform(-1, 1, size) @ x)
+    problems = [cp.Problem(goal, [x <= 3, A @ x <= A @ inner + r]) for r in (room, abs(room))]
+    return *problems, np.flatnonzero(order >= size // 2)

@@ -25,12 +25,13 @@ from icl_opt.learners.stream import check_stream, load, with_progress
 from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.copies import is_copy
-from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.lower import inequality_rows
 from icl_opt.modeling.lowering.trees import variables_in
+from icl_opt.modeling.reasons.declared import paired
+from icl_opt.modeling.reasons.infeasible import checked_domain, naming_constraints
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set
-from icl_opt.modeling.solving import Minimum, domain_set, exceeds, infimum_over, minimize_over
+from icl_opt.modeling.solving import Minimum, exceeds, infimum_over, minimize_over
 from icl_opt.modeling.space import Point, Space, Variables, restore, snapshot
 from icl_opt.modeling.task import (
     Task,
@@ -77,10 +78,11 @@ class Learner:
             self.solver, time_limit = check_solver(solver), arguments.time_limit(time_limit)
             rules = arguments.constraint_list(domain, "domain")
         with naming("the domain"), limited(time_limit):
-            whole = domain_set(space, rules, self.solver)
-            rules = freeze(cp.Constant(0.0), rules).constraints if rules else []
+            whole, rules, declared = checked_domain(space, rules, self.solver)
         # A deep copy goes through the attributes in order, and the state makes it keep `w`.
-        self._learner_state = LearnerState(space, whole, public_set(whole), time_limit=time_limit)
+        self._learner_state = LearnerState(
+            space, whole, public_set(whole, declared), time_limit=time_limit, declared=declared
+        )
         self.w: Any = list(w) if isinstance(w, list | tuple) else w
         self.domain: list[cp.Constraint] = rules
 
@@ -268,7 +270,11 @@ class Learner:
         try:
             with naming(self._subject(task)), limited(self._learner_state.time_limit):
                 task = self._admit(task)
-                return self._take(task, solve(task))
+                own = paired(task.constraints, task.constraints, "task.constraints")
+                with naming_constraints(
+                    [*self._learner_state.declared, *own] * bool(own), self.solver
+                ):
+                    return self._take(task, solve(task))
         except BaseException:
             self.__dict__ = state
             for log, count in zip(logs, counts, strict=True):
@@ -288,7 +294,9 @@ class Learner:
                 f"{self._subject(task)}: the set is not exact: {'; '.join(solutions.reasons)}.",
                 InexactWarning,
             )
-        self._replace_state(solutions=public_set(solutions), point=outcome.vector)
+        self._replace_state(
+            solutions=public_set(solutions, self._learner_state.declared), point=outcome.vector
+        )
         record = self._remember(task, outcome)
         self._space.assign(self._vector)
         numbers = float(outcome.value), float(outcome.optimum), bool(outcome.conflict)

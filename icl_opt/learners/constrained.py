@@ -17,9 +17,11 @@ from icl_opt.learners.base import multipliers_of, solve_program
 from icl_opt.modeling import arguments
 from icl_opt.modeling.argmin import deliver
 from icl_opt.modeling.lowering.trees import domain_constraints
+from icl_opt.modeling.reasons.declared import Declared
+from icl_opt.modeling.reasons.infeasible import checked_domain
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet
-from icl_opt.modeling.solving import Minimum, domain_set
+from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.space import Point, Space, Variables
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached, unnamed_task
 from icl_opt.solvers.backend import check_solver
@@ -80,12 +82,13 @@ def constrained(
                 arguments.listed(limits, "limits", "(task, bound) pairs"), 1
             )
         ]
-        with naming("the domain"):
-            within = domain_set(space, rules, solver)
-        return _result(within, objective, pairs)
+        within, _, declared = checked_domain(space, rules, solver)
+        return _result(within, objective, pairs, declared)
 
 
-def _result(within: ConvexSet, objective: Task | cp.Expression, pairs: Limits) -> ConstrainedResult:
+def _result(
+    within: ConvexSet, objective: Task | cp.Expression, pairs: Limits, declared: list[Declared]
+) -> ConstrainedResult:
     space = within.space
     with naming(
         describe(objective.name)
@@ -102,7 +105,7 @@ def _result(within: ConvexSet, objective: Task | cp.Expression, pairs: Limits) -
         values = space.values(found.solutions.vector)
         losses = np.array([declaration_of(limit).value(values) for limit, _ in pairs])
         multipliers = multipliers_of(found, len(pairs))
-        solutions = deliver(found.solutions)
+        solutions = deliver(found.solutions, declared)
     return ConstrainedResult(
         solutions.point,
         found.value,

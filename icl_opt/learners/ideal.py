@@ -166,8 +166,9 @@ class IdealLearner(Learner):
                 "task with more rows than unknowns."
             )
         message += (
-            " RelaxedLearner trades the tasks off within a slack. For least squares on noisy or "
-            "nearly dependent features, TruncatedLearner fits all tasks together."
+            " icl.diagnose finds the tasks and samples to blame. RelaxedLearner trades the tasks "
+            "off within a slack. For least squares on noisy or nearly dependent features, "
+            "TruncatedLearner fits all tasks together."
         )
         if not self._current_form.survives_conflicts or self.on_conflict == "raise":
             raise ConflictError(message, excess)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.records import Record, Step
+from icl_opt.modeling.reasons.declared import Declared
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, set_of
 from icl_opt.modeling.solving import Minimum
@@ -27,6 +29,7 @@ class LearnerState:
         time_limit: The seconds for a step. It is no attribute of the learner, since a variant may
             have its own of that name.
         turn: Held by the thread that is taking a step. Every later state has the same one.
+        declared: The constraints of the domain, for messages and tables.
     """
 
     space: Space
@@ -39,6 +42,7 @@ class LearnerState:
     own: tuple[Task, float, Minimum | None] | None = None
     time_limit: float | None = None
     turn: Turn = field(default_factory=Turn)
+    declared: Sequence[Declared] = ()
 
     @property
     def current(self) -> ConvexSet:

@@ -6,17 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from icl_opt.deadline import limited
 from icl_opt.errors import InexactWarning, InfeasibleError, TaskError, naming, warn
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
+from icl_opt.modeling.reasons.declared import Declared, paired
+from icl_opt.modeling.reasons.duals import dual_values, save_duals
+from icl_opt.modeling.reasons.infeasible import naming_constraints
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set
-from icl_opt.modeling.solving import audited, domain_set, minimize_over
+from icl_opt.modeling.solving import audited, domain_set, near_optimal
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
 from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
 from icl_opt.solvers.backend import check_solver
+
+_INFINITE = "The constraints have points, but those lie outside the domain of the objective."
 
 
 def argmin(
@@ -25,8 +31,11 @@ def argmin(
     over: Variables | None = None,
     solver: str | None = None,
     time_limit: float | None = None,
+    slack: float | Sequence[float] = 0,
+    relative_slack: float | Sequence[float] = 0,
 ) -> SolutionSet:
-    """All optimal points of a convex problem. Leaves the least-norm one in the variables.
+    """All optimal points of a convex problem. Leaves the least-norm one in the variables, and the
+    optimum's multipliers in each constraint's `dual_value`, which is `None` if there are none.
 
     Args:
         problem: With a `Minimize` or a `Maximize` objective.
@@ -34,9 +43,11 @@ def argmin(
             the order in which they were created.
         solver: A CVXPY solver to try first.
         time_limit: The seconds after which to give up with `TimeLimitError`.
+        slack: How much worse than the optimum a point may be.
+        relative_slack: A share of the optimum's size that is added to `slack`.
 
     Raises:
-        InfeasibleError: If no point meets the constraints.
+        InfeasibleError: If no point meets the constraints. It names those to blame.
         NoMinimizerError: If the optimum is infinite or is not attained.
     """
     with naming("the problem"), limited(arguments.time_limit(time_limit)):
@@ -48,10 +59,16 @@ def argmin(
             whole = unnamed_task(whole.loss, whole.constraints)
         space = _space(declaration_of(whole).variables if over is None else over)
         task = localized(whole, space)
-        domain = domain_set(space, (), check_solver(solver), not _have_rules([task]))
-        found, value, _ = minimize_over(domain, task)
-        found = found.restated([sign * value], (), found.known)
-        return deliver(audited(found, task, value))
+        (room,), solver = _slacks(slack, relative_slack, 1), check_solver(solver)
+        declared = paired(problem.constraints, task.constraints)
+        with naming_constraints(declared, solver, _INFINITE):
+            domain = domain_set(space, (), solver, not _have_rules([task]))
+            best = near_optimal(domain, task, *room, last=True)
+        found = best.solutions.restated([sign * best.value], (), best.solutions.known)
+        duals = dual_values(declared, task, domain, best)
+        solutions = deliver(found if any(room) else audited(found, task, best.value), declared)
+        save_duals(declared, duals)
+        return solutions
 
 
 def lexicographic(
@@ -61,6 +78,8 @@ def lexicographic(
     over: Variables | None = None,
     solver: str | None = None,
     time_limit: float | None = None,
+    slack: float | Sequence[float] = 0,
+    relative_slack: float | Sequence[float] = 0,
 ) -> SolutionSet:
     """All points that optimize each objective among the optimal points of those before it.
 
@@ -70,6 +89,9 @@ def lexicographic(
         over: Variables to project the result onto, as for `argmin`.
         solver: A CVXPY solver to try first.
         time_limit: The seconds for all objectives, after which to give up with `TimeLimitError`.
+        slack: How much worse an objective may be than its optimum over the set that the earlier
+            ones left: a number, or one for each objective.
+        relative_slack: Likewise, a share of that optimum's size that is added to `slack`.
     """
     with naming("lexicographic"), limited(arguments.time_limit(time_limit)):
         levels = []
@@ -87,33 +109,58 @@ def lexicographic(
             shown.variables if shown else []
         )
         space = _space([v for _, v in sorted({v.id: v for v in used}.items())])
-        current, values = _ranked(space, rules, [task for task, _ in levels], check_solver(solver))
+        rooms, solver = _slacks(slack, relative_slack, len(levels)), check_solver(solver)
+        declared = paired(rules, frozen.constraints)
+        with naming_constraints(declared, solver):
+            current, values = _ranked(space, rules, [task for task, _ in levels], rooms, solver)
         values = [sign * value for (_, sign), value in zip(levels, values, strict=True)]
         current = current.restated(values, (), current.known)
-        for (task, sign), value in zip(levels, values, strict=True):
-            current = audited(current, task, sign * value)
+        for (task, sign), value, room in zip(levels, values, rooms, strict=True):
+            current = current if any(room) else audited(current, task, sign * value)
         same = shown is None or list(shown.offsets) == list(space.offsets)
-        return deliver(current if same or shown is None else current.onto(shown))
+        return deliver(current if same or shown is None else current.onto(shown), declared)
 
 
 def _ranked(
-    space: Space, rules: list[cp.Constraint], tasks: list[Task], solver: str | None
+    space: Space,
+    rules: list[cp.Constraint],
+    tasks: list[Task],
+    rooms: list[tuple[float, float]],
+    solver: str | None,
 ) -> tuple[ConvexSet, list[float]]:
     """The minimizers of ranked tasks, and the least values. Only the last set is worked out."""
     values, whole = [], not _have_rules(tasks)
     with naming("the constraints"):
         current = domain_set(space, rules, solver, whole)
-    for place, task in enumerate(tasks, 1):
+    for place, (task, room) in enumerate(zip(tasks, rooms, strict=True), 1):
         try:
             with naming(f"objective {place}"):
                 declaration_of(task).check(space)
-                current, value, _ = minimize_over(current, task, whole or place == len(tasks))
+                current, value, _ = near_optimal(
+                    current, task, *room, last=whole or place == len(tasks)
+                )
         except InfeasibleError:
             with naming("the constraints"):  # they are to blame, if they have no point themselves
                 domain_set(space, rules, solver, place == 1)
             raise
         values.append(value)
     return current, values
+
+
+def _slacks(slack: Any, relative_slack: Any, count: int) -> list[tuple[float, float]]:
+    """The two slacks of each objective."""
+
+    def each(given: Any, name: str) -> list[float]:
+        is_one = isinstance(given, str) or not np.iterable(given)
+        values = [given] * count if is_one else list(given)
+        if len(values) != count:
+            raise TaskError(
+                f"{name} must be a number, or one for each of the {count} objectives; got "
+                f"{len(values)}."
+            )
+        return [arguments.number(value, name) for value in values]
+
+    return list(zip(each(slack, "slack"), each(relative_slack, "relative_slack"), strict=True))
 
 
 def _have_rules(tasks: list[Task]) -> bool:
@@ -130,7 +177,7 @@ def _space(variables: Variables) -> Space:
     return Space(variables)
 
 
-def deliver(solutions: ConvexSet) -> SolutionSet:
+def deliver(solutions: ConvexSet, declared: Sequence[Declared] = ()) -> SolutionSet:
     """The set for a user. Warns if it is not exact, and leaves its point in its variables."""
     vector, saved = solutions.vector, snapshot(solutions.space.variables)
     if not solutions.exact:
@@ -140,4 +187,4 @@ def deliver(solutions: ConvexSet) -> SolutionSet:
     except BaseException:
         restore(saved)
         raise
-    return public_set(solutions)
+    return public_set(solutions, declared)

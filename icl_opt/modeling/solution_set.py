@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import cvxpy as cp
@@ -12,10 +13,13 @@ from icl_opt import saving
 from icl_opt.display import Table, plain
 from icl_opt.errors import InexactWarning, TaskError, naming, printable, warn
 from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.freeze import check_convex, freeze
 from icl_opt.modeling.lowering.lower import lower_affine
+from icl_opt.modeling.reasons.declared import Declared, paired
+from icl_opt.modeling.reasons.explanation import Explanation, Inquiry
 from icl_opt.modeling.sets import sampling
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.containment import inclusion
@@ -31,6 +35,8 @@ class SolutionSet:
 
     Sets come from a learner's `solutions`, from `argmin` and `lexicographic`, and from `load`.
     """
+
+    _declared: Sequence[Declared] = ()
 
     def __init__(
         self,
@@ -106,23 +112,42 @@ class SolutionSet:
         They are infinite where it is unbounded, and plain numbers for a scalar.
         """
         with naming(_SUBJECT):
-            if not isinstance(expr, cp.Expression):
-                raise TaskError(
-                    f"bounds takes an affine CVXPY expression; got {type(expr).__name__}."
-                )
-            frozen = freeze(expr)
-            if frozen.constraints or not frozen.expression.is_affine():
-                raise TaskError(
-                    f"bounds takes an affine expression, and this is not: {trees.show(expr)}."
-                )
-            check_convex(frozen)
-            for variable in frozen.variables:
-                if not self._set.space.holds(variable):
-                    raise TaskError(f"the variable {variable.name()} is not one of the set's.")
-            low, high = self._set.bounds(lower_affine(frozen.expression, self._set.space.variables))
+            low, high = self._set.bounds(self._rows(expr, "bounds"))
         if not expr.shape:
             return float(low[0]), float(high[0])
         return low.reshape(expr.shape), high.reshape(expr.shape)
+
+    def fixed(self, expr: cp.Expression) -> Any:
+        """For each entry of an affine expression, whether it has one value on the whole set."""
+        with self._inquiry() as inquiry:
+            return _as_answer(inquiry.fixed(self._rows(expr, "fixed")).reshape(expr.shape))
+
+    def tight(self, constraint: cp.Constraint) -> Any:
+        """For each entry of a declared constraint, whether it is an equality on the whole set.
+
+        A conic constraint has one entry for each cone, which is tight on the cone's boundary.
+        """
+        with self._inquiry() as inquiry:
+            if not isinstance(constraint, cp.Constraint):
+                raise TaskError(f"tight takes a CVXPY constraint; got {type(constraint).__name__}.")
+            # A parameter in it may have changed since.
+            known = [rule for rule in self._declared if rule.given is constraint]
+            own = known or paired([constraint], freeze(cp.Constant(0.0), [constraint]).constraints)
+            return _as_answer(inquiry.tight(own[0]))
+
+    def directions(self) -> list[Point]:
+        """`dim` points that span the set's directions, each as sparse as was found.
+
+        Raises:
+            NotApplicableError: If the set is not exact.
+        """
+        with self._inquiry() as inquiry:
+            return [self._set.space.point(direction) for direction in inquiry.directions()]
+
+    def explain(self) -> Explanation:
+        """A table of the fixed entries, the tight constraints and the directions, by name."""
+        with self._inquiry() as inquiry:
+            return inquiry.explanation(self._declared)
 
     def constraints(self) -> list[cp.Constraint]:
         """The set as CVXPY constraints. They may bring in variables of their own."""
@@ -174,7 +199,7 @@ class SolutionSet:
             result = self._set.intersect(self._aligned(other))
         if self.exact and other.exact and not result.exact:
             warn(f"the intersection is not exact: {'; '.join(result.reasons)}.", InexactWarning)
-        return public_set(result)
+        return public_set(result, [*self._declared, *other._declared])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the set to one file, for `icl.load`. An old file stays whole on failure."""
@@ -192,6 +217,9 @@ class SolutionSet:
     def _repr_html_(self) -> str:
         return Table(["SolutionSet", ""], list(self._summary().items())).html()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_declared"}
+
     def __deepcopy__(self, memo: dict[int, Any]) -> SolutionSet:
         return self
 
@@ -200,10 +228,38 @@ class SolutionSet:
         kind = f"dim={self.dim}" if self.exact else "not exact"
         return f"SolutionSet({names}: {self._set.space.size} unknowns, {kind})"
 
+    def _rows(self, expr: Any, method: str) -> Rows:
+        if not isinstance(expr, cp.Expression):
+            raise TaskError(
+                f"{method} takes an affine CVXPY expression; got {type(expr).__name__}."
+            )
+        frozen = freeze(expr)
+        if frozen.constraints or not frozen.expression.is_affine():
+            raise TaskError(
+                f"{method} takes an affine expression, and this is not: {trees.show(expr)}."
+            )
+        check_convex(frozen)
+        for variable in frozen.variables:
+            if not self._set.space.holds(variable):
+                raise TaskError(f"the variable {variable.name()} is not one of the set's.")
+        return lower_affine(frozen.expression, self._set.space.variables)
+
+    @contextmanager
+    def _inquiry(self) -> Iterator[Inquiry]:
+        inquiry = Inquiry(self._set)
+        with naming(_SUBJECT):
+            yield inquiry
+        if doubts := inquiry.judge.verdict():
+            warn(f"{_SUBJECT}: {'; '.join(doubts)}.", InexactWarning)
+
     def _aligned(self, other: Any) -> ConvexSet:
         if not isinstance(other, SolutionSet):
             raise TaskError(f"expected another SolutionSet; got {type(other).__name__}.")
         return self._set.aligned(set_of(other))
+
+
+def _as_answer(mask: Array) -> Any:
+    return mask if mask.shape else bool(mask)
 
 
 def set_of(solutions: SolutionSet) -> ConvexSet:
@@ -211,8 +267,8 @@ def set_of(solutions: SolutionSet) -> ConvexSet:
     return solutions._set  # noqa: SLF001
 
 
-def public_set(held: ConvexSet) -> SolutionSet:
-    """A set as users get it."""
+def public_set(held: ConvexSet, declared: Sequence[Declared] = ()) -> SolutionSet:
+    """A set as users get it, with the constraints that `explain` is to show."""
     solutions = SolutionSet.__new__(SolutionSet)
-    solutions._set = held  # noqa: SLF001
+    solutions._set, solutions._declared = held, declared  # noqa: SLF001
     return solutions

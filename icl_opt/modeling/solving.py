@@ -10,18 +10,21 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms import LogDet, OnOrthant
-from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
+from icl_opt.atoms import LogDet, Logistic, LogSumExp, OnOrthant
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import gaussian
 from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.lowering.trees import domain_constraints
+from icl_opt.modeling.reasons.wording import combination
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.checked_solve import scalar
 from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
+from icl_opt.program import Program
 from icl_opt.solvers import dense_sets, operations
 from icl_opt.solvers.minimize import minimize
 from icl_opt.solvers.operations import restrict
@@ -121,6 +124,8 @@ def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
             found = minimize(region, program, current.solver, last)
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
+        except NoMinimizerError as error:
+            raise _in_words(error, program, current.space) from None
         except Unchecked:
             # On the edge of a cone the gradients say little, and its conic form needs none.
             if not any(isinstance(term.atom, OnOrthant | LogDet) for term in program.terms):
@@ -137,6 +142,38 @@ def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
             search = _by_solver if within.dim else minimize_over
             return search(ExactSet.cut_from(current, within), rest)._replace(exact=None)
     return _by_solver(current, task)
+
+
+def _in_words(error: NoMinimizerError, program: Program, space: Space) -> NoMinimizerError:
+    """The error with its direction as a point, and with advice that suits the loss."""
+    way = np.zeros(space.size) if error.direction is None else error.direction[: space.size]
+    way = way / (mx.largest(way) or 1.0) + 0.0
+    terms = [term for block in program.costs for term in block.terms]
+    is_classifier = any(isinstance(term.atom, Logistic | LogSumExp) for term in terms)
+    point = space.point(way) if way.any() else None
+    return no_minimizer(error.infimum, point, combination(space, way), is_classifier)
+
+
+def near_optimal(current: ConvexSet, task: Task, slack: float, share: float, last: bool) -> Minimum:
+    """The points of a set whose loss is at most `slack + share·|least|` above the least there."""
+    if not (slack or share):
+        return minimize_over(current, task, last)
+    has_rules = declaration_of(task).lowered.program is not None
+    try:
+        best = minimize_over(current, task, not has_rules or not current.exact)
+        least, noise = best.value, best.exact.resolution if best.exact else 0.0
+    except NoMinimizerError as error:  # a finite infimum is enough
+        best, least, noise = None, error.infimum, 0.0
+        if least == -math.inf or not (slack or least):
+            raise
+    room = slack + share * abs(least) * (abs(least) > noise)
+    if best is not None and room <= SURELY_ZERO * noise:
+        found = minimize_over(current, task, last or room > 0)
+        reasons = ["the slack is too small to tell from the rounding of the loss"] * (room > 0)
+        return found._replace(solutions=found.solutions.restated([least], reasons))
+    bounded = unnamed_task(0.0, [*task.constraints, task.loss <= least + room], task.local)
+    solutions = minimize_over(current, bounded, last).solutions
+    return Minimum(solutions.restated([least], (), solutions.known), least, best and best.exact)
 
 
 def _by_solver(current: ConvexSet, task: Task, reasons: Sequence[str] = ()) -> Minimum:

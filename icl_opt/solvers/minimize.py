@@ -17,6 +17,7 @@ from icl_opt.solvers import dense_sets, heads
 from icl_opt.solvers.attempts import Unrefined, is_large_and_sparse
 from icl_opt.solvers.compression import compressed_solutions
 from icl_opt.solvers.constraints import Constraints
+from icl_opt.solvers.duals import duals_of
 from icl_opt.solvers.faces import conditions, spanning
 from icl_opt.solvers.feasibility import feasible_point, quick_point
 from icl_opt.solvers.interior import folded, forced_zeros, relative_interior
@@ -30,14 +31,11 @@ from icl_opt.solvers.operations import (
 )
 from icl_opt.solvers.origins import (
     declared_keys,
-    is_inequality,
     keys_in,
-    keys_of,
-    steps_of,
     with_step,
 )
 from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
-from icl_opt.solvers.region import DenseRegion, Optimum, Outline, Region, RowRegion
+from icl_opt.solvers.region import DenseRegion, Duals, Optimum, Outline, Region, RowRegion
 from icl_opt.solvers.scaling import is_far, scale, uniform
 from icl_opt.solvers.settled import lone_columns, substituted
 from icl_opt.solvers.shorten import shortened
@@ -71,9 +69,10 @@ def _as_head(region: Region, program: Program, solver: str | None) -> Optimum | 
     if (found := heads.minimizers(region, program, solver, judge := Judge())) is None:
         return None
     (optimum, solution), doubts = found, program.doubts + judge.verdict()
-    multipliers = _multipliers(solution, program, region.steps + 1)
+    duals = duals_of(solution, region.steps + 1)
+    multipliers = _multipliers(duals, program, region.steps + 1)
     held, point = replace(optimum.region, doubts=doubts), optimum.point if doubts else None
-    return replace(optimum, region=held, multipliers=multipliers, point=point)
+    return replace(optimum, region=held, multipliers=multipliers, point=point, duals=duals)
 
 
 def _narrowed(region: Region, program: Program) -> Program:
@@ -136,9 +135,14 @@ def _minimize(
                 few = (Block.equations(spanning(solution, block.rows)) for block in face.blocks)
                 face = face if region.dim < joined.size else face.with_blocks(few)
             found = region_from(region, face, anchor, judge, solution)
-            found = replace(found, multipliers=_multipliers(solution, joined, step))
+            duals = duals_of(solution, step)
+            found = replace(found, multipliers=_multipliers(duals, joined, step), duals=duals)
         if np.isin(declared_keys(joined, step), marked).any():
             found = replace(found, multipliers=None)
+        if np.isin(
+            keys_in((b for b in joined.constraints if not b.is_equality), step), marked
+        ).any():
+            found = replace(found, duals=None)
         return replace(found, slater_fails=bool(np.isin(curved, marked).any()))
 
     return decided(run, region.doubts + doubts)
@@ -235,21 +239,13 @@ def _unhindered(
         face, anchor = relative_interior(face, inside, solver, trial)
         found = region_from(region, face, anchor, trial, solution)
         if not trial.verdict():
-            return replace(found, point=anchor.x[: program.size])
+            duals = duals_of(solution, region.steps + 1)
+            return replace(found, point=anchor.x[: program.size], duals=duals)
     return None
 
 
-def _multipliers(solution: Solution, joined: Program, step: int) -> dict[int, float]:
+def _multipliers(duals: Duals, joined: Program, step: int) -> dict[int, float]:
     declared = declared_keys(joined, step)
-    if not len(declared):
-        return {}
-    program = solution.program
-    result: dict[int, float] = {}
-    slope = program.value_slope(solution.cost)
-    for block, y in zip(program.blocks, solution.scaling.multipliers(solution.ys), strict=True):
-        if is_inequality(block):
-            keys, values = keys_of(block.rows, step), slope * y[steps_of(block) == step]
-            known = np.isin(keys, declared)
-            numbers = np.searchsorted(declared, keys[known], side="right") - 1
-            result.update(zip(numbers.tolist(), values[known].tolist(), strict=True))
-    return result
+    known = np.isin(duals.keys, declared)
+    numbers = np.searchsorted(declared, duals.keys[known], side="right") - 1
+    return dict(zip(numbers.tolist(), duals.values[known].tolist(), strict=True))

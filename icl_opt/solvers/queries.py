@@ -8,15 +8,17 @@ import numpy as np
 from icl_opt import check
 from icl_opt.errors import NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import DRIFTS
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.attempts import solve
-from icl_opt.solvers.feasibility import with_margin
+from icl_opt.solvers.feasibility import feasible_point, with_margin
 from icl_opt.solvers.minimize import prepared
 from icl_opt.solvers.projection import Nearest, Projection
 from icl_opt.solvers.recession import solve_or_refute
 from icl_opt.solvers.region import DenseRegion, Region
+from icl_opt.solvers.solution import Anchor
 from icl_opt.stages import stage
 from icl_opt.tolerances import EPS, SURELY_ZERO
 
@@ -49,13 +51,33 @@ def tidied(region: Region, point: Array) -> Array:
 
 def central_point(region: Region, solver: str | None) -> Array | None:
     """A point well inside the region; `None` if no solver finds one."""
+    x = _center(region, solver)
+    return None if x is None else x[: region.program.size]
+
+
+def _center(region: Region, solver: str | None) -> Array | None:
     try:
         solution = solve(with_margin(region.program, region.inside), solver, for_face=False)
     except SolverError:
         return None
     assert solution is not None
     x = solution.point[:-1]
-    return x[: region.program.size] if check.is_interior(region.program, x) else None
+    return x if check.is_interior(region.program, x) else None
+
+
+def anchor(region: Region, is_central: bool, solver: str | None) -> Anchor:
+    """A point of the affine hull, or one well inside the region, and its error across the hull."""
+    if isinstance(region, DenseRegion):
+        affine, x = region.affine, region.inside
+        if is_central and region.dim:  # the least-norm point is too special to stand for all
+            x = x + (mx.largest(x) or 1.0) * region.spanning(1)[:, 0]
+        rounding = EPS * mx.largest(x) * mx.gaussian(len(x), DRIFTS) * (x != region.inside)[:, None]
+        return Anchor(x, affine.drift.reshape(len(x), DRIFTS) + rounding)
+    center = _center(region, solver) if is_central and not region.is_affine else None
+    x, program = region.inside if center is None else center, region.program
+    equations = program.with_blocks(block for block in program.blocks if block.is_equality)
+    found = feasible_point(equations, x, solver)
+    return Anchor(found.x[: program.size], found.errors[: program.size])
 
 
 def least_value(region: Region, program: Program, solver: str | None) -> float:

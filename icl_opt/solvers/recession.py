@@ -154,7 +154,7 @@ def _refuse_recession(
     for direction, is_steep in _directions(program, guess, units, solver, is_last, on_cones):
         found = check.recession(program, direction)
         if found is not None and (found.bottomless or (found.descends and is_steep)):
-            raise no_minimizer(-math.inf)
+            raise no_minimizer(-math.inf, direction)
         if found is not None and found.falling:
             break
     if found is None or not (found.falling or (program.is_curved and on_cones)):
@@ -166,6 +166,12 @@ def _refuse_recession(
         limit = solve_or_refute(
             rest, solver, guess, feasible=True, for_face=not found.falling, room=room
         )
+    except NoMinimizerError as error:
+        # The direction of what is left may hold only far along the first.
+        inner = error.direction is not None and check.recession(program, error.direction)
+        if not (inner and (inner.descends or inner.falling)):
+            error.direction = direction if found.falling else None
+        raise
     except SolverError:
         if not found.falling:
             raise
@@ -173,9 +179,9 @@ def _refuse_recession(
             "there is no minimizer, and no solver found the value that the loss approaches. "
             "Bound the variables."
         ) from None
-    error = _unattained(program, limit)
+    unattained = _unattained(program, limit, direction if found.falling else None)
     if found.falling or _leaves_no_room(limit, faded, solver):
-        raise error
+        raise unattained
     judge = Judge()
     face, anchor = conditions(limit, judge)
     # A multiplier of what is left of a cone is one of the whole cone, and confines it to a face.
@@ -192,7 +198,7 @@ def _refuse_recession(
         )
     except InfeasibleError:
         if not judge.verdict():
-            raise error from None
+            raise unattained from None
 
 
 def _leaves_no_room(limit: Solution, faded: list[Array], solver: str | None) -> bool:
@@ -215,9 +221,9 @@ def _leaves_no_room(limit: Solution, faded: list[Array], solver: str | None) -> 
     return not judge.verdict() and any(np.any(gap <= SURELY_ZERO * noise) for gap, noise in rooms)
 
 
-def _unattained(program: Program, limit: Solution) -> NoMinimizerError:
-    cost = limit.cost
-    return no_minimizer(program.value(cost if abs(cost) > CONFLICT * limit.cost_noise else 0.0))
+def _unattained(program: Program, limit: Solution, direction: Array | None) -> NoMinimizerError:
+    cost = limit.cost if abs(limit.cost) > CONFLICT * limit.cost_noise else 0.0
+    return no_minimizer(program.value(cost), direction)
 
 
 def _directions(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,6 +61,10 @@ class Region(ABC):
         """A direction of the affine hull, made from a random vector."""
 
     @abstractmethod
+    def spanning(self, count: int) -> Array:
+        """So many independent random directions of the affine hull, as columns."""
+
+    @abstractmethod
     def varies(self, rows: Rows, judge: Judge) -> Array:
         """Which of `rows`, over w, are not constant on the set."""
 
@@ -95,6 +100,11 @@ class DenseRegion(Region):
 
     def along(self, random: Array) -> Array:
         return self.affine.basis.free_part(random.reshape(self.affine.origin.shape).T).T.ravel()
+
+    def spanning(self, count: int) -> Array:
+        basis = self.affine.basis
+        free = basis.free(self.affine.units)
+        return (free.T @ mx.gaussian(len(free), self.affine.columns * count)).reshape(-1, count)
 
     def varies(self, rows: Rows, judge: Judge) -> Array:
         affine = self.affine
@@ -140,6 +150,10 @@ class RowRegion(Region):
         padded = np.append(random, mx.gaussian(1, self.constraints.extra) * random[0])
         return self._hull.samples(padded[:, None])[0][: len(random), 0] * (self.dim > 0)
 
+    def spanning(self, count: int) -> Array:
+        random = mx.gaussian(self.constraints.width, count)
+        return self._hull.samples(random)[0][: self.constraints.size]
+
     def varies(self, rows: Rows, judge: Judge) -> Array:
         if not self.dim:
             return np.zeros(len(rows), dtype=bool)
@@ -166,6 +180,20 @@ def whole_space(size: int) -> DenseRegion:
     return DenseRegion(AffineSet.whole(size))
 
 
+class Duals(NamedTuple):
+    """The multipliers of declared rows, under their rising `origins.keys_of`."""
+
+    keys: Array
+    values: Array
+
+    def of(self, constraint: int, count: int) -> Array:
+        """Those of the `count` rows of one constraint."""
+        start, stop = np.searchsorted(self.keys, [constraint << 32, (constraint + 1) << 32])
+        result = np.zeros(count)
+        result[self.keys[start:stop] - (constraint << 32)] = self.values[start:stop]
+        return result
+
+
 @dataclass(frozen=True)
 class Optimum:
     """All minimizers of a program over a region.
@@ -177,6 +205,7 @@ class Optimum:
         slater_fails: Whether a curved constraint of the program left no interior.
         resolution: How far from `value` another must be, to differ from it.
         point: For a set that is not exact, the point of it that was checked.
+        duals: The multipliers of all declared rows, if they were found for the rows as declared.
     """
 
     region: Region
@@ -186,3 +215,4 @@ class Optimum:
     slater_fails: bool = False
     resolution: float = 0.0
     point: Array | None = None
+    duals: Duals | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from icl_opt.learners.base import Learner, state_attributes, state_of
 from icl_opt.learners.state import LearnerState
+from icl_opt.modeling.reasons.declared import paired
 from icl_opt.modeling.space import Space
 from icl_opt.storage.document import Document, Field, Json, optional, real
 from icl_opt.storage.expressions import saveable
@@ -52,9 +53,10 @@ def read_learner(header: Field, given: Space | None) -> Saved:
     listed = field["listed"].flag()
     field["listed"].require(listed or len(space.variables) == 1, "true for several variables")
     point = field["point"].optional(lambda point: point.array((space.size,)))
+    domain = reader.expressions.constraints(field["constraints"])
     own = {
         "w": list(space.variables) if listed else space.variables[0],
-        "domain": reader.expressions.constraints(field["constraints"]),
+        "domain": domain,
         "solver": field["solver"].optional(Field.text),
         **{key: read(field["state"][key]) for key, read in kind.attributes.items()},
     }
@@ -68,6 +70,7 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         [read_record(record, reader) for record in field["past"].items()],
         kind.read(field["state"], reader),
         time_limit=field["time_limit"].optional(Field.positive) if has_limit else None,
+        declared=paired(domain, domain, "domain"),
     )
     settings = {key: setting.read(field["settings"][key]) for key, setting in kind.settings.items()}
     code: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import state_of
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.modeling.lowering.attributes import attribute_constraints
+from icl_opt.modeling.reasons.diagnosis import conflicting_steps
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import minimize_over
 from icl_opt.modeling.task import Task, describe, localized, unnamed_task
@@ -78,6 +79,14 @@ class ReferenceRun:
                 # A conflict is decided on fitted values, and may be below the losses' rounding.
                 excess = max(step.value - step.optimum, math.ulp(step.value))
                 self.conflict = Conflict(number, excess)
+
+    def other_side(self) -> list[int]:
+        """The earlier steps that the first conflict needs; none if they cannot be found."""
+        domain, step = state_of(self.learner).domain, self.agreed + 1
+        try:
+            return conflicting_steps(domain, self.tasks[:step])[0][:-1]
+        except SolverError:
+            return []
 
     def name(self, step: int) -> str:
         return describe(self.tasks[step - 1].name, step)

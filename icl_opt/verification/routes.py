@@ -8,6 +8,7 @@ import numpy as np
 
 from icl_opt.errors import SolverError
 from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.reasons.wording import listed
 from icl_opt.verification.findings import Disagreement, Finding, RouteClosed
 from icl_opt.verification.margins import SLOPE, SLOPE_STEP, SOLVER_DISTANCE
 from icl_opt.verification.probed_set import ProbedSet
@@ -28,10 +29,13 @@ def common_point(run: ReferenceRun) -> Iterator[Finding]:
 
 
 def conflict_message(run: ReferenceRun, step: int, excess: float) -> str:
-    return (
+    message = (
         f"{run.name(step)} shares no minimizer with the earlier tasks: its least loss on their "
         f"set is {excess:.3g} above its own optimum"
     )
+    if not (others := run.other_side()):
+        return message
+    return f"{message}. It conflicts with {listed([run.name(other) for other in others])}"
 
 
 def losses(run: ReferenceRun) -> Iterator[Finding]:

@@ -70,20 +70,38 @@ def fluxes():
     return against_loop(models.metabolism(bacterium()), "HIGHS")
 
 
-def flux_ranges():
+def flux_ranges(share=1.0):
     from cobra.flux_analysis import flux_variability_analysis
 
     model = models.metabolism(bacterium())
 
     def bounds():
         goals, rules = model()
-        return icl.argmin(cp.Problem(cp.Minimize(goals[0]), rules)).bounds(*goals[0].variables())
+        found = icl.argmin(cp.Problem(cp.Minimize(goals[0]), rules), relative_slack=1 - share)
+        return found.bounds(*goals[0].variables())
 
     seconds, ours = timed(bounds)
-    peer, theirs = timed(partial(flux_variability_analysis, bacterium(), processes=1))
+    peer, theirs = timed(
+        partial(flux_variability_analysis, bacterium(), fraction_of_optimum=share, processes=1)
+    )
     # GLPK lets the growth fall short by its tolerance, and some fluxes magnify that.
     assert_allclose(np.transpose(ours), theirs[["minimum", "maximum"]], rtol=0, atol=1e-3)
     return seconds, peer
+
+
+def contradiction():
+    """The peer solves the program without the contradiction."""
+
+    def named():
+        problem, _, rows = models.contradiction()
+        try:
+            icl.argmin(problem)
+        except icl.InfeasibleError as error:
+            return [np.flatnonzero(mask).tolist() for _, mask in error.constraints] == [list(rows)]
+
+    seconds, is_right = timed(named)
+    assert is_right
+    return seconds, timed(lambda: models.contradiction()[1].solve("HIGHS"))[0]
 
 
 def support_vectors():
@@ -145,6 +163,8 @@ ROWS = {
     "iJO1366, all bounds": ("cobra", 0.1, flux_ranges),
     "lasso, 1,500 x 12,000": beside(models.lasso, "CLARABEL", 3),
     "portfolio, 300 assets": beside(models.portfolio, "CLARABEL", 3, tolerance=1e-2),
+    "iJO1366, ranges at 90% of the growth": ("cobra", 1, partial(flux_ranges, 0.9)),
+    "a contradiction in 5,000 unknowns": ("one solve by HiGHS", 10, contradiction),
     "SVM, 1,000 embeddings": ("Clarabel", 1, support_vectors),
     "divergence, 3,000 unknowns": beside(models.divergence, "CLARABEL", 5, tolerance=1e-5),
     "entropy, 3,000 unknowns": beside(models.entropy, "CLARABEL", 5, tolerance=1e-5),

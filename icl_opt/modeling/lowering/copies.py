@@ -41,6 +41,8 @@ def copied_node(node: Node, args: list[Node]) -> Node:
     if isinstance(node, cp.Constraint):
         # Solving a compiled step leaves the multipliers in the caller's constraint.
         result.dual_variables = node.dual_variables
+        if getattr(node, "label", None) is not None:
+            result.label = node.label
     return result
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
+from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering.copies import check_data, copied, copied_node, own_constant
 from icl_opt.modeling.lowering.quadratic import Root, square_root
 from icl_opt.modeling.lowering.trees import (
@@ -134,22 +135,34 @@ def _constant(node: Node) -> Any:
     return check_data(constant_value(node), node)
 
 
+def _infinite_side(constraint: cp.Constraint) -> tuple[int, Array] | None:
+    """The side of an inequality that is a bound with infinite entries, and all its entries."""
+    for side, infinity in enumerate((-np.inf, np.inf) * ("Inequality" in kinds(constraint))):
+        bound = constraint.args[side]
+        if not (bound.args or isinstance(bound, cp.Variable) or bound.value is None):
+            values = np.broadcast_to(as_array(bound.value), constraint.shape).ravel()
+            if np.any(values == infinity):
+                return side, values
+    return None
+
+
+def finite_entries(constraint: cp.Constraint) -> Array | None:
+    """The entries of a constraint that `freeze` keeps, if those are not all."""
+    found = _infinite_side(constraint)
+    return found and np.flatnonzero(found[1] != (np.inf if found[0] else -np.inf))
+
+
 def _bounded(constraint: cp.Constraint) -> list[cp.Constraint]:
     """The constraint without the entries whose bound is infinite, and so no bound."""
-    if "Inequality" not in kinds(constraint):
+    if (found := _infinite_side(constraint)) is None or (
+        kept := finite_entries(constraint)
+    ) is None:
         return [constraint]
-    for side, infinity in enumerate((-np.inf, np.inf)):
-        bound, other = constraint.args[side], constraint.args[1 - side]
-        if bound.args or isinstance(bound, cp.Variable) or bound.value is None:
-            continue
-        values = np.broadcast_to(as_array(bound.value), constraint.shape).ravel()
-        kept = np.flatnonzero(values != infinity)
-        if not len(kept):
-            return []
-        if len(kept) < len(values):
-            entries = cp.vec(other + np.zeros(constraint.shape), order="C")[kept]
-            return [entries <= values[kept] if side else values[kept] <= entries]
-    return [constraint]
+    side, values = found
+    if not len(kept):
+        return []
+    entries = cp.vec(constraint.args[1 - side] + np.zeros(constraint.shape), order="C")[kept]
+    return [entries <= values[kept] if side else values[kept] <= entries]
 
 
 def _wrapped(matrix: Any, node: Node) -> Node:

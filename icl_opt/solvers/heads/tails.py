@@ -25,7 +25,7 @@ _STILL = 0.5
 
 def refuse_tails(answer: Answer) -> None:
     """Raise `NoMinimizerError` if the way that Newton's method ran proves it."""
-    for rest in _limits(answer, must_fall=True):
+    for rest, direction in _limits(answer, must_fall=True):
         head = Head(rest)
         x, ys = np.zeros(rest.size), head.split(1.0 * (np.arange(head.count) == 0))
         if check.optimality(rest, x, ys) > check.ROUNDING:
@@ -39,9 +39,8 @@ def refuse_tails(answer: Answer) -> None:
                 )
             x, ys = limit.point.x, head.split(limit.y)
         cost = rest.cost(x)
-        raise no_minimizer(
-            rest.value(cost if abs(cost) > CONFLICT * check.cost_noise(rest, x, ys) else 0.0)
-        )
+        cost = cost if abs(cost) > CONFLICT * check.cost_noise(rest, x, ys) else 0.0
+        raise no_minimizer(rest.value(cost), direction)
 
 
 def least_at_infinity(margin: Answer) -> Answer:
@@ -50,11 +49,11 @@ def least_at_infinity(margin: Answer) -> Answer:
     A limit is nowhere above its bound, and is approached, so the least margin is the same.
     """
     rest = None if margin.residual <= check.ROUNDING else next(_limits(margin), None)
-    return margin if rest is None else least_at_infinity(solved(Head(rest), True, start=margin))
+    return margin if rest is None else least_at_infinity(solved(Head(rest[0]), True, start=margin))
 
 
-def _limits(answer: Answer, must_fall: bool = False) -> Iterator[Program]:
-    """The program at the far end of each checked direction along which some term still fades."""
+def _limits(answer: Answer, must_fall: bool = False) -> Iterator[tuple[Program, Array]]:
+    """Each checked direction along which some term still fades, after the program at its end."""
     program, x = answer.point.head.program, answer.point.x
     for direction in _directions(answer) if any(t.atom.fades for t in program.terms) else ():
         found = check.recession(program, direction)
@@ -65,7 +64,7 @@ def _limits(answer: Answer, must_fall: bool = False) -> Iterator[Program]:
             not np.array_equal(old.atom.gradient(old.rows.at(x)), new.atom.gradient(new.rows.at(x)))
             for old, new in zip(program.terms, rest.terms, strict=True)
         ):
-            yield rest
+            yield rest, direction
 
 
 def _directions(answer: Answer) -> Iterator[Array]:

@@ -1,0 +1,88 @@
+"""The multipliers of a solved problem, left in its constraints as CVXPY leaves them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.lowering import trees
+from icl_opt.modeling.reasons.declared import ELEMENTWISE, Declared
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.exact import region_of
+from icl_opt.modeling.solving import Minimum
+from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
+from icl_opt.solvers.duals import Duals, solved_for_duals
+
+DualValues = list[list[Array] | None]
+
+
+def dual_values(
+    declared: Sequence[Declared], task: Task, domain: ConvexSet, found: Minimum
+) -> DualValues:
+    """For each constraint, a value for each of its dual variables; `None` where there are none."""
+    region, live = region_of(domain), [each for each in declared if each.frozen is not None]
+    nothing: DualValues = [None] * len(declared)
+    if region is None or found.exact is None or not declared:
+        return nothing
+    duals, rules = found.exact.duals, list(task.constraints)
+    # The rule of some cones has no row for each argument. Equations that tie them to it have.
+    ties: dict[int, range] = {}
+    for number, each in enumerate(live):
+        if each.has_entries and not _has_own_rows(each):
+            copies = [cp.Variable(arg.shape) for arg in each.frozen.args]
+            ties[number] = range(len(rules), len(rules) + len(copies))
+            rules += [copy == arg for copy, arg in zip(copies, each.frozen.args, strict=True)]
+            rules[number] = trees.rebuild(each.frozen, copies)
+    if (duals is None and found.solutions.exact) or (duals is not None and ties):
+        tied = localized(unnamed_task(task.loss, rules), domain.space) if ties else task
+        program = declaration_of(tied).program(domain.space)
+        assert program is not None
+        duals = solved_for_duals(region, program, found.exact, domain.solver)
+    if duals is None:
+        return nothing
+    numbers = iter(range(len(live)))
+    result: DualValues = []
+    for each in declared:
+        if each.frozen is None:
+            result.append([np.zeros(each.shape)])
+        elif (number := next(numbers)) in ties:
+            result.append(
+                [duals.of(k, rules[k].size).reshape(rules[k].shape) for k in ties[number]]
+            )
+        else:
+            result.append(_values(each, duals, number) if each.has_entries else None)
+    return result
+
+
+def save_duals(declared: Sequence[Declared], values: DualValues) -> None:
+    """A constraint that is listed twice gets the sum."""
+    totals: dict[int, tuple[cp.Variable, Array | None]] = {}
+    for each, own in zip(declared, values, strict=True):
+        for place, variable in enumerate(each.given.dual_variables):
+            before = totals.get(variable.id, (None, 0.0))[1]
+            totals[variable.id] = variable, None if own is None else own[place] + before
+    for variable, total in totals.values():
+        variable.save_value(total)
+
+
+def _has_own_rows(rule: Declared) -> bool:
+    return rule.kind in (*ELEMENTWISE, "SOC", "RSOC") or (rule.kind == "PSD" and not rule.shape)
+
+
+def _values(rule: Declared, duals: Duals, number: int) -> list[Array]:
+    if rule.kind in ELEMENTWISE:
+        return [rule.spread(duals.of(number, rule.count))]
+    args = rule.frozen.args
+    y = -duals.of(number, sum(arg.size for arg in args)).reshape(rule.count, -1)
+    parts = [y]
+    if rule.kind == "SOC":
+        parts = [y[:, 0], y[:, 1:]]
+    elif rule.kind == "RSOC":  # the adjoint of its rule
+        parts = [y[:, 0] + y[:, 1], y[:, 0] - y[:, 1], 2**0.5 * y[:, 2:]]
+    return [
+        part.ravel()[np.argsort(places, axis=None)].reshape(arg.shape)
+        for part, places, arg in zip(parts, rule.places(), args, strict=True)
+    ]

@@ -1,0 +1,158 @@
+"""Naming the constraints that cannot be met together: an irreducible infeasible subsystem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.errors import (
+    InexactWarning,
+    InfeasibleError,
+    SolverError,
+    TimeLimitError,
+    explain,
+    naming,
+    warn,
+)
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import LOSS
+from icl_opt.modeling.lowering.attributes import attribute_constraints
+from icl_opt.modeling.lowering.freeze import freeze
+from icl_opt.modeling.lowering.lower import lower
+from icl_opt.modeling.lowering.trees import variables_in
+from icl_opt.modeling.reasons import wording
+from icl_opt.modeling.reasons.declared import ELEMENTWISE, Declared, paired
+from icl_opt.modeling.reasons.shrinking import shrunk
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.solving import domain_set
+from icl_opt.modeling.space import Space
+from icl_opt.program import Program
+from icl_opt.solvers import farkas
+
+# Each entry takes a solve to confirm. With more than this, that waits until they are asked for.
+_AT_ONCE = 40
+
+
+class _Subsystems:
+    """Parts of some constraints. A part is an array of pairs: a constraint, and an entry of it.
+
+    The variables' attributes hold in every part.
+    """
+
+    def __init__(self, declared: Sequence[Declared], solver: str | None) -> None:
+        self.declared, self.solver = [each for each in declared if each.count], solver
+        pairs = ([k, e] for k, each in enumerate(self.declared) for e in range(each.count))
+        self.whole = np.array(list(pairs), dtype=int).reshape(-1, 2)
+        self.has_doubts = False
+
+    def _by_constraint(self, part: Array) -> Iterator[tuple[Declared, Array]]:
+        numbers, starts = np.unique(part[:, 0], return_index=True)
+        for number, entries in zip(numbers, np.split(part[:, 1], starts[1:]), strict=False):
+            yield self.declared[number], entries
+
+    def _program(self, part: Array) -> Program:
+        rules = [rule for each, own in self._by_constraint(part) for rule in each.part(own)]
+        variables = variables_in(rules)
+        program = lower(cp.Constant(0.0), [*rules, *attribute_constraints(variables)], variables)[0]
+        if program is None:
+            raise SolverError("a constraint has no rule")
+        return program
+
+    def is_empty(self, part: Array) -> bool:
+        try:
+            return farkas.is_empty(self._program(part), self.solver)
+        except TimeLimitError:
+            raise
+        except SolverError:
+            self.has_doubts = True
+            return False
+
+    def suspects(self) -> Array | None:
+        """A part that is empty; `None` if not even the whole is known to be."""
+        with suppress(SolverError):
+            is_used = np.zeros(len(self.whole), dtype=bool)
+            starts = np.cumsum([0, *(each.count for each in self.declared)])
+            origins = farkas.support(self._program(self.whole), self.solver)
+            own = origins[(origins[:, 1] > LOSS) & (origins[:, 1] < len(self.declared))]
+            for _, number, row in own:
+                if self.declared[number].kind in ELEMENTWISE:
+                    is_used[starts[number] + row] = True
+            # A cone counts whole, and so does a constraint whose atoms alone are to blame.
+            for number in np.unique(np.maximum(origins[:, 1], LOSS - 1 - origins[:, 1])):
+                span = is_used[slice(*starts[number : number + 2])]
+                span |= 0 <= number < len(self.declared) and not span.any()
+            if is_used.any() and self.is_empty(self.whole[is_used]):
+                return self.whole[is_used]
+        return self.whole if self.is_empty(self.whole) else None
+
+    def least(self, part: Array) -> Array:
+        self.has_doubts = False
+        part = shrunk(part, self.is_empty)
+        if self.has_doubts:
+            warn("some of the constraints that cannot be met may not be needed.", InexactWarning)
+        return part
+
+    def masks(self, part: Array) -> list[tuple[Declared, Array]]:
+        return [
+            (each, each.spread(np.isin(np.arange(each.count), own)))
+            for each, own in self._by_constraint(part)
+        ]
+
+    def pairs(self, part: Array, is_least: bool) -> list[tuple[cp.Constraint, Array]]:
+        masks = self.masks(part if is_least else self.least(part))
+        return [(each.given, mask) for each, mask in masks]
+
+    def describe(self, part: Array) -> str:
+        masks = self.masks(part)
+        words = [
+            each.name + ("" if mask.all() else f" at {wording.entries(mask)}")
+            for each, mask in masks
+        ]
+        variables = variables_in([each.frozen for each, _ in masks])
+        bounded = [v.name() for v in variables if attribute_constraints([v])]
+        given = f", given the attributes of {wording.listed(bounded)}" if bounded else ""
+        return wording.listed(words, joint="; ") + given
+
+
+@contextmanager
+def naming_constraints(
+    declared: Sequence[Declared], solver: str | None, otherwise: str = ""
+) -> Iterator[None]:
+    """Add to an `InfeasibleError` the constraints that cannot be met together.
+
+    Args:
+        otherwise: What to add to its message if these constraints do have a point.
+    """
+    try:
+        yield
+    except InfeasibleError as error:
+        if error.min_slack is None:
+            with suppress(TimeLimitError):
+                _explain(error, _Subsystems(declared, solver), otherwise)
+        raise
+
+
+def checked_domain(
+    space: Space, rules: list[cp.Constraint], solver: str | None
+) -> tuple[ConvexSet, list[cp.Constraint], list[Declared]]:
+    """The set of a domain, its constraints as they are now, and those beside the user's."""
+    with naming("the domain"):
+        frozen = freeze(cp.Constant(0.0), rules).constraints if rules else []
+        declared = paired(rules, frozen, "domain")
+        with naming_constraints(declared, solver):
+            return domain_set(space, rules, solver), frozen, declared
+
+
+def _explain(error: InfeasibleError, parts: _Subsystems, otherwise: str) -> None:
+    part = parts.suspects() if len(parts.whole) else None
+    if part is None:
+        explain(error, "" if parts.has_doubts else otherwise)
+        return
+    is_least = len(part) <= _AT_ONCE
+    part = parts.least(part) if is_least else part
+    lead = "This cannot be met" if len(part) == 1 else "These cannot be met together"
+    explain(error, f"{lead}: {parts.describe(part)}.", partial(parts.pairs, part, is_least))

@@ -1,0 +1,57 @@
+"""Whether constraints have a point, and the rows of a certificate that they have none."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.program import Block, Program
+from icl_opt.solvers.attempts import solve
+from icl_opt.solvers.feasibility import feasible_point, with_margin
+from icl_opt.solvers.recession import interior_or_refute
+from icl_opt.tolerances import NONZERO
+
+
+def _constraints(program: Program) -> Program:
+    """The constraints, over the unknowns that they hold."""
+    rules = program.with_blocks(program.constraints).with_rows(Rows.expanded)
+    return replace(rules, size=1, extra=rules.width - 1, root=None).trimmed()[0]
+
+
+def is_empty(program: Program, solver: str | None) -> bool:
+    """Either answer has passed the check; else `SolverError`."""
+    rules, judge = _constraints(program if program.width else Program(1).beside(program)), Judge()
+    try:
+        if rules.is_linear:
+            feasible_point(rules, None, solver)
+        else:
+            interior_or_refute(rules, np.zeros(rules.width), solver, judge)
+    except InfeasibleError:
+        return True
+    except np.linalg.LinAlgError as error:
+        raise SolverError(f"a factorization failed ({error}).") from error
+    return False
+
+
+def support(program: Program, solver: str | None) -> Array:
+    """The origins of the rows that bind when all are loosened just enough to have a point.
+
+    For linear rows those multipliers are a vertex of the Farkas polyhedron, whose rows are an
+    irreducible infeasible subsystem (Gleeson and Ryan, ORSA Journal on Computing 2, 1990).
+    """
+    rules = _constraints(program)
+    blocks: list[Block] = []
+    for block in rules.blocks:
+        signs = (Pick(len(block.rows), None, np.full(len(block.rows), s)) for s in (1.0, -1.0))
+        split = (Block.inequalities(block.rows.mapped(sign)) for sign in signs)
+        blocks += split if block.is_equality else [block]
+    loosened = with_margin(rules.with_blocks(blocks), np.zeros(rules.width))
+    solution = solve(loosened, solver, for_face=False)
+    assert solution is not None
+    found = zip(blocks, solution.ys, solution.y_noise, strict=False)
+    return np.vstack([b.rows.origins()[np.abs(y) > NONZERO * noise] for b, y, noise in found])
