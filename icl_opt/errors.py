@@ -51,6 +51,8 @@ class InfeasibleError(ICLError):
             `constrained`, the least amount to add to every bound. Otherwise `None`.
     """
 
+    _rows: Any = None
+
     def __init__(self, message: str, min_slack: float | None = None) -> None:
         super().__init__(message)
         self.min_slack = min_slack
@@ -144,8 +146,15 @@ def no_minimizer(
     return NoMinimizerError(f"there is no minimizer: the loss {cause}", infimum, direction)
 
 
-def empty_set() -> InfeasibleError:
-    return InfeasibleError("no point meets all the constraints.")
+def empty_set(rows: Any = None) -> InfeasibleError:
+    error = InfeasibleError("no point meets all the constraints.")
+    error._rows = rows  # noqa: SLF001
+    return error
+
+
+def certificate_rows(error: InfeasibleError) -> Any:
+    """The origins of the rows in an error's certificate, if they are known."""
+    return error._rows  # noqa: SLF001
 
 
 @contextlib.contextmanager

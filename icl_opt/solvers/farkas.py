@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.attempts import solve
-from icl_opt.solvers.feasibility import feasible_point, with_margin
+from icl_opt.solvers.constraints import Constraints
+from icl_opt.solvers.feasibility import binding_rows, feasible_point, with_margin
 from icl_opt.solvers.recession import interior_or_refute
-from icl_opt.tolerances import NONZERO
 
 
 def _constraints(program: Program) -> Program:
@@ -23,9 +24,24 @@ def _constraints(program: Program) -> Program:
     return replace(rules, size=1, extra=rules.width - 1, root=None).trimmed()[0]
 
 
-def is_empty(program: Program, solver: str | None) -> bool:
-    """Either answer has passed the check; else `SolverError`."""
-    rules, judge = _constraints(program if program.width else Program(1).beside(program)), Judge()
+def _without_idle_bounds(rules: Program, count: int) -> Program:
+    """The rows of the first `count` constraints, and all but those bounds of the others that are
+    on unknowns which nothing else holds."""
+    parts = Constraints.of(rules)
+    rows = parts.inequalities
+    is_bound = (rows.origins()[:, 1] >= count) & (mx.row_counts(rows.main) == 1)
+    used = parts._replace(inequalities=rows.take(np.flatnonzero(~is_bound))).program(rules).used()
+    kept = np.flatnonzero(~is_bound | (rows.terms(1.0 * used) > 0))
+    return parts._replace(inequalities=rows.take(kept)).program(rules).trimmed()[0]
+
+
+def is_empty(program: Program, count: int, solver: str | None) -> bool:
+    """Whether the first `count` constraints leave no point of the others, which have one.
+
+    Either answer has passed the check; else `SolverError`.
+    """
+    rules = _constraints(program if program.width else Program(1).beside(program))
+    rules, judge = _without_idle_bounds(rules, count), Judge()
     try:
         if rules.is_linear:
             feasible_point(rules, None, solver)
@@ -53,5 +69,4 @@ def support(program: Program, solver: str | None) -> Array:
     loosened = with_margin(rules.with_blocks(blocks), np.zeros(rules.width))
     solution = solve(loosened, solver, for_face=False)
     assert solution is not None
-    found = zip(blocks, solution.ys, solution.y_noise, strict=False)
-    return np.vstack([b.rows.origins()[np.abs(y) > NONZERO * noise] for b, y, noise in found])
+    return binding_rows(rules.with_blocks(blocks), solution)

@@ -24,6 +24,7 @@ from icl_opt.solvers.presolve import DENSE
 from icl_opt.solvers.scaling import RANGE, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
+from icl_opt.tolerances import NONZERO
 
 
 def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
@@ -129,4 +130,10 @@ def refuse_if_empty(program: Program, relaxed: Solution) -> None:
     """The multipliers of a positive margin are a Farkas certificate."""
     ys = relaxed.scaling.multipliers(relaxed.ys)[: len(program.blocks)]
     if check.proves_empty(program, relaxed.point[:-1], ys):
-        raise empty_set()
+        raise empty_set(binding_rows(program, relaxed))
+
+
+def binding_rows(program: Program, relaxed: Solution) -> Array:
+    """The origins of the rows that have a multiplier in the program `with_margin`."""
+    found = zip(program.blocks, relaxed.ys, relaxed.y_noise, strict=False)
+    return np.vstack([b.rows.origins()[np.abs(y) > NONZERO * noise] for b, y, noise in found])

@@ -14,6 +14,7 @@ from icl_opt.errors import (
     InfeasibleError,
     SolverError,
     TimeLimitError,
+    certificate_rows,
     explain,
     naming,
     warn,
@@ -54,40 +55,47 @@ class _Subsystems:
         for number, entries in zip(numbers, np.split(part[:, 1], starts[1:]), strict=False):
             yield self.declared[number], entries
 
-    def _program(self, part: Array) -> Program:
+    def _program(self, part: Array) -> tuple[Program, int]:
+        """A part with the attributes after it, and its own number of constraints."""
         rules = [rule for each, own in self._by_constraint(part) for rule in each.part(own)]
         variables = variables_in(rules)
         program = lower(cp.Constant(0.0), [*rules, *attribute_constraints(variables)], variables)[0]
         if program is None:
             raise SolverError("a constraint has no rule")
-        return program
+        return program, len(rules)
 
     def is_empty(self, part: Array) -> bool:
         try:
-            return farkas.is_empty(self._program(part), self.solver)
+            return bool(len(part)) and farkas.is_empty(*self._program(part), self.solver)
         except TimeLimitError:
             raise
         except SolverError:
             self.has_doubts = True
             return False
 
-    def suspects(self) -> Array | None:
-        """A part that is empty; `None` if not even the whole is known to be."""
+    def suspects(self, origins: Array | None) -> Array | None:
+        """A part that is empty, if possible that of a certificate with rows of these origins;
+        `None` if not even the whole is known to be empty."""
+        if origins is not None and self.is_empty(part := self._owners(origins)):
+            return part
         with suppress(SolverError):
-            is_used = np.zeros(len(self.whole), dtype=bool)
-            starts = np.cumsum([0, *(each.count for each in self.declared)])
-            origins = farkas.support(self._program(self.whole), self.solver)
-            own = origins[(origins[:, 1] > LOSS) & (origins[:, 1] < len(self.declared))]
-            for _, number, row in own:
-                if self.declared[number].kind in ELEMENTWISE:
-                    is_used[starts[number] + row] = True
-            # A cone counts whole, and so does a constraint whose atoms alone are to blame.
-            for number in np.unique(np.maximum(origins[:, 1], LOSS - 1 - origins[:, 1])):
-                span = is_used[slice(*starts[number : number + 2])]
-                span |= 0 <= number < len(self.declared) and not span.any()
-            if is_used.any() and self.is_empty(self.whole[is_used]):
-                return self.whole[is_used]
+            origins = farkas.support(self._program(self.whole)[0], self.solver)
+            if self.is_empty(part := self._owners(origins)):
+                return part
         return self.whole if self.is_empty(self.whole) else None
+
+    def _owners(self, origins: Array) -> Array:
+        """The entries that the rows of the last step came from."""
+        _, places, rows = origins[origins[:, 0] == origins[:, 0].max(initial=0)].T
+        found = [np.zeros((0, 2), dtype=int)]
+        for number in np.unique(np.maximum(places, LOSS - 1 - places)):
+            if 0 <= number < len(self.declared):
+                each, own = self.declared[number], np.unique(rows[places == number])
+                # A cone counts whole, and so does a constraint whose atoms alone are to blame.
+                is_plain = each.kind in ELEMENTWISE and len(own) and own[-1] < each.count
+                own = own if is_plain else np.arange(each.count)
+                found.append(np.column_stack([np.full(len(own), number), own]))
+        return np.vstack(found)
 
     def least(self, part: Array) -> Array:
         self.has_doubts = False
@@ -148,7 +156,7 @@ def checked_domain(
 
 
 def _explain(error: InfeasibleError, parts: _Subsystems, otherwise: str) -> None:
-    part = parts.suspects() if len(parts.whole) else None
+    part = parts.suspects(certificate_rows(error)) if len(parts.whole) else None
     if part is None:
         explain(error, "" if parts.has_doubts else otherwise)
         return

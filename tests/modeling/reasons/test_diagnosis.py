@@ -64,5 +64,5 @@ def test_a_task_over_other_variables_is_named():
 def test_verify_names_both_sides():
     x = cp.Variable(2)
     tasks = [icl.Task(cp.square(x[k % 2] - k), name=name) for k, name in enumerate("abc")]
-    detail = icl.verify(x, tasks).checks["assumption-1"].message
+    detail = icl.verify(x, tasks).checks["assumption-1"].reason
     assert "'c'" in detail and "'a'" in detail and "'b'" not in detail
