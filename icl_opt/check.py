@@ -77,7 +77,7 @@ def lagrangian_gradient(program: Program, x: Array, ys: Sequence[Array]) -> Meas
     return Measured(gradient, np.where(np.isfinite(terms), terms, 0.0))
 
 
-def _complementarity(block: Block, x: Array, y: Array) -> Array:
+def _complementarity(block: Block, x: Array, y: Array, floor: Array | float) -> Array:
     """How far the multipliers are from being a subgradient of the block's atom."""
     if isinstance(block.atom, Kink):
         if not ((block.atom.low <= y) & (y <= block.atom.high)).all():
@@ -86,7 +86,7 @@ def _complementarity(block: Block, x: Array, y: Array) -> Array:
             return np.zeros(1)
         z, terms = argument(block, x)
         allowed = ((z > 0) & (y == block.atom.high)) | ((z < 0) & (y == block.atom.low))
-        return ratios(np.where(allowed, 0.0, z), terms)
+        return ratios(np.where(allowed, 0.0, z), terms + floor)
     z, terms = argument(block, x)
     y = y / nonzero(by_group(np.abs(y), block.atom.width))
     u = y + z / nonzero(terms)
@@ -94,13 +94,20 @@ def _complementarity(block: Block, x: Array, y: Array) -> Array:
 
 
 def optimality(
-    program: Program, x: Array, ys: Sequence[Array], floor: Array | float = 0.0
+    program: Program,
+    x: Array,
+    ys: Sequence[Array],
+    floor: Array | float = 0.0,
+    row_floors: Sequence[Array] = (),
 ) -> float:
     """The largest relative violation of the optimality (KKT) conditions.
 
-    `floor` is added to the terms of the gradient, for a cost that is known only as a whole.
+    `floor` is added to the terms of the gradient, for a cost that is known only as a whole;
+    and `row_floors` to those of the first blocks, if they are linear.
     """
-    parts = [_complementarity(block, x, y) for block, y in zip(program.blocks, ys, strict=True)]
+    floors: list[Array | float] = [*row_floors, *[0.0] * (len(ys) - len(row_floors))]
+    pairs = zip(program.blocks, ys, floors, strict=True)
+    parts = [_complementarity(block, x, y, own) for block, y, own in pairs]
     gradient, terms = lagrangian_gradient(program, x, ys)
     return largest(np.concatenate([ratios(gradient, terms + floor), *parts]))
 

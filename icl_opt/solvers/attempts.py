@@ -23,7 +23,7 @@ from icl_opt.program import Program
 from icl_opt.solvers import backend, newton, presolve
 from icl_opt.solvers.apexes import refine_with_apexes
 from icl_opt.solvers.edges import on_edges
-from icl_opt.solvers.least_distance import proximal_guess
+from icl_opt.solvers.least_distance import BOLD, CAREFUL, proximal_guess
 from icl_opt.solvers.pins import pinnings
 from icl_opt.solvers.refine import Contradiction, Floor
 from icl_opt.solvers.scaling import Scaling, scale, uniform
@@ -37,6 +37,8 @@ logger = logging.getLogger(__name__)
 
 # Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
 _NEWTON = 1500
+# Up to this many, a dense basis of the equations' null space takes seconds.
+_NULL_SPACE = 3000
 # From this many unknowns on, sparsity is worth more than a start.
 _MANY = 300
 # An interior-point method ends in the middle of a face, which may be very far away. A proximal
@@ -48,8 +50,8 @@ class Attempt(NamedTuple):
     """One way to a guess.
 
     Attributes:
-        method: "start" for the point given, "proximal" for a step from it, "simplex", "newton",
-            or the name of a CVXPY solver.
+        method: "start" for the point given, "proximal" for a step from it, "least distance"
+            for a step all the way, "simplex", "newton", or the name of a CVXPY solver.
         form: "scaled" around the origin; "centered" on the best point so far, and scaled for the
             moves from there; "reduced" as well, to the null space of the equations; "declared",
             in the units given; or "spare", which is that too, if no solver has given a point yet.
@@ -64,7 +66,7 @@ class Attempt(NamedTuple):
     @property
     def is_local(self) -> bool:
         """Whether its guess stays near the start, and so says nothing of where a solver ends."""
-        return self.method in ("start", "proximal")
+        return self.method in ("start", "proximal", "least distance")
 
 
 class Unrefined(SolverError):
@@ -111,13 +113,16 @@ def attempts(
         is_large_and_sparse(program),
     )
     is_graded = near and inside and _is_graded(program)
-    is_small = near and not (direct or is_graded) and bool(program.terms) and width <= _MANY
+    is_strict = near and not (direct or is_graded) and bool(program.terms)
+    is_small = is_strict and width <= _MANY
     return [
         *[Attempt("proximal", "scaled", 6)] * is_small,
         *[Attempt("start", "scaled", many if is_graded else 6)]
         * (direct or (near and not is_large)),
         Attempt(methods[0], "scaled"),
         *plain * is_large,
+        # Its held rows are independent, however many are tight.
+        *[Attempt("least distance", "scaled")] * (is_strict and _MANY < width <= _NULL_SPACE),
         *(Attempt(method, "reduced") for method in methods if width <= presolve.DENSE),
         *(
             Attempt(method, "centered", many)
@@ -342,9 +347,13 @@ def _guesses(
     if attempt.method == "start":
         yield Guess.at(program, origin), True
         return
-    if attempt.method == "proximal":
+    if attempt.is_local:
         with suppress(np.linalg.LinAlgError):
-            if (found := proximal_guess(program, origin)) is not None:
+            if (
+                found := proximal_guess(
+                    program, origin, CAREFUL if attempt.method == "proximal" else BOLD
+                )
+            ) is not None:
                 yield found, True
         return
     if attempt.form in ("declared", "spare"):

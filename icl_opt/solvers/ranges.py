@@ -28,7 +28,7 @@ from icl_opt.solvers.scaling import Scaling, scale
 from icl_opt.solvers.simplex import Simplex
 from icl_opt.solvers.state import Guess
 from icl_opt.stages import stage
-from icl_opt.tolerances import CANCELLED, EPS, FAR_OUT, FEASIBILITY, SURELY_ZERO
+from icl_opt.tolerances import CANCELLED, CONFLICT, EPS, FAR_OUT, FEASIBILITY, INCLUDED, SURELY_ZERO
 
 # Inequalities are worth sorting out from this many for each unknown on.
 _MANY = 4
@@ -53,15 +53,12 @@ def least_values(region: Region, costs: Matrix) -> Array:
     if not small.blocks:
         return values
     scaling, fixed[moving] = scale(small), 0.0
-    scaled = scaling.apply(small)
-    simplex = Simplex(scaled, warm=True)
+    vertices = _Vertices(scaling.apply(small), region.inside[moving] / scaling.columns)
     costs = mx.spread_columns(costs, np.arange(costs.shape[1]), program.width)
     slopes = mx.scale_columns(costs[:, moving], scaling.columns)
     units = power_of_two(mx.row_maxima(abs(slopes)))
     for index, unit in enumerate(units):
-        cost = mx.dense(slopes[[index]])[0] / unit
-        if (guess := simplex.optimum(cost)) is not None:
-            values[index] = unit * _checked(scaled, cost, guess)
+        values[index] = unit * vertices.least(mx.dense(slopes[[index]])[0] / unit)
     return values + costs @ fixed
 
 
@@ -87,18 +84,72 @@ def without_redundant(region: RowRegion) -> RowRegion:
     return replace(region, constraints=parts._replace(inequalities=rows).program(region.program))
 
 
-def _checked(constraints: Program, cost: Array, guess: Guess) -> float:
-    assert guess.held is not None
-    program = constraints.with_blocks([*constraints.blocks, plain_sum(len(cost), linear=cost)])
-    x = mx.chopped(guess.x, np.array(SURELY_ZERO * EPS * mx.largest(guess.x)))
-    ys = [*(mx.chopped(y, np.array(CANCELLED)) for y in guess.ys), np.ones(1)]
-    if check.optimality(program, x, ys) > check.ROUNDING:
-        found, guess = None, Guess(x, ys, [*guess.held, np.zeros(1, dtype=bool)])
-        with suppress(InfeasibleError):
-            found = refined_from(program, guess, 25, Scaling.none(program))
-        if found is None:
+class _Vertices:
+    """One scaled polyhedron, and what the vertices so far have shown of it."""
+
+    def __init__(self, constraints: Program, inside: Array) -> None:
+        self._constraints, self._simplex = constraints, Simplex(constraints, warm=True)
+        self._low, self._high, self._reach = *np.full((2, len(inside)), np.nan), np.abs(inside)
+        self._bounds = np.full((2, len(inside)), -np.inf)
+        rows = Constraints.of(constraints).inequalities
+        rows = rows.take(np.flatnonzero(mx.row_counts(rows.main) == 1))
+        own = mx.sparse(rows.main).tocoo()
+        sides = (1 * (own.data > 0), own.col)
+        np.maximum.at(self._bounds, sides, rows.shift[own.row] / np.abs(own.data))
+
+    def least(self, cost: Array) -> float:
+        """NaN if no vertex passes the check with its digits."""
+        (used,) = np.nonzero(cost)
+        if len(used) == 1:  # a vertex on the unknown's own bound needs no more proof
+            side = int(cost[used[0]] < 0)
+            reached = (self._low, -self._high)[side][used[0]]
+            if reached == self._bounds[side, used[0]]:
+                return float(abs(cost[used[0]]) * reached)
+        if (guess := self._simplex.optimum(cost)) is None:
             return np.nan
-        x, ys = found.x, found.ys
-    value = float(cost @ x)
-    is_sharp = check.cost_noise(program, x, ys) <= FAR_OUT**3 * EPS * max(abs(value), 1.0)
-    return value if is_sharp else np.nan
+        found = self._passed(cost, guess)
+        if found is None and (again := self._simplex.refactored()) is not None:
+            found = self._passed(cost, guess := again)
+        program = self._program(self._constraints, cost)
+        x, ys = found or self._refined(program, guess) or (None, [])
+        if x is None:
+            return np.nan
+        value = float(cost @ x)
+        if check.cost_noise(program, x, ys) > FAR_OUT**3 * EPS * max(abs(value), 1.0):
+            return np.nan
+        self._low, self._high = np.fmin(self._low, x), np.fmax(self._high, x)
+        self._reach = np.maximum(self._reach, np.abs(x))
+        return value
+
+    @staticmethod
+    def _program(constraints: Program, cost: Array) -> Program:
+        return constraints.with_blocks([*constraints.blocks, plain_sum(len(cost), linear=cost)])
+
+    def _passed(self, cost: Array, guess: Guess) -> tuple[Array, list[Array]] | None:
+        """The vertex and its multipliers, if they pass the check as they are.
+
+        Only the value is wanted. So a row whose terms vanish at this vertex may keep the rounding
+        of those that it has elsewhere on the set, as long as that leaves no duality gap.
+        """
+        x = mx.chopped(guess.x, np.array(SURELY_ZERO * EPS * mx.largest(guess.x)))
+        ys = [*(mx.chopped(y, np.array(CANCELLED)) for y in guess.ys), np.ones(1)]
+        blocks = self._constraints.blocks
+        gap = sum(np.abs(y) @ np.abs(block.at(x)) for block, y in zip(blocks, ys, strict=False))
+        program = self._program(self._constraints, cost)
+        if gap > max(INCLUDED * abs(cost @ x), CONFLICT * check.cost_noise(program, x, ys)):
+            return None
+        floors = [
+            np.minimum(FAR_OUT**2 * block.rows.terms(self._reach), mx.largest(x))
+            for block in blocks
+        ]
+        is_passed = check.optimality(program, x, ys, row_floors=floors) <= check.ROUNDING
+        return (x, ys) if is_passed else None
+
+    @staticmethod
+    def _refined(program: Program, guess: Guess) -> tuple[Array, list[Array]] | None:
+        assert guess.held is not None
+        start = Guess(guess.x, [*guess.ys, np.ones(1)], [*guess.held, np.zeros(1, dtype=bool)])
+        with suppress(InfeasibleError):
+            if (found := refined_from(program, start, 25, Scaling.none(program))) is not None:
+                return found.x, found.ys
+        return None

@@ -131,6 +131,12 @@ class Simplex:
         y = np.clip(y / self._units, self._low, self._high)
         return Guess(x, np.split(y, self._ends), np.split(held, self._ends))
 
+    def refactored(self) -> Guess | None:
+        """A warm program's last vertex again, without the rounding that its pivots gathered."""
+        assert isinstance(self._form, _Primal)
+        self._form.refactor()
+        return self.optimum()
+
 
 class _Dual:
     """The program with one unknown for each row."""
@@ -181,6 +187,9 @@ class _Primal:
         values, rows = np.full(matrix.shape[1], sign * np.inf), rows[first]
         values[columns] = -shift[rows] / self._entries[rows]
         return _Limit(values, columns, rows)
+
+    def refactor(self) -> None:
+        self._model.setBasis(self._model.getBasis())
 
     def change(self, cost: Array) -> None:
         self._model.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
