@@ -135,13 +135,13 @@ def no_minimizer(
     """
     along = f" along {along}" if along else ""
     if infimum == -math.inf:
-        cause = f"is unbounded below{along}. Look for a missing constraint or a wrong sign."
+        cause = f"is unbounded below{along}. Look for a wrong sign, or try a bounded domain."
     else:
         cause = f"approaches {infimum:.6g} only as the point runs off to infinity{along}. " + (
             "Some of the data are separable, or a class has no samples. Try a bounded domain, a "
             "hinge loss, or a penalty with RelaxedLearner."
             if is_classifier
-            else "Bound the variables, or add a penalty."
+            else "Try a bounded domain, or a penalty."
         )
     return NoMinimizerError(f"there is no minimizer: the loss {cause}", infimum, direction)
 

@@ -100,7 +100,7 @@ def least_distance(
     return Guess(x, ys, held)
 
 
-def proximal_guess(program: Program, start: Array, care: Care) -> Guess | None:
+def proximal_guess(program: Program, start: Array, care: Care = CAREFUL) -> Guess | None:
     """The proximal point of a scaled quadratic program, whose active set is nearly the optimal one.
 
     In the coordinates of its Hessian's root, that point is the nearest to the free minimizer.

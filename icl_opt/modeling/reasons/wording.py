@@ -47,5 +47,6 @@ def combination(space: Space, vector: Array) -> str:
         index = ", ".join(map(str, np.unravel_index(place - starts[owner], variable.shape)))
         name = printable(variable.name()) + (f"[{index}]" if index else "")
         words.append(f"{'+' if vector[place] > 0 else '-'} {size * (size != '1 ')}{name}")
-    text = " ".join(words).removeprefix("+ ")
+    text = " ".join(words)
+    text = text[2:] if text.startswith("+") else text.replace("- ", "-", 1)
     return text + (f" … ({len(used)} entries in all)" if len(used) > MOST else "")
