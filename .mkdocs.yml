@@ -35,7 +35,9 @@ nav:
       - Tasks and families: tasks.md
       - The ideal learner: ideal-learner.md
       - Solution sets: solution-sets.md
+      - Asking why: reasons.md
       - The relaxed learner: relaxed.md
+      - Heads on frozen features: heads.md
       - Variants: variants.md
       - Streams and workers: streams.md
       - scikit-learn: scikit-learn.md
