@@ -62,9 +62,7 @@ class Truncation(NamedTuple):
         kept, rest = left.T @ targets, self.rest
         if lost:
             apart = targets - left @ kept
-            rest = (
-                rest + self.axes.T @ (self.values[:, None] * apart[:held]) + rows.T @ apart[held:]
-            )
+            rest = rest + (apart[:held].T * self.values @ self.axes + apart[held:].T @ rows).T
         return Truncation(axes, values, kept, rest, self.lost + lost, self.samples)
 
     def _by_gram(self, rows: Array, rank: int) -> tuple[Array, Array, Array, float] | None:
@@ -88,13 +86,15 @@ class Truncation(NamedTuple):
 
     def _by_svd(self, rows: Array, rank: int, judge: Judge) -> tuple[Array, Array, Array, float]:
         stack = np.vstack([self.values[:, None] * self.axes, rows])
-        left, values, axes = mx.svd(stack)
+        axes, values, left = (part.T for part in mx.svd(stack.T))  # LAPACK is faster on tall ones
         seen = int(np.sum(values > SURELY_ZERO * EPS * np.sqrt(max(stack.shape)) * values[0]))
         count = min(rank, seen)
         is_weak = count and POINT_ERROR * values[count - 1] < EPS * values[0]
         if count < min(rank, len(values)):  # a column in small units may have passed for rounding
-            units = mx.column_norms(rows) + EPS * values[0] * mx.column_norms(self.axes)
-            beyond = mx.column_norms(rows - rows @ axes[:count].T @ axes[:count])
+            units = mx.column_norms(stack)
+            kept, is_whole = left[:, :count], len(left) == len(values)
+            rest = left[:, count:].T @ stack if is_whole else stack - kept @ (kept.T @ stack)
+            beyond = mx.column_norms(rest)
             is_weak |= np.any((beyond > POINT_ERROR * units) & rows.any(axis=0))
         if is_weak:
             judge.doubt(
@@ -114,12 +114,12 @@ class Truncation(NamedTuple):
         if not len(values):
             return AffineSet.whole(self.rest.size, self.rest.shape[1])
         wanted = self.fitted() / values
-        origin = axes.T @ wanted
-        origin += axes.T @ (wanted - axes @ origin)
+        origin = wanted.T @ axes
+        origin = (origin + (wanted.T - origin @ axes.T) @ axes).T.copy()
         height = axes.shape[1]
         basis = Basis(height, None, axes) if len(axes) < height else Basis(height, axes[:0].copy())
         sizes = np.sqrt(np.einsum("k,kj,kj->j", self.values**2, axes, axes))
-        random = axes.T @ (mx.gaussian(len(axes), PROBES + DRIFTS) / values)
+        random = ((mx.gaussian(len(axes), PROBES + DRIFTS) / values).T @ axes).T
         drift = np.kron(EPS * values[0] * mx.column_norms(origin), random[:, PROBES:])
         top, whole = mx.largest(sizes), AffineSet.through(origin, basis)
         return replace(whole, units=sizes / top, probes=top * random[:, :PROBES], drift=drift)

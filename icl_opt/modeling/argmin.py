@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
 from icl_opt.deadline import limited
 from icl_opt.errors import InexactWarning, InfeasibleError, TaskError, naming, warn
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
+from icl_opt.modeling.near_optimal import checked_slacks, near_optimal
 from icl_opt.modeling.reasons.declared import Declared, paired
 from icl_opt.modeling.reasons.duals import dual_values, save_duals
 from icl_opt.modeling.reasons.infeasible import naming_constraints
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set
-from icl_opt.modeling.solving import audited, domain_set, near_optimal
+from icl_opt.modeling.solving import audited, domain_set
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
 from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
 from icl_opt.solvers.backend import check_solver
@@ -59,7 +59,7 @@ def argmin(
             whole = unnamed_task(whole.loss, whole.constraints)
         space = _space(declaration_of(whole).variables if over is None else over)
         task = localized(whole, space)
-        (room,), solver = _slacks(slack, relative_slack, 1), check_solver(solver)
+        (room,), solver = checked_slacks(slack, relative_slack, 1), check_solver(solver)
         declared = paired(problem.constraints, task.constraints)
         with naming_constraints(declared, solver, _INFINITE):
             domain = domain_set(space, (), solver, not _have_rules([task]))
@@ -109,7 +109,7 @@ def lexicographic(
             shown.variables if shown else []
         )
         space = _space([v for _, v in sorted({v.id: v for v in used}.items())])
-        rooms, solver = _slacks(slack, relative_slack, len(levels)), check_solver(solver)
+        rooms, solver = checked_slacks(slack, relative_slack, len(levels)), check_solver(solver)
         declared = paired(rules, frozen.constraints)
         with naming_constraints(declared, solver):
             current, values = _ranked(space, rules, [task for task, _ in levels], rooms, solver)
@@ -145,22 +145,6 @@ def _ranked(
             raise
         values.append(value)
     return current, values
-
-
-def _slacks(slack: Any, relative_slack: Any, count: int) -> list[tuple[float, float]]:
-    """The two slacks of each objective."""
-
-    def each(given: Any, name: str) -> list[float]:
-        is_one = isinstance(given, str) or not np.iterable(given)
-        values = [given] * count if is_one else list(given)
-        if len(values) != count:
-            raise TaskError(
-                f"{name} must be a number, or one for each of the {count} objectives; got "
-                f"{len(values)}."
-            )
-        return [arguments.number(value, name) for value in values]
-
-    return list(zip(each(slack, "slack"), each(relative_slack, "relative_slack"), strict=True))
 
 
 def _have_rules(tasks: list[Task]) -> bool:

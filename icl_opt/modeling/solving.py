@@ -154,28 +154,6 @@ def _in_words(error: NoMinimizerError, program: Program, space: Space) -> NoMini
     return no_minimizer(error.infimum, point, combination(space, way), is_classifier)
 
 
-def near_optimal(current: ConvexSet, task: Task, slack: float, share: float, last: bool) -> Minimum:
-    """The points of a set whose loss is at most `slack + share·|least|` above the least there."""
-    if not (slack or share):
-        return minimize_over(current, task, last)
-    has_rules = declaration_of(task).lowered.program is not None
-    try:
-        best = minimize_over(current, task, not has_rules or not current.exact)
-        least, noise = best.value, best.exact.resolution if best.exact else 0.0
-    except NoMinimizerError as error:  # a finite infimum is enough
-        best, least, noise = None, error.infimum, 0.0
-        if least == -math.inf or not (slack or least):
-            raise
-    room = slack + share * abs(least) * (abs(least) > noise)
-    if best is not None and room <= SURELY_ZERO * noise:
-        found = minimize_over(current, task, last or room > 0)
-        reasons = ["the slack is too small to tell from the rounding of the loss"] * (room > 0)
-        return found._replace(solutions=found.solutions.restated([least], reasons))
-    bounded = unnamed_task(0.0, [*task.constraints, task.loss <= least + room], task.local)
-    solutions = minimize_over(current, bounded, last).solutions
-    return Minimum(solutions.restated([least], (), solutions.known), least, best and best.exact)
-
-
 def _by_solver(current: ConvexSet, task: Task, reasons: Sequence[str] = ()) -> Minimum:
     has_rules = declaration_of(task).program(current.space) is not None
     reasons, task = reasons if has_rules else [_no_rule(task)], detached(task)

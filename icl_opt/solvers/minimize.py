@@ -48,11 +48,15 @@ from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SU
 def minimize(region: Region, program: Program, solver: str | None, last: bool = True) -> Optimum:
     """All minimizers of the program over the region. Unless it is the `last` of some ranked
     goals, they may be an `Outline`."""
+    # A penalty keeps a head's Gram matrix well conditioned. Plain least squares is safer by QR.
+    is_penalized = len(program.terms) > 1
+    if is_penalized and (found := _as_head(region, program, solver)) is not None:
+        return found
     if (fit := dense_sets.least_squares(region, program, region)) is not None:
         return fit.optimum
-    program = with_step(program, region.steps + 1)
-    if (found := _as_head(region, program, solver)) is not None:
+    if not is_penalized and (found := _as_head(region, program, solver)) is not None:
         return found
+    program = with_step(program, region.steps + 1)
     joined = region.program.joined(_narrowed(region, program).unshared())
     if isinstance(region, Outline) and not region.is_met:
         joined = replace(joined, constrained=True)
@@ -66,6 +70,9 @@ def minimize(region: Region, program: Program, solver: str | None, last: bool = 
 def _as_head(region: Region, program: Program, solver: str | None) -> Optimum | None:
     if not (isinstance(region, DenseRegion) and region.affine.is_whole) or solver is not None:
         return None
+    if not heads.suits(program):
+        return None
+    program = with_step(program, region.steps + 1)
     if (found := heads.minimizers(region, program, solver, judge := Judge())) is None:
         return None
     (optimum, solution), doubts = found, program.doubts + judge.verdict()

@@ -38,15 +38,13 @@ _SAMPLE = 1e-4
 def minimizers(
     region: Region, program: Program, solver: str | None, judge: Judge
 ) -> tuple[Optimum, Solution] | None:
-    """All minimizers of a program with no other constraints than its own; `None` if it is no head,
-    or if this way finds no answer that passes the check.
+    """All minimizers of a head with no other constraints than its own; `None` if
+    this way finds no answer that passes the check.
 
     Raises:
         InfeasibleError: With a checked certificate, and its `min_slack`.
         NoMinimizerError: With a checked direction.
     """
-    if not suits(program):
-        return None
     head = Head(program)
 
     def refuse_empty() -> None:
