@@ -145,7 +145,11 @@ def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
         each.constraints or each.local for each in (task, *(t for t, _ in limits))
     ):
         whole = unnamed_task(
-            0.0, [*(limit.loss <= bound for limit, bound in limits), *domain_constraints(task.loss)]
+            0.0,
+            [
+                *(limit.loss <= bound for limit, bound in limits),
+                *(c for c in domain_constraints(task.loss) if c.variables()),
+            ],
         )
         program = declaration_of(whole).program(within.space)
         is_plain = program is not None and sum(len(b.rows) for b in program.constraints) == len(

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import cvxpy as cp
 
 from icl_opt.deadline import limited
-from icl_opt.errors import InexactWarning, InfeasibleError, TaskError, naming, warn
+from icl_opt.errors import (
+    InexactWarning,
+    InfeasibleError,
+    NoMinimizerError,
+    TaskError,
+    naming,
+    warn,
+)
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.near_optimal import checked_slacks, near_optimal
@@ -22,7 +30,7 @@ from icl_opt.modeling.space import Space, Variables, restore, snapshot
 from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
 from icl_opt.solvers.backend import check_solver
 
-_INFINITE = "The constraints have points, but those lie outside the domain of the objective."
+_INFINITE = "One of them is the domain of the objective; those that you declared can be met."
 
 
 def argmin(
@@ -61,7 +69,7 @@ def argmin(
         task = localized(whole, space)
         (room,), solver = checked_slacks(slack, relative_slack, 1), check_solver(solver)
         declared = paired(problem.constraints, task.constraints)
-        with naming_constraints(declared, solver, _INFINITE):
+        with naming_constraints(declared, solver, _INFINITE), _maximizing(sign < 0):
             domain = domain_set(space, (), solver, not _have_rules([task]))
             best = near_optimal(domain, task, *room, last=True)
         found = best.solutions.restated([sign * best.value], (), best.solutions.known)
@@ -112,7 +120,7 @@ def lexicographic(
         rooms, solver = checked_slacks(slack, relative_slack, len(levels)), check_solver(solver)
         declared = paired(rules, frozen.constraints)
         with naming_constraints(declared, solver):
-            current, values = _ranked(space, rules, [task for task, _ in levels], rooms, solver)
+            current, values = _ranked(space, rules, levels, rooms, solver)
         values = [sign * value for (_, sign), value in zip(levels, values, strict=True)]
         current = current.restated(values, (), current.known)
         for (task, sign), value, room in zip(levels, values, rooms, strict=True):
@@ -124,20 +132,20 @@ def lexicographic(
 def _ranked(
     space: Space,
     rules: list[cp.Constraint],
-    tasks: list[Task],
+    levels: list[tuple[Task, float]],
     rooms: list[tuple[float, float]],
     solver: str | None,
 ) -> tuple[ConvexSet, list[float]]:
     """The minimizers of ranked tasks, and the least values. Only the last set is worked out."""
-    values, whole = [], not _have_rules(tasks)
+    values, whole = [], not _have_rules([task for task, _ in levels])
     with naming("the constraints"):
         current = domain_set(space, rules, solver, whole)
-    for place, (task, room) in enumerate(zip(tasks, rooms, strict=True), 1):
+    for place, ((task, sign), room) in enumerate(zip(levels, rooms, strict=True), 1):
         try:
-            with naming(f"objective {place}"):
+            with naming(f"objective {place}"), _maximizing(sign < 0):
                 declaration_of(task).check(space)
                 current, value, _ = near_optimal(
-                    current, task, *room, last=whole or place == len(tasks)
+                    current, task, *room, last=whole or place == len(levels)
                 )
         except InfeasibleError:
             with naming("the constraints"):  # they are to blame, if they have no point themselves
@@ -145,6 +153,18 @@ def _ranked(
             raise
         values.append(value)
     return current, values
+
+
+@contextmanager
+def _maximizing(is_maximized: bool) -> Iterator[None]:
+    """Say what the loss is, in an error about an objective that is maximized."""
+    try:
+        yield
+    except NoMinimizerError as error:
+        if is_maximized:
+            loss = "the loss, which is minus the objective,"
+            error.args = (error.args[0].replace("the loss", loss, 1), *error.args[1:])
+        raise
 
 
 def _have_rules(tasks: list[Task]) -> bool:

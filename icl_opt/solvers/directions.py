@@ -12,11 +12,13 @@ import scipy.linalg as la
 
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
+from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.region import Region
-from icl_opt.tolerances import INCLUDED
+from icl_opt.tolerances import CONTAINS, INCLUDED
 
 # Random directions beyond the dimension, which keep their span well conditioned.
 _SPARE = 8
@@ -26,14 +28,15 @@ _COMPARED = 20_000
 
 def sparse_directions(region: Region, judge: Judge) -> Array:
     """`dim` rows, the sparsest first, each with a largest entry of 1 and a positive first one."""
-    size, dim = region.program.size, region.dim
+    program, dim = region.program, region.dim
+    size, equations = program.size, Constraints.of(program).equations
     if not dim:
         return np.zeros((0, size))
     mx.require_room(dim + _SPARE, size)
     moving = np.flatnonzero(region.varies(Rows(mx.diagonal(np.ones(size)), np.zeros(size)), judge))
     basis = np.eye(dim)
     if len(moving) > dim:
-        span = region.spanning(dim + _SPARE)[moving]
+        span = _spanning(equations, dim + _SPARE)[moving]
         units = mx.nonzero(mx.row_norms(span))
         triangle, order = la.qr((span / units[:, None]).T, mode="r", pivoting=True)
         rest = la.solve_triangular(triangle[:dim, :dim], triangle[:dim, dim:])
@@ -43,7 +46,19 @@ def sparse_directions(region: Region, judge: Judge) -> Array:
     basis /= (np.sign(basis[np.arange(dim), firsts]) * np.abs(basis).max(axis=1))[:, None]
     result = np.zeros((dim, size))
     result[:, moving] = basis[np.lexsort([firsts, np.count_nonzero(basis, axis=1)])] + 0.0
+    if not program.extra and len(equations):
+        misses = np.abs(equations.linear(result.T))
+        if np.any(misses > CONTAINS * equations.terms(result.T)):
+            judge.doubt("rounding blurs the small entries of some directions")
     return result
+
+
+def _spanning(equations: Rows, count: int) -> Array:
+    """Random directions as columns, with each unknown in the unit that the equations give it."""
+    main, columns = equations.main, equations.columns
+    one = Rows(main, np.zeros(main.shape[0]), magnitude=equations.magnitude)
+    hull = NullSpace(one, Judge(), others=main[:0])
+    return hull.samples(mx.gaussian(main.shape[1], columns * count))[0].reshape(-1, count)
 
 
 def _thinned(basis: Array) -> Array:

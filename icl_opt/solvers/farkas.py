@@ -5,17 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.geometry.rows import Pick, Rows, stack_rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.attempts import solve
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.feasibility import binding_rows, feasible_point, with_margin
 from icl_opt.solvers.recession import interior_or_refute
+from icl_opt.solvers.scaling import scale
+from icl_opt.solvers.simplex import Simplex
+from icl_opt.tolerances import SUBLEVEL
 
 
 def _constraints(program: Program) -> Program:
@@ -54,6 +58,49 @@ def is_empty(program: Program, count: int, solver: str | None) -> bool:
     return False
 
 
+def filtered(program: Program, count: int) -> Array | None:
+    """Which rows of the first `count` constraints are needed to leave no point, in their order.
+
+    This is the deletion filter on one elastic linear program, each solve of which starts from the
+    last. It has a solver's accuracy. `None` if it does not apply, or cannot see the contradiction.
+    """
+    rules = _without_idle_bounds(_constraints(program), count)
+    if not rules.is_linear or not rules.blocks:
+        return None
+    parts = Constraints.of(scale(rules).apply(rules))
+    rows = stack_rows([parts.inequalities, parts.equations, _negated(parts.equations)])
+    places = rows.origins()[:, 1:]
+    is_own = (places[:, 0] >= 0) & (places[:, 0] < count)
+    owners = np.unique(places[is_own], axis=0, return_inverse=True)[1].ravel()
+    size = int(owners.max(initial=-1)) + 1
+    gives = sp.csr_array(
+        (-np.ones(len(owners)), (np.flatnonzero(is_own), owners)), (len(rows), size)
+    )
+    matrix = sp.block_array([[mx.sparse(rows.main), gives], [None, -sp.eye_array(size)]]).tocsr()
+    elastic = Block.inequalities(Rows(matrix, np.append(rows.shift, np.zeros(size))))
+    simplex = Simplex(Program(rules.width + size).with_blocks([elastic]), warm=True)
+
+    def certificate(is_kept: Array) -> Array | None:
+        """The kept rows that have a multiplier, if they must give way."""
+        found = simplex.optimum(np.append(np.zeros(rules.width), is_kept))
+        if found is None:
+            raise SolverError("the simplex method failed")
+        if found.x[rules.width :] @ is_kept <= SUBLEVEL:
+            return None
+        return is_kept & (np.bincount(owners, found.ys[0][: len(rows)][is_own], size) > 0)
+
+    is_kept = certificate(np.ones(size, dtype=bool))
+    for row in range(size):
+        if is_kept is not None and is_kept[row]:
+            fewer = certificate(is_kept & (np.arange(size) != row))
+            is_kept = is_kept if fewer is None else fewer
+    return is_kept
+
+
+def _negated(rows: Rows) -> Rows:
+    return rows.mapped(Pick(len(rows), None, -np.ones(len(rows))))
+
+
 def support(program: Program, solver: str | None) -> Array:
     """The origins of the rows that bind when all are loosened just enough to have a point.
 
@@ -63,8 +110,7 @@ def support(program: Program, solver: str | None) -> Array:
     rules = _constraints(program)
     blocks: list[Block] = []
     for block in rules.blocks:
-        signs = (Pick(len(block.rows), None, np.full(len(block.rows), s)) for s in (1.0, -1.0))
-        split = (Block.inequalities(block.rows.mapped(sign)) for sign in signs)
+        split = map(Block.inequalities, (block.rows, _negated(block.rows)))
         blocks += split if block.is_equality else [block]
     loosened = with_margin(rules.with_blocks(blocks), np.zeros(rules.width))
     solution = solve(loosened, solver, for_face=False)

@@ -70,7 +70,7 @@ def anchor(region: Region, is_central: bool, solver: str | None) -> Anchor:
     if isinstance(region, DenseRegion):
         affine, x = region.affine, region.inside
         if is_central and region.dim:  # the least-norm point is too special to stand for all
-            x = x + (mx.largest(x) or 1.0) * region.spanning(1)[:, 0]
+            x = x + (mx.largest(x) or 1.0) * region.along(mx.gaussian(1, len(x))[0])
         rounding = EPS * mx.largest(x) * mx.gaussian(len(x), DRIFTS) * (x != region.inside)[:, None]
         return Anchor(x, affine.drift.reshape(len(x), DRIFTS) + rounding)
     center = _center(region, solver) if is_central and not region.is_affine else None

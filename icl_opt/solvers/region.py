@@ -61,10 +61,6 @@ class Region(ABC):
         """A direction of the affine hull, made from a random vector."""
 
     @abstractmethod
-    def spanning(self, count: int) -> Array:
-        """So many independent random directions of the affine hull, as columns."""
-
-    @abstractmethod
     def varies(self, rows: Rows, judge: Judge) -> Array:
         """Which of `rows`, over w, are not constant on the set."""
 
@@ -100,11 +96,6 @@ class DenseRegion(Region):
 
     def along(self, random: Array) -> Array:
         return self.affine.basis.free_part(random.reshape(self.affine.origin.shape).T).T.ravel()
-
-    def spanning(self, count: int) -> Array:
-        basis = self.affine.basis
-        free = basis.free(self.affine.units)
-        return (free.T @ mx.gaussian(len(free), self.affine.columns * count)).reshape(-1, count)
 
     def varies(self, rows: Rows, judge: Judge) -> Array:
         affine = self.affine
@@ -149,10 +140,6 @@ class RowRegion(Region):
     def along(self, random: Array) -> Array:
         padded = np.append(random, mx.gaussian(1, self.constraints.extra) * random[0])
         return self._hull.samples(padded[:, None])[0][: len(random), 0] * (self.dim > 0)
-
-    def spanning(self, count: int) -> Array:
-        random = mx.gaussian(self.constraints.width, count)
-        return self._hull.samples(random)[0][: self.constraints.size]
 
     def varies(self, rows: Rows, judge: Judge) -> Array:
         if not self.dim:

@@ -151,3 +151,35 @@ def test_relaxed_steps_meet_their_optimality_conditions(make):
     assert np.abs(np.tensordot([*last.multipliers, 1], slopes, 1)).max() < 1e-12
     for step, each in zip(earlier, data, strict=False):
         assert loss(W.value, b.value, *each) == pytest.approx(step.optimum + 0.5, rel=1e-12)
+
+
+def test_without_a_penalty_whole_rows_may_shift():
+    (X, y), (W, b) = blobs(1800, spread=0.05), head()
+    learner = icl.IdealLearner([W, b])
+    assert learner.learn(families.softmax(W, X, y, intercept=b)).dim == FEATURES + 1
+    assert np.abs(gradient(W.value, b.value, X, y, 0)).max() < 1e-13
+    assert np.abs(W.value.sum(axis=1)).max() < 1e-13
+
+
+@pytest.mark.parametrize(("family", "target"), [("logistic", 0), ("logistic", 1), ("poisson", 0)])
+def test_an_output_that_never_varies_adds_nothing_to_the_infimum(family, target):
+    (X, y), (W, b), declare = blobs(), head(), getattr(families, family)
+    Y = np.column_stack([np.full(len(y), target), np.eye(CLASSES)[y, 1:]])
+    with pytest.raises(icl.NoMinimizerError) as caught:
+        icl.IdealLearner([W, b]).learn(
+            declare(W, X, Y, intercept=b, penalty=ALPHA * cp.sum_squares(W))
+        )
+    V, c = cp.Variable((FEATURES, CLASSES - 1)), cp.Variable(CLASSES - 1)
+    rest = declare(V, X, Y[:, 1:], intercept=c, penalty=ALPHA * cp.sum_squares(V))
+    assert caught.value.infimum == pytest.approx(icl.IdealLearner([V, c]).learn(rest).value, 1e-10)
+
+
+def test_an_infeasible_relaxed_step_is_a_heads_too(caplog):
+    (W, b), data = head(), [blobs(seed=seed) for seed in range(3)]
+    tasks, learner = [penalized(W, b, *each) for each in data], icl.RelaxedLearner([W, b], 0.01)
+    learner.learn_all(tasks[:2])
+    with pytest.raises(icl.InfeasibleError) as caught, caplog.at_level(logging.DEBUG, "icl_opt"):
+        learner.learn(tasks[2])
+    assert "scaling" not in caplog.text
+    learner.slack = 1.01 * caught.value.min_slack
+    assert learner.learn(tasks[2]).exact

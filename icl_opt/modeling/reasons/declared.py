@@ -158,6 +158,20 @@ class Declared:
 
 
 def _entries(expression: cp.Expression, places: Array) -> cp.Expression:
+    """Some entries. An elementwise atom is taken of those alone, without the others' domains."""
+    is_elementwise = not {
+        "Elementwise",
+        "AddExpression",
+        "NegExpression",
+        "multiply",
+        "DivExpression",
+    }.isdisjoint(trees.kinds(expression))
+    if is_elementwise and not expression.is_affine():
+        args = []
+        for arg in expression.args:
+            own = np.broadcast_to(np.arange(arg.size).reshape(arg.shape), expression.shape)
+            args.append(_entries(arg, own.ravel()[places]))
+        return trees.rebuild(expression, args)
     picked = cp.vec(expression, order="C")[places.ravel()]
     return picked if places.ndim == 1 else cp.reshape(picked, places.shape, order="C")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,17 +23,19 @@ from icl_opt.errors import (
 )
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
+from icl_opt.modeling.lowering.trees import as_array, evaluate
 from icl_opt.modeling.reasons import wording
 from icl_opt.modeling.reasons.infeasible import checked_domain
 from icl_opt.modeling.reasons.shrinking import shrunk
 from icl_opt.modeling.sets.base import ConvexSet
-from icl_opt.modeling.solving import advance, infimum_over
+from icl_opt.modeling.solving import advance, infimum_over, minimize_over
 from icl_opt.modeling.space import Space, Variables, values_kept
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe
 from icl_opt.solvers.backend import check_solver
+from icl_opt.tolerances import BALANCED, CONTAINS
 
 # Where so many samples in a row are needed, the conflict is no matter of a few of them.
-_PATIENCE = 100
+_PATIENCE = 40
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Diagnosis:
         steps: Tasks, numbered from 1, that have no common minimizer. Without any one of them, the
             others have.
         samples: For each of those steps, rows of its data. Cut down to these rows, the tasks still
-            have no common minimizer. The list is empty for a task that no family declared.
+            have no common minimizer. For a task that has none even alone, they are the rows whose
+            loss keeps falling. The list is empty for a task that no family declared.
     """
 
     steps: list[int]
@@ -85,7 +89,8 @@ def diagnose(
         tasks: Tasks, expressions, or loaders `w -> task`.
         domain: Convex constraints on `w`.
         solver: A CVXPY solver to try first, where one is needed.
-        time_limit: The seconds after which to give up with `TimeLimitError`.
+        time_limit: Seconds. If the steps are known by then, it gives the rows that it has not yet
+            ruled out; else it raises `TimeLimitError`.
     """
     with naming("diagnose"), limited(arguments.time_limit(time_limit)):
         space, rules = Space(w), arguments.constraint_list(domain, "domain")
@@ -101,7 +106,8 @@ def diagnose(
             if not steps:
                 return None
             blamed = [stream[step - 1] for step in steps]
-            samples = dict(zip(steps, _samples(whole, blamed), strict=True))
+            rows = _samples(whole, blamed) if len(steps) > 1 else [_falling(whole, blamed[0])]
+            samples = dict(zip(steps, rows, strict=True))
     return Diagnosis(steps, samples, [task.name for task in blamed])
 
 
@@ -143,6 +149,25 @@ def _agreeing(current: ConvexSet, domain: ConvexSet, task: Task) -> ConvexSet | 
     return step.solutions if step.excess is None else None
 
 
+def _falling(domain: ConvexSet, task: Task) -> list[int]:
+    """The samples whose loss falls along the way down of a task that has no minimizer."""
+    source, space = declaration_of(task).source, domain.space
+    try:
+        minimize_over(domain, task)
+    except InfeasibleError:
+        return []
+    except NoMinimizerError as error:
+        if source is not None and source.losses is not None and error.direction is not None:
+            way = space.flatten(error.direction)
+            start = as_array(evaluate(source.losses, space.values(domain.vector)))
+            for length in np.logspace(-30, 30, 31):  # its unit is not known
+                moved = space.values(domain.vector + length * way)
+                falls = np.nan_to_num(start - as_array(evaluate(source.losses, moved)))
+                if np.any(falls > BALANCED * np.abs(start)):
+                    return np.flatnonzero(falls > CONTAINS * falls.max()).tolist()
+    return []
+
+
 def _samples(domain: ConvexSet, tasks: list[Task]) -> list[list[int]]:
     counts = [(task.samples or 0) * (declaration_of(task).source is not None) for task in tasks]
     pairs = np.array(
@@ -167,7 +192,7 @@ def _samples(domain: ConvexSet, tasks: list[Task]) -> list[list[int]]:
             }
             for task in subsets.values():
                 if (found := _agreeing(current, domain, task)) is None:
-                    return len(tasks) == 1 or infimum_over(domain, task)[1] is not None
+                    return infimum_over(domain, task)[1] is not None
                 if not (current := found).exact:
                     break
         except TimeLimitError:
@@ -176,4 +201,11 @@ def _samples(domain: ConvexSet, tasks: list[Task]) -> list[list[int]]:
             pass
         return False
 
-    return [own.tolist() for own in rows_of(shrunk(pairs, conflict, _PATIENCE))]
+    def conflict_kept(fewer: Array) -> bool:
+        nonlocal pairs
+        pairs = fewer if conflict(fewer) else pairs
+        return pairs is fewer
+
+    with suppress(TimeLimitError):
+        shrunk(pairs, conflict_kept, _PATIENCE)
+    return [own.tolist() for own in rows_of(pairs)]

@@ -36,6 +36,8 @@ from icl_opt.solvers import farkas
 
 # Each entry takes a solve to confirm. With more than this, that waits until they are asked for.
 _AT_ONCE = 40
+# Up to this many, each is confirmed to rounding. More linear ones are left to the simplex method.
+_FEW = 8
 
 
 class _Subsystems:
@@ -98,11 +100,24 @@ class _Subsystems:
         return np.vstack(found)
 
     def least(self, part: Array) -> Array:
+        """An empty part, without the entries that it does not need."""
+        if len(part) > _FEW and (found := self.filtered(part)) is not None:
+            return found
         self.has_doubts = False
         part = shrunk(part, self.is_empty)
         if self.has_doubts:
             warn("some of the constraints that cannot be met may not be needed.", InexactWarning)
         return part
+
+    def filtered(self, part: Array) -> Array | None:
+        """`least` for many linear rows, which is far quicker; `None` if it does not serve."""
+        if all(each.kind in ELEMENTWISE for each, _ in self._by_constraint(part)):
+            with suppress(SolverError):
+                is_needed = farkas.filtered(*self._program(part))
+                is_aligned = is_needed is not None and len(is_needed) == len(part)
+                if is_aligned and self.is_empty(part[is_needed]):
+                    return part[is_needed]
+        return None
 
     def masks(self, part: Array) -> list[tuple[Declared, Array]]:
         return [

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.linalg as la
+import scipy.sparse as sp
 
 from icl_opt import check
 from icl_opt.atoms import LogSumExp
@@ -15,8 +16,9 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array
-from icl_opt.program import Program
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Block, Program
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
 from icl_opt.solvers.heads.head import Head, suits
@@ -27,7 +29,7 @@ from icl_opt.solvers.operations import region_from
 from icl_opt.solvers.region import Optimum, Region
 from icl_opt.solvers.scaling import Scaling
 from icl_opt.solvers.settled import held, lone_columns, substituted
-from icl_opt.solvers.solution import Solution, SoundSolution
+from icl_opt.solvers.solution import Anchor, Solution, SoundSolution
 from icl_opt.stages import stage
 from icl_opt.tolerances import CURVED_ZERO, EPS, NONZERO, POINT_ERROR, SURELY_NONZERO
 
@@ -136,20 +138,46 @@ def _settled(solution: Solution) -> Array:
             if term.atom.strict and counts.any():
                 parts.append(term.rows.main[counts])
                 is_known |= lone_columns(replace(term.rows, main=parts[-1]))
-    left = np.flatnonzero(~is_known[:: solution.program.terms[0].rows.columns])
-    if parts and len(left):
-        rows = mx.stack([part[:, left] for part in parts])
-        rows = mx.scale_columns(rows, 1 / mx.nonzero(mx.column_norms(rows)))
-        is_known |= la.lapack.dpstrf(mx.dense(rows.T @ rows), tol=CURVED_ZERO**2 * SURELY_NONZERO)[
-            2
-        ] == len(left)
-    return is_known
+    return is_known | _have_full_rank(parts, ~is_known[:: solution.program.terms[0].rows.columns])
+
+
+def _have_full_rank(parts: list[Matrix], is_left: Array) -> bool:
+    """Whether some columns of these matrices, stacked, are independent by far."""
+    if not (parts and is_left.any()):
+        return False
+    rows = mx.stack([part[:, np.flatnonzero(is_left)] for part in parts])
+    rows = mx.scale_columns(rows, 1 / mx.nonzero(mx.column_norms(rows)))
+    rank = la.lapack.dpstrf(mx.dense(rows.T @ rows), tol=CURVED_ZERO**2 * SURELY_NONZERO)[2]
+    return bool(rank == is_left.sum())
+
+
+def _shifts(program: Program, is_known: Array, anchor: Anchor) -> Block | None:
+    """The equations for the other unknowns, if all that is free is to shift whole rows of them.
+
+    That is so if they enter only softmax terms, whose rows have full rank.
+    """
+    columns = program.terms[0].rows.columns
+    is_left = ~is_known[::columns]
+    seen = [t for t in program.terms if mx.column_norms(t.rows.main)[is_left].any()]
+    if program.constraints or not all(isinstance(t.atom, LogSumExp) for t in seen):
+        return None
+    if not (
+        all(t.pull(np.ones(1)).all() for t in seen)
+        and _have_full_rank([t.rows.main for t in seen], is_left)
+    ):
+        return None
+    steps = sp.hstack([-np.ones((columns - 1, 1)), sp.eye_array(columns - 1)])
+    matrix = sp.kron(sp.eye_array(len(is_left)).tocsr()[is_left], steps, "csr")
+    rows = Rows(mx.cheapest(matrix), np.zeros(matrix.shape[0]))
+    return Block.equations(rows.through(anchor.x, anchor.noise(rows)))
 
 
 def _face(region: Region, solution: Solution, solver: str | None, judge: Judge) -> Optimum:
     is_known, anchor, program = _settled(solution), solution.anchor, solution.program
     face = program.with_blocks([held(is_known, anchor)])
-    if not is_known.all():
+    if (shifts := _shifts(program, is_known, anchor)) is not None:
+        face = face.with_blocks([*face.blocks, shifts])
+    elif not is_known.all():
         rest = substituted(program, is_known, anchor) if is_known.any() else program
         basis = np.flatnonzero(~is_known)
         narrow = replace(solution, program=rest, scaled=solution.scaling.apply(rest), basis=basis)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from icl_opt import check
 from icl_opt.errors import SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.program import Program
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Program, Term
 from icl_opt.solvers.heads.head import Head
 from icl_opt.solvers.heads.newton import Answer, solved
 from icl_opt.solvers.settled import lone_columns
@@ -60,11 +63,13 @@ def _limits(answer: Answer, must_fall: bool = False) -> Iterator[tuple[Program, 
         if found is None or (must_fall and not found.falling):
             continue
         rest = _at_infinity(program, direction, found)
-        if any(
-            not np.array_equal(old.atom.gradient(old.rows.at(x)), new.atom.gradient(new.rows.at(x)))
-            for old, new in zip(program.terms, rest.terms, strict=True)
-        ):
+        if any(map(partial(_differ, x), program.terms, rest.terms)):
             yield rest, direction
+
+
+def _differ(x: Array, old: Term, new: Term) -> bool:
+    slopes = (term.chain(term.atom.gradient(term.rows.at(x))) for term in (old, new))
+    return bool(mx.largest(operator.sub(*slopes)))
 
 
 def _directions(answer: Answer) -> Iterator[Array]:
@@ -87,29 +92,28 @@ def _at_infinity(program: Program, direction: Array, found: check.Recession) -> 
     """The program so far along the direction that all that fades has gone."""
     blocks = []
     for block, fading in zip(program.blocks, found.fading, strict=True):
-        terms, constant = [], 0.0
+        terms, rows = [], block.rows
         for term, outward in zip(block.terms, fading, strict=True):
             if outward.any():
-                tail = term.atom.asymptote(
-                    mx.chopped(
-                        term.rows.linear(direction), check.ROUNDING * term.rows.terms(direction)
-                    )
-                )
-                far = (
-                    -_GONE * (outward > 0)
-                    if term.atom.width > 1
-                    else _GONE * tail.outward.adjoint(1.0 * (outward > 0))
-                )
-                constant -= term.weights @ (tail.slope * far).reshape(-1, term.atom.width).sum(
-                    axis=1
-                )
-                term = replace(term, rows=replace(term.rows, shift=term.rows.shift + far))
+                noise = check.ROUNDING * term.rows.terms(direction)
+                tail = term.atom.asymptote(mx.chopped(term.rows.linear(direction), noise))
+                if term.atom.width > 1:
+                    shift = term.rows.shift - _GONE * (outward > 0)
+                    term = replace(term, rows=replace(term.rows, shift=shift))
+                else:
+                    is_gone = tail.outward.spread_adjoint(outward) > 0
+                    rows = _plus_lines(rows, term, tail.slope * is_gone)
+                    term = replace(term, weights=mx.scale_columns(term.weights, 1.0 * ~is_gone))
             terms.append(term)
-        blocks.append(
-            replace(
-                block,
-                rows=replace(block.rows, shift=block.rows.shift + constant),
-                terms=tuple(terms),
-            )
-        )
+        blocks.append(replace(block, rows=rows, terms=tuple(terms)))
     return program.with_blocks(blocks)
+
+
+def _plus_lines(rows: Rows, term: Term, slopes: Array) -> Rows:
+    """A block's rows, plus lines of these slopes in a term's arguments."""
+    chain, rows = mx.dense(term.chain(slopes)), rows.expanded()
+    magnitude = mx.dense(rows.sizes) + term.rows.adjoint_terms(chain.T).T
+    main = mx.chopped(
+        mx.dense(rows.main) + term.rows.adjoint(chain.T).T, check.ROUNDING * magnitude
+    )
+    return replace(rows, main=main, shift=rows.shift + chain @ term.rows.shift, magnitude=magnitude)

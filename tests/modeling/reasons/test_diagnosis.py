@@ -56,6 +56,14 @@ def test_a_task_with_no_minimizer_is_to_blame_alone():
     assert found.steps == [2] and "even alone" in found._repr_html_()
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_rare_category_with_one_class_is_to_blame(unit):
+    random, x = np.random.default_rng(0), cp.Variable(3)
+    X, y = random.normal(size=(200, 3)) * [1, 1, 0], random.random(200) < 0.5
+    X[5:8, 2], y[5:8] = unit, True
+    assert icl.diagnose(x, [families.logistic(x, X, y)]).samples == {1: [5, 6, 7]}
+
+
 def test_a_task_over_other_variables_is_named():
     with pytest.raises(icl.TaskError, match="task 2: the variable"):
         icl.diagnose(w, [cp.norm1(w), cp.abs(cp.Variable())])

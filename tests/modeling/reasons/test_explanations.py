@@ -105,3 +105,9 @@ def test_bad_questions_are_refused():
         found.tight(x)
     with pytest.raises(icl.TaskError, match="not one of the set's"):
         found.tight(cp.Variable() <= 1)
+
+
+def test_a_direction_keeps_an_entry_in_tiny_units():
+    x, cost = cp.Variable(3), np.array([2e7, 2e-7, 0.2])
+    found = icl.argmin(cp.Problem(cp.Minimize(cost @ x), [cost @ x >= 0, x[2] <= 1])).directions()
+    assert len(found) == 2 and np.all(np.abs(found @ cost) <= 1e-12 * (np.abs(found) @ cost))

@@ -41,6 +41,8 @@ CASES = {
     "a ball": ([x >= [0, 2, 0], cp.norm(x) <= 1, x <= 9], {0: [1], 1: [0]}),
     "atoms": ([cp.exp(x) <= 1, cp.abs(x - [0, 0, 5]) <= 1], {0: [2], 1: [2]}),
     "a domain": ([cp.log(x[0]) >= -5, x <= [-1, 1, 1]], {0: [0], 1: [0]}),
+    "a root": ([2 * cp.sqrt(x) >= [1, 0, 1], x[1] <= -1], {0: [1], 1: [0]}),
+    "a power": ([cp.power(X, 1.5) + x <= 8, X[0, 1] <= -1], {0: [1], 1: [0]}),
     "cones": ([cp.SOC(np.ones(2), X, axis=1), X[:, 0] >= [0, 2]], {0: [1], 1: [1]}),
     "exponential": ([cp.ExpCone(x, np.ones(3), np.ones(3)), x[1] >= 1], {0: [1], 1: [0]}),
     "power": ([cp.PowCone3D(np.ones(3), np.ones(3), x, 0.3), x[2] >= 2], {0: [2], 1: [0]}),
@@ -72,9 +74,15 @@ def test_no_entry_is_spare(seed):
 
 
 def test_a_long_chain_is_named_whole():
-    w = cp.Variable(60)
-    rules = [cp.diff(w) >= 1, w[50] - w[5] <= 44]
-    assert named(refusal(rules), rules) == {0: list(range(5, 50)), 1: [0]}
+    w = cp.Variable(600)
+    rules = [cp.diff(w) >= 1, w[500] - w[5] == 444]
+    assert named(refusal(rules), rules) == {0: list(range(5, 500)), 1: [0]}
+
+
+def test_of_many_rows_that_would_do_no_more_are_named_than_needed():
+    w = cp.Variable(30, nonneg=True)
+    rules = [w >= 1, cp.sum(w) <= 19.5]
+    assert [len(rows) for rows in named(refusal(rules), rules).values()] == [20, 1]
 
 
 def test_every_way_in_names_them():
