@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -58,11 +59,14 @@ def is_empty(program: Program, count: int, solver: str | None) -> bool:
     return False
 
 
-def filtered(program: Program, count: int) -> Array | None:
+def filtered(program: Program, count: int, is_empty_with: Callable[[Array], bool]) -> Array | None:
     """Which rows of the first `count` constraints are needed to leave no point, in their order.
 
     This is the deletion filter on one elastic linear program, each solve of which starts from the
     last. It has a solver's accuracy. `None` if it does not apply, or cannot see the contradiction.
+
+    Args:
+        is_empty_with: Decides for a mask of those rows where the simplex method fails.
     """
     rules = _without_idle_bounds(_constraints(program), count)
     if not rules.is_linear or not rules.blocks:
@@ -84,7 +88,7 @@ def filtered(program: Program, count: int) -> Array | None:
         """The kept rows that have a multiplier, if they must give way."""
         found = simplex.optimum(np.append(np.zeros(rules.width), is_kept))
         if found is None:
-            raise SolverError("the simplex method failed")
+            return is_kept if is_empty_with(is_kept) else None
         if found.x[rules.width :] @ is_kept <= SUBLEVEL:
             return None
         return is_kept & (np.bincount(owners, found.ys[0][: len(rows)][is_own], size) > 0)

@@ -101,10 +101,9 @@ class _Subsystems:
 
     def least(self, part: Array) -> Array:
         """An empty part, without the entries that it does not need."""
-        if len(part) > _FEW and (found := self.filtered(part)) is not None:
-            return found
         self.has_doubts = False
-        part = shrunk(part, self.is_empty)
+        found = self.filtered(part) if len(part) > _FEW else None
+        part = shrunk(part, self.is_empty) if found is None else found
         if self.has_doubts:
             warn("some of the constraints that cannot be met may not be needed.", InexactWarning)
         return part
@@ -112,11 +111,13 @@ class _Subsystems:
     def filtered(self, part: Array) -> Array | None:
         """`least` for many linear rows, which is far quicker; `None` if it does not serve."""
         if all(each.kind in ELEMENTWISE for each, _ in self._by_constraint(part)):
-            with suppress(SolverError):
-                is_needed = farkas.filtered(*self._program(part))
-                is_aligned = is_needed is not None and len(is_needed) == len(part)
-                if is_aligned and self.is_empty(part[is_needed]):
-                    return part[is_needed]
+
+            def is_empty_with(mask: Array) -> bool:
+                return len(mask) == len(part) and self.is_empty(part[mask])
+
+            is_needed = farkas.filtered(*self._program(part), is_empty_with)
+            if is_needed is not None and is_empty_with(is_needed):
+                return part[is_needed]
         return None
 
     def masks(self, part: Array) -> list[tuple[Declared, Array]]:
