@@ -17,8 +17,9 @@ _FEATURES = 200
 def ridge(model: LinearModel, batch: Batch) -> Array | None:
     """The minimizer for a factored batch; `None` if the normal equations would lose digits.
 
-    One correction against the rows gives the accuracy of QR (Björck, "Stability analysis of the
-    method of seminormal equations", Linear Algebra and its Applications 88, 1987).
+    Where the penalty is small, one correction against the rows gives the accuracy of QR (Björck,
+    "Stability analysis of the method of seminormal equations", Linear Algebra and its Applications
+    88, 1987).
     """
     rows, size = batch.rows, batch.rows.shape[1]
     if not (model.is_squared and model.alpha and mx.is_dense(rows) and size >= _FEATURES):
@@ -28,7 +29,7 @@ def ridge(model: LinearModel, batch: Batch) -> Array | None:
     gram = mx.upper_gram(rows)
     gram[np.diag_indices(size)] += penalty
     # The Gram matrix errs by the rounding of its trace, and the penalty bounds its inverse.
-    if POINT_ERROR * penalty[0] < EPS * gram.trace():
+    if (error := EPS * gram.trace() / penalty[0]) > POINT_ERROR:
         return None
     factor = la.cho_factor(gram, overwrite_a=True, check_finite=False)
 
@@ -37,4 +38,6 @@ def ridge(model: LinearModel, batch: Batch) -> Array | None:
 
     targets = batch.targets[:, list(model.columns)]
     point = solve(rows.T @ targets)
+    if error <= POINT_ERROR**2:  # as small as a correction may leave it
+        return point
     return point + solve(rows.T @ (targets - rows @ point) - penalty[:, None] * point)

@@ -50,13 +50,17 @@ class Truncation(NamedTuple):
         """The share of the squared singular values that was dropped."""
         return self.lost and self.lost / (self.lost + float(self.values @ self.values))
 
-    def extended(self, rows: Array, targets: Array, rank: int, judge: Judge) -> Truncation:
-        """The truncation to `rank` of what is kept, stacked with new rows."""
+    def extended(
+        self, rows: Array, targets: Array, rank: int, judge: Judge, gram: Array | None = None
+    ) -> Truncation:
+        """The truncation to `rank` of what is kept, stacked with new rows of this Gram matrix."""
         held = len(self.values)
         if not rows.any():
             return self
         mx.require_room(held + len(rows), rows.shape[1])
-        found = self._by_gram(rows, min(rank, rows.shape[1]))
+        found = self._by_gram(
+            rows, rows @ rows.T if gram is None else gram, min(rank, rows.shape[1])
+        )
         left, values, axes, lost = found or self._by_svd(rows, rank, judge)
         targets = np.vstack([self.targets, targets])
         kept, rest = left.T @ targets, self.rest
@@ -65,14 +69,15 @@ class Truncation(NamedTuple):
             rest = rest + (apart[:held].T * self.values @ self.axes + apart[held:].T @ rows).T
         return Truncation(axes, values, kept, rest, self.lost + lost, self.samples)
 
-    def _by_gram(self, rows: Array, rank: int) -> tuple[Array, Array, Array, float] | None:
+    def _by_gram(
+        self, rows: Array, own: Array, rank: int
+    ) -> tuple[Array, Array, Array, float] | None:
         """Several times faster than an SVD; `None` where the squared condition number shows."""
         held = len(self.values)
         gram = np.zeros((held + len(rows),) * 2, order="F")
         gram[np.diag_indices(held)] = self.values**2
-        gram[held:, :held], gram[held:, held:] = rows @ self.axes.T * self.values, rows @ rows.T
-        squares, left = la.eigh(gram, overwrite_a=True, check_finite=False, driver="evd")
-        squares, left = squares[::-1], np.ascontiguousarray(left[:, : -rank - 1 : -1])
+        gram[held:, :held], gram[held:, held:] = rows @ self.axes.T * self.values, own
+        squares, left = _leading_eigenpairs(gram, rank)
         if CONTAINS * squares[left.shape[1] - 1] <= SURELY_ZERO * EPS * squares[0]:
             return None
         values = np.sqrt(squares[:rank])
@@ -123,3 +128,18 @@ class Truncation(NamedTuple):
         drift = np.kron(EPS * values[0] * mx.column_norms(origin), random[:, PROBES:])
         top, whole = mx.largest(sizes), AffineSet.through(origin, basis)
         return replace(whole, units=sizes / top, probes=top * random[:, :PROBES], drift=drift)
+
+
+def _leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
+    """All eigenvalues of a lower triangle, falling, and the first eigenvectors.
+
+    LAPACK's drivers either turn all vectors back from the tridiagonal form, or are slower.
+    """
+    size = len(gram)
+    if size == 1:
+        return gram[0], np.ones((1, 1))
+    packed, main, beside, tau, _ = la.lapack.dsytrd(gram, True, 64 * size, overwrite_a=True)
+    values, vectors = la.eigh_tridiagonal(main, beside, check_finite=False)
+    vectors = vectors[:, : -count - 1 : -1]
+    rest = la.lapack.dormqr("L", "N", packed[1:, :-1], tau, vectors[1:], 128 * (size + 64))[0]
+    return values[::-1], np.vstack([vectors[:1], rest])

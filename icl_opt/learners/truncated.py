@@ -76,7 +76,8 @@ class TruncatedLearner(Learner):
 
     def _solve_directly(self, task: Task) -> Outcome:
         squares, judge = self._squares(task), Judge()
-        kept = self._extended(task, squares, judge)
+        gram = squares.rows @ squares.rows.T
+        kept = self._extended(task, squares, judge, gram)
         self._replace_state(carried=kept)
         doubts = tuple(dict.fromkeys((*self._solutions.reasons, *judge.verdict())))
         region = DenseRegion(kept.minimizers(), doubts=doubts)
@@ -84,7 +85,7 @@ class TruncatedLearner(Learner):
         chosen = self._chosen(solutions)
         point = region.inside if chosen is None else chosen
         value = squares.cost(point)
-        optimum = least_of_wide(squares)
+        optimum = least_of_wide(squares, gram)
         optimum = self._alone(task)[0] if optimum is None else optimum
         conflict = _has_slope(squares, point)
         solutions = solutions.restated([value], (), region.inside)
@@ -101,7 +102,9 @@ class TruncatedLearner(Learner):
             )
         return squares
 
-    def _extended(self, task: Task, squares: Squares, judge: Judge) -> Truncation:
+    def _extended(
+        self, task: Task, squares: Squares, judge: Judge, gram: Array | None = None
+    ) -> Truncation:
         kept: Truncation = self._learner_state.carried
         if not len(kept.axes):
             kept = Truncation.empty(squares.rows.shape[1], squares.columns)._replace(
@@ -115,7 +118,7 @@ class TruncatedLearner(Learner):
         kept = kept._replace(samples=kept.samples + _samples(task, squares))
         try:
             rank = directions(check_rank(self.rank), kept.samples)
-            return kept.extended(squares.rows, squares.targets, rank, judge)
+            return kept.extended(squares.rows, squares.targets, rank, judge, gram)
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
 

@@ -137,13 +137,12 @@ def completed(squares: Squares, linear: Array) -> Squares | None:
     return replace(squares, targets=squares.targets - move, constant=constant)
 
 
-def least_of_wide(squares: Squares) -> float | None:
+def least_of_wide(squares: Squares, gram: Array) -> float | None:
     """The least cost, from the Gram matrix of a few long rows; `None` unless each row is plainly
     independent of those before it, or a combination of them to rounding."""
     rows, targets = squares.rows, squares.targets
     if len(rows) > rows.shape[1] or not rows.any():
         return None
-    gram = rows @ rows.T
     packed, order, rank, _ = la.lapack.dpstrf(gram, tol=CURVED_ZERO * gram.diagonal().max())
     own, rest, factor = order[:rank] - 1, order[rank:] - 1, (packed[:rank, :rank], False)
     null = np.eye(len(rows))[rest]

@@ -16,9 +16,8 @@ from icl_opt.tolerances import EPS
 
 def lone_columns(rows: Rows) -> Array:
     """Which unknowns are alone in some row."""
-    pattern = rows.main != 0
-    is_alone = pattern @ np.ones(pattern.shape[1]) == 1
-    return ((1.0 * is_alone) @ pattern > 0).repeat(rows.columns)
+    alone = rows.main[np.flatnonzero(mx.row_counts(rows.main) == 1)]
+    return (mx.row_counts(alone.T) > 0).repeat(rows.columns)
 
 
 def substituted(program: Program, is_known: Array, at: Anchor) -> Program:

@@ -237,7 +237,13 @@ class Solution:
         return slope > NULL_SLOPE or mx.largest(moves[:, :-1]) > POINT_ERROR * (size or 1.0)
 
 
+@dataclass(frozen=True)
 class SoundSolution(Solution):
-    """A solution whose conditioning has been tested in the way that it was found."""
+    """A solution whose conditioning and `cost_noise` were worked out as it was found."""
 
+    known_noise: float = 0.0
     is_ill_conditioned = False
+
+    @cached_property
+    def cost_noise(self) -> float:
+        return self.known_noise

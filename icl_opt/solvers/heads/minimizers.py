@@ -121,8 +121,9 @@ def _with_errors(answer: Answer) -> Solution | None:
     scaling = Scaling(np.ones(len(x)), tuple(head.split(units)), float(units[0]))
     ys, noises = (head.split(v * units / units[0]) for v in (y, y_noise))
     every = np.arange(len(x))
+    found = (x, ys, noises, errors, 0 * x, residual)
     return SoundSolution(
-        program, scaling, scaling.apply(program), every, x, ys, noises, errors, 0 * x, residual
+        program, scaling, scaling.apply(program), every, *found, known_noise=EPS * float(y @ sizes)
     )
 
 

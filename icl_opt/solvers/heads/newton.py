@@ -31,6 +31,8 @@ _STEPS = 150
 _STALLS = 8
 # A step that moves no argument by more than this is near enough for the next to be taken whole.
 _NEAR = 0.3
+# An exact inverse of the Hessian leaves less than this share of a residual.
+_LOOSE = 1e-3
 # A step that takes more products than this is worth a better preconditioner.
 _SLOW = 12
 # The multipliers have grown this much when it is time to ask whether the bounds can be met.
@@ -73,6 +75,7 @@ class System:
     ) -> None:
         self.hessian, self.active = Curvature(point, y, damping, blocks), np.flatnonzero(active)
         count = len(self.active)
+        self._is_direct = isinstance(blocks, bool) and not self.hessian.is_iterative
         self._frame = la.null_space(np.ones((1, count))) if is_margin else np.eye(count)
         self.rows = self._frame.T @ point.gradients[self.active]
         self._moves = self.hessian.inverse(self.rows.T) if len(self.rows) else self.rows.T
@@ -110,7 +113,12 @@ class System:
         v = np.append(-moves @ first, first)[:, None]
         slopes = np.append(gradient, 0 * first)[:, None]
         start = reduced(slopes + times(v)) if first.any() else reduced(slopes)
-        rest, is_done = conjugate_gradients(lambda v: reduced(times(v)), inverse, start, share, 400)
+        if self._is_direct and share >= _LOOSE:
+            rest, is_done = inverse(start), True
+        else:
+            rest, is_done = conjugate_gradients(
+                lambda v: reduced(times(v)), inverse, start, share, 400
+            )
         v = v - rest
         dy = -borne(slopes + times(v))[:, 0] if len(rows) else first
         return v[:size, 0], frame @ dy, is_done
