@@ -105,7 +105,8 @@ class AffineSet:
     @property
     def condition(self) -> float | None:
         """About the rows' longest column times the Frobenius norm of their pseudoinverse."""
-        return float(np.linalg.norm(self.probes)) / math.sqrt(PROBES) or None
+        estimate = float(np.linalg.norm(self.probes)) / math.sqrt(PROBES)
+        return max(estimate, 1.0) if estimate else None
 
     def shares(self, columns: int) -> bool:
         """Whether the affine set can be read with `columns` columns."""

@@ -4,7 +4,6 @@ import copy
 import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -131,9 +130,6 @@ def test_the_history_shows_the_condition_number():
     assert "condition" in str(learner.history)
 
 
-def test_a_file_of_format_version_2_goes_on():
-    """It holds a learner of rank 1 after the task (2x − 2)² + (y − 5)²."""
-    learner = icl.load(Path(__file__).parents[1] / "storage" / "files" / "v2" / "truncated.npz")
-    learner.learn(cp.square(3 * learner.w[1]))
-    assert_allclose(learner.point, [0, 5 / 9], atol=1e-15)
-    assert learner.truncated == pytest.approx(5 / 14)
+def test_a_condition_number_is_never_below_one():
+    w = cp.Variable(2)
+    assert 1 <= icl.IdealLearner(w).learn(cp.square(2 * w[0] - 2)).condition < 3

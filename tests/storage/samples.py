@@ -90,6 +90,12 @@ def _local(w):
     return learner
 
 
+def _truncated():
+    learner = icl.TruncatedLearner(w := cp.Variable(2, name="w"), 1)
+    learner.learn(cp.square(2 * w[0] - 2) + cp.square(w[1] - 5))
+    return learner
+
+
 def _operations():
     learner = icl.IdealLearner(atoms.variables())
     learner.expressions = atoms.everything(*learner.w)
@@ -118,10 +124,16 @@ def _learners():
         "subspace-primal": lambda: _subspace("primal"),
         "subspace-dual": lambda: _subspace("dual"),
         "operations": _operations,
+        "truncated": _truncated,
     }
 
 
 NAMES = [*_sets(), *_learners()]
+FIRST_VERSION = dict.fromkeys(NAMES, 1) | {"truncated": 2}
+
+
+def names(version):
+    return [name for name in NAMES if FIRST_VERSION[name] <= version]
 
 
 def build(name):
@@ -130,8 +142,8 @@ def build(name):
         return (_sets() | _learners())[name]()
 
 
-def file(name, version=1):
-    return FILES / f"v{version}" / f"{name}.npz"
+def file(name, version=None):
+    return FILES / f"v{version or FIRST_VERSION[name]}" / f"{name}.npz"
 
 
 def load(name, path=None):

@@ -28,7 +28,7 @@ def load(version):
 
 def test_every_sample_has_a_file(version):
     paths = list(samples.file("any", version).parent.iterdir())
-    assert {path.stem for path in paths} == set(samples.NAMES)
+    assert {path.stem for path in paths} == set(samples.names(version))
     for path in paths:
         with np.load(path) as arrays:
             assert json.loads(arrays["header"].tobytes())["version"] == version
@@ -121,6 +121,14 @@ def test_subspace(load, representation):
     assert learner.learn(np.array([[3.0], [3], [0]])) == 0
     assert learner.learn(np.array([[1.0], [1], [1]])) == 1
     assert_allclose(np.abs(learner.complement.ravel()), [0.5**0.5, 0.5**0.5, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("since", range(samples.FIRST_VERSION["truncated"], VERSION + 1))
+def test_truncated(since):
+    learner = icl.load(samples.file("truncated", since))
+    learner.learn(cp.square(3 * learner.w[1]))
+    assert_allclose(learner.point, [0, 5 / 9], atol=1e-15)
+    assert learner.truncated == pytest.approx(5 / 14)
 
 
 def test_version_1_file_that_overflows_in_migration_is_refused(tmp_path):

@@ -23,7 +23,7 @@ from icl_opt.storage.document import VERSION
 from icl_opt.storage.operations import OPERATIONS
 from tests.storage import forge, samples
 
-SAMPLES = [(name, version) for name in samples.NAMES for version in range(1, VERSION + 1)]
+SAMPLES = [(name, version) for version in range(1, VERSION + 1) for name in samples.names(version)]
 ODD = [
     *(None, True, False, "", "nan", "inf", "-inf", "a0", "header", [], {}, [[]], [None], {"": 0}),
     *(-1, 0, 1, 2, 3, 7, 10**5, 10**9, 2**63, 10**400, 0.5, -0.5, 1e308, 5e-324, float("nan")),
