@@ -132,4 +132,4 @@ def test_the_history_shows_the_condition_number():
 
 def test_a_condition_number_is_never_below_one():
     w = cp.Variable(2)
-    assert 1 <= icl.IdealLearner(w).learn(cp.square(2 * w[0] - 2)).condition < 3
+    assert 1 <= icl.TruncatedLearner(w, 1).learn(cp.square(2 * w[0] - 2)).condition < 3
