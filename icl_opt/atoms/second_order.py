@@ -11,7 +11,7 @@ import numpy as np
 from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth, Span
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array, Matrix, diagonal, nonzero, row_norms, stack
+from icl_opt.geometry.matrices import Array, Matrix, nonzero, row_norms
 from icl_opt.geometry.rows import Mix, Transform, group_rows, off_line
 from icl_opt.tolerances import CURVED_ZERO, EPS
 
@@ -68,15 +68,16 @@ class SecondOrder(Nonsmooth):
         """R, with RᵀR the inverse Hessian of the barrier at multipliers y inside the polar cone;
         and the weights of its rows that make the barrier's Newton step, which is y."""
         low, high, direction = self._spectrum(-y)
-        low, groups = np.maximum(low, EPS * high / 2), np.arange(len(low))
-        tangent = _with_head(0.0, direction)
-        scale = np.sqrt(low * high / 2)[:, None] * _with_head(0.0, np.ones_like(direction))
+        low, tangent = np.maximum(low, EPS * high / 2), _with_head(0.0, direction)
+        across = np.eye(self.width)[1:] - direction[:, :, None] * tangent[:, None]
         rows = [
-            group_rows(-high[:, None] / 2 * _with_head(1.0, direction), groups, len(y)),
-            group_rows(-low[:, None] / 2 * _with_head(1.0, -direction), groups, len(y)),
-            off_line(scale, tangent, tangent, groups, len(y))(diagonal(np.ones(len(y)))),
+            (-high[:, None] / 2 * _with_head(1.0, direction))[:, None],
+            (-low[:, None] / 2 * _with_head(1.0, -direction))[:, None],
+            np.sqrt(low * high / 2)[:, None, None] * across,
         ]
-        return stack(rows), np.repeat([1.0, 0.0], [2 * len(low), len(y)])
+        groups = np.arange(len(low)).repeat(self.width + 1)
+        root = group_rows(np.hstack(rows).reshape(-1, self.width), groups, len(y))
+        return root, np.tile(1.0 * (np.arange(self.width + 1) < 2), len(low))
 
     def declare(self, z: cp.Expression) -> Declared:
         groups = cp.reshape(z, (z.size // self.width, self.width), order="C")

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
@@ -57,8 +56,9 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
         pattern = np.sign(sizes)
         logs = np.log2(sizes if pattern.all() else sizes + (1 - pattern))
     else:
-        pattern, logs = mx.sparse(sizes).copy(), mx.sparse(sizes).copy()
-        pattern.data, logs.data = 1.0 * (logs.data > 0), np.log2(mx.nonzero(logs.data))
+        sizes = mx.sparse(sizes)
+        pattern = mx.with_entries(sizes, 1.0 * (sizes.data > 0))
+        logs = mx.with_entries(sizes, np.log2(mx.nonzero(sizes.data)))
     turned = pattern.T
     across, down = pattern @ np.ones(width), turned @ np.ones(height)
     a, b = links[:, 0].astype(int), links[:, 2].astype(int)
@@ -85,13 +85,14 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
     diagonal = mx.nonzero(np.concatenate([down, gathered(across + trust, 2 * weight, 1.0)]))
     product: Callable[[Array], Array] = normal
     if not mx.is_dense(sizes):  # its many steps are short, so each should be one product
-        halves = np.full(2 * height, 0.5), (np.tile(np.arange(height), 2), np.append(first, second))
-        ends = np.append(degree, -np.ones(len(a))), (np.tile(np.arange(len(a)), 2), np.append(a, b))
-        means, linked = (sp.csr_array(e, shape=(len(e[0]) // 2, count)) for e in (halves, ends))
-        side = -means.T @ pattern
-        corner = means.T @ mx.scale_rows(across + trust, means)
-        corner += linked.T @ mx.scale_rows(weight, linked)
-        product = sp.block_array([[mx.diagonal(down), side.T], [side, corner]], format="csr").dot
+        rows, columns = mx.entry_rows(pattern), pattern.indices
+        own, ends = np.arange(width), (width + first, width + second)
+        sides = [(-pattern.data / 2, columns, end[rows]) for end in ends]
+        sides.append((-degree * weight, width + a, width + b))
+        parts = [*sides, *((entries, j, i) for entries, i, j in sides), (down, own, own)]
+        parts += [((across + trust) / 4, i, j) for i in ends for j in ends]
+        parts += [(degree**2 * weight, width + a, width + a), (weight, width + b, width + b)]
+        product = mx.from_entries(parts, (len(right), len(right))).dot
     solution = _conjugate_gradients(product, right, diagonal)
     return np.exp2(np.clip(np.round(solution[:width]), -300, 300))
 

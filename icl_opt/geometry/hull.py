@@ -28,6 +28,8 @@ _SAMPLES = 4
 _SMALL = 10**6
 # Sparse equations that have more rows and columns than this are factored as sparse ones.
 _LARGE = 200
+# So many rounds of peeling cost about as much as a sparse factorization.
+_LINKS = 30
 # The most by which the noise of an equation counts against it.
 _BLUR = 1e5
 
@@ -35,18 +37,19 @@ _BLUR = 1e5
 def _singletons(
     pattern: Matrix, sure: Matrix, rows: Array, columns: Array, least: int = 1
 ) -> tuple[Array, Array]:
-    """Take out the rows with one entry among `columns`, and those columns, for as long as there
-    are at `least` so many.
+    """Take out the rows with one entry among `columns`, and those columns, until `_LINKS` rounds
+    have found fewer than `least`.
 
     `pattern` has the entries that may not be 0, and `sure` those that are not. `rows` and
     `columns` are masks of what is still there, and are changed in place.
     """
     taken_rows, taken_columns = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)]
-    numbers = np.arange(len(columns), dtype=float)
+    numbers, lean = np.arange(len(columns), dtype=float), 0
     while True:
         left = 1.0 * columns
         single = np.flatnonzero(rows & (pattern @ left == 1) & (sure @ left == 1))
-        if len(single) < least:
+        lean += len(single) < least
+        if not len(single) or lean > _LINKS:
             return np.concatenate(taken_rows), np.concatenate(taken_columns)
         found, first = np.unique((pattern @ (numbers * columns))[single], return_index=True)
         taken_rows.append(single[first])

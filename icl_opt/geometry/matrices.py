@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, TypeAlias
@@ -58,7 +59,59 @@ def dense(matrix: Matrix) -> Array:
 
 
 def sparse(matrix: Matrix) -> Matrix:
-    return matrix if isinstance(matrix, sp.csr_array) else sp.csr_array(matrix)
+    if isinstance(matrix, sp.csr_array):
+        return matrix
+    if not is_dense(matrix) or matrix.ndim != 2 or not matrix.size:
+        return sp.csr_array(matrix.tocsr() if sp.issparse(matrix) else matrix)
+    # SciPy goes by way of coordinates, which takes several times as long.
+    (height, width), places = matrix.shape, np.flatnonzero(matrix != 0)
+    starts = np.searchsorted(places, width * np.arange(height + 1))
+    return _compressed(matrix.ravel()[places], places % width, starts, width)
+
+
+def _compressed(entries: Array, columns: Array, starts: Array, width: int) -> Matrix:
+    kind = np.int32 if max(len(entries), width, len(starts)) < 2**31 else np.int64
+    parts = entries, columns.astype(kind, copy=False), starts.astype(kind, copy=False)
+    return sp.csr_array(parts, shape=(len(starts) - 1, width))
+
+
+def with_entries(matrix: Matrix, entries: Array) -> Matrix:
+    """A sparse matrix with other stored entries. SciPy's constructor would check it all again."""
+    result = copy.copy(matrix)
+    # SciPy sorts a matrix's indices in place, so no two may share them.
+    result.data, result.indices, result.indptr = (
+        entries,
+        matrix.indices.copy(),
+        matrix.indptr.copy(),
+    )
+    return result
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    """A transpose that shares the entries, and so can be kept: nothing will sort them later."""
+    if not is_dense(matrix):
+        matrix.sum_duplicates()
+    return matrix.T
+
+
+def entry_rows(matrix: Matrix) -> Array:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def from_entries(parts: Sequence[tuple[Array, Array, Array]], shape: tuple[int, int]) -> Matrix:
+    """The sum of the parts, each of which has entries, their rows and their columns."""
+    entries, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    kind = np.int32 if max(shape) < 2**31 else np.int64
+    return sp.coo_array((entries, (rows.astype(kind), columns.astype(kind))), shape=shape).tocsr()
+
+
+def bordering(corner: Array, side: Matrix, other: Array) -> list[tuple[Array, Array, Array]]:
+    """The parts of the symmetric matrix [[diag(corner), sideᵀ], [side, diag(other)]]."""
+    side, middle = sparse(side), np.append(corner, other)
+    rows, places = len(corner) + entry_rows(side), np.flatnonzero(middle)
+    halves = [(side.data, rows, side.indices), (side.data, side.indices, rows)]
+    return [*halves, (middle[places], places, places)]
 
 
 def cheapest(matrix: Matrix) -> Matrix:
@@ -74,7 +127,9 @@ def zeros(rows: int, columns: int) -> Matrix:
 
 
 def diagonal(entries: Array) -> Matrix:
-    return sp.diags_array(entries, format="csr", shape=(len(entries), len(entries)))
+    places = np.flatnonzero(entries)
+    starts = np.searchsorted(places, np.arange(len(entries) + 1))
+    return _compressed(entries[places], places, starts, len(entries))
 
 
 def nbytes(matrix: Matrix) -> int:
@@ -87,20 +142,30 @@ def scale_rows(factors: Array, matrix: Matrix) -> Matrix:
     if is_dense(matrix):
         return factors[:, None] * matrix if matrix.ndim == 2 else factors * matrix
     matrix = sparse(matrix)
-    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
-    return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+    return with_entries(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
 
 
 def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
     if is_dense(matrix):
         return matrix * factors
     matrix = sparse(matrix)
-    data = matrix.data * factors[matrix.indices]
-    return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+    return with_entries(matrix, matrix.data * factors[matrix.indices])
+
+
+def _entrywise(function: np.ufunc, matrix: Matrix) -> Matrix:
+    if is_dense(matrix):
+        return function(matrix)
+    matrix = matrix if matrix.format == "csc" else sparse(matrix)
+    matrix.sum_duplicates()
+    return with_entries(matrix, function(matrix.data))
 
 
 def squares(matrix: Matrix) -> Matrix:
-    return matrix * matrix if is_dense(matrix) else matrix.power(2)
+    return _entrywise(np.square, matrix)
+
+
+def absolute(matrix: Matrix) -> Matrix:
+    return _entrywise(np.abs, matrix)
 
 
 def row_norms(matrix: Matrix) -> Array:
@@ -112,12 +177,18 @@ def row_norms(matrix: Matrix) -> Array:
 def column_norms(matrix: Matrix) -> Array:
     if matrix.shape[0] == 1 and is_dense(matrix):
         return np.abs(matrix[0])
-    return row_norms(matrix.T)
+    if not isinstance(matrix, sp.csr_array):
+        return row_norms(matrix.T)
+    matrix.sum_duplicates()
+    return np.sqrt(np.bincount(matrix.indices, np.square(matrix.data), matrix.shape[1]))
 
 
 def row_counts(matrix: Matrix) -> Array:
     """The number of nonzeros in each row."""
-    return np.asarray((matrix != 0).sum(axis=1)).ravel()
+    if is_dense(matrix):
+        return np.count_nonzero(matrix, axis=1)
+    (matrix := sparse(matrix)).sum_duplicates()
+    return np.diff(np.append(0, np.cumsum(matrix.data != 0))[matrix.indptr])
 
 
 def row_maxima(matrix: Matrix) -> Array:
@@ -131,12 +202,21 @@ def row_maxima(matrix: Matrix) -> Array:
     return result
 
 
+def column_maxima(matrix: Matrix) -> Array:
+    """The largest entry of each column of a nonnegative matrix."""
+    if not isinstance(matrix, sp.csr_array):
+        return row_maxima(matrix.T)
+    result = np.zeros(matrix.shape[1])
+    np.maximum.at(result, matrix.indices, matrix.data)
+    return result
+
+
 def row_argmax(matrix: Matrix) -> Array:
     """Where each row of a nonnegative matrix has its largest entry. SciPy's loops in Python."""
     if is_dense(matrix):
         return matrix.argmax(axis=1)
     matrix, result = sparse(matrix), np.zeros(matrix.shape[0], dtype=int)
-    rows = np.repeat(np.arange(len(result)), np.diff(matrix.indptr))
+    rows = entry_rows(matrix)
     tops = np.flatnonzero(matrix.data == row_maxima(matrix)[rows])[::-1]
     result[rows[tops]] = matrix.indices[tops]
     return result
@@ -180,14 +260,29 @@ def spread_columns(matrix: Matrix, places: Array, width: int) -> Matrix:
 
 def without_zeros(matrix: Matrix) -> Matrix:
     """The matrix with no zeros stored, if it is sparse."""
-    return matrix if is_dense(matrix) else sparse(matrix.multiply(matrix != 0))
+    if is_dense(matrix):
+        return matrix
+    (matrix := sparse(matrix)).sum_duplicates()
+    return _only(matrix, matrix.data != 0)
+
+
+def _only(matrix: Matrix, is_kept: Array) -> Matrix:
+    """A sparse matrix with some of its stored entries."""
+    result = with_entries(matrix, np.where(is_kept, matrix.data, 0))
+    result.eliminate_zeros()
+    return result
 
 
 def chopped(matrix: Matrix, floor: Matrix) -> Matrix:
     """`matrix` with zeros where an entry is no larger than that of `floor`."""
     if is_dense(matrix):
         return np.where(np.abs(matrix) > dense(floor), matrix, 0.0)
-    return sparse(matrix.multiply(abs(matrix) - sparse(floor) > 0))
+    (matrix := sparse(matrix)).sum_duplicates()
+    if not matrix.nnz:
+        return matrix
+    if not is_dense(floor):
+        (floor := sparse(floor)).sum_duplicates()
+    return _only(matrix, np.abs(matrix.data) > np.ravel(floor[entry_rows(matrix), matrix.indices]))
 
 
 def rms(samples: Array) -> Array:
@@ -213,7 +308,17 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
     entries = sum(m.shape[0] * m.shape[1] for m in matrices)
     if entries <= max(SMALL, 3 * sum(m.size for m in matrices)):
         return np.vstack([dense(m) for m in matrices])
-    return sp.vstack([sparse(m) for m in matrices], format="csr")
+    return sparse_stack(matrices)
+
+
+def sparse_stack(matrices: Sequence[Matrix]) -> Matrix:
+    parts = [sparse(m) for m in matrices]
+    if len(widths := {part.shape[1] for part in parts}) > 1:
+        raise ValueError(f"matrices of the widths {widths} cannot be stacked")
+    counts = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
+    entries = np.concatenate([part.data for part in parts])
+    columns = np.concatenate([part.indices for part in parts])
+    return _compressed(entries, columns, np.cumsum(counts), widths.pop())
 
 
 def beside(left: Matrix, right: Matrix) -> Matrix:

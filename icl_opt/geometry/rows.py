@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -43,6 +44,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.shift)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     @property
     def nbytes(self) -> int:
         parts = (self.main, self.shift, self.magnitude, self.origin)
@@ -61,7 +65,15 @@ class Rows:
 
     @cached_property
     def absolute(self) -> Matrix:
-        return abs(self.main)
+        return mx.absolute(self.main)
+
+    @cached_property
+    def _transposed(self) -> Matrix:
+        return mx.transposed(self.main)
+
+    @cached_property
+    def _transposed_sizes(self) -> Matrix:
+        return mx.transposed(self.sizes)
 
     @property
     def sizes(self) -> Matrix:
@@ -87,7 +99,7 @@ class Rows:
         return self._times(self.main, x)
 
     def adjoint(self, y: Array) -> Array:
-        return self._times(self.main.T, y)
+        return self._times(self._transposed, y)
 
     def at(self, x: Array) -> Array:
         return self.linear(x) + self.shift
@@ -102,7 +114,7 @@ class Rows:
 
     def adjoint_terms(self, y: Array) -> Array:
         """The terms that each entry of `adjoint(y)` is summed from."""
-        return self._times(self.sizes.T, np.abs(y))
+        return self._times(self._transposed_sizes, np.abs(y))
 
     def with_matrices(self, change: Callable[[Matrix], Matrix]) -> Rows:
         """The rows after one exact change of both `main` and its magnitude."""
@@ -122,7 +134,7 @@ class Rows:
         noise = np.broadcast_to(rows.noise, len(rows))
         main, shift = transform(rows.main), transform(rows.shift)
         if isinstance(transform, Pick):
-            magnitude = None if rows.magnitude is None else abs(transform(rows.magnitude))
+            magnitude = None if rows.magnitude is None else mx.absolute(transform(rows.magnitude))
             origin = None if rows.origin is None else transform.select(rows.origin)
             return Rows(main, shift, 1, transform.spread(noise), magnitude, origin)
         noise = transform.spread(noise + EPS * np.abs(rows.shift))
@@ -251,9 +263,10 @@ class Mix:
 
     @cached_property
     def _absolute(self) -> Mix:
+        direct = mx.absolute(self.direct)
         if self.left is None or self.right is None:
-            return Mix(abs(self.direct))
-        return Mix(abs(self.direct), -abs(self.left), abs(self.right))
+            return Mix(direct)
+        return Mix(direct, -mx.absolute(self.left), mx.absolute(self.right))
 
     def spread(self, noise: Matrix) -> Matrix:
         """The noise of the results, given that of the entries."""

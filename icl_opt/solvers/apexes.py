@@ -113,13 +113,18 @@ def _balancing(state: State, ys: list[Array], apexes: list[Pick]) -> Iterator[li
         return np.concatenate([np.zeros(0), *found])
 
     firm = [_firm(*each) for each in zip(blocks, ys, state.z, apexes, strict=True)]
+    fixed, starts = mx.sparse(sp.block_diag(firm)), np.append(0, ends)
     y = np.concatenate(ys)
     for _ in range(_STEPS):
         time_left()
         ys = np.split(y, ends)
-        roots = [_root(*each) for each in zip(blocks, ys, apexes, firm, strict=True)]
-        root = sp.block_diag([mx.sparse(matrix) for matrix, _ in roots], format="csr")
-        inward, imbalance = np.concatenate([inward for _, inward in roots]), state.gradient(ys)
+        parts, steps = [fixed], [np.zeros(fixed.shape[0])]
+        for block, pick, part, start in zip(blocks, apexes, ys, starts, strict=True):
+            if isinstance(block.atom, SecondOrder) and len(pick):
+                own, step = block.atom.barrier_root(pick(part))
+                parts.append(mx.spread_columns(own, start + pick.index, len(y)))
+                steps.append(step)
+        root, inward, imbalance = mx.sparse_stack(parts), np.concatenate(steps), state.gradient(ys)
         size = max(mx.largest(imbalance), EPS)
         sides = np.zeros((len(inward) + len(imbalance), 2))
         sides[len(inward) :, 0], sides[: len(inward), 1] = -imbalance, size * inward
@@ -143,12 +148,3 @@ def _firm(block: Block, y: Array, z: Array, apexes: Pick) -> Matrix:
     """Rows that span the ways in which the other multipliers can change while z stays."""
     turn, weights = block.atom.linearize((y + z) * (1 - apexes.adjoint(np.ones(len(apexes)))))
     return mx.sparse(turn(mx.diagonal(np.ones(len(y)))))[weights == 1]
-
-
-def _root(block: Block, y: Array, apexes: Pick, firm: Matrix) -> tuple[Matrix, Array]:
-    """Those rows below the root of the barrier's inverse Hessian, and its Newton step in them."""
-    if not (isinstance(block.atom, SecondOrder) and len(apexes)):
-        return firm, np.zeros(firm.shape[0])
-    root, inward = block.atom.barrier_root(apexes(y))
-    root = root @ apexes(mx.diagonal(np.ones(len(y))))
-    return mx.stack([root, firm]), np.pad(inward, (0, firm.shape[0]))

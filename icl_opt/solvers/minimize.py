@@ -49,7 +49,8 @@ def minimize(region: Region, program: Program, solver: str | None, last: bool = 
     """All minimizers of the program over the region. Unless it is the `last` of some ranked
     goals, they may be an `Outline`."""
     # A penalty keeps a head's Gram matrix well conditioned. Plain least squares is safer by QR.
-    is_penalized = len(program.terms) > 1
+    heights = [len(term.rows) for term in program.terms]
+    is_penalized = len(heights) > 1 and sum(heights) >= program.size
     if is_penalized and (found := _as_head(region, program, solver)) is not None:
         return found
     if (fit := dense_sets.least_squares(region, program, region)) is not None:

@@ -179,7 +179,7 @@ def refine(
             if error <= check.ROUNDING and _is_spoiled(program, floor, answer, x):
                 other = _judged(program, floor, active, move, x, x, cleaned[1])
                 error, answer = other if other[0] <= check.ROUNDING else (error, answer)
-            if error > check.ROUNDING and is_sparse:
+            if error > check.ROUNDING and is_sparse and move.farkas is None:
                 fair = _shared(program, active, move, *cleaned)
                 error, answer = _judged(program, floor, active, move, x, *fair)
             if error > check.ROUNDING and not (crossed.any() or slipped.any()):

@@ -270,7 +270,7 @@ class _Evidence:
         for sizes, values, weights, degree in self.costs if len(known) else ():
             if degree >= 1 and not values.any():
                 reach = (len(known) * np.median(known) / mx.nonzero(weights)) ** (1 / degree)
-                steepest = mx.row_maxima(mx.scale_rows(1 / mx.nonzero(reach), sizes).T)
+                steepest = mx.column_maxima(mx.scale_rows(1 / mx.nonzero(reach), sizes))
                 limits = np.minimum(limits, np.where(steepest, 1 / power_of_two(steepest), np.inf))
         return np.where(self.forced, np.inf, limits)
 

@@ -5,7 +5,7 @@ Distances are shares of the problem's radius, and losses are shares of how much 
 """
 
 # Exact sets are compared by containment. A difference that it finds refutes a theorem only from
-# this distance on: a point is called exact up to an error of 1e-7, and a comparison has two.
+# this distance on, which is far beyond the rounding errors of two well-conditioned points.
 EXACT_DISTANCE = 1e-6
 
 # Rounding in the data turns a basis by about this much times the data's condition number. It

@@ -24,7 +24,8 @@ def common_point(run: ReferenceRun) -> Iterator[Finding]:
         if gap > tolerance:  # the set may be wrong and the assumption right
             gap = max(_excesses(run, probed, run.literal(step).minimum()[0]))
         excess = probed.tasks[-1].level - _optimum(run, step)
-        yield Finding(gap, tolerance, conflict_message(run, step, excess), probed.center)
+        fault = "" if gap <= tolerance else conflict_message(run, step, excess)
+        yield Finding(gap, tolerance, fault, probed.center)
     _require_optima(run)
 
 

@@ -45,7 +45,7 @@ def square_root(matrix: Matrix) -> Root | None:
     unit, judge = mx.cheapest(unit), Judge()
     if (found := _by_cholesky(unit) or _by_eigenvalues(unit, judge)) is None:
         return None
-    return Root(mx.cheapest(found[0] @ place), found[1], judge.verdict())
+    return Root(mx.cheapest(mx.sparse(found[0]) @ place), found[1], judge.verdict())
 
 
 def _factored(matrix: Matrix) -> tuple[Matrix, Array, Callable[[Array], Array]]:

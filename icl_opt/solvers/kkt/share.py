@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from icl_opt.geometry import matrices as mx
@@ -54,9 +53,9 @@ def _least_squares(matrix: Matrix, targets: Array) -> Array:
 
 def augmented_inverse(matrix: Matrix, upper: float, lower: float) -> Callable[[Array], Array]:
     """The inverse of [[upper·I, matrix], [matrixᵀ, −lower·I]], with one iterative refinement."""
-    matrix, (height, width) = mx.sparse(matrix), matrix.shape
-    first, last = mx.diagonal(np.full(height, upper)), mx.diagonal(np.full(width, -lower))
-    system = sp.block_array([[first, matrix], [matrix.T, last]], format="csc")
+    height, width = matrix.shape
+    parts = mx.bordering(np.full(height, upper), matrix.T, np.full(width, -lower))
+    system = mx.from_entries(parts, (height + width,) * 2).T
     solve = splu(system, "COLAMD", 0.1).solve
 
     def refined(sides: Array) -> Array:

@@ -7,7 +7,6 @@ shrinks all else by about δ. That splits a right-hand side into what can be sol
 from __future__ import annotations
 
 import numpy as np
-import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import power_of_two
@@ -23,11 +22,13 @@ class SparseSystem:
         self._height, self._width = rows.shape
         # Ruiz's equilibration, in which the Hessian's rows have no factor of their own.
         across, down = np.ones(self._height), np.ones(self._width)
-        stiffness = mx.column_norms(root)
+        stiffness, absolute = mx.column_norms(root), mx.absolute(rows)
         for _ in range(4):
-            sizes = mx.scale_rows(across, mx.scale_columns(abs(rows), down))
+            sizes = mx.scale_rows(across, mx.scale_columns(absolute, down))
             across /= np.sqrt(mx.nonzero(mx.row_maxima(sizes)))
-            down /= np.sqrt(mx.nonzero(np.maximum(mx.row_maxima(sizes.T), (stiffness * down) ** 2)))
+            down /= np.sqrt(
+                mx.nonzero(np.maximum(mx.column_maxima(sizes), (stiffness * down) ** 2))
+            )
         across, down = power_of_two(across), power_of_two(down)
         rows, root = (
             mx.scale_rows(across, mx.scale_columns(rows, down)),
@@ -39,9 +40,11 @@ class SparseSystem:
         self._scales = np.concatenate([down, across, np.ones(count)])[:, None]
         signs = np.repeat([1.0, -1.0, 0.0], [self._width, self._height, count])
         self._shift = REGULARIZATION * signs[:, None]
-        lower = sp.vstack([rows, root])
-        corner = mx.diagonal(np.repeat([0.0, -1.0], [self._height, count]))
-        self._matrix = sp.block_array([[gram, lower.T], [lower, corner]], format="csr")
+        ends = np.repeat([0.0, -1.0], [self._height, count])
+        lower = mx.sparse_stack([rows, root])
+        parts = mx.bordering(np.zeros(self._width), lower, ends)
+        parts += [] if gram is None else [(gram.data, mx.entry_rows(gram), gram.indices)]
+        self._matrix = mx.from_entries(parts, (len(signs), len(signs)))
         self._solve = symmetric_inverse(self._matrix + mx.diagonal(self._shift[:, 0]))
 
     def _null_part(self, v: Array, passes: int) -> Array:
