@@ -126,6 +126,16 @@ class Rows:
             return self
         return replace(self.with_matrices(lambda m: mx.repeated(m, self.columns)), columns=1)
 
+    def shared(self, columns: int) -> Rows:
+        """The inverse of `expanded`, for declared rows that act alike on so many columns."""
+        height, width = self.main.shape
+        if self.columns > 1 or self.magnitude is not None or height % columns or width % columns:
+            return self
+        main = self.main[::columns][:, ::columns]
+        if mx.row_counts(mx.add(mx.repeated(main, columns), -self.main)).any():
+            return self
+        return replace(self, main=main, columns=columns)
+
     def mapped(self, transform: Transform) -> Rows:
         """The rows of `transform` applied to these values."""
         if isinstance(transform, Pick) and transform.index is None and transform.scale is None:

@@ -20,12 +20,13 @@ from icl_opt.modeling.lowering.trees import domain_constraints
 from icl_opt.modeling.reasons.declared import Declared
 from icl_opt.modeling.reasons.infeasible import checked_domain
 from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.exact import region_of
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.space import Point, Space, Variables
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached, unnamed_task
 from icl_opt.solvers.backend import check_solver
-from icl_opt.solvers.heads import least_margin
+from icl_opt.solvers.heads import head_over, least_margin
 
 Limits = Sequence[tuple[Task, float]]
 
@@ -141,26 +142,8 @@ def solve_limited(within: ConvexSet, task: Task, limits: Limits) -> Minimum:
 
 def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
     """The least s for which some point where `task` is finite has every loss ≤ its bound + s."""
-    if within.is_whole_space and not any(
-        each.constraints or each.local for each in (task, *(t for t, _ in limits))
-    ):
-        whole = unnamed_task(
-            0.0,
-            [
-                *(limit.loss <= bound for limit, bound in limits),
-                *(c for c in domain_constraints(task.loss) if c.variables()),
-            ],
-        )
-        program = declaration_of(whole).program(within.space)
-        is_plain = program is not None and sum(len(b.rows) for b in program.constraints) == len(
-            limits
-        )
-        if (
-            program
-            and is_plain
-            and (margin := least_margin(program.with_blocks(program.constraints))) is not None
-        ):
-            return margin
+    if (margin := _margin_of_head(within, task, limits)) is not None:
+        return margin
     slack = cp.Variable()
     rules = [limit.loss - bound <= slack for limit, bound in limits]
     rules += [rule for each in (task, *(limit for limit, _ in limits)) for rule in each.constraints]
@@ -173,3 +156,17 @@ def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
     except NoMinimizerError as error:
         value = error.infimum
     return max(value, 0.0)
+
+
+def _margin_of_head(within: ConvexSet, task: Task, limits: Limits) -> float | None:
+    """The same, where the limits are a head's bounds and nothing else constrains it."""
+    region, tasks = region_of(within), [task, *(limit for limit, _ in limits)]
+    if region is None or any(each.constraints or each.local for each in tasks):
+        return None
+    rules = [limit.loss <= bound for limit, bound in limits]
+    rules += [rule for rule in domain_constraints(task.loss) if rule.variables()]
+    program = declaration_of(unnamed_task(0.0, rules)).program(within.space)
+    if program is None or sum(len(block.rows) for block in program.constraints) != len(limits):
+        return None
+    head = head_over(region, program.with_blocks(program.constraints))
+    return None if head is None else least_margin(head)

@@ -35,7 +35,7 @@ from icl_opt.solvers.origins import (
     with_step,
 )
 from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
-from icl_opt.solvers.region import DenseRegion, Duals, Optimum, Outline, Region, RowRegion
+from icl_opt.solvers.region import Duals, Optimum, Outline, Region, RowRegion
 from icl_opt.solvers.scaling import is_far, scale, uniform
 from icl_opt.solvers.settled import lone_columns, substituted
 from icl_opt.solvers.shorten import shortened
@@ -69,14 +69,14 @@ def minimize(region: Region, program: Program, solver: str | None, last: bool = 
 
 
 def _as_head(region: Region, program: Program, solver: str | None) -> Optimum | None:
-    if not (isinstance(region, DenseRegion) and region.affine.is_whole) or solver is not None:
-        return None
-    if not heads.suits(program):
+    if solver is not None or not heads.suits(program):
         return None
     program = with_step(program, region.steps + 1)
-    if (found := heads.minimizers(region, program, solver, judge := Judge())) is None:
+    if (head := heads.head_over(region, program)) is None:
         return None
-    (optimum, solution), doubts = found, program.doubts + judge.verdict()
+    if (found := heads.minimizers(region, head, solver, judge := Judge())) is None:
+        return None
+    (optimum, solution), doubts = found, region.doubts + program.doubts + judge.verdict()
     duals = duals_of(solution, region.steps + 1)
     multipliers = _multipliers(duals, program, region.steps + 1)
     held, point = replace(optimum.region, doubts=doubts), optimum.point if doubts else None

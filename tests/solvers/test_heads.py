@@ -183,3 +183,36 @@ def test_an_infeasible_relaxed_step_is_a_heads_too(caplog):
     assert "scaling" not in caplog.text
     learner.slack = 1.01 * caught.value.min_slack
     assert learner.learn(tasks[2]).exact
+
+
+def test_a_ball_as_the_domain_is_one_more_bound(caplog):
+    (W, b), data = head(), [blobs(seed=seed) for seed in range(2)]
+    learner = icl.IdealLearner([W, b], domain=[cp.sum_squares(W) <= 2], on_conflict="ignore")
+    with caplog.at_level(logging.DEBUG, "icl_opt"):
+        step = learner.learn(penalized(W, b, *data[0]))
+    assert (step.dim, step.exact) == (1, True) and "scaling" not in caplog.text
+    first, slope = W.value, gradient(W.value, b.value, *data[0])
+    multiplier = -np.sum(slope[:-1] * first) / 2
+    assert multiplier > 0 and np.sum(first**2) == pytest.approx(2, rel=1e-13)
+    assert np.abs(slope + multiplier * np.vstack([first, 0 * b.value])).max() < 1e-13
+    assert not learner.learn(penalized(W, b, *data[0])).conflict
+    assert learner.learn(penalized(W, b, *data[1])).conflict
+    assert_allclose(W.value, first, atol=1e-13)
+
+
+def test_a_slack_ball_still_bounds_the_common_intercept():
+    (W, b), (X, y) = head(), blobs()
+    learner = icl.IdealLearner([W, b], domain=[cp.sum_squares(W) + cp.sum_squares(b) <= 400])
+    assert learner.learn(penalized(W, b, X, y)).dim == 1
+    assert np.abs(gradient(W.value, b.value, X, y)).max() < 1e-13
+    reach = np.sqrt(CLASSES * (400 - np.sum(W.value**2) - np.sum(b.value**2)))
+    assert_allclose(learner.solutions.bounds(cp.sum(b)), [-reach, reach], rtol=1e-9)
+
+
+def test_the_least_slack_leaves_the_domain_as_it_is():
+    (W, b), data = head(), blobs()
+    task, ball = penalized(W, b, *data), [cp.sum_squares(W) <= 2]
+    least = icl.IdealLearner([W, b], domain=ball).learn(task).value
+    with pytest.raises(icl.InfeasibleError) as caught:
+        icl.constrained([W, b], task, [(task, least - 0.1)], domain=ball)
+    assert caught.value.min_slack == pytest.approx(0.1, rel=1e-9)

@@ -4,7 +4,7 @@ Such a program is solved on the matrix W, by products with X. Neither the Hessia
 unknowns nor a Kronecker product is formed. The answer goes through the same check as any other.
 """
 
-from icl_opt.solvers.heads.head import suits
+from icl_opt.solvers.heads.head import head_over, suits
 from icl_opt.solvers.heads.minimizers import least_margin, minimizers
 
-__all__ = ["least_margin", "minimizers", "suits"]
+__all__ = ["head_over", "least_margin", "minimizers", "suits"]

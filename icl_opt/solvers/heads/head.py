@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from icl_opt.atoms import SQUARE, Kink, LogSumExp, Power
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.program import Block, Program, Term
+from icl_opt.solvers.region import DenseRegion, Region
 
 # More bounds than this are no few.
 _BOUNDS = 200
@@ -36,6 +38,21 @@ def suits(program: Program) -> bool:
     return (columns > 1 and program.size > _UNKNOWNS) or (
         bounds > 0 and entries * columns > _ENTRIES
     )
+
+
+def head_over(region: Region, program: Program) -> Head | None:
+    """The program over a region that is everything, or has only such bounds itself."""
+    if not suits(program):
+        return None
+    if isinstance(region, DenseRegion):
+        return Head(program) if region.affine.is_whole else None
+    columns, own = program.terms[0].rows.columns, region.program
+    blocks = (
+        replace(b, terms=tuple(replace(t, rows=t.rows.shared(columns)) for t in b.terms))
+        for b in own.blocks
+    )
+    joined = own.with_blocks(blocks).joined(program)
+    return Head(joined, sum(len(block.rows) for block in own.blocks)) if suits(joined) else None
 
 
 def _is_sum_or_bound(block: Block) -> bool:
@@ -93,11 +110,16 @@ class Part:
 
 
 class Head:
-    """The cost, as function 0, and the functions that must be at most 0."""
+    """The cost, as function 0, and the functions that must be at most 0.
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.columns = program, program.terms[0].rows.columns
+    Attributes:
+        hard: How many of those, from the first, are the region's. A margin raises only the others.
+    """
+
+    def __init__(self, program: Program, hard: int = 0) -> None:
+        self.program, self.hard, self.columns = program, hard, program.terms[0].rows.columns
         self.count = 1 + sum(len(block.rows) for block in program.constraints)
+        self.is_soft = np.arange(self.count) > hard
         self.linear, self.constants = np.zeros((self.count, program.size)), np.zeros(self.count)
         self.parts: list[Part] = []
         self._places, start = [], 1

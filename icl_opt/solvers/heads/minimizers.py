@@ -38,44 +38,44 @@ _SAMPLE = 1e-4
 
 
 def minimizers(
-    region: Region, program: Program, solver: str | None, judge: Judge
+    region: Region, head: Head, solver: str | None, judge: Judge
 ) -> tuple[Optimum, Solution] | None:
-    """All minimizers of a head with no other constraints than its own; `None` if
-    this way finds no answer that passes the check.
+    """All minimizers of a head over its region; `None` if this way finds no answer that passes
+    the check.
 
     Raises:
         InfeasibleError: With a checked certificate, and its `min_slack`.
         NoMinimizerError: With a checked direction.
     """
-    head = Head(program)
+    program = head.program
 
     def refuse_empty() -> None:
-        if (
-            margin := least_margin(program.with_blocks(program.constraints))
-        ) is not None and margin > 0:
-            raise InfeasibleError(str(empty_set()), margin)
+        if head.is_soft.any() and suits(bounds := program.with_blocks(program.constraints)):
+            margin = least_margin(Head(bounds, head.hard))
+            if margin is not None and margin > 0:
+                raise InfeasibleError(str(empty_set()), margin)
 
     with stage("head", program.width, program.height), np.errstate(all="ignore"):
         answer = solved(head, False, refuse_empty, refuse_tails)
         solution = _with_errors(answer) if answer.residual <= check.ROUNDING else None
         if solution is None:
             refuse_tails(answer)
-            if program.constraints:
-                refuse_empty()
+            refuse_empty()
             return None
     with suppress(SolverError):
         return _face(region, solution, solver, judge), solution
     return None
 
 
-def least_margin(bounds: Program) -> float | None:
-    """The least amount by which all bounds must rise to admit a point, if they are a head's."""
-    if not suits(bounds):
-        return None
+def least_margin(head: Head) -> float | None:
+    """The least amount by which all soft bounds must rise to admit a point, if it is found."""
+    bounds = head.program
     with stage("margin of a head", bounds.width, bounds.height), np.errstate(all="ignore"):
-        point, y, _, residual, *_ = least_at_infinity(solved(Head(bounds), is_margin=True))
+        point, y, _, residual, *_ = least_at_infinity(solved(head, is_margin=True))
     head, bounds = point.head, point.head.program
-    if (margin := float(point.values[1:].max())) < 0 and check.is_interior(bounds, point.x):
+    if (margin := float(point.values[head.is_soft].max())) < 0 and check.is_interior(
+        bounds, point.x
+    ):
         return 0.0
     is_proved = residual <= check.ROUNDING and check.proves_empty(bounds, point.x, head.split(y))
     return margin if is_proved else None

@@ -19,7 +19,6 @@ from icl_opt import check
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.program import Program
 from icl_opt.solvers.heads.blocks import Blocks
 from icl_opt.solvers.heads.curvature import Curvature
 from icl_opt.solvers.heads.head import Head, Part, Point
@@ -61,7 +60,7 @@ class Answer(NamedTuple):
 class System:
     """Newton's system at a point, with the bounds `active` as springs of this `softness`.
 
-    With `is_margin`, they are held level with one another, and their multipliers keep their sum.
+    With `is_margin`, the soft ones are held level, and their multipliers keep their sum.
     """
 
     def __init__(
@@ -74,9 +73,9 @@ class System:
         blocks: Blocks | bool = False,
     ) -> None:
         self.hessian, self.active = Curvature(point, y, damping, blocks), np.flatnonzero(active)
-        count = len(self.active)
+        level = 1.0 * point.head.is_soft[None, self.active]
         self._is_direct = isinstance(blocks, bool) and not self.hessian.is_iterative
-        self._frame = la.null_space(np.ones((1, count))) if is_margin else np.eye(count)
+        self._frame = la.null_space(level) if is_margin else np.eye(level.size)
         self.rows = self._frame.T @ point.gradients[self.active]
         self._moves = self.hessian.inverse(self.rows.T) if len(self.rows) else self.rows.T
         self.coupling = self.rows @ self._moves
@@ -131,7 +130,7 @@ def solved(
     on_rest: Callable[[Answer], None] | None = None,
     start: Answer | None = None,
 ) -> Answer:
-    """A minimizer of the cost under the bounds; or, if `is_margin`, of the largest bound.
+    """A minimizer of the cost under the bounds; or, if `is_margin`, of the largest soft bound.
 
     Args:
         on_growth: Is called once, if the multipliers grow as they do when no point is feasible.
@@ -139,14 +138,16 @@ def solved(
         start: An answer for a head that is nearly the same.
     """
     point, bounds = Point(head, np.zeros(head.program.size), True), np.arange(head.count) > 0
-    y = np.where(bounds, 1 / max(head.count - 1, 1), 1.0 - is_margin)
+    y = np.where(bounds, 1 / max(head.is_soft.sum(), 1), 1.0 - is_margin)
     if start is not None:
         point, y = Point(head, start.point.x, True), start.y.copy()
-    elif not is_margin and bounds.any():  # as much weight as makes each slope that of the cost
+    elif (weighed := bounds & ~(head.is_soft & is_margin)).any():
+        # As much weight as makes each slope that of the cost.
         sizes = np.einsum(
             "ij,ji->i", point.gradients, Curvature(point, y, 1.0).inverse(point.gradients.T)
         )
-        y[1:] *= np.sqrt(mx.nonzero(sizes[:1]) / mx.nonzero(sizes[1:]))
+        cost = y[~weighed] @ sizes[~weighed]
+        y[weighed] *= np.sqrt(mx.nonzero(cost) / mx.nonzero(sizes[weighed]))
     first, last, softness = y.copy(), y.copy(), np.full(head.count, np.inf)
     dx, best, stalls, stage, scale = 0 * point.x, np.inf, 0, 0, start.scale if start else 0.0
     blocks: Blocks | bool = False
@@ -154,7 +155,7 @@ def solved(
     for _ in range(_STEPS):
         time_left()
         # Stage 0 keeps the multipliers, stage 1 has springs, and stage 2 holds the active bounds.
-        pulled = _pulled(y, point.values, softness, is_margin) if stage == 1 else y
+        pulled = _pulled(y, point, softness, is_margin) if stage == 1 else y
         active = bounds & (pulled > 0) & (stage > 0)
         progress = min(best / scale, 1.0) if scale else 1.0
         system = System(
@@ -232,7 +233,7 @@ def solved(
                 # Where each step solves the Lagrangian, Newton's method on the dual is worth a try.
                 stage, best = 1 if system.hessian.is_iterative else 2, scale
         else:
-            new = _pulled(y, point.values, softness, is_margin)
+            new = _pulled(y, point, softness, is_margin)
             gap = float(np.sum(softness[1:] * (new - y)[1:] ** 2))
             if size <= max(gap, EPS * scale) and length > 0.3:
                 is_steady = np.array_equal(new > 0, y > 0) and np.all(np.abs(new - y) <= 0.05 * new)
@@ -252,7 +253,9 @@ def solved(
 def _softness(point: Point, y: Array, is_margin: bool) -> Array:
     """Springs that are a few times stiffer than the Lagrangian is across each bound."""
     coupling = System(point, y, np.arange(len(y)) > 0, 1e-3, False).coupling.diagonal()
-    coupling = np.full_like(coupling, coupling.mean()) if is_margin else coupling
+    if is_margin:
+        is_soft = point.head.is_soft[1:]
+        coupling = np.where(is_soft, coupling[is_soft].mean(), coupling)
     return np.append(np.inf, mx.nonzero(coupling) / 3)
 
 
@@ -266,31 +269,30 @@ def _cleaned(point: Point, dx: Array) -> Iterator[Point]:
 
 def _residual(point: Point, y: Array, is_margin: bool) -> float:
     head = point.head
-    program = with_level(head.program, point.values[1:].max()) if is_margin else head.program
+    program, level = head.program, point.values[head.is_soft].max(initial=-np.inf)
+    if is_margin:
+        program = program.with_blocks(
+            replace(block, rows=replace(block.rows, shift=block.rows.shift - rise))
+            for block, rise in zip(program.blocks, head.split(level * head.is_soft), strict=True)
+        )
     return check.optimality(program, point.x, head.split(y))
 
 
-def with_level(program: Program, level: float) -> Program:
-    """Bounds that are each loosened by `level`."""
-    return program.with_blocks(
-        replace(block, rows=replace(block.rows, shift=block.rows.shift - level))
-        for block in program.blocks
+def _is_broken(point: Point, y: Array, is_margin: bool) -> bool:
+    """Whether a bound that is not held is missed by more than any of its kind that is."""
+    values, is_held, is_level = point.values[1:], y[1:] > 0, point.head.is_soft[1:] & is_margin
+    return any(
+        np.any(values[kind & ~is_held] > values[kind & is_held].max(initial=least))
+        for kind, least in ((is_level, -np.inf), (~is_level, 0.0))
     )
 
 
-def _is_broken(point: Point, y: Array, is_margin: bool) -> bool:
-    """Whether a bound that is not held is missed by more than any that is."""
-    values, is_held = point.values[1:], y[1:] > 0
-    level = values[is_held].max(initial=-np.inf if is_margin else 0.0)
-    return bool(np.any(values[~is_held] > level))
-
-
-def _pulled(y: Array, values: Array, softness: Array, is_margin: bool) -> Array:
-    """The multipliers that the springs give; for a margin, their projection onto the simplex."""
-    pulls = y[1:] + np.nan_to_num(values[1:], nan=1 / EPS, posinf=1 / EPS) / softness[1:]
+def _pulled(y: Array, point: Point, softness: Array, is_margin: bool) -> Array:
+    """The multipliers that the springs give. A margin projects the soft ones onto the simplex."""
+    pulls = y[1:] + np.nan_to_num(point.values[1:], nan=1 / EPS, posinf=1 / EPS) / softness[1:]
     if is_margin:
-        ranked = np.sort(pulls)[::-1]
-        pulls = pulls - np.max((np.cumsum(ranked) - 1) / np.arange(1, len(ranked) + 1))
+        soft = pulls[point.head.hard :]
+        soft -= np.max((np.cumsum(np.sort(soft)[::-1]) - 1) / np.arange(1, len(soft) + 1))
     return np.append(y[0], np.maximum(pulls, 0))
 
 
@@ -305,7 +307,7 @@ def _length(
     """A length at which the augmented Lagrangian's slope along a step has mostly gone."""
 
     def slope(at: Point) -> float:
-        weights = y if softness is None else _pulled(y, at.values, softness, is_margin)
+        weights = y if softness is None else _pulled(y, at, softness, is_margin)
         return float(np.nan_to_num(weights @ at.rates(dx, dzs), nan=np.inf, posinf=np.inf))
 
     first = slope(point)

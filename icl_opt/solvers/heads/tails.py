@@ -52,7 +52,9 @@ def least_at_infinity(margin: Answer) -> Answer:
     A limit is nowhere above its bound, and is approached, so the least margin is the same.
     """
     rest = None if margin.residual <= check.ROUNDING else next(_limits(margin), None)
-    return margin if rest is None else least_at_infinity(solved(Head(rest[0]), True, start=margin))
+    if rest is None:
+        return margin
+    return least_at_infinity(solved(Head(rest[0], margin.point.head.hard), True, start=margin))
 
 
 def _limits(answer: Answer, must_fall: bool = False) -> Iterator[tuple[Program, Array]]:
