@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Every learner on split digits
+# # Learners side by side on split digits
 #
 # Five tasks arrive in turn: 0 against 1, 2 against 3, and so on. They share one output, so a model
 # has to tell even digits from odd ones without being told the task. The model is least squares on

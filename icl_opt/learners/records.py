@@ -32,8 +32,9 @@ class Step:
         exact: Whether the set is held exactly.
         multipliers: One for each earlier task, where they exist: how much the new loss would
             fall for each unit by which that task's bound rose. Otherwise `None`.
-        condition: Where least squares fixed the set, an estimate of the condition number of all
-            the rows so far: how much the point amplifies noise in the targets. Otherwise `None`.
+        condition: Where least squares fixed the set, an estimate of the condition number of
+            the rows that did: how much the point amplifies noise in the targets. It is `None` for
+            other losses, for sparse rows and under a domain.
     """
 
     name: Any

@@ -214,8 +214,10 @@ def _scalar(loss: Any) -> cp.Expression:
     if isinstance(loss, cp.Minimize):
         loss = loss.args[0]
     if not isinstance(loss, cp.Expression):
+        advice = " Call it first, or pass it in a list to learn_all." * callable(loss)
         raise TaskError(
             f"a task must be an icl.Task or a scalar CVXPY expression; got {type(loss).__name__}."
+            + advice
         )
     if loss.size != 1:
         trees.walk([loss])  # too deep a tree cannot be printed

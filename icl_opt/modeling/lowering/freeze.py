@@ -117,8 +117,8 @@ def check_convex(frozen: Frozen) -> None:
             _check_operands(node)
     if not frozen.expression.is_convex():
         raise TaskError(
-            f"the loss is concave, not convex: {show(frozen.expression)}. To maximize it, "
-            "minimize its negative."
+            f"the loss is concave, not convex: {show(frozen.expression)}. A concave function "
+            "can only be maximized, and a convex one only minimized."
         )
 
 

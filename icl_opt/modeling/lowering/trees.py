@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -259,6 +260,6 @@ def as_array(value: Any) -> Array:
 
 
 def show(node: Node) -> str:
-    """The node in one line of an error message."""
-    text = " ".join(str(node).split())
+    """The node in one line of an error message, without CVXPY's suffixes and defaults."""
+    text = re.sub(r"(Approx|Atom)(?=\()|, None, False(?=\))", "", " ".join(str(node).split()))
     return text if len(text) <= 200 else f"{text[:120]} … {text[-70:]}"
