@@ -10,7 +10,7 @@ import numpy as np
 from icl_opt.errors import NoMinimizerError, TaskError
 from icl_opt.modeling import arguments
 from icl_opt.modeling.sets.base import ConvexSet
-from icl_opt.modeling.solving import Minimum, minimize_over
+from icl_opt.modeling.solving import Minimum, constrained_by, minimize_over
 from icl_opt.modeling.task import Task, declaration_of, unnamed_task
 from icl_opt.tolerances import SURELY_ZERO
 
@@ -24,7 +24,7 @@ def checked_slacks(slack: Any, relative_slack: Any, count: int) -> list[tuple[fl
         if len(values) != count:
             raise TaskError(
                 f"{name} must be a number, or one for each of the {count} objectives; got "
-                f"{len(values)}."
+                f"a sequence of {len(values)}."
             )
         return [arguments.number(value, name) for value in values]
 
@@ -49,5 +49,5 @@ def near_optimal(current: ConvexSet, task: Task, slack: float, share: float, las
         reasons = ["the slack is too small to tell from the rounding of the loss"] * (room > 0)
         return found._replace(solutions=found.solutions.restated([least], reasons))
     bounded = unnamed_task(0.0, [*task.constraints, task.loss <= least + room], task.local)
-    solutions = minimize_over(current, bounded, last).solutions
+    solutions = constrained_by(current, bounded, last)
     return Minimum(solutions.restated([least], (), solutions.known), least, best and best.exact)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ def domain_set(
     declaration_of(task).check(space)
     program, reason = declaration_of(task).program(space), _no_rule(task)
     if program is not None:
-        rules = without_caps(program.with_blocks(program.constraints)).trimmed()[0]
+        rules = _rules_of(program)
         if not (last or rules.doubts) and operations.suits_outline(rules):
             return ExactSet.cut_from(whole, operations.outlined(whole.body, with_step(rules, 1)))
         try:
@@ -89,6 +90,19 @@ def domain_set(
         # A solver's certificate covers a ball around the origin, and the exact search found none.
         raise SolverError(f"{reason}, and no certificate shows that it is empty.") from None
     return SublevelSet.cut_from(whole, system, (), [reason], point)
+
+
+def _rules_of(program: Program) -> Program:
+    return without_caps(program.with_blocks(program.constraints)).trimmed()[0]
+
+
+def constrained_by(current: ConvexSet, task: Task, last: bool = True) -> ConvexSet:
+    """The part of a set that meets the constraints of a task whose loss is constant."""
+    region, program = region_of(current), declaration_of(task).program(current.space)
+    if region is not None and region.dim and program is not None and not program.is_linear:
+        with suppress(SolverError, np.linalg.LinAlgError):
+            return ExactSet.cut_from(current, restrict(region, _rules_of(program), current.solver))
+    return minimize_over(current, task, last).solutions
 
 
 def _no_rule(task: Task) -> str:

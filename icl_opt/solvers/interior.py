@@ -33,6 +33,7 @@ from icl_opt.solvers.feasibility import feasible_point, refuse_if_empty, with_ma
 from icl_opt.solvers.newton import compromise
 from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import RANGE, is_far, scale
+from icl_opt.solvers.slater import by_last_bound
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
 from icl_opt.stages import stage
@@ -330,6 +331,20 @@ def _widest(
     middle = compromise(program).x
     if middle.any() and enough(np.append(middle, 0.0)):
         return inner[-1]
+
+    def opened(x: Array) -> Array:
+        linear = Constraints.of(program).linear
+        return _reduce_linear(linear, Anchor(x, 0 * anchor.errors), solver, Judge())[1].x
+
+    near = by_last_bound(program, anchor, solver, lambda x: enough(np.append(x, 0.0)), opened)
+    if near is not None:
+        if enough(np.append(near, 0.0)):
+            return inner[-1]
+        # The anchor has shown that the linear rows leave room, however little this point has.
+        narrow = feasible_point(equations, near, solver)
+        curved = [block for block in program.blocks if block.is_curved]
+        if _is_inside(curved, narrow) and check.is_interior(program, narrow.x):
+            return narrow
     # A margin that reaches its floor shows an interior only if its unit is beyond the noise.
     noises = (anchor.room(block)[1].repeat(block.atom.width) for block in program.blocks)
     units = scale(program.with_rows(Rows.expanded)).columns

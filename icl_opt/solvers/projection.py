@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -27,6 +28,8 @@ from icl_opt.solvers.scaling import RANGE, Scaling, scale
 from icl_opt.solvers.state import Guess
 from icl_opt.solvers.sublevel import feasible_near
 from icl_opt.tolerances import CONTAINS, FEASIBILITY, POINT_ERROR
+
+_FEW = 20
 
 
 class Nearest(NamedTuple):
@@ -156,11 +159,19 @@ class Projection:
 
     def _minimizers(self) -> Iterator[tuple[Array, float]]:
         """Checked minimizers under the constraints or under some of them, each with its error."""
+        ways = [self._by_cuts(), self._by_solver()]
+        # Cuts close in on a curved constraint more slowly the more unknowns it has.
+        is_slow = self.program.is_curved and self.program.width > _FEW
+        return itertools.chain(*(ways[::-1] if is_slow else ways))
+
+    def _by_cuts(self) -> Iterator[tuple[Array, float]]:
         found = None
         with suppress(np.linalg.LinAlgError, InfeasibleError), np.errstate(all="ignore"):
             found = self._by_dual_active_set()
         if found is not None:
             yield found
+
+    def _by_solver(self) -> Iterator[tuple[Array, float]]:
         every = self.program.blocks
         linear = tuple(block for block in every if not block.is_curved)
         # The linear constraints are far easier, and often enough.

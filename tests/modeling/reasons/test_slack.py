@@ -88,3 +88,15 @@ def test_all_logistic_models_within_one_percent():
     ends = [[solved(way(each), near) for each in asked] for way in (cp.Minimize, cp.Maximize)]
     assert found.dim == 5
     assert_allclose(found.bounds(asked), ends, atol=1e-6)
+
+
+@pytest.mark.parametrize("slack", [1e-2, 1e-6, 1e-9])
+def test_a_thin_set_at_a_vertex_is_found_with_no_search_for_a_margin(slack, monkeypatch):
+    """Σ(x + 1)² is least at 0, where all bounds are tight. One entry can rise alone."""
+    x, units = cp.Variable(30), 10.0 ** np.arange(-5, 5).repeat(3)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x / units + 1)), [x >= 0, x[0] <= x[1]])
+    monkeypatch.setattr("icl_opt.solvers.interior.with_margin", None)
+    found = icl.argmin(problem, slack=slack)
+    assert (found.exact, found.dim) == (True, 30)
+    rise = np.expm1(np.log1p(slack) / 2)
+    assert_allclose(found.bounds(x[29] / units[29]), [0, rise], atol=1e-13)
