@@ -1,0 +1,38 @@
+"""What is left where no face can be read. The minimizers are x₀ = x₁ in offset + [1, 3]."""
+
+import importlib
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import icl_opt as icl
+
+
+@pytest.fixture(autouse=True)
+def unreadable(monkeypatch):
+    def fail(*_):
+        raise icl.SolverError("no face")
+
+    monkeypatch.setattr(importlib.import_module("icl_opt.solvers.minimize"), "conditions", fail)
+
+
+def segment(x, offset):
+    return cp.Problem(cp.Minimize(cp.norm1(x[0] - offset - np.array([1, 3])) + cp.abs(x[1] - x[0])))
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_a_sublevel_set_holds_all_minimizers_and_little_more(offset):
+    x = cp.Variable(2)
+    with pytest.warns(icl.InexactWarning, match="sublevel"):
+        found = icl.argmin(segment(x, offset))
+    low, high = np.array(found.bounds(x)) - offset
+    assert (found.exact, found.dim) == (False, None)
+    assert np.all(low <= 1) and np.all(high >= 3)
+    assert_allclose([low, high], [[1, 1], [3, 3]], atol=1e-3)
+
+
+def test_a_sublevel_set_that_would_be_mostly_other_points_is_refused():
+    with pytest.raises(icl.SolverError, match="large offset"):
+        icl.argmin(segment(cp.Variable(2), 1e15))
