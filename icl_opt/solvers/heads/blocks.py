@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.linalg as la
@@ -44,27 +44,27 @@ class Blocks:
         columns = bends[0][1].shape[1] if bends else 1
         self.is_apart = is_apart or columns == 1 or columns * firm.size > _ENTRIES
         if is_apart and self.is_single and 1 < columns <= _ENTRIES / firm.size:
-            self._blocks = np.stack([self._block(firm, rest, bends, k) for k in range(columns)])
+            self._blocks = np.stack(list(self._inverses(firm, rest, bends)))
 
-    def _block(
-        self, firm: Array, rest: Array, bends: Sequence[tuple[Part, Array]], column: int
-    ) -> Array:
+    def _inverses(
+        self, firm: Array, rest: Array, bends: Sequence[tuple[Part, Array]]
+    ) -> Iterator[Array]:
         """The light rows are many and alike, so a share of the mean block stands for them."""
         kept, units = self._mean.kept, self._mean.units
-        level = sum(own[:, column].sum() for _, own in bends) / sum(len(own) for _, own in bends)
-        heavy, light = [], 0.0
-        for part, own in bends:
-            is_heavy = own[:, column] > _HEAVY * level
-            rows = mx.dense(part.rows.main[np.flatnonzero(is_heavy)])[:, kept] / units
-            heavy.append(np.sqrt(own[is_heavy, column, None]) * rows)
-            light += own[~is_heavy, column].sum()
-        root = mx.chopped(np.vstack(heavy), np.array(EPS)).astype(np.float32)
-        share = max(light / sum(own.mean(axis=1).sum() for _, own in bends), _SINGLE**0.5)
-        block = (firm + share * rest)[np.ix_(kept, kept)] / np.outer(units, units) + root.T @ root
-        block.flat[:: len(block) + 1] *= 1 + _SINGLE
-        factor, failed = la.lapack.dpotrf(block)
-        inverse = la.lapack.dpotri(factor)[0] if not failed else np.diag(1 / block.diagonal())
-        return mx.chopped(inverse + np.triu(inverse, 1).T, np.array(EPS)).astype(np.float32)
+        firm, rest = (gram[np.ix_(kept, kept)] / np.outer(units, units) for gram in (firm, rest))
+        rows = mx.stack([part.rows.main for part, _ in bends])
+        columns = np.hstack([own.T for _, own in bends])
+        total = columns.sum() / len(columns)
+        for own in columns:
+            is_heavy = own > _HEAVY * own.mean()
+            root = mx.dense(rows[np.flatnonzero(is_heavy)]) * np.sqrt(own[is_heavy, None])
+            root = mx.chopped(root.take(kept, axis=1) / units, np.array(EPS)).astype(np.float32)
+            block = firm + max(own[~is_heavy].sum() / total, _SINGLE**0.5) * rest + root.T @ root
+            block.flat[:: len(block) + 1] *= 1 + _SINGLE
+            factor, failed = la.lapack.dpotrf(block.T)
+            inverse = la.lapack.dpotri(factor)[0] if not failed else np.diag(1 / block.diagonal())
+            inverse = mx.chopped(inverse, np.array(EPS)).astype(np.float32)
+            yield inverse + np.triu(inverse, 1).T
 
     def __call__(self, slopes: Array) -> Array:
         if self._shifts is None:
