@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.linalg as la
 
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge
@@ -245,11 +246,15 @@ class AffineSet:
 
 def _principal_axes(rows: Array) -> Array:
     """The right singular vectors of independent rows. The Gram matrix gives them several times
-    sooner than an SVD, but loses the square of the condition number."""
+    sooner than an SVD, but orthogonal only to the square of the condition number. A second pass
+    mends that, as in CholeskyQR2 (Yamamoto and others, ETNA 44, 2015)."""
     values, vectors = np.linalg.eigh(rows @ rows.T)
-    if len(values) and values[0] > values[-1] / SURELY_ZERO**2:
-        return (vectors / np.sqrt(values)).T[::-1] @ rows
-    return svd(rows)[2]
+    if not len(values) or values[0] <= EPS**0.5 * values[-1]:
+        return svd(rows)[2]
+    axes = (vectors / np.sqrt(values)).T[::-1] @ rows
+    if values[0] > values[-1] / SURELY_ZERO**2:
+        return axes
+    return la.blas.dtrsm(1.0, np.linalg.cholesky(axes @ axes.T).T, axes.T, side=1).T
 
 
 def graded(rows: Array, units: Array) -> Array:
