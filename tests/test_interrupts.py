@@ -16,6 +16,14 @@ import icl_opt as icl
 from icl_opt import deadline
 
 
+@pytest.fixture
+def keyboard():
+    """Python's usual handler of Ctrl-C, which a process started in the background lacks."""
+    old = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, old)
+
+
 def pressing(callback, calls):
     """A solver's callback, in whose second call Ctrl-C is pressed."""
 
@@ -47,6 +55,7 @@ def in_highs(patch, calls):
     patch.setattr(highspy.Highs, "setCallback", lambda m, f, d: real(m, pressing(f, calls), d))
 
 
+@pytest.mark.usefixtures("keyboard")
 @pytest.mark.parametrize("press", [in_clarabel, in_highs])
 def test_ctrl_c_stops_a_solver_when_it_next_calls_back(press, monkeypatch):
     rng, w, calls = np.random.default_rng(0), cp.Variable(30), []
