@@ -14,6 +14,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.attempts import solve
 from icl_opt.solvers.feasibility import feasible_point, with_margin
+from icl_opt.solvers.linked import linked_part
 from icl_opt.solvers.minimize import prepared
 from icl_opt.solvers.projection import Nearest, Projection
 from icl_opt.solvers.recession import solve_or_refute
@@ -82,6 +83,7 @@ def anchor(region: Region, is_central: bool, solver: str | None) -> Anchor:
 
 def least_value(region: Region, program: Program, solver: str | None) -> float:
     """The infimum of a program over the region."""
+    region = linked_part(region, program.used()[: program.size])
     joined = region.program.joined(program)
     ready, start, feasible = prepared(region, joined, solver, Judge())
     try:
