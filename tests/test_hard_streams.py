@@ -45,6 +45,8 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
         (22907, 200),
         (26340, 200),
         (40092, 200),
+        (70869, 200),
+        (71094, 200),  # a conflict that rounding hides at a distance of 1e9
         (3638, 200),  # HiGHS cycles on it without counting iterations
     ],
 )

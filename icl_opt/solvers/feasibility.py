@@ -10,7 +10,7 @@ import numpy as np
 
 from icl_opt import check
 from icl_opt.atoms import Kink
-from icl_opt.errors import empty_set
+from icl_opt.errors import SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
@@ -24,7 +24,7 @@ from icl_opt.solvers.presolve import DENSE
 from icl_opt.solvers.scaling import RANGE, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
-from icl_opt.tolerances import NONZERO
+from icl_opt.tolerances import FEASIBILITY, NONZERO
 
 
 def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
@@ -37,6 +37,9 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
         relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
         assert relaxed is not None
         refuse_if_empty(linear, relaxed)
+        # A point could then pass the check only by lying so far out that rounding hides the gap.
+        if relaxed.point[-1] > max(relaxed.cost_noise, FEASIBILITY):
+            raise SolverError("the constraints seem to leave no point, and no certificate shows it")
         solution = refined_from(linear, Guess.at(linear, relaxed.point[:-1]), 50)
     solution = solution or solve(linear, solver, start)
     assert solution is not None

@@ -62,9 +62,9 @@ def check_least_norm(stream, count, x):
         move = moves[index] / 2 * ways[:, index]
         blocked = any(
             (block.A @ (d + move) + block.c)[block.A @ move > 1e-12 * abs(moves[index])].max(
-                initial=-1
+                initial=-np.inf
             )
-            > 0
+            > -stream.rounding(d)  # a tight row blocks a move, even if rounding hides its rise
             for block in stream.domain + last.cuts
             if block.kind == "nonpos"
         )
