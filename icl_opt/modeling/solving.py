@@ -11,7 +11,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms import LogDet, Logistic, LogSumExp, OnOrthant
+from icl_opt.atoms import LogDet, Logistic, LogSumExp, OnOrthant, Semidefinite
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import gaussian
@@ -142,7 +142,9 @@ def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
             raise _in_words(error, program, current.space) from None
         except Unchecked:
             # On the edge of a cone the gradients say little, and its conic form needs none.
-            if not any(isinstance(term.atom, OnOrthant | LogDet) for term in program.terms):
+            # A solver that stalls on a matrix leaves multipliers that fit that form alone.
+            atoms = [term.atom for term in program.terms] + [b.atom for b in program.blocks]
+            if not any(isinstance(atom, OnOrthant | LogDet | Semidefinite) for atom in atoms):
                 raise
             return _by_solver(current, task, ["no solver's answer could be refined to rounding"])
         held = ExactSet.cut_from(current, found.region, [found.value], (), found.point)

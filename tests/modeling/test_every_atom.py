@@ -266,3 +266,13 @@ def test_a_steep_edge_excuses_no_violation():
     ]
     for point in icl.argmin(cp.Problem(cp.Maximize(w[1]), rules)).sample(2, seed=0):
         assert 2 / np.sum(1 / (A @ point + [0, 2])) >= 1 - 1e-12
+
+
+@pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
+@pytest.mark.parametrize("other", [1, 2])
+def test_a_matrix_program_on_which_the_solver_stalls_is_still_answered(other):
+    X = cp.Variable((2, 2), symmetric=True)
+    loss = cp.quantum_rel_entr(X, other * np.eye(2))
+    found = icl.argmin(cp.Problem(cp.Minimize(loss), [cp.trace(X) == 1, X >> 0]))
+    assert_allclose(found.values, [-np.log(2 * other)], atol=1e-6)
+    assert_allclose(found.point, np.eye(2) / 2, atol=1e-4)
