@@ -142,7 +142,7 @@ def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
             raise _in_words(error, program, current.space) from None
         except Unchecked:
             # On the edge of a cone the gradients say little, and its conic form needs none.
-            # A solver that stalls on a matrix leaves multipliers that fit that form alone.
+            # On a semidefinite program, a solver may stall on our form and not on CVXPY's own.
             atoms = [term.atom for term in program.terms] + [b.atom for b in program.blocks]
             if not any(isinstance(atom, OnOrthant | LogDet | Semidefinite) for atom in atoms):
                 raise

@@ -7,8 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
-from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.region import Region, RowRegion
@@ -23,14 +21,13 @@ def linked_part(region: Region, wanted: Array) -> Region:
     """
     if not isinstance(region, RowRegion) or sum(b.is_curved for b in region.program.blocks) < 2:
         return region
-    program, parts, judge = region.program, Constraints.of(region.program), Judge()
-    moving = NullSpace(parts.equations, judge).unfixed
-    if judge.verdict():
+    if region.unfixed is None:
         return region
+    program, parts = region.program, Constraints.of(region.program)
     asked = np.append(wanted, np.zeros(program.extra, dtype=bool))
     held = np.array([asked, *(program.with_blocks([block]).used() for block in parts.curved)])
-    linear = [mx.sparse(rows.expanded().main) for rows in (parts.equations, parts.inequalities)]
-    labels, _ = mx.components(mx.stack([mx.sparse(1.0 * held), *linear])[:, moving])
+    linear = [rows.expanded().main for rows in (parts.equations, parts.inequalities)]
+    labels, _ = mx.components(mx.sparse_stack([1.0 * held, *linear])[:, region.unfixed])
     curved = [b for b, label in zip(parts.curved, labels[1:], strict=False) if label == labels[0]]
     if len(curved) == len(parts.curved):
         return region

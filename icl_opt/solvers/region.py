@@ -137,6 +137,13 @@ class RowRegion(Region):
     def _hull(self) -> NullSpace:
         return NullSpace(Constraints.of(self.constraints).equations, Judge())
 
+    @cached_property
+    def unfixed(self) -> Array | None:
+        """The entries that the equations leave free; `None` if their rank is in doubt."""
+        judge = Judge()
+        entries = NullSpace(Constraints.of(self.constraints).equations, judge).unfixed
+        return None if judge.verdict() else entries
+
     def along(self, random: Array) -> Array:
         padded = np.append(random, mx.gaussian(1, self.constraints.extra) * random[0])
         return self._hull.samples(padded[:, None])[0][: len(random), 0] * (self.dim > 0)
