@@ -110,11 +110,14 @@ def _no_rule(task: Task) -> str:
     return f"{obstacle} has no exact rule, so the set is held as a sublevel set"
 
 
-def minimize_over(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
-    """All minimizers of the task over a set. Without `last`, they serve only for another call."""
+def minimize_over(
+    current: ConvexSet, task: Task, last: bool = True, as_rows: bool = False
+) -> Minimum:
+    """All minimizers of the task over a set. Without `last`, they serve only for another call;
+    with `as_rows`, only to cut another set."""
     region, program = region_of(current), declaration_of(task).program(current.space)
     if region is None or not current.is_point:
-        return _search(current, task, last)
+        return _search(current, task, last, as_rows)
     # A single point stays as it is, and as exact as it is, however the value is found.
     if program is not None and (program.extra or program.constrained):
         _, value, exact = _search(current, task)
@@ -131,11 +134,11 @@ def minimize_over(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
     return Minimum(ExactSet.cut_from(current, region, [value]), value, optimum)
 
 
-def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
+def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = False) -> Minimum:
     region, program = region_of(current), declaration_of(task).program(current.space)
     if region is not None and program is not None:
         try:
-            found = minimize(region, program, current.solver, last)
+            found = minimize(region, program, current.solver, last, as_rows)
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
         except NoMinimizerError as error:
@@ -178,10 +181,12 @@ def _by_solver(current: ConvexSet, task: Task, reasons: Sequence[str] = ()) -> M
     return Minimum(solutions, answer.value)
 
 
-def infimum_over(current: ConvexSet, task: Task) -> tuple[float, Minimum | None]:
+def infimum_over(
+    current: ConvexSet, task: Task, as_rows: bool = False
+) -> tuple[float, Minimum | None]:
     """The task's infimum over a set, and its minimizers there if it has any."""
     try:
-        found = minimize_over(current, task)
+        found = minimize_over(current, task, as_rows=as_rows)
     except NoMinimizerError as error:
         return error.infimum, None
     return found.value, found
@@ -221,7 +226,7 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     if current.body is domain.body:
         solutions, value, _ = minimize_over(domain, task)
         return Advance(solutions, value, value)
-    optimum, own = infimum_over(domain, task)
+    optimum, own = infimum_over(domain, task, as_rows=True)
     conflict, refuted = own is None, False
     if own is not None and own.solutions.exact and isinstance(current, ExactSet):
         try:

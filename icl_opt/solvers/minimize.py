@@ -13,7 +13,7 @@ from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
-from icl_opt.solvers import dense_sets, heads
+from icl_opt.solvers import dense_sets, heads, regression
 from icl_opt.solvers.attempts import Unrefined, is_large_and_sparse
 from icl_opt.solvers.compression import compressed_solutions
 from icl_opt.solvers.constraints import Constraints
@@ -27,6 +27,7 @@ from icl_opt.solvers.operations import (
     region_from,
     start_in,
     suits_outline,
+    with_basis,
     with_value,
 )
 from icl_opt.solvers.origins import (
@@ -45,9 +46,15 @@ from icl_opt.solvers.tidy import tidy
 from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
 
-def minimize(region: Region, program: Program, solver: str | None, last: bool = True) -> Optimum:
-    """All minimizers of the program over the region. Unless it is the `last` of some ranked
-    goals, they may be an `Outline`."""
+def minimize(
+    region: Region, program: Program, solver: str | None, last: bool = True, as_rows: bool = False
+) -> Optimum:
+    """All minimizers of the program over the region.
+
+    Args:
+        last: Whether it is the last of some ranked goals. If not, they may be an `Outline`.
+        as_rows: Whether they serve only to cut another region, and so need no basis of their own.
+    """
     # A penalty keeps a head's Gram matrix well conditioned. Plain least squares is safer by QR.
     heights = [len(term.rows) for term in program.terms]
     is_penalized = len(heights) > 1 and sum(heights) >= program.size
@@ -57,6 +64,8 @@ def minimize(region: Region, program: Program, solver: str | None, last: bool = 
         return fit.optimum
     if not is_penalized and (found := _as_head(region, program, solver)) is not None:
         return found
+    if solver is None and (found := regression.minimizers(region, program)) is not None:
+        return found if as_rows else with_basis(region, found)
     program = with_step(program, region.steps + 1)
     joined = region.program.joined(_narrowed(region, program).unshared())
     if isinstance(region, Outline) and not region.is_met:

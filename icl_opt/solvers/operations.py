@@ -146,6 +146,15 @@ def region_from(
     return replace(with_value(result, solution), equations=found.equations)
 
 
+def with_basis(region: Region, optimum: Optimum) -> Optimum:
+    """Minimizers that independent equations cut from `region`, as a basis if that suits them."""
+    rows, judge = optimum.region, Judge()
+    found = _absorbed(region, rows.program, judge)
+    if found is None or judge.verdict() or found.region.dim != rows.dim:
+        return replace(optimum, equations=None)
+    return replace(optimum, region=_with_facts(replace(found.region, doubts=rows.doubts), rows))
+
+
 def with_value(region: Region, solution: Solution) -> Optimum:
     """The minimizers, with what one of them shows."""
     return Optimum(
