@@ -42,8 +42,8 @@ def argument_terms(block: Block, x: Array) -> Array:
             z, error = term.rows.at(x), term.rows.rounding(x) / EPS
             # Nearer to the edge of a domain than its error, a slope overstates what that can do.
             far = np.maximum(z, ROUNDING * error * (z > 0)) if term.atom.restricted else z
-            passed = np.where(error > 0, np.abs(term.atom.gradient(far)) * error, 0.0)
-            passed = np.nan_to_num(passed, posinf=0.0).reshape(-1, term.atom.width).sum(axis=1)
+            passed = np.abs(term.atom.gradient(far)) * error
+            passed = np.where(passed < np.inf, passed, 0.0).reshape(-1, term.atom.width).sum(axis=1)
             terms = terms + term.weights @ (np.abs(term.atom.value(z)) + passed)
     return by_group(terms, block.atom.width)
 
@@ -61,11 +61,10 @@ def lagrangian_gradient(program: Program, x: Array, ys: Sequence[Array]) -> Meas
                 slopes = term.atom.gradient(z)
                 if term.atom.fades and term.atom.width == 1:  # its slope is never 0, but underflows
                     slopes = np.where(slopes == 0, np.sqrt(np.finfo(float).tiny), slopes)
-                moved = term.atom.gradient_spread(z, OPTIMALITY * term.rows.rounding(x)) / ROUNDING
-                if (
-                    term.atom.restricted
-                ):  # a slope cannot fall by more than it does away from the edge
-                    error = OPTIMALITY * term.rows.rounding(x)
+                error = OPTIMALITY * term.rows.rounding(x)
+                moved = term.atom.gradient_spread(z, error) / ROUNDING
+                if term.atom.restricted:
+                    # A slope cannot fall by more than it does away from the edge.
                     most = np.abs(term.atom.gradient(z + error) - slopes) / ROUNDING
                     moved = np.where(z < error, np.minimum(moved, most), moved)
                 gradient += term.rows.adjoint(np.where(weights > 0, weights * slopes, 0.0))

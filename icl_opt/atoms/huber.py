@@ -33,15 +33,18 @@ class Huber(Smooth):
     def _low(self) -> float:
         return 0.0 if self.one_sided else -self.threshold
 
+    def _inner(self, z: Array) -> Array:
+        return np.minimum(np.maximum(z, self._low), self.threshold)
+
     def value(self, z: Array) -> Array:
-        inner = np.clip(z, self._low, self.threshold)
+        inner = self._inner(z)
         return inner * (2 * z - inner)
 
     def gradient(self, z: Array) -> Array:
-        return 2 * np.clip(z, self._low, self.threshold)
+        return 2 * self._inner(z)
 
     def curvature(self, z: Array, weights: Array) -> Transform:
-        return entrywise(2.0 * ((self._low <= z) & (z <= self.threshold)), weights)
+        return entrywise(2.0 * (self._inner(z) == z), weights)
 
     def expression(self, z: cp.Expression, unit: float) -> cp.Expression:
         unit = min(unit, self.threshold)
@@ -55,7 +58,7 @@ class Huber(Smooth):
         what = "a residual's distance from Huber's threshold"
         below = judge.positive(self.threshold - z, noise, what)
         above = judge.positive(z - self._low, noise, what)
-        if not np.all(above | below):
+        if not (above | below).all():
             judge.doubt("Huber's threshold is so small that rounding hides it")
         sided = np.flatnonzero(above != below)
         side = Pick(len(z), sided, np.where(above[sided], -1.0, 1.0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar
 
 import cvxpy as cp
@@ -27,8 +27,12 @@ class Kink(Nonsmooth):
     curved: ClassVar[bool] = False
 
     @staticmethod
-    def linear(count: int = 1) -> Kink:
-        return Kink(np.ones(count), np.ones(count))
+    @cache
+    def linear() -> Kink:
+        """The atom of a plain sum, which all programs share."""
+        one = np.ones(1)
+        one.flags.writeable = False
+        return Kink(one, one)
 
     @staticmethod
     def nonpositive(count: int) -> Kink:
@@ -57,6 +61,8 @@ class Kink(Nonsmooth):
         return Kink(self.low[groups], self.high[groups])
 
     def scaled(self, factors: Array) -> Kink:
+        if self is Kink.linear() and factors[0] == 1:
+            return self
         return Kink(self.low * factors, self.high * factors)
 
     def project(self, u: Array) -> Array:

@@ -43,7 +43,7 @@ class Ties(NamedTuple):
 
 def power_of_two(values: Array) -> Array:
     """The nearest powers of two, by which scaling is free of error; 1 for 0."""
-    return np.exp2(np.round(np.log2(mx.nonzero(values))))
+    return np.exp2(np.rint(np.log2(mx.nonzero(values))))
 
 
 def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:

@@ -29,7 +29,7 @@ class Judge:
     ) -> Array:
         """Which `values` are positive beyond their `noise`. Those up to `suspect` may not be."""
         sure = np.maximum(SURELY_NONZERO * noise, suspect)
-        if np.any((values > SURELY_ZERO * noise) & (values <= sure)) and what not in self.close:
+        if ((values > SURELY_ZERO * noise) & (values <= sure)).any() and what not in self.close:
             self.close.append(what)
         return values > (sure if self.level >= SURELY_NONZERO else self.level * noise)
 

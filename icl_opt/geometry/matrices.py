@@ -175,8 +175,8 @@ def row_norms(matrix: Matrix) -> Array:
 
 
 def column_norms(matrix: Matrix) -> Array:
-    if matrix.shape[0] == 1 and is_dense(matrix):
-        return np.abs(matrix[0])
+    if is_dense(matrix):
+        return np.abs(matrix[0]) if len(matrix) == 1 else row_norms(matrix.T)
     if not isinstance(matrix, sp.csr_array):
         return row_norms(matrix.T)
     matrix.sum_duplicates()

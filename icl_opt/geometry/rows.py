@@ -83,7 +83,7 @@ class Rows:
     @property
     def bare(self) -> Rows:
         """The rows as if they had been declared, with no error of their own."""
-        if self.magnitude is None and not np.any(self.noise):
+        if self.magnitude is None and not np.count_nonzero(self.noise):
             return self
         return replace(self, magnitude=None, noise=0.0)
 
@@ -172,8 +172,9 @@ class Rows:
 
     def scaled(self, factors: Array) -> Rows:
         """The rows times positive factors. Columns that share their rows share the factors."""
-        rows = self.with_matrices(lambda m: mx.scale_rows(factors[:: self.columns], m))
-        return replace(rows, shift=self.shift * factors, noise=self.noise * factors)
+        shared, shift, noise = factors[:: self.columns], self.shift * factors, self.noise * factors
+        magnitude = None if self.magnitude is None else mx.scale_rows(shared, self.magnitude)
+        return Rows(mx.scale_rows(shared, self.main), shift, self.columns, noise, magnitude, self.origin)
 
     def through(self, x: Array, noise: Array) -> Rows:
         """The parallel rows that are 0 at x, where their values are known to `noise`."""

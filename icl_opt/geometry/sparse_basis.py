@@ -24,7 +24,7 @@ def highs_model(
     cost: Array, matrix: Matrix, bounds: tuple[Array, Array], limits: tuple[Array, Array]
 ) -> Any:
     """A silent HiGHS that holds: minimize `cost @ x`, x within `bounds`, rows within `limits`."""
-    columns, (height, width), model = sp.csc_array(matrix), matrix.shape, highspy.Highs()
+    columns, (height, width), model = mx.sparse(matrix.T), matrix.shape, highspy.Highs()
     model.setOptionValue("output_flag", False)
     model.setOptionValue("small_matrix_value", 1e-12)
     pattern = columns.indptr.astype(np.int32), columns.indices.astype(np.int32), columns.data

@@ -89,6 +89,8 @@ def descend(
 
     def evaluate(x: Array) -> _Trial:
         state = State(program, x)
+        if is_smooth:
+            return _Trial(state, guess.ys, guess.ys, state.gradient(guess.ys))
         us = [y + penalty * z for y, z in zip(guess.ys, state.z, strict=True)]
         ys = [
             block.atom.project(np.where(np.isfinite(u), u, FAR))
@@ -96,31 +98,27 @@ def descend(
         ]
         return _Trial(state, us, ys, state.gradient(ys))
 
+    is_smooth = program.is_smooth
+    # A large Hessian is worth keeping for as long as it still cuts the gradient.
+    is_large = is_smooth and program.width > 200 and not program.has_determinant
     trial, factor, previous = evaluate(guess.x), None, math.inf
-    for _ in range(200 if program.is_smooth else 60):
+    for _ in range(200 if is_smooth else 60):
         time_left()
-        x, size = trial.state.x, float(np.linalg.norm(trial.gradient))
-        if not tolerance < size < math.inf or mx.largest(x) > FAR:
+        x, size = trial.state.x, math.sqrt(trial.gradient @ trial.gradient)
+        if not tolerance < size < math.inf or (reach := mx.largest(x)) > FAR:
             break
         if stop is not None and stop(Guess(x, trial.ys)):
             break
         if size < 1e-9 and size <= np.linalg.norm(trial.state.gradient_rounding(trial.ys)):
             break
-        # A large Hessian is worth keeping for as long as it still cuts the gradient.
-        stale = (
-            factor is not None
-            and program.is_smooth
-            and not program.has_determinant
-            and program.width > 200
-            and size < previous / 2
-        )
+        stale = is_large and factor is not None and size < previous / 2
         if not stale:
-            factor = _factor(program, trial, penalty, size / (1 + mx.largest(x)))
+            factor = _factor(program, trial, penalty, size / (1 + reach))
         if factor is None:
             break
         step, previous = -factor(trial.gradient), size
         trial = _search(evaluate, trial, step)
-        if mx.largest(trial.state.x - x) <= (1e-14 if stale else 1e-10) * mx.largest(x):
+        if mx.largest(trial.state.x - x) <= (1e-14 if stale else 1e-10) * reach:
             break
     return Guess(trial.state.x, trial.ys)
 

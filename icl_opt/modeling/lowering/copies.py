@@ -7,6 +7,7 @@ and a tree that is built of marked parts comes back as it is.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -76,10 +77,10 @@ def check_data(value: Any, node: Node, bounded: bool = True) -> Any:
     entries = value.data if sp.issparse(value) else np.asarray(value)
     if entries.dtype.kind == "c":
         raise TaskError(f"the data are complex: {show(node)}. Split real and imaginary parts.")
-    if not all(np.shape(value)):
+    if 0 in getattr(value, "shape", ()):
         raise TaskError(f"the data are empty, of shape {np.shape(value)}. Give at least one row.")
-    size = max(entries.max(initial=0), -entries.min(initial=0)) if entries.dtype != bool else 1
-    if not np.isfinite(size):
+    size = _magnitude(entries)
+    if not math.isfinite(size):
         where = (
             "" if sp.issparse(value) else np.argwhere(~np.isfinite(entries))[:1].ravel().tolist()
         )
@@ -93,6 +94,15 @@ def check_data(value: Any, node: Node, bounded: bool = True) -> Any:
             f"{MIN_MAGNITUDE:g} to {MAX_MAGNITUDE:g}. Change their units."
         )
     return value
+
+
+def _magnitude(entries: np.ndarray[Any, Any]) -> float:
+    """The largest size among the entries, or NaN; with no copy of them."""
+    if entries.dtype == bool:
+        return 1.0
+    if not entries.ndim:
+        return abs(float(entries))
+    return max(float(entries.max(initial=0)), -float(entries.min(initial=0)))
 
 
 def _marked(node: Node) -> Node:
