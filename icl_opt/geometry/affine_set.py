@@ -216,7 +216,7 @@ class AffineSet:
         sizes = column_norms(column_sizes[:, None] * origin) + column_norms(targets)
         if extension.left is not None:
             sizes = sizes + column_norms(residual) / min(extension.weakest, 1.0)
-        noise = np.repeat((noise + EPS * sizes) / math.sqrt(extension.rank), DRIFTS)
+        noise = ((noise + EPS * sizes) / math.sqrt(extension.rank)).repeat(DRIFTS)
         top = largest(column_sizes)
         units = np.maximum(self.units, column_sizes / top)
         random = gaussian(extension.rank, PROBES + len(noise), self.dim)

@@ -174,7 +174,9 @@ class Rows:
         """The rows times positive factors. Columns that share their rows share the factors."""
         shared, shift, noise = factors[:: self.columns], self.shift * factors, self.noise * factors
         magnitude = None if self.magnitude is None else mx.scale_rows(shared, self.magnitude)
-        return Rows(mx.scale_rows(shared, self.main), shift, self.columns, noise, magnitude, self.origin)
+        return Rows(
+            mx.scale_rows(shared, self.main), shift, self.columns, noise, magnitude, self.origin
+        )
 
     def through(self, x: Array, noise: Array) -> Rows:
         """The parallel rows that are 0 at x, where their values are known to `noise`."""

@@ -7,7 +7,6 @@ rounding, so the remainder is measured on the matrix itself.
 
 from __future__ import annotations
 
-import numpy as np
 import scipy.linalg as la
 
 from icl_opt.geometry import matrices as mx

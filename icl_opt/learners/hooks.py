@@ -24,9 +24,10 @@ def users_method(learner: Any, name: str) -> Callable[[Any], Any] | None:
     A subclass may be older than the two names, and have one of them for something else.
     """
     owner = next(cls for cls in type(learner).__mro__ if name in vars(cls))
+    if owner.__module__.partition(".")[0] == "icl_opt":
+        return None
     member = vars(owner)[name]
-    is_method = inspect.isfunction(member) or isinstance(member, staticmethod | classmethod)
-    if owner.__module__.partition(".")[0] == "icl_opt" or not is_method:
+    if not (inspect.isfunction(member) or isinstance(member, staticmethod | classmethod)):
         return None
     method = member.__get__(learner, type(learner))
     try:

@@ -106,8 +106,9 @@ class Space:
 
     def assign(self, vector: Array) -> None:
         for variable, value in zip(self.variables, self.values(vector).values(), strict=True):
-            with suppress(RuntimeError):  # CVXPY cannot project onto some mixtures of attributes
-                value = variable.project(value)
+            if variable.num_attributes:
+                with suppress(RuntimeError):  # CVXPY cannot project onto some mixtures of them
+                    value = variable.project(value)
             variable.save_value(value)
 
     def columns(self, variables: Sequence[cp.Variable]) -> Array:

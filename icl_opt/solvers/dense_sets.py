@@ -67,7 +67,7 @@ def _has_faint_rows(rows: Matrix) -> bool:
         return False
     squares = mx.squares(rows)
     shares = squares @ (1 / mx.nonzero(squares.sum(axis=0)))
-    return bool(shares[shares < BALANCED**6 * shares.max()].any())
+    return bool(shares.min(where=shares > 0, initial=np.inf) < BALANCED**6 * shares.max())
 
 
 def _is_lopsided(before: AffineSet, after: AffineSet, extension: Extension, rows: Array) -> bool:
@@ -224,11 +224,11 @@ def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> tuple[AffineSet, floa
     spans = mx.column_norms(rows.sizes)
     units = mx.nonzero(np.maximum(affine.units, spans / (mx.largest(spans) or 1.0)))
     lengths = mx.row_norms(mx.scale_columns(rows.sizes, 1 / units))
-    scaled = rows.scaled(np.repeat(1 / mx.nonzero(lengths), columns))
+    scaled = rows.scaled((1 / mx.nonzero(lengths)).repeat(columns))
     if not suits(affine, scaled.main):
         return None
     main, targets = scaled.main, -scaled.shift.reshape(-1, columns)
-    noise = mx.column_norms(np.broadcast_to(scaled.noise, len(rows)).reshape(-1, columns))
+    noise = mx.column_norms(np.reshape(scaled.noise, (-1, columns)))
     if main.shape[0] > 2 * main.shape[1]:
         factor = mx.triangle(main, targets)
         main, targets = factor[:, :-columns], factor[:, -columns:]

@@ -1,14 +1,14 @@
 """Regressions on dense data, whose minimizers plainly agree on every prediction.
 
 Such a set is affine, and needs neither an active-set method nor facial reduction. Newton's or the
-simplex method runs on the independent columns. One factorization then gives the last correction,
-the errors, and the proof that no prediction can move. The answer goes through the same check as
-any other, and where anything is not plain the general stages take over.
+simplex method runs on independent columns. One factorization then gives the last correction, the
+errors, and the proof that no prediction can move. The answer goes through the same check as any
+other, and where anything is not plain the general stages take over.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Pick, Rows, stack_rows
+from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.geometry.skeleton import skeleton
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets, newton, presolve
@@ -30,11 +30,13 @@ from icl_opt.solvers.simplex import Simplex
 from icl_opt.solvers.state import Guess, State
 from icl_opt.solvers.step import SAMPLES
 from icl_opt.stages import stage
-from icl_opt.tolerances import CONFLICT, EPS, PLAIN, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import CONFLICT, EPS, PLAIN, SOLVER, SURELY_NONZERO, SURELY_ZERO
+
+_NO_DUALS = Duals(np.zeros(0, dtype=int), np.zeros(0))
 
 
 class _Answer(NamedTuple):
-    """A point in the independent columns, its multipliers, and random samples of its error."""
+    """A minimizer, its multipliers, and random samples of its error as columns."""
 
     x: Array
     ys: list[Array]
@@ -50,40 +52,26 @@ def minimizers(region: Region, program: Program) -> Optimum | None:
     if not dense_sets.suits(region.affine, data.main):
         return None
     with stage("regression", program.width, len(data)), np.errstate(all="ignore"):
-        scaling, unit = _scaling(program, data)
-        if (spanning := skeleton(data.main * scaling.columns)) is None:
+        if (found := _solved(program, data)) is None:
             return None
-        kept = Pick(program.width, spanning[1], scaling.columns[spanning[1]])
-        small = presolve.with_columns(program, spanning[1])
-        small = replace(scaling, columns=kept.scale).apply(small)
-        if (found := _by_newton(small) if small.terms else _by_simplex(small)) is None:
-            return None
-        x, errors, ys = (
-            kept.adjoint(found.x),
-            kept.adjoint(found.errors),
-            scaling.multipliers(found.ys),
-        )
-        noise = EPS * data.terms(x) + mx.rms(data.linear(errors))
-        residual = check.optimality(program, x, ys)
-    if not (residual <= check.ROUNDING and noise.max() <= PLAIN * unit):
+    chosen, x, ys, noise = found
+    if (residual := check.optimality(program, x, ys)) > check.ROUNDING:
         return None
-    main, origin = data.main[spanning[0]], data.origins()[spanning[0]]
-    origin[:, 0] = region.steps + 1
-    rows = Rows(main, -(main @ x), noise=noise[spanning[0]], origin=origin)
+    main, origin, step = data.main[chosen], data.origins()[chosen], region.steps + 1
+    origin[:, 0] = step
+    rows = Rows(main, -(main @ x), noise=noise[chosen], origin=origin)
     held = RowRegion(
         Program(program.size, 0, (Block.equations(rows),)),
         x,
         program.size - len(rows),
         doubts=region.doubts,
-        steps=region.steps + 1,
+        steps=step,
         residual=max(region.residual, residual),
     )
     cost = program.cost(x)
     value = program.value(cost)
     resolution = program.value(cost + CONFLICT * check.cost_noise(program, x, ys)) - value
-    return Optimum(
-        held, value, rows, resolution=resolution, duals=Duals(np.zeros(0, dtype=int), np.zeros(0))
-    )
+    return Optimum(held, value, rows, resolution=resolution, duals=_NO_DUALS)
 
 
 def _is_regression(program: Program) -> bool:
@@ -93,14 +81,14 @@ def _is_regression(program: Program) -> bool:
     """
     if program.extra or program.doubts or program.constraints:
         return False
-    if program.is_smooth == program.is_linear:
-        return False
-    kinks = [block.atom for block in program.blocks if not block.is_sum]
-    return (
-        all(isinstance(atom, Kink) and atom.low.all() and atom.high.all() for atom in kinks)
-        and all(_is_regular(term.atom) for term in program.terms)
-        and all(mx.is_dense(r.main) and r.columns == 1 and r.bare is r for r in _parts(program))
-    )
+    if program.is_smooth:
+        is_sloped = bool(program.terms) and all(_is_regular(term.atom) for term in program.terms)
+    else:
+        kinks = _kinks(program)
+        is_tilted = any(block.rows.norms.any() for block in program.blocks if block.is_sum)
+        is_sloped = not program.terms and (is_tilted or bool(kinks.low.all() and kinks.high.all()))
+    parts = _parts(program)
+    return is_sloped and all(mx.is_dense(r.main) and r.columns == 1 and r.bare is r for r in parts)
 
 
 def _is_regular(atom: Smooth) -> bool:
@@ -111,51 +99,79 @@ def _is_regular(atom: Smooth) -> bool:
     return bool(atom.gradient(sides).all())
 
 
+def _kinks(program: Program) -> Kink:
+    """The atoms of all blocks as one, that of a plain sum included."""
+    atoms = [block.atom for block in program.blocks if isinstance(block.atom, Kink)]
+    return Kink(np.concatenate([a.low for a in atoms]), np.concatenate([a.high for a in atoms]))
+
+
 def _parts(program: Program) -> list[Rows]:
-    kinks = [block.rows for block in program.blocks if not block.is_sum]
-    return [*kinks, *(term.rows for term in program.terms)]
+    kinked = [block.rows for block in program.blocks if not block.is_sum]
+    return [*kinked, *(term.rows for term in program.terms)]
 
 
 def _data(program: Program) -> Rows:
     return stack_rows(_parts(program))
 
 
-def _scaling(program: Program, data: Rows) -> tuple[Scaling, float]:
-    """Units in which a typical target and a typical row's cost are 1, and the first of those.
+def _solved(program: Program, data: Rows) -> tuple[Array, Array, list[Array], Array] | None:
+    """Rows that span the data; a minimizer, its multipliers, and the noise in its predictions."""
+    columns = 1 / power_of_two(mx.column_maxima(data.absolute))
+    if (spanning := skeleton(data.main * columns)) is None:
+        return None
+    chosen, basic = spanning
+    unit, cost = _units(program, data)
+    rows = tuple(
+        np.full(len(block.rows), cost if block.is_sum else unit) for block in program.blocks
+    )
+    scaling = Scaling(unit * columns[basic], rows, cost)
+    small = scaling.apply(presolve.with_columns(program, basic))
+    if (found := _by_newton(small, unit) if small.terms else _by_simplex(small)) is None:
+        return None
+    x, errors = np.zeros(program.width), scaling.columns[:, None] * found.errors
+    x[basic] = scaling.columns * found.x
+    noise = EPS * data.terms(x) + mx.rms(data.main[:, basic] @ errors)
+    is_sharp = noise.max() <= PLAIN * unit
+    return (chosen, x, scaling.multipliers(found.ys), noise) if is_sharp else None
 
-    Balanced data need no more than the size of each column. Medians keep outliers out of it.
-    """
+
+def _units(program: Program, data: Rows) -> tuple[float, float]:
+    """The sizes of a typical target and of a typical row's cost. Medians keep outliers out."""
     has_unit = all(term.atom.degree is not None for term in program.terms)
-    unit = _typical(data.shift) if has_unit else 1.0
-    slopes = [term.weights[0] * term.atom.steepness(np.full(1, unit)) for term in program.terms]
-    slopes += [block.atom.high - block.atom.low for block in program.blocks]  # type: ignore[attr-defined]
-    cost = unit * _typical(np.concatenate(slopes))
-    rows = tuple(np.full(len(b.rows), cost if b.is_sum else unit) for b in program.blocks)
-    return Scaling(unit / power_of_two(mx.column_maxima(data.absolute)), rows, cost), unit
+    unit = _typical(np.abs(data.shift)) if has_unit else 1.0
+    if program.terms:
+        slopes = [t.weights[0] * t.atom.steepness(np.array([unit])) for t in program.terms]
+        return unit, unit * _typical(np.concatenate(slopes))
+    kinks = _kinks(program)
+    return unit, unit * _typical(kinks.high - kinks.low)
 
 
-def _typical(values: Array) -> float:
-    """The power of two nearest to the median size of those that are not 0."""
-    sizes = np.sort(np.abs(values[values != 0]))
-    return float(power_of_two(sizes[len(sizes) // 2])) if len(sizes) else 1.0
+def _typical(sizes: Array) -> float:
+    """A power of two near the median of the sizes that are not 0."""
+    sizes = np.sort(sizes[sizes > 0])
+    return 2.0 ** round(math.log2(sizes[len(sizes) // 2])) if len(sizes) else 1.0
 
 
-def _by_newton(program: Program) -> _Answer | None:
+def _by_newton(program: Program, unit: float) -> _Answer | None:
     """The minimizer of a smooth program, if the rows at which it is curved fix all unknowns."""
-    x, ys, _ = newton.descend(program, Guess.at(program), 1.0, 0.0)
+    x, ys, _ = newton.descend(program, Guess.at(program), 1.0, SOLVER)
     state, data = State(program, x), _data(program)
     roots = np.concatenate([root(np.ones(len(rows))) for root, rows in state.curvatures(ys)])
-    random = mx.gaussian(len(x), SAMPLES, 1) * state.gradient_rounding(ys)[:, None]
-    moves = _moves(data, roots, x, np.column_stack([state.gradient(ys), random]))
-    # On an exponential tail the conditions hold to rounding long before Newton's method stops.
-    if moves is None or mx.largest(moves[:, 0]) > CONFLICT * mx.largest(moves[:, 1:]):
+    slopes = mx.gaussian(len(x), 1 + SAMPLES, 1) * state.gradient_rounding(ys)[:, None]
+    slopes[:, 0] = state.gradient(ys)
+    moves = _moves(data, roots, x, slopes)
+    # A step leaves an error of about its square. On an exponential tail the steps never shrink,
+    # though the optimality conditions hold to rounding.
+    if moves is None or not mx.largest(data.linear(moves[:, 0])) <= EPS**0.5 * unit:
         return None
     x, errors, judge, curved = x + moves[:, 0], moves[:, 1:], Judge(), []
     for term in program.terms:
-        noise = term.rows.rounding(x) + mx.rms(term.rows.linear(errors))
-        fixed = term.atom.face(term.rows.at(x), noise, judge).fixed
-        curved.append(fixed.adjoint(np.ones(len(fixed))) > 0)
-    if judge.verdict() or roots[~np.concatenate(curved)].any():
+        curved.append(np.ones(len(term.rows)))
+        if not term.atom.strict:
+            noise = term.rows.rounding(x) + mx.rms(term.rows.linear(errors))
+            fixed = term.atom.face(term.rows.at(x), noise, judge).fixed
+            curved[-1] = fixed.adjoint(fixed(curved[-1]))
+    if judge.verdict() or roots[np.concatenate(curved) == 0].any():
         return None
     return _Answer(x, ys, errors)
 
@@ -165,27 +181,26 @@ def _by_simplex(program: Program) -> _Answer | None:
     guess = Simplex(program).optimum()
     if guess is None or guess.held is None:
         return None
+    kinks, data, state = _kinks(program), _data(program), State(program, guess.x)
     sizes = [len(block.rows) for block in program.blocks]
-    is_kink = np.repeat([not block.is_sum for block in program.blocks], sizes)
-    held, data = np.concatenate(guess.held)[is_kink], _data(program)
+    is_data = np.repeat([not block.is_sum for block in program.blocks], sizes)
+    held = np.concatenate(guess.held)[is_data]
     if np.count_nonzero(held) != program.width:
         return None
-    factor, pivots, _ = la.lapack.dgetrf(data.main[held])
-    inverse, singular = la.lapack.dgetri(factor, pivots)
-    state, y, y_noise = State(program, guess.x), np.concatenate(guess.ys), np.zeros(len(is_kink))
-    inner = np.flatnonzero(is_kink)[held]
+    inverse, singular = la.lapack.dgetri(*la.lapack.dgetrf(data.main[held])[:2])
+    y, inner = np.concatenate(guess.ys), np.flatnonzero(is_data)[held]
     y[inner] -= state.gradient(guess.ys) @ inverse
-    y_noise[inner] = state.gradient_rounding(guess.ys) @ np.abs(inverse)
-    low, high = np.hstack([(b.atom.low, b.atom.high) for b in program.blocks])  # type: ignore[attr-defined]
-    if singular or not np.all((np.minimum(y - low, high - y) > SURELY_NONZERO * y_noise)[inner]):
+    room = np.minimum(y - kinks.low, kinks.high - y)[inner]
+    y_noise = state.gradient_rounding(guess.ys) @ np.abs(inverse)
+    if singular or not (room > SURELY_NONZERO * y_noise).all():
         return None
     # Exact data put many more rows at 0, and together they place the point more sharply.
     x = guess.x - inverse @ data.at(guess.x)[held]
-    rounding = data.rounding(x)
+    z, rounding = data.at(x), data.rounding(x)
     noise = rounding + np.abs(data.main @ inverse) @ rounding[held]
-    roots = (held | (np.abs(data.at(x)) <= SURELY_ZERO * noise)) / mx.nonzero(data.norms)
+    roots = (held | (np.abs(z) <= SURELY_ZERO * noise)) / mx.nonzero(data.norms)
     slopes = np.zeros((len(x), 1 + SAMPLES))
-    slopes[:, 0] = data.adjoint(roots**2 * data.at(x))
+    slopes[:, 0] = data.adjoint(roots**2 * z)
     if (moves := _moves(data, roots, x, slopes)) is None:
         return None
     return _Answer(x + moves[:, 0], np.split(y, np.cumsum(sizes)[:-1]), moves[:, 1:])
@@ -193,15 +208,18 @@ def _by_simplex(program: Program) -> _Answer | None:
 
 def _moves(data: Rows, roots: Array, x: Array, slopes: Array) -> Array | None:
     """Newton's steps for these gradients, where each row has the curvature `roots` squared;
-    `None` unless that is plainly positive definite. The first gradient is the true one. The
-    others are random errors, to which those of the rows at x are added."""
+    `None` unless that is plainly positive definite.
+
+    The first gradient is the true one. The others are random errors, and get those of the rows
+    at x added.
+    """
     root = roots[:, None] * data.main
-    lengths = mx.nonzero(mx.column_norms(root))[:, None]
-    gram = root.T @ root / lengths / lengths.T
+    gram = root.T @ root
+    lengths = np.sqrt(gram.diagonal())[:, None]
+    gram = gram / lengths / lengths.T
     factor, failed = la.lapack.dpotrf(gram)
     if failed or not la.lapack.dpocon(factor, np.abs(gram).sum(axis=0).max())[0] > PLAIN:
         return None
-    slopes[:, 1:] += root.T @ (
-        mx.gaussian(len(data), SAMPLES, 2) * (roots * data.rounding(x))[:, None]
-    )
+    errors = mx.gaussian(len(data), SAMPLES, 2) * (roots * data.rounding(x))[:, None]
+    slopes[:, 1:] += root.T @ errors
     return -la.lapack.dpotrs(factor, slopes / lengths)[0] / lengths

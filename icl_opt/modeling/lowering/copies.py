@@ -155,7 +155,11 @@ def _with_copied_settings(node: Node, args: list[Node]) -> Node | None:
     if "huber" in names or "Power" in names:
         if "Power" in names and type(node.get_data()[0]) is int:
             return None
-        copied([node.M if "huber" in names else node.p])  # for its checks
+        setting = node.M if "huber" in names else node.p
+        if isinstance(setting, cp.Constant):
+            check_data(setting.value, setting)
+        else:
+            copied([setting])  # for its checks
         return _marked(trees.rebuild(node, args))
     if "perspective" in names:
         return _marked(trees.perspective_of(copied(trees.functions_of(node)), args[0]))

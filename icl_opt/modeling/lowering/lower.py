@@ -90,11 +90,11 @@ def _expression(builder: Builder, node: Node, visit: Lower, places: dict[int, Af
         return Affine.constant(as_array(constant_value(node)).reshape(node.shape))
     name = plain_name(node)
     if is_trusted(type(node)):
-        if name in LINEAR_RULES:
-            return LINEAR_RULES[name](node, visit)
-        if name in RULES:
+        if (linear_rule := LINEAR_RULES.get(name)) is not None:
+            return linear_rule(node, visit)
+        if (rule := RULES.get(name)) is not None:
             args = [visit(node.args[0]), None] if name == "QuadForm" else map(visit, node.args)
-            return RULES[name](builder, node, *args)
+            return rule(builder, node, *args)
         if "AffAtom" in kinds(node):
             return probed(node, visit)
     if not canonical.has_canonical_form(type(node)):

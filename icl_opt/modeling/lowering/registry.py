@@ -153,6 +153,7 @@ _KNOWN = (
 )
 
 
+@cache
 def _key(name: str) -> str:
     return name.replace("_", "").lower().removesuffix("atom")
 
