@@ -7,37 +7,44 @@ rounding, so the remainder is measured on the matrix itself.
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 import scipy.linalg as la
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.tolerances import DEPENDENT, EPS, PLAIN
+from icl_opt.tolerances import EPS, PLAIN, SURELY_ZERO
 
 
 def skeleton(matrix: Array) -> tuple[Array, Array] | None:
-    """As many rows and columns as the rank, in order; `None` if some column is neither plainly
-    independent of the others nor their combination to rounding. The columns' units must be alike.
-    """
+    """As many rows and columns as the rank, each in order; `None` unless every singular value is
+    either large or surely rounding. The columns must be of comparable sizes."""
     matrix = matrix / mx.nonzero(mx.row_norms(matrix))[:, None]
     matrix /= mx.nonzero(mx.column_norms(matrix))
     is_wide = len(matrix) < matrix.shape[1]
     tall = matrix.T if is_wide else matrix
     gram = (tall.T @ tall).T
     tolerance = PLAIN * gram.diagonal().max()
-    packed, order, rank, _ = la.lapack.dpstrf(gram, tol=tolerance, overwrite_a=True)
+    factor, order, rank, _ = la.lapack.dpstrf(gram, tol=tolerance, overwrite_a=True)
     if not rank:
         return None
     chosen = order[:rank] - 1
     span = tall[:, chosen]
     if rank < len(gram):
-        axes, rest = la.blas.dtrsm(1.0, packed[:rank, :rank], span, side=1), tall
-        for _ in range(3):  # the axes are orthogonal only to the square of the condition number
-            rest = rest - axes @ (axes.T @ rest)
-            if is_rounding := mx.row_norms(rest if is_wide else rest.T).max() <= DEPENDENT * EPS:
-                break
-        if not is_rounding:
+        axes = la.blas.dtrsm(1.0, factor[:rank, :rank], span, side=1)
+        if not _spans(axes, tall, SURELY_ZERO * EPS * math.sqrt(matrix.shape[1])):
             return None
     others = la.lapack.dgeqp3(span.T, lwork=34 * (len(span) + 1), overwrite_a=True)[1][:rank] - 1
-    chosen.sort()
-    others.sort()
+    chosen, others = np.sort(chosen), np.sort(others)
     return (chosen, others) if is_wide else (others, chosen)
+
+
+def _spans(axes: Array, matrix: Array, rounding: float) -> bool:
+    """Whether the axes leave only rounding of the columns. They are orthogonal just to the square
+    of their condition number, so that can take several passes."""
+    for _ in range(3):
+        matrix = matrix - axes @ (axes.T @ matrix)
+        if np.linalg.norm(matrix) <= rounding:
+            return True
+    return False

@@ -135,7 +135,7 @@ def test_a_set_whose_point_is_not_optimal_is_not_called_exact(monkeypatch):
     monkeypatch.setattr(Kink, "face", lambda self, y, *_: Face(Pick(len(y), np.arange(0))))
     w = cp.Variable()
     with pytest.warns(icl.InexactWarning, match="loss at its point is 3"):
-        assert not icl.IdealLearner(w).learn(cp.abs(w - 3)).exact
+        assert not icl.IdealLearner(w).learn(cp.pos(3 - w)).exact
 
 
 def test_multipliers_that_are_lost_in_noise_are_not_taken_for_zero():
