@@ -188,8 +188,10 @@ class NullSpace:
         if self.rank == len(equations):
             return np.arange(self.rank)
         if len(equations) * len(self._scales) <= _SMALL and isinstance(self._factors, _DenseCore):
-            scales = column_scales(abs(self._clear))
-            main, sizes = (mx.dense(m) * scales for m in (equations.main, equations.sizes))
+            used, scales = mx.column_norms(equations.sizes) > 0, column_scales(abs(self._clear))
+            main, sizes = (
+                mx.dense(m)[:, used] * scales[used] for m in (equations.main, equations.sizes)
+            )
             lengths = mx.nonzero(mx.row_norms(sizes))
             reaches = np.abs(equations.shift / lengths)[equations.shift != 0]
             rounding = EPS * lengths * (np.median(reaches) if len(reaches) else 1.0)

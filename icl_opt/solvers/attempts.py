@@ -91,7 +91,7 @@ def attempts(
         started: Whether there is a point to start from.
         inside: Whether that meets the constraints.
     """
-    width, conic = program.width, backend.candidates(solver)
+    width, conic, is_large = program.width, backend.candidates(solver), is_large_and_sparse(program)
     restricted = any(term.atom.restricted for term in program.terms)
     is_cheap = width <= _NEWTON or program.is_smooth or program.has_determinant
     own = ["newton"] if is_cheap and not restricted else []
@@ -100,7 +100,8 @@ def attempts(
     elif program.is_linear:
         methods = ["simplex", conic[0]]
     else:
-        methods = [*own, conic[0]] if _suits_newton(program) else [conic[0], *own]
+        methods = [conic[0], *own * (not is_large)]
+        methods = [*own, conic[0]] if _suits_newton(program) else methods
     quadratic = not program.is_curved and all(
         block.is_sum and all(term.atom == SQUARE for term in block.terms) for block in program.costs
     )
@@ -108,10 +109,7 @@ def attempts(
     direct |= not width
     near = quadratic and started and not (program.costs and program.is_linear)
     many = 3 * min(width, presolve.DENSE) + 25
-    plain, is_large = (
-        [Attempt(conic[0], "declared", accuracy=SUBLEVEL)],
-        is_large_and_sparse(program),
-    )
+    plain = [Attempt(conic[0], "declared", accuracy=SUBLEVEL)]
     is_graded = near and inside and _is_graded(program)
     is_strict = near and not (direct or is_graded) and bool(program.terms)
     is_small = is_strict and width <= _MANY

@@ -33,7 +33,7 @@ from icl_opt.solvers.feasibility import feasible_point, refuse_if_empty, with_ma
 from icl_opt.solvers.newton import compromise
 from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import RANGE, is_far, scale
-from icl_opt.solvers.slater import by_last_bound
+from icl_opt.solvers.slater import by_last_bound, by_tops
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
 from icl_opt.stages import stage
@@ -327,6 +327,8 @@ def _widest(
         inner.append(feasible_point(equations, x, solver))
         return _is_inside(program.blocks, inner[-1])
 
+    if (raised := by_tops(program, anchor.x)) is not None and enough(np.append(raised, 0.0)):
+        return inner[-1]
     # Quadratic bounds usually leave room where their sum is least, which takes one linear solve.
     middle = compromise(program).x
     if middle.any() and enough(np.append(middle, 0.0)):

@@ -41,7 +41,7 @@ from icl_opt.solvers.scaling import is_far, scale, uniform
 from icl_opt.solvers.settled import lone_columns, substituted
 from icl_opt.solvers.shorten import shortened
 from icl_opt.solvers.solution import Anchor, Solution
-from icl_opt.solvers.sublevel import Unchecked, near_optimum, sublevel_set
+from icl_opt.solvers.sublevel import Unchecked, near_optimum, sublevel_set, variation
 from icl_opt.solvers.tidy import tidy
 from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
@@ -185,7 +185,7 @@ def _sublevel(
 ) -> Optimum:
     """The points whose cost is at most `gap` above that of x, which is feasible."""
     # Far from the origin, a solver's accuracy can exceed all that the cost varies by nearby.
-    if gap > scale(program, x).cost:
+    if gap > variation(program, x):
         raise Unchecked(
             "no solver's answer is accurate enough to tell the minimizers from the points around "
             "them. Subtract any large offset from the variables."

@@ -16,6 +16,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.feasibility import feasible_point
+from icl_opt.solvers.scaling import scale
 from icl_opt.tolerances import FEASIBILITY
 
 
@@ -61,6 +62,23 @@ def near_optimum(
         "no solver's answer passed the check. Bound the variables, or install another solver and "
         "name it in solver=."
     )
+
+
+def variation(program: Program, x: Array) -> float:
+    """About how much the cost varies near a solver's point.
+
+    The scaling around x goes by typical values of the rows, and a solver leaves dust in all that
+    should be 0. The mean value of the kinked and the curved rows is not misled by that.
+    """
+    scaling = scale(program)
+    pairs = zip(program.blocks, scaling.rows, strict=True)
+    values = [
+        np.abs(block.rows.at(x)) / unit
+        for block, unit in pairs
+        if block.atom.curved or not (block.is_sum or block.atom.is_constraint)
+    ]
+    mean = float(np.concatenate(values).mean()) if values else 0.0
+    return max(scale(program, x).cost, scaling.cost * mean)
 
 
 def sublevel_set(program: Program, x: Array, slack: float) -> tuple[Program, Array]:
