@@ -69,9 +69,12 @@ class SparseBasis:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix = mx.sparse(matrix)
-        self._weights = 1 / power_of_two(mx.row_maxima(abs(matrix)))[:, None]
+        self.rows, self.basic = _pivots(
+            mx.scale_rows(1 / power_of_two(mx.row_maxima(abs(matrix))), matrix)
+        )
+        # Divided by its sum, a long row is seldom the pivot, and so does not fill the others in.
+        self._weights = 1 / power_of_two(abs(matrix) @ np.ones(matrix.shape[1]))[:, None]
         balanced = mx.scale_rows(self._weights[:, 0], matrix)
-        self.rows, self.basic = _pivots(balanced)
         self.rank = len(self.rows)
         try:
             self._solve = splu(sp.csc_array(balanced[self.rows][:, self.basic])).solve

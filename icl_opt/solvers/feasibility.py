@@ -16,7 +16,8 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Program, plain_sum
-from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.attempts import is_large_and_sparse, refined_from, solve
+from icl_opt.solvers.backend import candidates
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.least_distance import least_distance
@@ -44,6 +45,27 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
     solution = solution or solve(linear, solver, start)
     assert solution is not None
     return solution.anchor
+
+
+def central_guess(linear: Program, start: Array | None) -> Array | None:
+    """A point near the middle of large sparse linear constraints, by an interior-point method;
+    or else `start`. From a vertex, the way inside would take many pivots for each row."""
+    if not is_large_and_sparse(linear) or all(block.is_equality for block in linear.blocks):
+        return start
+    if start is not None and check.infeasibility(linear, start) <= check.ROUNDING:
+        return start
+    guesses, center = [], np.zeros(linear.width) if start is None else start
+
+    def enough(x: Array) -> bool:
+        guesses.append(x)
+        return True
+
+    def give_up(guess: Array | None, is_last: bool) -> None:
+        raise SolverError("the solver gave no point")
+
+    with suppress(SolverError):
+        solve(with_margin(linear, center), candidates(None)[0], enough=enough, diagnose=give_up)
+    return guesses[0][:-1] if guesses and guesses[0][-1] <= FEASIBILITY else start
 
 
 def quick_point(linear: Program, start: Array) -> Array | None:

@@ -29,11 +29,11 @@ from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.compression import compressed_solutions
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
-from icl_opt.solvers.feasibility import feasible_point, refuse_if_empty, with_margin
+from icl_opt.solvers.feasibility import central_guess, feasible_point, refuse_if_empty, with_margin
 from icl_opt.solvers.newton import compromise
 from icl_opt.solvers.recenter import recentered
 from icl_opt.solvers.scaling import RANGE, is_far, scale
-from icl_opt.solvers.slater import by_last_bound, by_tops
+from icl_opt.solvers.slater import by_last_bound
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
 from icl_opt.stages import stage
@@ -77,6 +77,8 @@ def _reduced(
             # Far from the data, rounding would hide that the rows contradict each other.
             if start is not None and not feasible and is_far(linear, start, FAR_OUT**2):
                 start = None
+            if not program.is_linear:
+                start = central_guess(linear, start)
             with _known_to_hold_a_point(feasible):
                 start = feasible_point(linear, start, solver)
         parts, anchor = _reduce_linear(parts, _sharpened(parts, start), solver, judge)
@@ -327,8 +329,6 @@ def _widest(
         inner.append(feasible_point(equations, x, solver))
         return _is_inside(program.blocks, inner[-1])
 
-    if (raised := by_tops(program, anchor.x)) is not None and enough(np.append(raised, 0.0)):
-        return inner[-1]
     # Quadratic bounds usually leave room where their sum is least, which takes one linear solve.
     middle = compromise(program).x
     if middle.any() and enough(np.append(middle, 0.0)):

@@ -43,6 +43,7 @@ from icl_opt.solvers.shorten import shortened
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.sublevel import Unchecked, near_optimum, sublevel_set, variation
 from icl_opt.solvers.tidy import tidy
+from icl_opt.solvers.tops import tops_of
 from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
 
@@ -206,12 +207,15 @@ def prepared(
     """A region's program with a task's, in a form that has multipliers; a point to start from;
     and whether the constraints are known to have a point.
 
-    Linear constraints always have them. Curved ones, and the domains of atoms, need an interior.
+    Linear constraints always have them. Curved ones, and the domains of atoms, need an interior,
+    which the cones of norms in the cost are sure to have.
     """
     start = start_in(region, joined)
     restricted = any(term.atom.restricted for term in joined.terms)
-    if not joined.constrained or not (restricted or any(b.is_curved for b in joined.blocks)):
-        return joined, start, not joined.constrained
+    if not joined.constrained:
+        return joined, start, True
+    if not restricted and (not any(b.is_curved for b in joined.blocks) or tops_of(joined)):
+        return joined, start, False
     inner, anchor = interior_or_refute(joined, start, solver, judge)
     costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
     equations = Constraints.of(inner).equations

@@ -1,11 +1,9 @@
-"""A point inside a set, from a point that is inside all but some constraints of a simple kind.
+"""A point inside a set, from a point that is inside all its constraints but one smooth bound.
 
-A cone that stands for a norm in the cost has a coordinate of its own, which need only be raised.
-
-One smooth bound is minimized as a cost over the others. Where its least value is negative, the
-points a little way from the minimizer towards the first point are inside everything (Rockafellar,
-"Convex Analysis", Theorem 6.1). A margin on all the constraints would be lost in a thin set, such
-as the points within a small slack of an optimum.
+That bound is minimized as a cost over the others. Where its least value is negative, the points a
+little way from the minimizer towards the first point are inside everything (Rockafellar, "Convex
+Analysis", Theorem 6.1). A margin on all the constraints would be lost in a thin set, such as the
+points within a small slack of an optimum.
 """
 
 from __future__ import annotations
@@ -15,36 +13,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from icl_opt.atoms import Kink, SecondOrder
+from icl_opt.atoms import Kink
 from icl_opt.errors import InfeasibleError, SolverError
-from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.attempts import solve
-from icl_opt.solvers.scaling import scale
 from icl_opt.solvers.solution import Anchor
 from icl_opt.tolerances import SURELY_NONZERO
 
 _HALVINGS = 100
-
-
-def by_tops(program: Program, x: Array) -> Array | None:
-    """x, raised inside all cones, if each is ‖z‖ ≤ t for an extra coordinate t of its own."""
-    cones = [block for block in program.blocks if block.is_curved]
-    if not (program.extra and cones and all(isinstance(b.atom, SecondOrder) for b in cones)):
-        return None
-    counts = sum(mx.row_counts(rows.matrix.T) for rows in program.all_rows())
-    is_lone = (np.arange(program.width) >= program.size) & (counts == 1)
-    heads = mx.stack([block.rows.matrix[:: block.atom.width] for block in cones])
-    heads = mx.scale_columns(heads, 1.0 * is_lone)
-    slopes, tops = mx.row_maxima(heads), mx.row_argmax(heads)
-    if not np.all(slopes > 0):
-        return None
-    missing = np.concatenate([np.maximum(-b.atom.margin(b.at(x)), 0) for b in cones])
-    x = x.copy()
-    x[tops] += 2 * missing / slopes + scale(program.with_rows(Rows.expanded), x).columns[tops]
-    return x
 
 
 def by_last_bound(

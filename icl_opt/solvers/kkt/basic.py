@@ -38,6 +38,9 @@ class BasicSystem:
         missed[basis.rows], slopes[basis.basic] = 0.0, 0.0
         rays = basis.null(np.hstack([mx.gaussian(len(slopes), 1), -slopes]))
         farkas = (basis.bear(matrix.T @ missed) - missed)[:, 0] if missed.any() else None
+        # Rows of equal numbers round alike, so their errors add up in full and not at random.
+        if farkas is not None and -farkas @ r[:, 0] <= SURELY_ZERO * (np.abs(farkas) @ r_noise):
+            farkas = None
         return Step(
             dx,
             dy[:height],

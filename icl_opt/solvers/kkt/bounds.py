@@ -47,7 +47,9 @@ def suits_dense(width: int, entries: int) -> bool:
 def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> System:
     width = rows.shape[1]
     entries = rows.size + sum(r.main.size * r.columns**2 for _, r in hessian.parts)
-    if not hessian.parts and min(rows.shape) > _BASIC and entries < rows.shape[0] * width / 8:
+    # Without a Hessian, LU of the whole system would pivot on the rows, and fill in.
+    is_large = min(rows.shape) > _BASIC or not suits_dense(width, entries)
+    if not hessian.parts and is_large and entries < rows.shape[0] * width / 8:
         with suppress(np.linalg.LinAlgError):
             return BasicSystem(rows)
     if hessian.is_operator and width > DENSE_WIDTH / 2:
