@@ -91,12 +91,13 @@ def test_an_attribute_of_that_name_is_the_variant_s_own():
     assert learner.learn(cp.norm1(w - 1)).dim == 0
 
 
-@pytest.mark.parametrize("solver", ["CLARABEL", "SCS", "HIGHS", "OSQP"])
+@pytest.mark.parametrize("solver", ["CLARABEL", "SCS", "HIGHS", "OSQP", "SCIPY"])
 def test_a_solver_is_told_the_time_that_is_left(solver):
     x = cp.Variable(2)
     problem = cp.Problem(cp.Minimize(cp.sum(x)), [x >= 1])
     with deadline.limited(10 * MINUTE):
-        assert 9 * MINUTE in backend._options(solver, 1e-8, 1e-4).values()
+        options = backend._options(solver, 1e-8, 1e-4)
+        assert 9 * MINUTE in options.get("scipy_options", options).values()
         assert backend.solve(problem, solver) == cp.OPTIMAL
 
 

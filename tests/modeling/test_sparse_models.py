@@ -168,3 +168,16 @@ def test_a_sparse_set_is_saved_and_loaded_as_one(tmp_path):
     loaded = icl.load(path)
     assert loaded.learn(cp.abs(loaded.w[0])).dim == 1999
     assert_allclose(loaded.point, np.append(np.arange(2001), np.zeros(1999)), atol=1e-10)
+
+
+def test_entropic_transport_is_sinkhorn_s():
+    random, plan = np.random.default_rng(0), cp.Variable((30, 40))
+    costs = (random.random((30, 1)) - random.random(40)) ** 2
+    goal = cp.sum(cp.multiply(costs, plan)) - cp.sum(cp.entr(plan)) / 10
+    margins = [cp.sum(plan, axis=1) == 1 / 30, cp.sum(plan, axis=0) == 1 / 40]
+    found, scaled = icl.argmin(cp.Problem(cp.Minimize(goal), margins)), np.exp(-10 * costs)
+    for _ in range(500):
+        scaled /= 30 * scaled.sum(axis=1, keepdims=True)
+        scaled /= 40 * scaled.sum(axis=0)
+    assert found.dim == 0
+    assert_allclose(found.point, scaled, rtol=1e-10)

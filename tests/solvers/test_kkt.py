@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from icl_opt.geometry.rows import Pick
@@ -118,3 +119,25 @@ def test_few_free_directions_give_the_step_of_the_dense_system():
         assert_allclose(np.vstack([step.dx, step.dy]), expected, rtol=1e-10)
     with pytest.raises(np.linalg.LinAlgError, match="flat"):
         NullSpaceSystem(hessian, A[:4])
+
+
+def test_roundings_that_add_up_over_many_rows_are_no_contradiction():
+    """Each of 2,000 unknowns is off by one noise, and a last row holds their sum."""
+    A = sp.vstack([sp.eye_array(2000), np.ones((1, 2000))], format="csr")
+    noise, zeros = np.full(2001, EPS), np.zeros((2000, 2))
+
+    def farkas(miss):
+        r = np.column_stack([np.append(noise[1:], -miss), 0 * noise])
+        return BasicSystem(A).solve(kkt.Right(zeros, r, zeros[:, 0], zeros[:, 0], noise)).farkas
+
+    assert farkas(0.0) is None
+    assert_along(farkas(1e-9), np.append(-np.ones(2000), 1))
+
+
+def test_long_rows_that_depend_on_one_another_share_their_rounding():
+    """The margins of a table disagree in total, so each of the 80 bears an 80th of that."""
+    ones, identity = np.ones((1, 40)), sp.eye_array(40)
+    A = sp.vstack([sp.kron(identity, ones), sp.kron(ones, identity)], format="csr")
+    misses, table = 8e-9 * np.eye(80)[0], np.ones(1600)
+    moved = kkt.shared(A, misses, np.full(80, 80.0), table)
+    assert_allclose(misses + A @ (moved - table), np.repeat([1e-10, -1e-10], 40), rtol=1e-3)

@@ -8,6 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import icl_opt as icl
+from icl_opt.atoms import SecondOrder
+from icl_opt.program import Block
+from icl_opt.solvers.sublevel import variation
+from tests.solvers.build import linear, program, rows
 
 
 @pytest.fixture(autouse=True)
@@ -36,3 +40,12 @@ def test_a_sublevel_set_holds_all_minimizers_and_little_more(offset):
 def test_a_sublevel_set_that_would_be_mostly_other_points_is_refused():
     with pytest.raises(icl.SolverError, match="large offset"):
         icl.argmin(segment(cp.Variable(2), 1e15))
+
+
+def test_a_solver_s_dust_in_many_flat_parts_is_no_large_offset():
+    """Ten cones ‖(w, 0)‖ ≤ t are 1e-10 from their apexes, and one has the length 1."""
+    targets = np.append(np.zeros(10), 1)
+    tails = (np.eye(12)[[k + 1, 0, 0]] * [[1], [1], [0]] for k in range(11))
+    cones = [Block(SecondOrder(3), rows(m, [0, b, 0])) for m, b in zip(tails, targets, strict=True)]
+    distances = program(linear(np.append(0, np.ones(11))), *cones, extra=11)
+    assert 1e-3 < variation(distances, np.append(0, targets) + 1e-10) < 10
