@@ -140,7 +140,7 @@ def _units(program: Program, data: Rows) -> tuple[float, float]:
     has_unit = all(term.atom.degree is not None for term in program.terms)
     unit = _typical(np.abs(data.shift)) if has_unit else 1.0
     if program.terms:
-        slopes = [t.weights[0] * t.atom.steepness(np.array([unit])) for t in program.terms]
+        slopes = [t.pull(np.ones(1)) * t.atom.steepness(np.array([unit])) for t in program.terms]
         return unit, unit * _typical(np.concatenate(slopes))
     kinks = _kinks(program)
     return unit, unit * _typical(kinks.high - kinks.low)
