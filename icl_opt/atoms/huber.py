@@ -47,7 +47,8 @@ class Huber(Smooth):
         return entrywise(2.0 * (self._inner(z) == z), weights)
 
     def expression(self, z: cp.Expression, unit: float) -> cp.Expression:
-        unit = min(unit, self.threshold)
+        # A solver must see both inliers, of the threshold's size, and outliers, of the unit's.
+        unit = min(unit, (unit * self.threshold) ** 0.5)
         scaled = cp.pos(z / unit) if self.one_sided else z / unit
         return unit**2 * cp.huber(scaled, self.threshold / unit)
 

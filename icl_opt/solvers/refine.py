@@ -190,7 +190,9 @@ def refine(
                     key=lambda pair: max(pair[0], check.ROUNDING),
                 )
             if error <= check.ROUNDING:
-                if found is not None or (error <= 2 * EPS and not stepper.is_blunt):
+                # The step counts as an error, so one that is beyond the noise is worth another.
+                is_sharp = error <= 2 * EPS and (quadratic or mx.largest(dx) <= mx.largest(x_noise))
+                if found is not None or (is_sharp and not stepper.is_blunt):
                     return _with_check_noise(program, answer)
                 found, spare = answer, _SPARE
 

@@ -103,3 +103,14 @@ def test_a_wrong_vertex_is_not_believed(monkeypatch):
     wrong = Guess(np.array([0.5]), [np.array([0, 1.0, -1])], [np.array([True, False, False])])
     monkeypatch.setattr(regression.Simplex, "optimum", lambda _: wrong)
     assert short_way(median) is None
+
+
+def test_a_huber_threshold_far_below_the_residuals_gives_nearly_the_absolute_fit():
+    random, w = np.random.default_rng(1), cp.Variable(80)
+    X = random.normal(size=(500, 80))
+    y = 1e6 * (X @ random.normal(size=80) + random.normal(size=500))
+    found = icl.argmin(cp.Problem(cp.Minimize(cp.sum(cp.huber(X @ w - y)))))
+    theirs = QuantileRegressor(alpha=0, fit_intercept=False).fit(X, y)
+    assert found.dim == 0
+    assert_allclose(found.point, theirs.coef_, rtol=0, atol=10)
+    assert_allclose(X.T @ np.clip(X @ found.point - y, -1, 1), 0, atol=1e-6)
