@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt import check
-from icl_opt.atoms import Kink
+from icl_opt.atoms import Kink, SecondOrder
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
@@ -71,14 +71,14 @@ def variation(program: Program, x: Array) -> float:
     """About how much the cost varies near a solver's point.
 
     The scaling around x goes by typical values of the rows, and a solver leaves dust in all that
-    should be 0. The mean value of the kinked and the curved rows is not misled by that.
+    should be 0. The mean value of the rows in kinks and norms is not misled by that.
     """
     scaling = scale(program)
     pairs = zip(program.blocks, scaling.rows, strict=True)
     values = [
         np.abs(block.rows.at(x)) / unit
         for block, unit in pairs
-        if block.atom.curved or not (block.is_sum or block.atom.is_constraint)
+        if isinstance(block.atom, SecondOrder) or not (block.is_sum or block.atom.is_constraint)
     ]
     mean = float(np.concatenate(values).mean()) if values else 0.0
     return max(scale(program, x).cost, scaling.cost * mean)
