@@ -128,6 +128,22 @@ def entropy(size=3000, seed=0):
     return [-cp.sum(cp.entr(p))], rules
 
 
+def entropic_transport(sources=90, sinks=100, seed=0):
+    rng, plan = np.random.default_rng(seed), cp.Variable((sources, sinks))
+    costs = (rng.random((sources, 1)) - rng.random(sinks)) ** 2
+    margins = [cp.sum(plan, axis=1) == 1 / sources, cp.sum(plan, axis=0) == 1 / sinks]
+    return [cp.sum(cp.multiply(costs, plan)) - cp.sum(cp.entr(plan)) / 10], margins
+
+
+def robust_program(size=10_000, seed=0):
+    """A sparse linear program whose costs may lie anywhere in a ball, which adds one wide norm."""
+    rng, x, rows = np.random.default_rng(seed), cp.Variable(size), np.arange(size // 4).repeat(6)
+    columns = (4 * rows + rng.integers(0, 30, len(rows))) % size
+    A = sp.csr_array((rng.random(len(rows)), (rows, columns)), shape=(size // 4, size))
+    rules = [A @ x == A @ rng.random(size), x >= 0, x <= 1]
+    return [rng.normal(size=size) @ x + 20 * cp.norm(x)], rules
+
+
 def inpainting(side=20, seed=0):
     """The least total variation of an image of a disc on a ramp, with half its pixels known."""
     across, down = np.meshgrid(*[np.linspace(-1, 1, side)] * 2)

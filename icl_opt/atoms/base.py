@@ -12,7 +12,7 @@ import numpy as np
 
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Pick, Transform, group_rows, members, off_line
+from icl_opt.geometry.rows import Mix, Pick, Transform, group_rows, members, off_line
 
 
 class Kept(NamedTuple):
@@ -175,7 +175,7 @@ def entrywise(second: Array, weights: Array) -> Pick:
     return Pick(len(second), None, np.sqrt(second * weights))
 
 
-def along_line(scale: Array, along: Array, dual: Array) -> Transform:
+def along_line(scale: Array, along: Array, dual: Array) -> Mix:
     """A map that is zero on one line for each group: a row of each of the three arrays."""
     return off_line(scale, along, dual, np.arange(len(scale)), scale.size)
 

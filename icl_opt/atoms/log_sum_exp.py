@@ -36,11 +36,16 @@ class LogSumExp(Smooth):
         return cp.log_sum_exp(cp.reshape(z, (z.size // self.width, self.width), order="C"), axis=1)
 
     def face(self, z: Array, noise: Array, judge: Judge) -> Face:
-        ones = np.ones((len(z) // self.width, self.width))
-        return Face(along_line(ones, ones, ones / self.width))
+        """Each entry keeps its gap to the largest. Its gap to the mean would be a dense row."""
+        top = self._largest(z)
+        ones = np.ones_like(top)
+        return Face(along_line(ones, ones, top).take(np.flatnonzero(top == 0)))
 
     def asymptote(self, z: Array) -> Asymptote:
-        groups = z.reshape(-1, self.width)
-        top = (np.arange(self.width) == groups.argmax(axis=1)[:, None]).astype(float)
+        top = self._largest(z)
         ones = np.ones_like(top)
         return Asymptote(Pick(len(z), np.arange(0)), along_line(-ones, ones, top), top.ravel())
+
+    def _largest(self, z: Array) -> Array:
+        """For each group, a row with 1 at its largest entry."""
+        return 1.0 * (np.arange(self.width) == z.reshape(-1, self.width).argmax(axis=1)[:, None])

@@ -15,6 +15,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.congruence import Congruence
 from icl_opt.geometry.innovations import Innovations
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.summation import for_products
 from icl_opt.tolerances import EPS, SURELY_ZERO
 
 # In an origin, the place of a row of the loss. Constraint k's own rows have k, and the rows that
@@ -69,7 +70,11 @@ class Rows:
 
     @cached_property
     def _transposed(self) -> Matrix:
-        return mx.transposed(self.main)
+        return for_products(mx.transposed(self.main))
+
+    @cached_property
+    def _forward(self) -> Matrix:
+        return for_products(self.main)
 
     @cached_property
     def _transposed_sizes(self) -> Matrix:
@@ -96,7 +101,7 @@ class Rows:
 
     def linear(self, x: Array) -> Array:
         """The rows without their shift, times a vector or each column of a matrix."""
-        return self._times(self.main, x)
+        return self._times(self.main if mx.is_dense(self.main) else self._forward, x)
 
     def adjoint(self, y: Array) -> Array:
         return self._times(self._transposed, y)
@@ -154,14 +159,21 @@ class Rows:
     def turned(self, transform: Transform, width: int, error: float = 1.0) -> Rows:
         """`mapped`, for a computed rotation of each group that is known to `error` roundings."""
         rows = self.mapped(transform)
-        if isinstance(transform, Pick) or not len(rows):
+        if not isinstance(transform, Mix) or not len(rows):
             return rows
-        count = len(self) // width
-        groups = group_rows(np.ones((count, width)), np.arange(count), len(self))
-        lengths = (groups @ mx.squares(self.expanded().sizes)) ** 0.5
-        magnitude = mx.cheapest(error * lengths[transform.leading // width])
+        count, owners = len(self) // width, transform.leading // width
+        is_turned = np.ones(count, dtype=bool)
+        if transform.right is not None:  # a group with no outer product is left as it is
+            is_turned = mx.column_norms(transform.right).reshape(count, width).any(axis=1)
+        groups = group_rows(
+            is_turned.repeat(width).reshape(count, width), np.arange(count), len(self)
+        )
+        magnitude = error * (groups @ mx.squares(self.expanded().sizes))[owners] ** 0.5
+        if not is_turned[owners].all():
+            magnitude = mx.add(magnitude, mx.scale_rows(1.0 * ~is_turned[owners], rows.sizes))
+        magnitude = mx.cheapest(magnitude)
         main = mx.chopped(rows.main, SURELY_ZERO * EPS * magnitude)
-        shifts = mx.row_norms(self.shift.reshape(-1, width))[transform.leading // width]
+        shifts = mx.row_norms(self.shift.reshape(-1, width))[owners]
         return replace(
             rows, main=main, magnitude=magnitude, noise=rows.noise + EPS * error * shifts
         )
@@ -238,6 +250,10 @@ class Pick:
         result[self.index] = values
         return result
 
+    def scaled(self, factors: Array) -> Pick:
+        """The map that gives each result times its factor."""
+        return replace(self, scale=factors if self.scale is None else factors * self.scale)
+
     def spread(self, noise: Array) -> Array:
         """The noise of the results, given that of the entries."""
         return np.abs(self(noise))
@@ -268,6 +284,17 @@ class Mix:
         if self.left is not None and self.right is not None:
             result = result - self.right.T @ (self.left.T @ values)
         return result
+
+    def take(self, index: Array) -> Mix:
+        """The map that gives these results alone."""
+        if len(index) == len(self):
+            return self
+        return Mix(self.direct[index], None if self.left is None else self.left[index], self.right)
+
+    def scaled(self, factors: Array) -> Mix:
+        """The map that gives each result times its factor."""
+        left = None if self.left is None else mx.scale_rows(factors, self.left)
+        return Mix(mx.scale_rows(factors, self.direct), left, self.right)
 
     @cached_property
     def leading(self) -> Array:

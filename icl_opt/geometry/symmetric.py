@@ -36,5 +36,11 @@ def symmetric_inverse(matrix: Matrix) -> Callable[[Array], Array]:
     weak = np.abs(matrix.diagonal()) < BALANCED * row_maxima(abs(matrix))
     is_dense_row = np.diff(matrix.indptr).max(initial=0) > 10 * np.sqrt(matrix.shape[0])
     if is_dense_row or matrix[weak][:, weak].nnz > weak.sum():
-        return splu(matrix, "COLAMD", 0.1).solve
+        return pivoted_inverse(matrix)
     return splu(matrix, "MMD_AT_PLUS_A", 0.1, options={"SymmetricMode": True}).solve
+
+
+def pivoted_inverse(matrix: Matrix) -> Callable[[Array], Array]:
+    """The same in an order that limits the fill whatever the pivots."""
+    # SuperLU would lump the first columns into one block, and pass a dense row on to all of them.
+    return splu(matrix, "COLAMD", 0.1, relax=1).solve

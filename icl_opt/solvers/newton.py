@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg as la
-import scipy.sparse as sp
 
 from icl_opt.atoms import SQUARE
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.geometry.rows import Mix, Pick, Rows
 from icl_opt.geometry.symmetric import symmetric_inverse
 from icl_opt.program import Program
 from icl_opt.solvers.definite import definite_start
@@ -130,14 +129,18 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> In
         if not block.is_sum:
             frame, weights = block.atom.linearize(u)
             if len(weights):
-                rows = Rows(frame(trial.state.jacobian(index).main), weights)
-                parts.append((Pick(len(rows), None, np.sqrt(penalty * weights)), rows))
+                rows, roots = trial.state.jacobian(index), np.sqrt(penalty * weights)
+                if not isinstance(frame, Mix) or frame.left is None:
+                    rows, frame = Rows(frame(rows.main), weights), Pick(len(weights))
+                parts.append((frame.scaled(roots), rows))
     hessian = Hessian(parts, program.width)
     if hessian.is_operator and program.width > DENSE_WIDTH / 2:
         return _iterative_inverse(hessian, slope)
     entries = sum(rows.main.size * rows.columns**2 for _, rows in parts)
-    if program.width > _WIDE and not suits_dense(program.width, entries):
-        return _sparse_inverse(mx.sparse(hessian.root), slope)
+    if not suits_dense(program.width, entries):
+        root, links = hessian.lifted
+        if program.width > _WIDE or links.shape[0]:
+            return _sparse_inverse(root, links, slope)
     matrix = hessian.matrix()
     if not np.isfinite(matrix).all():
         return None
@@ -169,17 +172,20 @@ def _by_cholesky(factor: Array, gradient: Array) -> Array:
     return la.lapack.dpotrs(factor, gradient)[0]
 
 
-def _sparse_inverse(root: Matrix, slope: float) -> Inverse | None:
+def _sparse_inverse(root: Matrix, links: Matrix, slope: float) -> Inverse | None:
     """The same by sparse LU of the augmented system, in which a dense row makes no fill."""
     if not np.isfinite(root.data).all():
         return None
-    (height, width), largest = root.shape, mx.largest(mx.column_norms(root)) ** 2
-    damping = mx.diagonal(np.full(width, max(1e-13 * largest, 1e-4 * slope)))
-    system = sp.block_array(
-        [[damping, root.T], [root, -mx.diagonal(np.ones(height))]], format="csc"
+    count, width = links.shape[0], root.shape[1] - links.shape[0]
+    largest = mx.largest(mx.column_norms(root)[:width]) ** 2
+    damping = np.repeat([max(1e-13 * largest, 1e-4 * slope), 0.0], [width, count])
+    ends = np.repeat([-1.0, 0.0], [root.shape[0], count])
+    parts, size = (
+        mx.bordering(damping, mx.sparse_stack([root, links]), ends),
+        len(damping) + len(ends),
     )
-    solve = symmetric_inverse(system)
-    return lambda gradient: solve(np.append(gradient, np.zeros(height)))[:width]
+    solve = symmetric_inverse(mx.from_entries(parts, (size, size)))
+    return lambda gradient: solve(np.pad(gradient, (0, size - width)))[:width]
 
 
 def _search(evaluate: Callable[[Array], _Trial], start: _Trial, step: Array) -> _Trial:

@@ -17,7 +17,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
-from icl_opt.geometry.rows import Pick, Rows, Transform, stack_rows
+from icl_opt.geometry.rows import Mix, Pick, Rows, Transform, stack_rows
 from icl_opt.solvers import faint, kkt
 from icl_opt.solvers.state import State
 from icl_opt.tolerances import EPS, SURELY_NONZERO, SURELY_ZERO
@@ -45,11 +45,17 @@ class Move(NamedTuple):
 
 
 class _Side(NamedTuple):
-    """A block's part in a step: the rows `frame(z)`, of which the first `count` are held."""
+    """A block's part in a step: the rows `frame(z)`, of which some are held and the others bend.
+
+    Attributes:
+        firm: The rows that are held.
+        bent: The others, as a map of some rows.
+    """
 
     y: Array
     frame: Transform
-    rows: Rows
+    firm: Rows
+    bent: tuple[Pick | Mix, Rows]
     held: Array
     stiffness: Array
     mismatch: Array
@@ -58,11 +64,13 @@ class _Side(NamedTuple):
 
 def _side(state: State, index: int, y: Array, held: Array) -> _Side:
     block, z, noise = state.program.blocks[index], state.z[index], state.z_noise[index]
+    nothing = _nothing(len(state.x))
     if not block.atom.curved:
         frame = Pick(len(y), np.flatnonzero(held))
         assert frame.index is not None
-        rows = state.jacobian(index).take(frame.index) if len(frame) else _nothing(len(state.x))
-        return _Side(y, frame, rows, np.ones(len(frame), dtype=bool), np.zeros(0), z, noise)
+        rows = state.jacobian(index).take(frame.index) if len(frame) else nothing
+        every = np.ones(len(frame), dtype=bool)
+        return _Side(y, frame, rows, (Pick(0), nothing), every, np.zeros(0), z, noise)
     # y = project(y + c z) holds for any c > 0. With c = 1, the larger would drown the other.
     width = block.atom.width
     sizes = mx.by_group(np.abs(y), width)
@@ -70,11 +78,16 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
     projected = block.atom.project(y + c * z)
     turn, weights = block.atom.linearize(y + c * z)
     held = weights > 1 - 1e-12
-    rows = block.rows.turned(turn, width) if len(weights) else _nothing(len(state.x))
+    assert isinstance(turn, Mix)
+    firm, rest = (turn.take(np.flatnonzero(mask)) for mask in (held, ~held))
+    rows = block.rows.turned(firm, width) if len(firm) else nothing
+    # The tangents of a second-order cone are dense once they are written down.
+    is_kept = rest.left is not None or not len(rest)
+    bent = (rest, block.rows) if is_kept else (Pick(len(rest)), block.rows.turned(rest, width))
     stiffness = weights[~held] / (1 - weights[~held])
     stiffness *= mx.ratios(turn.spread(c), turn.spread(np.ones(len(c))))[~held]
     return _Side(
-        projected, turn, rows, held, stiffness, (projected - y) / c, noise + EPS * sizes / c
+        projected, turn, rows, bent, held, stiffness, (projected - y) / c, noise + EPS * sizes / c
     )
 
 
@@ -150,15 +163,16 @@ class Stepper:
         for side, z in zip(sides, state.z, strict=True):
             firm, bent = np.flatnonzero(side.held), np.flatnonzero(~side.held)
             noise, values = side.frame.spread(side.noise), side.frame(z)[firm]
-            fixed.append((side.rows.take(firm), noise[firm], values))
+            fixed.append((side.firm, noise[firm], values))
             targets.append(columns(-values, noise[firm]))
             pushes.append(np.zeros((0, 1 + SAMPLES)))
             distance = max(distance, mx.largest(values))
             if len(bent):
-                rows, mismatch = side.rows.take(bent), side.frame(side.mismatch)[bent]
+                (turn, rows), mismatch = side.bent, side.frame(side.mismatch)[bent]
                 pushes[-1] = side.stiffness[:, None] * columns(mismatch, noise[bent])
-                parts.append((Pick(len(bent), None, np.sqrt(side.stiffness)), rows))
-                g, cost = g + rows.adjoint(pushes[-1]), cost + rows.adjoint(pushes[-1][:, 0])
+                parts.append((turn.scaled(np.sqrt(side.stiffness)), rows))
+                push = rows.adjoint(turn.adjoint(pushes[-1]))
+                g, cost = g + push, cost + push[:, 0]
                 distance = max(distance, mx.largest(mismatch))
         if not np.isfinite(g).all():
             return None
@@ -192,7 +206,8 @@ class Stepper:
             change[side.held, :-1] = step.dy[start:stop]
             change[side.held, -1] = 0.0 if step.farkas is None else step.farkas[start:stop]
             if len(push):
-                moved = side.rows.linear(step.dx)[~side.held]
+                turn, rows = side.bent
+                moved = turn(rows.linear(step.dx))
                 change[~side.held, :-1] = push + side.stiffness[:, None] * moved
             change, start = side.frame.adjoint(change), stop
             changes.append(change[:, :-1])

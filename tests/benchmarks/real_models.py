@@ -168,6 +168,10 @@ ROWS = {
     "SVM, 1,000 embeddings": ("Clarabel", 1, support_vectors),
     "divergence, 3,000 unknowns": beside(models.divergence, "CLARABEL", 5, tolerance=1e-5),
     "entropy, 3,000 unknowns": beside(models.entropy, "CLARABEL", 5, tolerance=1e-5),
+    "entropic transport, 9,000 unknowns": beside(
+        models.entropic_transport, "CLARABEL", 5, tolerance=1e-5
+    ),
+    "robust program, 10,000 unknowns": beside(models.robust_program, "CLARABEL", 5),
     "inpainting, 20 x 20": beside(models.inpainting, "CLARABEL", 5),
     "graphical lasso, 40 variables": beside(partial(models.graphical_lasso, 40), "CLARABEL", 3),
     "hierarchy, 100 ticks": ("parametrized problems", 3, control_loop),

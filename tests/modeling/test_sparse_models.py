@@ -181,3 +181,27 @@ def test_entropic_transport_is_sinkhorn_s():
         scaled /= 40 * scaled.sum(axis=0)
     assert found.dim == 0
     assert_allclose(found.point, scaled, rtol=1e-10)
+
+
+def test_the_rounding_of_one_long_sum_is_no_disagreement():
+    x = cp.Variable(24_000)
+    found = icl.argmin(cp.Problem(cp.Minimize(cp.sum_squares(x)), [cp.sum(x) == 1, x >= 0]))
+    assert found.dim == 0
+    assert_allclose(found.point, 1 / 24_000, rtol=1e-13)
+
+
+@pytest.mark.parametrize("kind", ["ball", "3-norm", "log_sum_exp"])
+def test_one_wide_atom_over_pairs_of_equal_unknowns(kind):
+    x, c = cp.Variable(800), np.random.default_rng(0).dirichlet(np.full(800, 5))
+    means, rules = c.reshape(-1, 2).mean(axis=1).repeat(2), [x[::2] == x[1::2]]
+    if kind == "ball":
+        goal, best = -c @ x, means / np.linalg.norm(means)
+        rules.append(cp.norm(x) <= 1)
+    elif kind == "3-norm":  # the case of equality in Hölder's inequality
+        goal, best = cp.pnorm(x, 3), means**0.5 / np.sum(means**1.5)
+        rules.append(c @ x == 1)
+    else:
+        goal, best = cp.log_sum_exp(x) - c @ x, np.log(means) - np.log(means).mean()
+    found = icl.argmin(cp.Problem(cp.Minimize(goal), rules))
+    assert found.dim == (kind == "log_sum_exp")
+    assert_allclose(found.point, best, rtol=1e-9, atol=1e-12)

@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
-from icl_opt.geometry.rows import Pick
+from icl_opt.atoms import Norm
+from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.solvers import kkt
 from icl_opt.solvers.kkt.basic import BasicSystem, NullSpaceSystem
 from icl_opt.solvers.kkt.dense import DenseSystem
@@ -141,3 +142,17 @@ def test_long_rows_that_depend_on_one_another_share_their_rounding():
     misses, table = 8e-9 * np.eye(80)[0], np.ones(1600)
     moved = kkt.shared(A, misses, np.full(80, 80.0), table)
     assert_allclose(misses + A @ (moved - table), np.repeat([1e-10, -1e-10], 40), rtol=1e-3)
+
+
+@pytest.mark.parametrize("kept", [None, np.arange(5, 200)])
+def test_the_outer_product_of_a_wide_norm_stays_apart_from_sparse_rows(kept):
+    random = np.random.default_rng(0)
+    z, rows = random.normal(size=200), Rows(sp.eye_array(200, format="csr"), np.zeros(200))
+    hessian = kkt.Hessian([(Norm(2.0, 200).curvature(z, np.ones(1)), rows)], 200, kept)
+    H = (np.eye(200) - np.outer(z, z) / (z @ z)) / np.linalg.norm(z)
+    H = H if kept is None else H[np.ix_(kept, kept)]
+    A, dx, dy = (random.normal(size=shape) for shape in [(2, len(H)), (len(H), 2), (2, 2)])
+    g = -H @ dx - A.T @ dy
+    step = SparseSystem(hessian, A).solve(kkt.Right(g, A @ dx, g[:, 0], 0 * g[:, 0], np.zeros(2)))
+    assert_allclose(np.vstack([step.dx, step.dy]), np.vstack([dx, dy]), atol=1e-11)
+    assert sum(part.nnz for part in hessian.lifted) <= 601

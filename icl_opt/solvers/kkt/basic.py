@@ -59,7 +59,7 @@ class NullSpaceSystem:
         if count > FEW:
             raise np.linalg.LinAlgError("the rows leave many directions")
         free = np.linalg.qr(self._flat.basis.null(mx.gaussian(width, count)))[0]
-        _, values, turn = mx.svd(mx.triangle(hessian.root @ free))
+        _, values, turn = mx.svd(mx.triangle(hessian.root_times(free)))
         if np.count_nonzero(values > BALANCED * mx.largest(hessian.lengths())) < count:
             raise np.linalg.LinAlgError("a direction is nearly flat")
         self._conjugate = free @ turn.T / values

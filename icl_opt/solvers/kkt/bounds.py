@@ -59,7 +59,9 @@ def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> Sys
         return DenseSystem(hessian, mx.dense(rows), mx.dense(sizes), floor)
     with suppress(np.linalg.LinAlgError):
         if hessian.parts and not rows.shape[0] and hessian.height <= width:
-            return BasicSystem(rows, hessian.root)
+            root, links = hessian.lifted
+            if not links.shape[0]:
+                return BasicSystem(rows, root)
         if hessian.parts and rows.shape[0] >= width - FEW:
             return NullSpaceSystem(hessian, rows)
     return SparseSystem(hessian, rows)

@@ -11,11 +11,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse.linalg import splu
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.symmetric import symmetric_inverse
+from icl_opt.geometry.symmetric import pivoted_inverse, symmetric_inverse
 from icl_opt.tolerances import EPS, REGULARIZATION
 
 # A value that the step leaves this small a share of was rounding.
@@ -65,7 +64,7 @@ def augmented_inverse(matrix: Matrix, upper: float, lower: float) -> Callable[[A
     height, width = matrix.shape
     parts = mx.bordering(np.full(height, upper), matrix.T, np.full(width, -lower))
     system = mx.from_entries(parts, (height + width,) * 2).T
-    solve = splu(system, "COLAMD", 0.1).solve
+    solve = pivoted_inverse(system)
 
     def refined(sides: Array) -> Array:
         rough = solve(sides)

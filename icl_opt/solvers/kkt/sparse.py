@@ -18,7 +18,10 @@ from icl_opt.tolerances import DEPENDENT, EPS, REGULARIZATION, SURELY_ZERO
 
 class SparseSystem:
     def __init__(self, hessian: Hessian, rows: Matrix) -> None:
-        root, rows = mx.sparse(hessian.root), mx.sparse(rows)
+        (root, links), self._shape, rows = hessian.lifted, rows.shape, mx.sparse(rows)
+        if links.shape[0]:
+            rows = mx.spread_columns(rows, np.arange(rows.shape[1]), root.shape[1])
+            rows = mx.sparse_stack([rows, links])
         self._height, self._width = rows.shape
         # Ruiz's equilibration, in which the Hessian's rows have no factor of their own.
         across, down = np.ones(self._height), np.ones(self._width)
@@ -53,9 +56,10 @@ class SparseSystem:
         return v
 
     def solve(self, right: Right) -> Step:
-        width, ends = self._width, self._width + self._height
+        height, width = self._shape
+        held = slice(self._width, self._width + height)
         b = np.zeros((len(self._scales), right.g.shape[1] + 1))
-        b[:width, :-1], b[width:ends, :-1] = -right.g, right.r
+        b[:width, :-1], b[held, :-1] = -right.g, right.r
         b *= self._scales
         b[:width, -1] = mx.gaussian(width, 1)[:, 0]
         left = self._null_part(b, 3)
@@ -75,10 +79,10 @@ class SparseSystem:
                 else None
             )
 
-        farkas = ray(slice(width, ends), right.r_noise)
+        farkas = ray(held, right.r_noise)
         return Step(
             step[:width],
-            step[width:ends],
+            step[held],
             null * (mx.largest(null / self._scales[:width, 0]) > EPS**0.5),
             ray(slice(0, width), right.g_noise),
             None if farkas is None else -farkas,

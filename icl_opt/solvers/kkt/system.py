@@ -12,11 +12,15 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.congruence import Congruence
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Mix, Pick, Rows, Transform
+
+# An outer product of two vectors with more entries than this is kept apart from sparse rows.
+_LONG = 32
 
 
 class Right(NamedTuple):
@@ -85,9 +89,33 @@ class Hessian:
     @cached_property
     def root(self) -> Matrix:
         """J with JᵀJ the Hessian."""
-        parts = [root(rows.matrix) for root, rows in self.parts]
-        matrix = mx.stack(parts) if parts else np.zeros((0, self.width))
-        return matrix if self.kept is None else matrix[:, self.kept]
+        return mx.stack([root(rows) for root, rows in self._on_kept])
+
+    @cached_property
+    def _on_kept(self) -> list[tuple[Transform, Matrix]]:
+        """The parts, of which there is at least one, with their rows over the kept entries."""
+        parts = [(root, rows.matrix) for root, rows in self.parts]
+        parts = parts or [(Pick(0), np.zeros((0, self.width)))]
+        return parts if self.kept is None else [(root, rows[:, self.kept]) for root, rows in parts]
+
+    def root_times(self, x: Array) -> Array:
+        return np.concatenate([root(rows @ x) for root, rows in self._on_kept])
+
+    @cached_property
+    def lifted(self) -> tuple[Matrix, Matrix]:
+        """A sparse J and links L over (x, s), for which J(x, s) is `root @ x` where L(x, s) = 0.
+
+        A wide norm or cone adds an outer product to its rows, which would fill them. One more
+        unknown stands for that product's value (Domahidi, Chu and Boyd, "ECOS", 2013).
+        """
+        directs, lefts, rights = zip(*(_apart(*part) for part in self._on_kept), strict=True)
+        root, links = mx.sparse_stack(directs), mx.sparse_stack(rights)
+        if not links.shape[0]:
+            return root, links
+        return (
+            sp.hstack([root, -sp.block_diag(lefts)], format="csr"),
+            sp.hstack([links, -mx.diagonal(np.ones(links.shape[0]))], format="csr"),
+        )
 
     def lengths(self) -> Array:
         """The length of each column of J, before any cancellation."""
@@ -101,6 +129,12 @@ class Hessian:
         return np.sqrt(squares if self.kept is None else squares[self.kept])
 
     def matrix(self) -> Array:
+        if all(rows.columns == 1 for _, rows in self.parts):
+            width = self.width if self.kept is None else len(self.kept)
+            mx.require_room(width, width)
+            return sum(
+                (_gram(root(rows)) for root, rows in self._on_kept), np.zeros((width, width))
+            )
         mx.require_room(self.width, self.width)
         total = np.zeros((self.width, self.width))
         for root, rows in self.parts:
@@ -109,6 +143,20 @@ class Hessian:
             else:
                 _add_shared(total, root, rows)
         return total if self.kept is None else total[np.ix_(self.kept, self.kept)]
+
+
+def _apart(root: Transform, rows: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """D, L and R with `root(rows) = D − L @ R`, where only the large products are left out of D."""
+    nothing = np.zeros((len(root), 0)), np.zeros((0, rows.shape[1]))
+    if not isinstance(root, Mix) or root.left is None or root.right is None:
+        return root(rows), *nothing
+    is_long = mx.row_counts(root.left.T) > _LONG
+    if not is_long.any():
+        return root(rows), *nothing
+    right = mx.sparse(root.right @ rows)
+    is_long &= mx.row_counts(right) > _LONG
+    rest = Mix(root.direct, root.left[:, ~is_long], root.right[~is_long])
+    return rest(mx.sparse(rows)), root.left[:, is_long], right[is_long]
 
 
 def _gram(matrix: Matrix) -> Array:
