@@ -259,6 +259,10 @@ class Program:
         p, weight, constant = self.root
         return weight * max(cost, 0.0) ** (1 / p) + constant
 
+    def rise(self, cost: float, change: float) -> float:
+        """How much the declared objective grows when the minimized sum grows by `change`."""
+        return self.value(cost + change) - self.value(cost)
+
     def value_slope(self, cost: float) -> float:
         """The derivative of `value`, which converts multipliers."""
         if self.root is None:

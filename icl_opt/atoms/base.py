@@ -120,6 +120,12 @@ class Smooth(ABC):
     def strict(self) -> bool:
         return self.width == 1
 
+    @property
+    def is_regular(self) -> bool:
+        """Whether Newton's method suits it everywhere: it has no edge and no singular point."""
+        zeros = np.zeros(self.width)
+        return not self.restricted and self.singular(zeros, zeros) is None
+
     @abstractmethod
     def value(self, z: Array) -> Array:
         """One value for each group."""

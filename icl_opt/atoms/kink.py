@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import ClassVar
@@ -42,6 +43,12 @@ class Kink(Nonsmooth):
     def zero(count: int) -> Kink:
         return Kink(np.full(count, -np.inf), np.full(count, np.inf))
 
+    @staticmethod
+    def joined(atoms: Iterable[Nonsmooth]) -> Kink:
+        """The kinks among the atoms as one, which may mix their kinds."""
+        kinks = [atom for atom in atoms if isinstance(atom, Kink)]
+        return Kink(np.concatenate([k.low for k in kinks]), np.concatenate([k.high for k in kinks]))
+
     @cached_property
     def is_constraint(self) -> bool:
         return bool(np.isinf(self.high).all())
@@ -61,8 +68,6 @@ class Kink(Nonsmooth):
         return Kink(self.low[groups], self.high[groups])
 
     def scaled(self, factors: Array) -> Kink:
-        if self is Kink.linear() and factors[0] == 1:
-            return self
         return Kink(self.low * factors, self.high * factors)
 
     def project(self, u: Array) -> Array:

@@ -16,6 +16,9 @@ import numpy as np
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 
+# A sparse product costs as much as this many dense entries for each of its own, and for a few more.
+_FULL, _FEW = 8, 1000
+
 
 class Ties(NamedTuple):
     """What else is known of the rows' sizes, all in logarithms to base 2.
@@ -52,6 +55,8 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
     if not height or not width:
         return np.ones(width)
     first, second, offsets, targets, trust, links = ties or Ties.none(height)
+    if mx.is_dense(sizes) and sizes.size > _FULL * (np.count_nonzero(sizes) + _FEW):
+        sizes = mx.sparse(sizes)
     if mx.is_dense(sizes):
         pattern = np.sign(sizes)
         logs = np.log2(sizes if pattern.all() else sizes + (1 - pattern))

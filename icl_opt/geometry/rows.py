@@ -162,9 +162,9 @@ class Rows:
         if not isinstance(transform, Mix) or not len(rows):
             return rows
         count, owners = len(self) // width, transform.leading // width
-        is_turned = np.ones(count, dtype=bool)
+        is_turned: Array = np.ones(count, dtype=bool)
         if transform.right is not None:  # a group with no outer product is left as it is
-            is_turned = mx.column_norms(transform.right).reshape(count, width).any(axis=1)
+            is_turned = mx.by_group(mx.column_norms(transform.right), width)[::width] > 0
         groups = group_rows(
             is_turned.repeat(width).reshape(count, width), np.arange(count), len(self)
         )

@@ -69,11 +69,12 @@ class SparseBasis:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix = mx.sparse(matrix)
+        sizes = abs(matrix)
         self.rows, self.basic = _pivots(
-            mx.scale_rows(1 / power_of_two(mx.row_maxima(abs(matrix))), matrix)
+            mx.scale_rows(1 / power_of_two(mx.row_maxima(sizes)), matrix)
         )
         # Divided by its sum, a long row is seldom the pivot, and so does not fill the others in.
-        self._weights = 1 / power_of_two(abs(matrix) @ np.ones(matrix.shape[1]))[:, None]
+        self._weights = 1 / power_of_two(sizes @ np.ones(matrix.shape[1]))[:, None]
         balanced = mx.scale_rows(self._weights[:, 0], matrix)
         self.rank = len(self.rows)
         try:

@@ -1,8 +1,8 @@
 """Sparse products whose rounding does not grow with the length of a row.
 
 SciPy adds a row's terms one after another. Thousands of like terms then err by hundreds of
-roundings, and dependent equations would seem to disagree. Here short runs are added first, and their
-sums in pairs (Higham, "Accuracy and Stability of Numerical Algorithms", section 4.2).
+roundings, and dependent equations would seem to disagree. Here short runs are added first, and
+their sums in pairs (Higham, "Accuracy and Stability of Numerical Algorithms", section 4.2).
 """
 
 from __future__ import annotations

@@ -40,7 +40,7 @@ _NEWTON = 1500
 # Up to this many, a dense basis of the equations' null space takes seconds.
 _NULL_SPACE = 3000
 # From this many unknowns on, sparsity is worth more than a start.
-_MANY = 300
+_MANY = 200
 # An interior-point method ends in the middle of a face, which may be very far away. A proximal
 # term this faint keeps it near, and the refinement takes it out again.
 _PULL = 1e-10
@@ -300,6 +300,11 @@ def solve(
     if doubtful is None:
         raise failure
     return doubtful
+
+
+def give_up(guess: Array | None, is_last: bool) -> None:
+    """The `diagnose` of a search that is worth only one solver's try."""
+    raise SolverError("the first solver gave no answer")
 
 
 def refined_from(

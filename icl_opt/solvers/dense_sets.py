@@ -143,7 +143,7 @@ def least_squares(region: Region, program: Program, domain: Region) -> Fit | Non
     equations = squares.equations(affine) if region is domain else None
     value = program.value(cost)
     rounding = check.cost_noise(program, affine.point, [np.ones(1)]) if equations else 0.0
-    resolution = program.value(cost + NONZERO * rounding) - value
+    resolution = program.rise(cost, NONZERO * rounding)
     return Fit(
         Optimum(result, value, equations, resolution=resolution), program.value(least), excess
     )

@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from icl_opt.errors import InfeasibleError, SolverError, TimeLimitError
-from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import LOSS
 from icl_opt.program import Program
-from icl_opt.solvers.attempts import solve
+from icl_opt.solvers.attempts import give_up, solve
 from icl_opt.solvers.operations import start_in
 from icl_opt.solvers.origins import keys_of, with_step
 from icl_opt.solvers.region import Duals, Optimum, Region
@@ -37,16 +36,12 @@ def solved_for_duals(
     Without an interior there may be none. Huge ones then pass the check at a point that is off by
     the root of the rounding, which its value gives away.
     """
-
-    def give_up(guess: Array | None, is_last: bool) -> None:
-        if not joined.is_linear:
-            raise SolverError("there seem to be no multipliers")
-
     joined = region.program.joined(with_step(program, region.steps + 1).unshared())
     start = start_in(region, joined)
     start[: joined.size] = known.region.inside[: joined.size]
+    diagnose = None if joined.is_linear else give_up
     try:
-        solution = solve(joined, solver, start, diagnose=give_up, for_face=False, feasible=True)
+        solution = solve(joined, solver, start, diagnose=diagnose, for_face=False, feasible=True)
     except TimeLimitError:
         raise
     except (SolverError, InfeasibleError, np.linalg.LinAlgError):

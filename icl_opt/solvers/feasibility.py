@@ -16,7 +16,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Program, plain_sum
-from icl_opt.solvers.attempts import is_large_and_sparse, refined_from, solve
+from icl_opt.solvers.attempts import give_up, is_large_and_sparse, refined_from, solve
 from icl_opt.solvers.backend import candidates
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
@@ -59,9 +59,6 @@ def central_guess(linear: Program, start: Array | None) -> Array | None:
     def enough(x: Array) -> bool:
         guesses.append(x)
         return True
-
-    def give_up(guess: Array | None, is_last: bool) -> None:
-        raise SolverError("the solver gave no point")
 
     with suppress(SolverError):
         solve(with_margin(linear, center), candidates(None)[0], enough=enough, diagnose=give_up)

@@ -8,7 +8,6 @@ other, and where anything is not plain the general stages take over.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -69,9 +68,8 @@ def minimizers(region: Region, program: Program) -> Optimum | None:
         residual=max(region.residual, residual),
     )
     cost = program.cost(x)
-    value = program.value(cost)
-    resolution = program.value(cost + CONFLICT * check.cost_noise(program, x, ys)) - value
-    return Optimum(held, value, rows, resolution=resolution, duals=_NO_DUALS)
+    resolution = program.rise(cost, CONFLICT * check.cost_noise(program, x, ys))
+    return Optimum(held, program.value(cost), rows, resolution=resolution, duals=_NO_DUALS)
 
 
 def _is_regression(program: Program) -> bool:
@@ -82,7 +80,7 @@ def _is_regression(program: Program) -> bool:
     if program.extra or program.doubts or program.constraints:
         return False
     if program.is_smooth:
-        is_sloped = bool(program.terms) and all(_is_regular(term.atom) for term in program.terms)
+        is_sloped = bool(program.terms) and all(_is_sloped(term.atom) for term in program.terms)
     else:
         kinks = _kinks(program)
         is_tilted = any(block.rows.norms.any() for block in program.blocks if block.is_sum)
@@ -91,18 +89,14 @@ def _is_regression(program: Program) -> bool:
     return is_sloped and all(mx.is_dense(r.main) and r.columns == 1 and r.bare is r for r in parts)
 
 
-def _is_regular(atom: Smooth) -> bool:
+def _is_sloped(atom: Smooth) -> bool:
     """Whether Newton's method suits an atom everywhere, and it slopes on both sides of 0."""
-    sides = np.array([-1.0, 1.0])
-    if atom.width > 1 or atom.restricted or atom.singular(sides, sides) is not None:
-        return False
-    return bool(atom.gradient(sides).all())
+    return atom.width == 1 and atom.is_regular and bool(atom.gradient(np.array([-1.0, 1.0])).all())
 
 
 def _kinks(program: Program) -> Kink:
     """The atoms of all blocks as one, that of a plain sum included."""
-    atoms = [block.atom for block in program.blocks if isinstance(block.atom, Kink)]
-    return Kink(np.concatenate([a.low for a in atoms]), np.concatenate([a.high for a in atoms]))
+    return Kink.joined(block.atom for block in program.blocks)
 
 
 def _parts(program: Program) -> list[Rows]:
@@ -149,7 +143,7 @@ def _units(program: Program, data: Rows) -> tuple[float, float]:
 def _typical(sizes: Array) -> float:
     """A power of two near the median of the sizes that are not 0."""
     sizes = np.sort(sizes[sizes > 0])
-    return 2.0 ** round(math.log2(sizes[len(sizes) // 2])) if len(sizes) else 1.0
+    return float(power_of_two(sizes[len(sizes) // 2])) if len(sizes) else 1.0
 
 
 def _by_newton(program: Program, unit: float) -> _Answer | None:

@@ -108,9 +108,8 @@ class Simplex:
 
     def __init__(self, program: Program, warm: bool = False) -> None:
         blocks = program.blocks
-        kinks = [block.atom for block in blocks if isinstance(block.atom, Kink)]
-        self._low = low = np.concatenate([kink.low for kink in kinks])
-        self._high = high = np.concatenate([kink.high for kink in kinks])
+        kinks = Kink.joined(block.atom for block in blocks)
+        self._low, self._high = low, high = kinks.low, kinks.high
         self._ends = np.cumsum([len(block.rows) for block in blocks])[:-1]
         shift = np.concatenate([np.zeros(1) if b.is_sum else b.rows.shift for b in blocks])
         matrix = mx.stack([block.rows.main for block in blocks])

@@ -17,7 +17,7 @@ from icl_opt.atoms import Kink
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
-from icl_opt.solvers.attempts import solve
+from icl_opt.solvers.attempts import give_up, solve
 from icl_opt.solvers.solution import Anchor
 from icl_opt.tolerances import SURELY_NONZERO
 
@@ -45,9 +45,6 @@ def by_last_bound(
             return False
         points.append(_towards([bound], x, anchor.x))
         return is_enough(points[-1])
-
-    def give_up(guess: Array | None, is_last: bool) -> None:
-        raise SolverError("the bound seems to have no minimizer")
 
     costly = program.with_blocks([*rest, Block(Kink.linear(), bound.rows, bound.terms)])
     with suppress(SolverError, InfeasibleError):

@@ -108,8 +108,7 @@ class Solution:
     @property
     def resolution(self) -> float:
         """How far another value of the declared objective must be from the least, to differ."""
-        value = self.program.value
-        return value(self.cost + CONFLICT * self.cost_noise) - value(self.cost)
+        return self.program.rise(self.cost, CONFLICT * self.cost_noise)
 
     def is_tied_with(self, point: Array) -> bool:
         """Whether another feasible point has the least cost too.

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, Kink, LogSumExp, Power
+from icl_opt.atoms import SQUARE, Kink, LogSumExp
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.program import Block, Program, Term
@@ -62,9 +62,8 @@ def _is_sum_or_bound(block: Block) -> bool:
 def _is_plain(term: Term, columns: int) -> bool:
     """Whether Newton's method suits a term everywhere, and it has these columns."""
     atom = term.atom
-    is_singular = atom.restricted or (isinstance(atom, Power) and atom.p != 2)
     has_shape = atom.width == 1 or (atom == LogSumExp(columns) and columns > 1)
-    return has_shape and not is_singular and term.rows.columns == columns
+    return has_shape and atom.is_regular and term.rows.columns == columns
 
 
 class Part:
