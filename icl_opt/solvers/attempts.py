@@ -26,7 +26,7 @@ from icl_opt.solvers.edges import on_edges
 from icl_opt.solvers.least_distance import BOLD, CAREFUL, proximal_guess
 from icl_opt.solvers.pins import pinnings
 from icl_opt.solvers.refine import Contradiction, Floor
-from icl_opt.solvers.scaling import Scaling, scale, uniform
+from icl_opt.solvers.scaling import Scaling, adds_up, scale, uniform
 from icl_opt.solvers.simplex import Simplex
 from icl_opt.solvers.solution import Solution
 from icl_opt.solvers.state import Guess
@@ -44,6 +44,8 @@ _MANY = 200
 # An interior-point method ends in the middle of a face, which may be very far away. A proximal
 # term this faint keeps it near, and the refinement takes it out again.
 _PULL = 1e-10
+# Newton's method on the optimality conditions needs a guess that meets them this well.
+_CLOSE = 1e-4
 
 
 class Attempt(NamedTuple):
@@ -52,14 +54,15 @@ class Attempt(NamedTuple):
     Attributes:
         method: "start" for the point given, "proximal" for a step from it, "least distance"
             for a step all the way, "simplex", "newton", or the name of a CVXPY solver.
-        form: "scaled" around the origin; "centered" on the best point so far, and scaled for the
+        form: "scaled" around the origin; "sized", which is that again if its guess has changed
+            the scaling; "centered" on the best point so far, and scaled for the
             moves from there; "reduced" as well, to the null space of the equations; "declared",
             in the units given; or "spare", which is that too, if no solver has given a point yet.
         pivots: How often the refinement may change the active set.
     """
 
     method: str
-    form: Literal["scaled", "centered", "reduced", "declared", "spare"]
+    form: Literal["scaled", "sized", "centered", "reduced", "declared", "spare"]
     pivots: int = 25
     accuracy: float = SOLVER
 
@@ -118,6 +121,7 @@ def attempts(
         *[Attempt("start", "scaled", many if is_graded else 6)]
         * (direct or (near and not is_large)),
         Attempt(methods[0], "scaled"),
+        *[Attempt(methods[0], "sized")] * is_large,
         *plain * is_large,
         # Its held rows are independent, however many are tight.
         *[Attempt("least distance", "scaled")] * (is_strict and _MANY < width <= _NULL_SPACE),
@@ -145,6 +149,11 @@ def is_large_and_sparse(program: Program) -> bool:
         return False
     entries = sum(mx.row_counts(rows.main).sum() for rows in program.all_rows())
     return bool(entries < program.width**2 / 8)
+
+
+def _has_large_cones(program: Program) -> bool:
+    """Whether it is large and sparse with curved constraints, and so needs a good guess."""
+    return program.is_curved and is_large_and_sparse(program)
 
 
 def _is_graded(program: Program) -> bool:
@@ -188,6 +197,15 @@ class _Presolved:
         assert self.kept.index is not None
         return presolve.with_columns(self.scaled, self.kept.index)
 
+    def sized(self, point: Array | None) -> _Presolved:
+        """The same; or, if a point shows that a chain of equations needs it, with larger units."""
+        program = self.program
+        if point is None or not (
+            _has_large_cones(program) and adds_up(program, self.scaling, point)
+        ):
+            return self
+        return _Presolved(program, scale(program, point=point))
+
     def placed(self, point: Array) -> Array:
         """A point of the small program at which all rows have the same values as at `point`."""
         x = point / self.scaling.columns
@@ -228,20 +246,22 @@ def solve(
     """
     program = uniform(program)
     with stage("scaling", program.width, program.height):
-        first = _Presolved(program, scale(program))
+        first = _Presolved(program, scale(program)).sized(start)
     center, latest, doubtful, diagnosed = start, None, None, False
     failure = Unrefined()
     with np.errstate(all="ignore"):
-        inside = _is_feasible(program, start)
+        inside, unsized = _is_feasible(program, start), first
         for attempt in attempts(first.small, solver, start is not None, inside):
             began, presolved = time.perf_counter(), first
             if attempt.form == "spare" and latest is not None:
                 break
+            if attempt.form == "sized" and first is unsized:
+                continue
             if attempt.form in ("declared", "spare"):
                 # Beside a solver's absolute tolerance, any point would minimize a tiny cost.
                 scaling = Scaling.none(program, min(first.scaling.cost, 1.0))
                 presolved = _Presolved(program, scaling, np.arange(program.width))
-            elif attempt.form != "scaled":
+            elif attempt.form in ("centered", "reduced"):
                 known = [x for x in (center, start) if x is not None] or [np.zeros(program.width)]
                 units = first.scaling.columns
                 center = units * presolve.best_center(first.scaled, [x / units for x in known])
@@ -254,6 +274,7 @@ def solve(
                 if shifted and point is not None
                 else np.zeros(len(presolved.kept))
             )
+            is_close = True
             for guess, is_close in _guesses(presolved.small, attempt, origin, enough is not None):
                 if start is not None and any(term.atom.restricted for term in program.terms):
                     guess = _within_domains(presolved.small, guess, presolved.placed(start))
@@ -262,6 +283,7 @@ def solve(
                     return None
                 if not attempt.is_local and np.isfinite(x).all():
                     latest = x
+                    first = first.sized(x) if attempt.form == "scaled" else first
                 if not is_close:
                     continue
                 try:
@@ -292,7 +314,8 @@ def solve(
                     if attempt.method == "newton":  # its later rounds would end at the same point
                         break
             _log(attempt, presolved, "failed", began)
-            if diagnose is not None and not diagnosed and not attempt.is_local:
+            is_cut_short = not is_close and attempt.method != "newton"
+            if diagnose is not None and not (diagnosed or attempt.is_local or is_cut_short):
                 diagnosed = True
                 diagnose(latest, False)
         if diagnose is not None:
@@ -316,7 +339,7 @@ def refined_from(
 ) -> Solution | None:
     """The checked minimizer that refinement alone finds from a guess in the program's units."""
     program = uniform(program)
-    scaling = scaling or scale(program)
+    scaling = scaling or _Presolved(program, scale(program)).sized(guess.x).scaling
     ys = [y * unit / scaling.cost for y, unit in zip(guess.ys, scaling.rows, strict=True)]
     presolved = _Presolved(program, scaling, np.arange(program.width))
     with np.errstate(all="ignore"):
@@ -374,18 +397,23 @@ def _guesses(
             inner, guess, 1e3 if guess.x.any() and not inner.has_determinant else 10.0
         )
         for guess, distance in itertools.islice(rounds, 11):
-            yield model.restore(guess), distance < 1e-4 and mx.largest(guess.x) < newton.FAR
+            yield model.restore(guess), distance < _CLOSE and mx.largest(guess.x) < newton.FAR
             if distance < 1e-11:
                 break
     else:
         if attempt.method == "simplex":
             found = Simplex(inner).optimum()
         else:
-            is_pulled = (is_pulled and attempt.form == "scaled") or inner is not program
+            is_pulled = (is_pulled and attempt.form in ("scaled", "sized")) or inner is not program
             pull = _PULL * (attempt.method == "CLARABEL" and is_pulled)
             found = backend.by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
             guess = model.restore(found)
+            # In units that are far off a solver stops early, and no refinement of cones arrives.
+            is_costly = attempt.form == "scaled" and _has_large_cones(program)
+            if is_costly and check.distance(program, guess.x, guess.ys) > _CLOSE:
+                yield guess, False
+                return
             yield guess, True
             yield from ((other, True) for other in on_edges(program, guess, attempt.pivots))
 

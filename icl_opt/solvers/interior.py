@@ -16,14 +16,14 @@ from functools import partial
 import numpy as np
 
 from icl_opt import check
-from icl_opt.atoms import Kink, LogDet
+from icl_opt.atoms import Kink, LogDet, SecondOrder
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import column_scales, power_of_two
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows, stack_rows
+from icl_opt.geometry.rows import Pick, Rows, members, stack_rows
 from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.attempts import refined_from, solve
 from icl_opt.solvers.compression import compressed_solutions
@@ -96,7 +96,9 @@ def _reduced(
             start = anchor.x
             continue
         if not (_is_inside(curved, anchor) and check.is_interior(program, anchor.x)):
-            found = _widest(program, anchor, solver, judge, feasible)
+            with _known_to_hold_a_point(feasible):
+                found = _at_apexes(program, anchor, solver, judge)
+            found = found or _widest(program, anchor, solver, judge, feasible)
             if not isinstance(found, Anchor):
                 (program, start), feasible = found, True
                 continue
@@ -298,6 +300,34 @@ def _opening(
     ys = [*solution.scaling.multipliers(solution.ys), np.zeros(0)]
     stuck = tight.linear(solution.point) > -0.5
     return solution.anchor, stuck * (ys[0] + ys[1]) / units, ys[2]
+
+
+def _at_apexes(
+    program: Program, anchor: Anchor, solver: str | None, judge: Judge
+) -> tuple[Program, Array] | None:
+    """A smaller face and a point near it, if linear rows alone hold some cones at their apexes.
+
+    Where equations make z = 0, as at the end of a motion, ‖z‖ ≤ t is the linear row t ≥ 0.
+    """
+    parts, hull, heads = Constraints.of(program), None, []
+    for block in parts.curved:
+        if not isinstance(block.atom, SecondOrder):
+            continue
+        rows, width = block.rows.expanded(), block.atom.width
+        is_zero = np.abs(rows.at(anchor.x)) <= SURELY_ZERO * anchor.noise(rows)
+        if len(groups := np.flatnonzero(is_zero.reshape(-1, width)[:, 1:].all(axis=1))):
+            hull = hull or NullSpace(parts.equations, Judge())
+            moves = hull.moves(rows.take(members(groups, width)), trial := Judge())
+            groups = groups[~moves.reshape(-1, width)[:, 1:].any(axis=1) & (not trial.close)]
+            heads.append(rows.mapped(Pick(len(rows), groups * width, -np.ones(len(groups)))))
+    if not sum(map(len, heads)):
+        return None
+    linear = parts.linear._replace(inequalities=stack_rows([parts.inequalities, *heads]))
+    inner = feasible_point(linear.program(program), anchor.x, solver)
+    linear, inner = _reduce_linear(linear, inner, solver, judge)
+    if len(linear.equations) == len(parts.equations):
+        return None
+    return parts._replace(equations=linear.equations).program(program), inner.x
 
 
 def _widest(

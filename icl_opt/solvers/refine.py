@@ -26,7 +26,7 @@ from icl_opt.solvers.crossover import crossover
 from icl_opt.solvers.faint import lost_in_check
 from icl_opt.solvers.state import Guess, State
 from icl_opt.solvers.step import Move, Stepper
-from icl_opt.tolerances import CONFLICT, CURVED_ZERO, EPS, SOLVER, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import CONFLICT, EPS, SOLVER, SURELY_NONZERO, SURELY_ZERO
 
 # So many changes of the active set may each switch every row that asks for it.
 _BOLD = 6
@@ -241,11 +241,8 @@ def refine(
             fresh |= program.is_curved or not all(
                 t.atom.strict or t.atom.fades for t in program.terms
             )
-            state, active.y = (
-                trial,
-                active.snapped(y, np.minimum(y_noise + EPS * np.abs(dy), y_dust))
-                * ~_vanished(program, active.split(y), active.split(dy)),
-            )
+            state = trial
+            active.y = active.snapped(y, np.minimum(y_noise + EPS * np.abs(dy), y_dust))
             stalls, best = (
                 (0, move.distance)
                 if move.distance < (0.7 if quadratic else 0.95) * best
@@ -284,19 +281,6 @@ def refine(
         fresh, changes, steps, stalls, best = True, changes + 1, 0, 0, np.inf
     found = found or reserve
     return found and _with_check_noise(program, found)
-
-
-def _vanished(program: Program, ys: list[Array], dys: list[Array]) -> Array:
-    """The cones whose multipliers a step has all but taken away. What is left is of second order,
-    and points in no direction that means anything."""
-    sizes = (
-        (
-            mx.by_group(np.abs(y), b.atom.width),
-            mx.by_group(np.abs(dy), b.atom.width) * b.atom.curved,
-        )
-        for b, y, dy in zip(program.blocks, ys, dys, strict=True)
-    )
-    return np.concatenate([size < CURVED_ZERO * change for size, change in sizes])
 
 
 def _judged(

@@ -18,9 +18,10 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Mix, Pick, Rows, Transform, stack_rows
+from icl_opt.program import Block
 from icl_opt.solvers import faint, kkt
 from icl_opt.solvers.state import State
-from icl_opt.tolerances import EPS, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import BALANCED, CURVED_ZERO, EPS, FAR_OUT, SURELY_NONZERO, SURELY_ZERO
 
 SAMPLES = 4
 
@@ -62,6 +63,26 @@ class _Side(NamedTuple):
     noise: Array
 
 
+def _balanced(block: Block, y: Array, z: Array) -> tuple[Array, Array]:
+    """A cone's multipliers y, and factors c at which y = project(y + c z) is linearized best.
+
+    It holds for any c > 0. With c = 1, the larger of y and z would drown the other.
+    """
+    atom, width = block.atom, block.atom.width
+    # A solver leaves a faint multiplier on a slack cone, which c would make as loud as any.
+    y = y * (atom.margin(y + z) <= 0).repeat(width)
+    sizes, lengths = (mx.by_group(np.abs(v), width) for v in (y, z))
+    c = mx.nonzero(sizes / mx.nonzero(mx.by_group(np.abs(z) + block.rows.norms, width)))
+    # A short argument that fits its multiplier already is not at the apex, and needs its digits.
+    if (is_short := (lengths > 0) & (FAR_OUT * c * lengths < sizes)).any():
+        misfit = mx.by_group(np.abs(atom.project(y + c * z) - y), width)
+        misfit += np.abs(atom.margin(-y)).repeat(width) + EPS * sizes
+        c = np.where(
+            is_short & (misfit < CURVED_ZERO * c * lengths), sizes / mx.nonzero(lengths), c
+        )
+    return y, c
+
+
 def _side(state: State, index: int, y: Array, held: Array) -> _Side:
     block, z, noise = state.program.blocks[index], state.z[index], state.z_noise[index]
     nothing = _nothing(len(state.x))
@@ -71,11 +92,9 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
         rows = state.jacobian(index).take(frame.index) if len(frame) else nothing
         every = np.ones(len(frame), dtype=bool)
         return _Side(y, frame, rows, (Pick(0), nothing), every, np.zeros(0), z, noise)
-    # y = project(y + c z) holds for any c > 0. With c = 1, the larger would drown the other.
-    width = block.atom.width
+    y, c = _balanced(block, y, z)
+    width, projected = block.atom.width, block.atom.project(y + c * z)
     sizes = mx.by_group(np.abs(y), width)
-    c = mx.nonzero(sizes / mx.nonzero(mx.by_group(np.abs(z) + block.rows.norms, width)))
-    projected = block.atom.project(y + c * z)
     turn, weights = block.atom.linearize(y + c * z)
     held = weights > 1 - 1e-12
     assert isinstance(turn, Mix)
@@ -89,6 +108,17 @@ def _side(state: State, index: int, y: Array, held: Array) -> _Side:
     return _Side(
         projected, turn, rows, bent, held, stiffness, (projected - y) / c, noise + EPS * sizes / c
     )
+
+
+def _moved(block: Block, y: Array, change: Array) -> Array:
+    """The multipliers after a step, with 0 for the cones whose multipliers it has all but taken
+    away. What is left is of second order, and points in no direction that means anything."""
+    if not block.atom.curved:
+        return y + change
+    y, width = y + change, block.atom.width
+    size, step = (mx.by_group(np.abs(v), width) for v in (y, change))
+    is_stray = block.atom.margin(-y).repeat(width) < -size / 2
+    return y * (size >= np.where(is_stray, BALANCED, CURVED_ZERO) * step)
 
 
 def _bent_by(side: _Side, felt: Array) -> _Side:
@@ -218,7 +248,7 @@ class Stepper:
         ]
         return Move(
             step.dx[:, 0],
-            np.concatenate(ys) + change[:, 0],
+            np.concatenate(list(map(_moved, program.blocks, ys, (part[:, 0] for part in changes)))),
             step.dx[:, 1:],
             mx.rms(change[:, 1:]) + np.concatenate(faint.unseen(state, bearing, g_noise)),
             step.null,
