@@ -144,6 +144,28 @@ def robust_program(size=10_000, seed=0):
     return [rng.normal(size=size) @ x + 20 * cp.norm(x)], rules
 
 
+def landing(steps=100, glide=True):
+    """The least fuel that lands a rocket in 30 s. On a glide slope, it ends at a cone's apex."""
+    place, speed = cp.Variable((steps + 1, 3)), cp.Variable((steps + 1, 3))
+    thrust, tick = cp.Variable((steps, 3)), 30 / steps
+    motion = [
+        speed[1:] == speed[:-1] + tick * (thrust / 10 - np.array([[0, 0, 0.1]])),
+        place[1:] == place[:-1] + tick / 2 * (speed[1:] + speed[:-1]),
+    ]
+    ends = [place[0] == [50, 50, 100], speed[0] == [-10, 0, -10], place[-1] == 0, speed[-1] == 0]
+    floor = cp.norm(place[:, :2], axis=1) / 2 if glide else 0
+    limits = [cp.norm(thrust, axis=1) <= 15, place[:, 2] >= floor]
+    return [cp.sum(cp.norm(thrust, axis=1))], [*motion, *ends, *limits]
+
+
+def lap(steps=100):
+    """The least time along a winding road with limited grip. The unknowns are squared speeds."""
+    squares, bends = cp.Variable(steps + 1), 0.05 * np.sin(np.arange(steps) / 20)
+    forces = cp.vstack([cp.diff(squares) / 2, cp.multiply(bends, squares[1:])])
+    times = 2 * cp.inv_pos(cp.sqrt(squares[1:]) + cp.sqrt(squares[:-1]))
+    return [cp.sum(times)], [squares[0] == 1, squares <= 900, cp.norm(forces, axis=0) <= 8]
+
+
 def inpainting(side=20, seed=0):
     """The least total variation of an image of a disc on a ramp, with half its pixels known."""
     across, down = np.meshgrid(*[np.linspace(-1, 1, side)] * 2)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp
+from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp, SecondOrder
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import Ties, column_scales, power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
@@ -26,6 +26,8 @@ from icl_opt.tolerances import CONFLICT, FAR_OUT, SOLVER
 _WEAK = 1e-3
 # No row's constant, and no cost, is left more than this many times the rest.
 RANGE = 2.0**20
+# Fewer bounds than this do not tell a drift from unknowns that are small in truth.
+_CHAIN = 50
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ class _Evidence:
 
     def __init__(self, program: Program, center: Array, point: Array | None) -> None:
         self.count, self.center, self.point, self.units = shared_columns(program), center, point, 1
+        self.constraints = program.constraints
         self.matrices: list[Matrix] = []
         self.ties: list[tuple[Array, ...]] = []
         self.links = [np.zeros((0, 5))]
@@ -232,12 +235,43 @@ class _Evidence:
         ties = Ties(*map(np.concatenate, zip(*self.ties, strict=True)), np.vstack(self.links))  # type: ignore[call-arg]
         sizes = mx.stack(self.matrices)
         scales = column_scales(sizes, ties)
+        if (exceeded := self._exceeded(sizes, ties, scales)).any():
+            ties = ties._replace(trust=np.where(exceeded, 1.0, ties.trust))
+            scales = column_scales(sizes, ties)
         # A fit takes up a part of what is far off, so that is judged by a fit that hardly heeds it.
         if self._dust(sizes, ties, scales, SOLVER**0.5).any():
             plain = column_scales(sizes, ties._replace(trust=_WEAK * ties.trust))
             if (dust := self._dust(sizes, ties, plain, SOLVER)).any():
                 scales = column_scales(sizes, ties._replace(trust=ties.trust * ~dust))
         return np.repeat(np.minimum(scales, self._affordable()), self.count)
+
+    def _exceeded(self, sizes: Matrix, ties: Ties, scales: Array) -> Array:
+        """The bounds of unknowns that have one on each side, if the fit leaves them far behind.
+
+        Along a chain of rows with no constants, such as differences, a fit drifts by some factor at
+        each link, and bounds that are weakly trusted do not stop it.
+        """
+        is_box = np.zeros(len(ties.trust), dtype=bool)
+        for start, met in self.limits:
+            is_box[start : start + len(met)] = met
+        if np.count_nonzero(is_box) >= _CHAIN:
+            is_box &= (mx.row_counts(sizes) == 1) & (sizes @ (1.0 * self._boxed()) > 0)
+        if np.count_nonzero(is_box) < _CHAIN:
+            return np.zeros(len(is_box), dtype=bool)
+        excess = np.log2((sizes @ scales)[is_box]) - ties.targets[is_box]
+        return is_box & (np.mean(np.maximum(excess, 0)) > math.log2(FAR_OUT) / 2)
+
+    def _boxed(self) -> Array:
+        """The unknowns that have a bound on each side. The top of a cone is at least 0."""
+        parts = [
+            -block.rows.main[:: block.atom.width] if block.is_curved else block.rows.main
+            for block in self.constraints
+            if isinstance(block.atom, SecondOrder) or not block.is_curved
+        ]
+        bounds = mx.stack([part[mx.row_counts(part) == 1] for part in parts])
+        return (mx.column_maxima(1.0 * (bounds > 0)) > 0) & (
+            mx.column_maxima(1.0 * (bounds < 0)) > 0
+        )
 
     def _dust(self, sizes: Matrix, ties: Ties, scales: Array, share: float) -> Array:
         """The linear constraints whose constants are this small a share of one that forces a move.

@@ -1,6 +1,7 @@
 """Models that are large enough for the sparse methods, with answers from elsewhere."""
 
 import tracemalloc
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -205,3 +206,17 @@ def test_one_wide_atom_over_pairs_of_equal_unknowns(kind):
     found = icl.argmin(cp.Problem(cp.Minimize(goal), rules))
     assert found.dim == (kind == "log_sum_exp")
     assert_allclose(found.point, best, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [partial(models.landing, 30), partial(models.landing, 100, glide=False), models.lap],
+    ids=["glide slope", "flat ground", "lap"],
+)
+def test_a_motion_with_a_cone_at_each_step(model):
+    (goal,), rules = model()
+    problem = cp.Problem(cp.Minimize(goal), rules)
+    least, found = problem.solve("CLARABEL"), icl.argmin(problem)
+    assert found.exact and found.dim == 0
+    assert_allclose([*found.values, goal.value], least, rtol=1e-7)
+    assert all(np.max(rule.violation()) < 1e-11 for rule in rules)
