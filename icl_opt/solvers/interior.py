@@ -97,8 +97,8 @@ def _reduced(
             continue
         if not (_is_inside(curved, anchor) and check.is_interior(program, anchor.x)):
             with _known_to_hold_a_point(feasible):
-                found = _at_apexes(program, anchor, solver, judge)
-            found = found or _widest(program, anchor, solver, judge, feasible)
+                smaller = _at_apexes(program, anchor, solver, judge)
+            found = smaller or _widest(program, anchor, solver, judge, feasible)
             if not isinstance(found, Anchor):
                 (program, start), feasible = found, True
                 continue
