@@ -151,11 +151,6 @@ def is_large_and_sparse(program: Program) -> bool:
     return bool(entries < program.width**2 / 8)
 
 
-def _has_large_cones(program: Program) -> bool:
-    """Whether it is large and sparse with curved constraints, and so needs a good guess."""
-    return program.is_curved and is_large_and_sparse(program)
-
-
 def _is_graded(program: Program) -> bool:
     """Whether some squares weigh so little beside others that no solver would see them."""
     parts = [term.pull(np.ones(1)) * term.rows.norms**2 for b in program.costs for term in b.terms]
@@ -200,9 +195,9 @@ class _Presolved:
     def sized(self, point: Array | None) -> _Presolved:
         """The same; or, if a point shows that a chain of equations needs it, with larger units."""
         program = self.program
-        if point is None or not (
-            _has_large_cones(program) and adds_up(program, self.scaling, point)
-        ):
+        if point is None or program.is_linear or not is_large_and_sparse(program):
+            return self
+        if not adds_up(program, self.scaling, point):
             return self
         return _Presolved(program, scale(program, point=point))
 
@@ -274,7 +269,7 @@ def solve(
                 if shifted and point is not None
                 else np.zeros(len(presolved.kept))
             )
-            is_close = True
+            is_cut_short = False
             for guess, is_close in _guesses(presolved.small, attempt, origin, enough is not None):
                 if start is not None and any(term.atom.restricted for term in program.terms):
                     guess = _within_domains(presolved.small, guess, presolved.placed(start))
@@ -283,7 +278,13 @@ def solve(
                     return None
                 if not attempt.is_local and np.isfinite(x).all():
                     latest = x
-                    first = first.sized(x) if attempt.form == "scaled" else first
+                if attempt.form == "scaled" and latest is x and attempt.method != "newton":
+                    first = first.sized(x)
+                    # In units that are far off a solver stops early, and no refinement arrives.
+                    if first is not presolved:
+                        is_cut_short = check.distance(presolved.small, guess.x, guess.ys) > _CLOSE
+                if is_cut_short:
+                    break
                 if not is_close:
                     continue
                 try:
@@ -314,7 +315,6 @@ def solve(
                     if attempt.method == "newton":  # its later rounds would end at the same point
                         break
             _log(attempt, presolved, "failed", began)
-            is_cut_short = not is_close and attempt.method != "newton"
             if diagnose is not None and not (diagnosed or attempt.is_local or is_cut_short):
                 diagnosed = True
                 diagnose(latest, False)
@@ -409,11 +409,6 @@ def _guesses(
             found = backend.by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
             guess = model.restore(found)
-            # In units that are far off a solver stops early, and no refinement of cones arrives.
-            is_costly = attempt.form == "scaled" and _has_large_cones(program)
-            if is_costly and check.distance(program, guess.x, guess.ys) > _CLOSE:
-                yield guess, False
-                return
             yield guess, True
             yield from ((other, True) for other in on_edges(program, guess, attempt.pivots))
 

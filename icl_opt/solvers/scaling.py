@@ -318,7 +318,7 @@ def adds_up(program: Program, scaling: Scaling, point: Array) -> bool:
     """
     equations = [block.rows for block in program.blocks if block.is_equality]
     shares = [mx.ratios(rows.terms(point), rows.terms(scaling.columns)) for rows in equations]
-    return bool(shares) and bool(FAR_OUT < np.mean(np.concatenate(shares)) < RANGE)
+    return bool(shares) and bool(FAR_OUT**0.5 < np.mean(np.concatenate(shares)) < RANGE)
 
 
 def scale(program: Program, center: Array | None = None, point: Array | None = None) -> Scaling:
