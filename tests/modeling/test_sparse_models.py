@@ -220,3 +220,12 @@ def test_a_motion_with_a_cone_at_each_step(model):
     assert found.exact and found.dim == 0
     assert_allclose([*found.values, goal.value], least, rtol=1e-7)
     assert all(np.max(rule.violation()) < 1e-11 for rule in rules)
+
+
+def test_the_least_jerk_is_a_quintic_however_weak_its_curvature():
+    x, time, ends = cp.Variable(400), np.linspace(-1, 1, 400), [0, 1, 2, 397, 398, 399]
+    quintic = (15 * time - 10 * time**3 + 3 * time**5) / 8
+    rules = [x[ends] == quintic[ends], x[200] == quintic[200], cp.abs(cp.diff(x)) <= 0.01]
+    found = icl.argmin(cp.Problem(cp.Minimize(cp.sum_squares(cp.diff(x, 3))), rules))
+    assert found.dim == 0
+    assert_allclose(found.point, quintic, atol=1e-9)

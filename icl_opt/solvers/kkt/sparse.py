@@ -13,7 +13,10 @@ from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.symmetric import sparse_gram, symmetric_inverse
 from icl_opt.solvers.kkt.system import Hessian, Right, Step
-from icl_opt.tolerances import DEPENDENT, EPS, REGULARIZATION, SURELY_ZERO
+from icl_opt.tolerances import DEPENDENT, EPS, NULL_SLOPE, REGULARIZATION, SURELY_ZERO
+
+# Beside Δ, this gain leaves only curvatures at the rounding unseen. More would blur the rows.
+_FINE = 2.0**8
 
 
 class SparseSystem:
@@ -37,18 +40,31 @@ class SparseSystem:
             mx.scale_rows(across, mx.scale_columns(rows, down)),
             mx.scale_columns(root, down),
         )
-        gram = sparse_gram(root)
+        self._factor(rows, root, (down, across), 1.0)
+        # A direction that passes for flat and yet has curvature asks for the finer factors.
+        if mx.largest(root @ self._null) > NULL_SLOPE * mx.largest(self._null):
+            self._factor(rows, root, (down, across), _FINE)
+
+    def _factor(self, rows: Matrix, root: Matrix, scales: tuple[Array, Array], gain: float) -> None:
+        """Factor the system with its Hessian weighed by `gain` squared beside Δ.
+
+        The root then stands beside a small diagonal, and its condition number is not squared
+        (Björck, "Numerical Methods for Least Squares Problems", section 2.5). That makes more fill.
+        """
+        gram = sparse_gram(root) if gain == 1 else None
         root = root if gram is None else root[:0]
         count = root.shape[0]
-        self._scales = np.concatenate([down, across, np.ones(count)])[:, None]
+        self._scales = np.concatenate([scales[0] * gain, scales[1] / gain, np.ones(count)])[:, None]
         signs = np.repeat([1.0, -1.0, 0.0], [self._width, self._height, count])
         self._shift = REGULARIZATION * signs[:, None]
-        ends = np.repeat([0.0, -1.0], [self._height, count])
-        lower = mx.sparse_stack([rows, root])
-        parts = mx.bordering(np.zeros(self._width), lower, ends)
+        ends = np.repeat([0.0, -1 / gain**2], [self._height, count])
+        parts = mx.bordering(np.zeros(self._width), mx.sparse_stack([rows, root]), ends)
         parts += [] if gram is None else [(gram.data, mx.entry_rows(gram), gram.indices)]
         self._matrix = mx.from_entries(parts, (len(signs), len(signs)))
         self._solve = symmetric_inverse(self._matrix + mx.diagonal(self._shift[:, 0]))
+        random = np.pad(mx.gaussian(self._shape[1], 1), ((0, len(signs) - self._shape[1]), (0, 0)))
+        null = self._null_part(random, 3)[: self._width, 0]
+        self._null = null * (mx.largest(null) > EPS**0.5)
 
     def _null_part(self, v: Array, passes: int) -> Array:
         for _ in range(passes):
@@ -58,12 +74,10 @@ class SparseSystem:
     def solve(self, right: Right) -> Step:
         height, width = self._shape
         held = slice(self._width, self._width + height)
-        b = np.zeros((len(self._scales), right.g.shape[1] + 1))
-        b[:width, :-1], b[held, :-1] = -right.g, right.r
+        b = np.zeros((len(self._scales), right.g.shape[1]))
+        b[:width], b[held] = -right.g, right.r
         b *= self._scales
-        b[:width, -1] = mx.gaussian(width, 1)[:, 0]
         left = self._null_part(b, 3)
-        null, left, b = (self._scales * left)[:width, -1], left[:, :-1], b[:, :-1]
         step = np.zeros(b.shape)
         for _ in range(2):
             step += self._solve(b - left - self._matrix @ step)
@@ -83,7 +97,7 @@ class SparseSystem:
         return Step(
             step[:width],
             step[held],
-            null * (mx.largest(null / self._scales[:width, 0]) > EPS**0.5),
+            self._scales[:width, 0] * self._null[:width],
             ray(slice(0, width), right.g_noise),
             None if farkas is None else -farkas,
         )
