@@ -41,6 +41,8 @@ _NEWTON = 1500
 _NULL_SPACE = 3000
 # From this many unknowns on, sparsity is worth more than a start.
 _MANY = 200
+# Each of the hundreds of steps of the method of multipliers goes through all terms, one by one.
+_TERMS = 50
 # An interior-point method ends in the middle of a face, which may be very far away. A proximal
 # term this faint keeps it near, and the refinement takes it out again.
 _PULL = 1e-10
@@ -162,6 +164,8 @@ def _suits_newton(program: Program) -> bool:
     """Whether Newton's method beats a cone solver: many smooth or dense rows, and few kinks."""
     if program.is_smooth or program.has_determinant:
         return True
+    if len(program.terms) > _TERMS:
+        return False
     entries = sum(int(mx.row_counts(block.rows.main).sum()) for block in program.blocks)
     dense = 150 < program.width <= _NEWTON and entries > 0.8 * program.width**2
     if not program.terms or program.width > 400:

@@ -26,7 +26,7 @@ from icl_opt.solvers.crossover import crossover
 from icl_opt.solvers.faint import lost_in_check
 from icl_opt.solvers.state import Guess, State
 from icl_opt.solvers.step import Move, Stepper
-from icl_opt.tolerances import CONFLICT, EPS, SOLVER, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import CONFLICT, CURVED_ZERO, EPS, SOLVER, SURELY_NONZERO, SURELY_ZERO
 
 # So many changes of the active set may each switch every row that asks for it.
 _BOLD = 6
@@ -241,6 +241,7 @@ def refine(
             fresh |= program.is_curved or not all(
                 t.atom.strict or t.atom.fades for t in program.terms
             )
+            fresh |= _is_near_edge(state, dx)
             state = trial
             active.y = active.snapped(y, np.minimum(y_noise + EPS * np.abs(dy), y_dust))
             stalls, best = (
@@ -281,6 +282,15 @@ def refine(
         fresh, changes, steps, stalls, best = True, changes + 1, 0, 0, np.inf
     found = found or reserve
     return found and _with_check_noise(program, found)
+
+
+def _is_near_edge(state: State, dx: Array) -> bool:
+    """Whether a step, however short, changes the curvature of an argument that must be positive."""
+    terms = (each for index in range(len(state.z)) for each in state.terms(index))
+    return any(
+        term.atom.restricted and np.any(np.abs(term.rows.linear(dx)) > CURVED_ZERO * z)
+        for term, z, _ in terms
+    )
 
 
 def _judged(

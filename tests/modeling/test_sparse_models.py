@@ -229,3 +229,14 @@ def test_the_least_jerk_is_a_quintic_however_weak_its_curvature():
     found = icl.argmin(cp.Problem(cp.Minimize(cp.sum_squares(cp.diff(x, 3))), rules))
     assert found.dim == 0
     assert_allclose(found.point, quintic, atol=1e-9)
+
+
+def test_a_table_whose_entries_span_ten_decades_is_balanced_to_its_margins():
+    random, table = np.random.default_rng(0), cp.Variable((25, 25))
+    prior = random.lognormal(5, 3, (25, 25)) * (random.random((25, 25)) < 0.6) + 1e-3
+    # The nearest table with given margins is the prior with its rows and columns rescaled.
+    best = random.lognormal(0, 0.3, (25, 1)) * prior * random.lognormal(0, 0.3, 25)
+    margins = [cp.sum(table, axis) == best.sum(axis) for axis in (0, 1)]
+    found = icl.argmin(cp.Problem(cp.Minimize(cp.sum(cp.kl_div(table, prior))), margins))
+    assert found.dim == 0
+    assert_allclose(found.point, best, rtol=1e-9)

@@ -240,13 +240,15 @@ def _rel_entr(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
 
 
 def relative_entropy(builder: Builder, x: Affine, y: Affine) -> Affine:
-    builder.nonnegative(x)
-    builder.nonnegative(y)
+    for side in (x, y):
+        if side.pieces or side.shift.min() < 0:
+            builder.nonnegative(side)
     if not x.pieces:
         logs = builder.apply(atoms.Decreasing(0.0), y).times(x.shift)
         return logs.plus(Affine(x.shape, (), xlogy(x.shift, np.abs(x.shift))))
     if not y.pieces:
-        builder.at_most_zero(x.times(1.0 * (y.shift == 0)))
+        if not y.shift.all():
+            builder.at_most_zero(x.times(1.0 * (y.shift == 0)))
         slope = np.log(np.where(y.shift > 0, y.shift, 1.0))
         return builder.apply(atoms.Entropy(), x).minus(x.times(slope))
     pairs = interleave(x.reshaped((x.size,)), y.reshaped((x.size,)))
