@@ -9,12 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
 
 import numpy as np
 
 from icl_opt import check
-from icl_opt.atoms import SQUARE, Semidefinite
 from icl_opt.errors import InfeasibleError, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
@@ -25,6 +23,7 @@ from icl_opt.solvers.apexes import refine_with_apexes
 from icl_opt.solvers.edges import on_edges
 from icl_opt.solvers.least_distance import BOLD, CAREFUL, proximal_guess
 from icl_opt.solvers.pins import pinnings
+from icl_opt.solvers.plan import Attempt, attempts, is_large_and_sparse
 from icl_opt.solvers.refine import Contradiction, Floor
 from icl_opt.solvers.scaling import Scaling, adds_up, scale, uniform
 from icl_opt.solvers.simplex import Simplex
@@ -35,43 +34,11 @@ from icl_opt.tolerances import FEASIBILITY, SOLVER, SUBLEVEL
 
 logger = logging.getLogger(__name__)
 
-# Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
-_NEWTON = 1500
-# Up to this many, a dense basis of the equations' null space takes seconds.
-_NULL_SPACE = 3000
-# From this many unknowns on, sparsity is worth more than a start.
-_MANY = 200
-# Each of the hundreds of steps of the method of multipliers goes through all terms, one by one.
-_TERMS = 50
 # An interior-point method ends in the middle of a face, which may be very far away. A proximal
 # term this faint keeps it near, and the refinement takes it out again.
 _PULL = 1e-10
 # Newton's method on the optimality conditions needs a guess that meets them this well.
 _CLOSE = 1e-4
-
-
-class Attempt(NamedTuple):
-    """One way to a guess.
-
-    Attributes:
-        method: "start" for the point given, "proximal" for a step from it, "least distance"
-            for a step all the way, "simplex", "newton", or the name of a CVXPY solver.
-        form: "scaled" around the origin; "sized", which is that again if its guess has changed
-            the scaling; "centered" on the best point so far, and scaled for the
-            moves from there; "reduced" as well, to the null space of the equations; "declared",
-            in the units given; or "spare", which is that too, if no solver has given a point yet.
-        pivots: How often the refinement may change the active set.
-    """
-
-    method: str
-    form: Literal["scaled", "sized", "centered", "reduced", "declared", "spare"]
-    pivots: int = 25
-    accuracy: float = SOLVER
-
-    @property
-    def is_local(self) -> bool:
-        """Whether its guess stays near the start, and so says nothing of where a solver ends."""
-        return self.method in ("start", "proximal", "least distance")
 
 
 class Unrefined(SolverError):
@@ -85,93 +52,6 @@ class Unrefined(SolverError):
     def __init__(self, message: str = "no solver's answer could be refined to rounding") -> None:
         super().__init__(message)
         self.guesses: list[tuple[float, Array]] = []
-
-
-def attempts(
-    program: Program, solver: str | None, started: bool, inside: bool = False
-) -> list[Attempt]:
-    """The attempts for a program, from the cheapest that fits onward.
-
-    Args:
-        started: Whether there is a point to start from.
-        inside: Whether that meets the constraints.
-    """
-    width, conic, is_large = program.width, backend.candidates(solver), is_large_and_sparse(program)
-    restricted = any(term.atom.restricted for term in program.terms)
-    is_cheap = width <= _NEWTON or program.is_smooth or program.has_determinant
-    own = ["newton"] if is_cheap and not restricted else []
-    if solver is not None:
-        methods = [solver, *own]
-    elif program.is_linear:
-        methods = ["simplex", conic[0]]
-    else:
-        methods = [conic[0], *own * (not is_large)]
-        methods = [*own, conic[0]] if _suits_newton(program) else methods
-    quadratic = not program.is_curved and all(
-        block.is_sum and all(term.atom == SQUARE for term in block.terms) for block in program.costs
-    )
-    direct = quadratic and all(block.is_equality for block in program.constraints)
-    direct |= not width
-    near = quadratic and started and not (program.costs and program.is_linear)
-    many = 3 * min(width, presolve.DENSE) + 25
-    plain = [Attempt(conic[0], "declared", accuracy=SUBLEVEL)]
-    is_graded = near and inside and _is_graded(program)
-    is_strict = near and not (direct or is_graded) and bool(program.terms)
-    is_small = is_strict and width <= _MANY
-    return [
-        *[Attempt("proximal", "scaled", 6)] * is_small,
-        *[Attempt("start", "scaled", many if is_graded else 6)]
-        * (direct or (near and not is_large)),
-        Attempt(methods[0], "scaled"),
-        *[Attempt(methods[0], "sized")] * is_large,
-        *plain * is_large,
-        # Its held rows are independent, however many are tight.
-        *[Attempt("least distance", "scaled")] * (is_strict and _MANY < width <= _NULL_SPACE),
-        *(Attempt(method, "reduced") for method in methods if width <= presolve.DENSE),
-        *(
-            Attempt(method, "centered", many)
-            for method in methods
-            if not has_large_matrices(program)
-        ),
-        *([Attempt("start", "centered", many)] if near else []),
-        *plain * (not is_large),
-        *(Attempt(name, "spare", accuracy=SUBLEVEL) for name in conic[1:]),
-    ]
-
-
-def has_large_matrices(program: Program) -> bool:
-    """Whether it is semidefinite, and one step of a refinement costs as much as a whole solve."""
-    is_semidefinite = any(isinstance(block.atom, Semidefinite) for block in program.blocks)
-    return is_semidefinite and program.width > presolve.DENSE
-
-
-def is_large_and_sparse(program: Program) -> bool:
-    """Whether a solver's whole run costs no more than a few changes of the active set."""
-    if program.width <= _MANY or program.has_determinant:
-        return False
-    entries = sum(mx.row_counts(rows.main).sum() for rows in program.all_rows())
-    return bool(entries < program.width**2 / 8)
-
-
-def _is_graded(program: Program) -> bool:
-    """Whether some squares weigh so little beside others that no solver would see them."""
-    parts = [term.pull(np.ones(1)) * term.rows.norms**2 for b in program.costs for term in b.terms]
-    weights = np.concatenate([np.zeros(0), *parts])
-    return bool(weights.min(where=weights > 0, initial=np.inf) < SOLVER**0.5 * mx.largest(weights))
-
-
-def _suits_newton(program: Program) -> bool:
-    """Whether Newton's method beats a cone solver: many smooth or dense rows, and few kinks."""
-    if program.is_smooth or program.has_determinant:
-        return True
-    if len(program.terms) > _TERMS:
-        return False
-    entries = sum(int(mx.row_counts(block.rows.main).sum()) for block in program.blocks)
-    dense = 150 < program.width <= _NEWTON and entries > 0.8 * program.width**2
-    if not program.terms or program.width > 400:
-        return bool(program.terms) and dense
-    kinks = sum(len(block.rows) for block in program.blocks)
-    return kinks <= 40 or dense or any(term.atom != SQUARE for term in program.terms)
 
 
 @dataclass
@@ -233,7 +113,7 @@ def solve(
         diagnose: May raise the error that explains a failure. It gets the latest guess in the
             program's units, after the first solver has failed and again after the last.
         improve: Gives a better solution in place of one that passed, or `None` to pass over it.
-            It also gets the scaling around the origin.
+            It also gets the scaling around the origin that the data alone give.
         for_face: If false, only a point or a value is wanted, and any checked minimizer will do.
         feasible: Whether the constraints are known to have a point. They are if `start` passes the
             check. That outweighs a certificate.
@@ -245,16 +125,18 @@ def solve(
     """
     program = uniform(program)
     with stage("scaling", program.width, program.height):
-        first = _Presolved(program, scale(program)).sized(start)
+        plain = _Presolved(program, scale(program))
+        first = plain.sized(start)
     center, latest, doubtful, diagnosed = start, None, None, False
     failure = Unrefined()
     with np.errstate(all="ignore"):
-        inside, unsized = _is_feasible(program, start), first
+        inside, initial = _is_feasible(program, start), first
         for attempt in attempts(first.small, solver, start is not None, inside):
             began, presolved = time.perf_counter(), first
             if attempt.form == "spare" and latest is not None:
                 break
-            if attempt.form == "sized" and first is unsized:
+            # A guess that was pulled towards the origin understates the sizes.
+            if attempt.form == "sized" and (first is initial or enough is not None):
                 continue
             if attempt.form in ("declared", "spare"):
                 # Beside a solver's absolute tolerance, any point would minimize a tiny cost.
@@ -299,7 +181,7 @@ def solve(
                         raise
                     solution = None
                 if solution is not None and improve is not None:
-                    solution = improve(solution, first.scaling)
+                    solution = improve(solution, plain.scaling)
                     if solution is None:
                         break
                 center = center if attempt.is_local else x
@@ -408,7 +290,7 @@ def _guesses(
         if attempt.method == "simplex":
             found = Simplex(inner).optimum()
         else:
-            is_pulled = (is_pulled and attempt.form in ("scaled", "sized")) or inner is not program
+            is_pulled = (is_pulled and attempt.form == "scaled") or inner is not program
             pull = _PULL * (attempt.method == "CLARABEL" and is_pulled)
             found = backend.by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:

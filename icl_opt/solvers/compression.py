@@ -20,7 +20,8 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick
 from icl_opt.program import Block, Program
 from icl_opt.solvers import backend
-from icl_opt.solvers.attempts import has_large_matrices, solve
+from icl_opt.solvers.attempts import solve
+from icl_opt.solvers.plan import has_large_matrices
 from icl_opt.solvers.scaling import scale, uniform
 from icl_opt.solvers.solution import Solution, SoundSolution
 from icl_opt.tolerances import SOLVER

@@ -16,11 +16,12 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Program, plain_sum
-from icl_opt.solvers.attempts import give_up, is_large_and_sparse, refined_from, solve
+from icl_opt.solvers.attempts import give_up, refined_from, solve
 from icl_opt.solvers.backend import candidates
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.least_distance import least_distance
+from icl_opt.solvers.plan import is_large_and_sparse
 from icl_opt.solvers.presolve import DENSE
 from icl_opt.solvers.scaling import RANGE, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution

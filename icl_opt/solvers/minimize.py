@@ -14,7 +14,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets, heads, regression
-from icl_opt.solvers.attempts import Unrefined, is_large_and_sparse
+from icl_opt.solvers.attempts import Unrefined
 from icl_opt.solvers.compression import compressed_solutions
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.duals import duals_of
@@ -35,6 +35,7 @@ from icl_opt.solvers.origins import (
     keys_in,
     with_step,
 )
+from icl_opt.solvers.plan import is_large_and_sparse
 from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
 from icl_opt.solvers.region import Duals, Optimum, Outline, Region, RowRegion
 from icl_opt.solvers.scaling import is_far, scale, uniform

@@ -173,6 +173,7 @@ ROWS = {
     ),
     "robust program, 10,000 unknowns": beside(models.robust_program, "CLARABEL", 5),
     "inpainting, 20 x 20": beside(models.inpainting, "CLARABEL", 5),
+    "landing, 100 steps": beside(models.landing, "CLARABEL", 5),
     "graphical lasso, 40 variables": beside(partial(models.graphical_lasso, 40), "CLARABEL", 3),
     "hierarchy, 100 ticks": ("parametrized problems", 3, control_loop),
     "1,000 hinge tasks": ("the first 100", 25, partial(long_stream, "hinge")),

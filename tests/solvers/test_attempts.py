@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from icl_opt import check
 from icl_opt.atoms import Logistic
 from icl_opt.solvers import attempts as module
-from icl_opt.solvers.attempts import Unrefined, attempts, solve
+from icl_opt.solvers.attempts import Unrefined, solve
+from icl_opt.solvers.plan import attempts
 from icl_opt.solvers.state import Guess
 from tests.solvers.build import Vertex, ball, equal, linear, program, smooth, squares
 

@@ -129,20 +129,17 @@ class Hessian:
         return np.sqrt(squares if self.kept is None else squares[self.kept])
 
     def matrix(self) -> Array:
-        if all(rows.columns == 1 for _, rows in self.parts):
-            width = self.width if self.kept is None else len(self.kept)
-            mx.require_room(width, width)
-            return sum(
-                (_gram(root(rows)) for root, rows in self._on_kept), np.zeros((width, width))
-            )
-        mx.require_room(self.width, self.width)
-        total = np.zeros((self.width, self.width))
+        is_shared = any(rows.columns > 1 for _, rows in self.parts)
+        kept = slice(None) if is_shared or self.kept is None else self.kept
+        width = self.width if isinstance(kept, slice) else len(kept)
+        mx.require_room(width, width)
+        total = np.zeros((width, width))
         for root, rows in self.parts:
             if rows.columns == 1:
-                total += _gram(root(rows.main))
+                total += _gram(root(rows.main if width == self.width else rows.main[:, kept]))
             else:
                 _add_shared(total, root, rows)
-        return total if self.kept is None else total[np.ix_(self.kept, self.kept)]
+        return total[np.ix_(self.kept, self.kept)] if is_shared and self.kept is not None else total
 
 
 def _apart(root: Transform, rows: Matrix) -> tuple[Matrix, Matrix, Matrix]:

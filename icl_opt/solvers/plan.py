@@ -1,0 +1,133 @@
+"""The ways to a guess that suit a program, in the order in which they are tried."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from icl_opt.atoms import SQUARE, Semidefinite
+from icl_opt.geometry import matrices as mx
+from icl_opt.program import Program
+from icl_opt.solvers import backend, presolve
+from icl_opt.tolerances import SOLVER, SUBLEVEL
+
+# Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
+_NEWTON = 1500
+# Up to this many, a dense basis of the equations' null space takes seconds.
+_NULL_SPACE = 3000
+# From this many unknowns on, sparsity is worth more than a start.
+_MANY = 200
+# Each of the hundreds of steps of the method of multipliers goes through all terms, one by one.
+_TERMS = 50
+
+
+class Attempt(NamedTuple):
+    """One way to a guess.
+
+    Attributes:
+        method: "start" for the point given, "proximal" for a step from it, "least distance"
+            for a step all the way, "simplex", "newton", or the name of a CVXPY solver.
+        form: "scaled" around the origin; "sized", which is that again if its guess has changed
+            the scaling; "centered" on the best point so far, and scaled for the moves from there;
+            "reduced" as well, to the null space of the equations; "declared", in the units given;
+            or "spare", which is that too, if no solver has given a point yet.
+        pivots: How often the refinement may change the active set.
+    """
+
+    method: str
+    form: Literal["scaled", "sized", "centered", "reduced", "declared", "spare"]
+    pivots: int = 25
+    accuracy: float = SOLVER
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its guess stays near the start, and so says nothing of where a solver ends."""
+        return self.method in ("start", "proximal", "least distance")
+
+
+def attempts(
+    program: Program, solver: str | None, started: bool, inside: bool = False
+) -> list[Attempt]:
+    """The attempts for a program, from the cheapest that fits onward.
+
+    Args:
+        started: Whether there is a point to start from.
+        inside: Whether that meets the constraints.
+    """
+    width, conic, is_large = program.width, backend.candidates(solver), is_large_and_sparse(program)
+    restricted = any(term.atom.restricted for term in program.terms)
+    is_cheap = width <= _NEWTON or program.is_smooth or program.has_determinant
+    own = ["newton"] if is_cheap and not restricted else []
+    if solver is not None:
+        methods = [solver, *own]
+    elif program.is_linear:
+        methods = ["simplex", conic[0]]
+    else:
+        methods = [conic[0], *own * (not is_large)]
+        methods = [*own, conic[0]] if _suits_newton(program) else methods
+    quadratic = not program.is_curved and all(
+        block.is_sum and all(term.atom == SQUARE for term in block.terms) for block in program.costs
+    )
+    direct = quadratic and all(block.is_equality for block in program.constraints)
+    direct |= not width
+    near = quadratic and started and not (program.costs and program.is_linear)
+    many = 3 * min(width, presolve.DENSE) + 25
+    plain = [Attempt(conic[0], "declared", accuracy=SUBLEVEL)]
+    is_graded = near and inside and _is_graded(program)
+    is_strict = near and not (direct or is_graded) and bool(program.terms)
+    is_small = is_strict and width <= _MANY
+    return [
+        *[Attempt("proximal", "scaled", 6)] * is_small,
+        *[Attempt("start", "scaled", many if is_graded else 6)]
+        * (direct or (near and not is_large)),
+        Attempt(methods[0], "scaled"),
+        *[Attempt(methods[0], "sized")] * is_large,
+        *plain * is_large,
+        # Its held rows are independent, however many are tight.
+        *[Attempt("least distance", "scaled")] * (is_strict and _MANY < width <= _NULL_SPACE),
+        *(Attempt(method, "reduced") for method in methods if width <= presolve.DENSE),
+        *(
+            Attempt(method, "centered", many)
+            for method in methods
+            if not has_large_matrices(program)
+        ),
+        *([Attempt("start", "centered", many)] if near else []),
+        *plain * (not is_large),
+        *(Attempt(name, "spare", accuracy=SUBLEVEL) for name in conic[1:]),
+    ]
+
+
+def has_large_matrices(program: Program) -> bool:
+    """Whether it is semidefinite, and one step of a refinement costs as much as a whole solve."""
+    is_semidefinite = any(isinstance(block.atom, Semidefinite) for block in program.blocks)
+    return is_semidefinite and program.width > presolve.DENSE
+
+
+def is_large_and_sparse(program: Program) -> bool:
+    """Whether a solver's whole run costs no more than a few changes of the active set."""
+    if program.width <= _MANY or program.has_determinant:
+        return False
+    entries = sum(mx.row_counts(rows.main).sum() for rows in program.all_rows())
+    return bool(entries < program.width**2 / 8)
+
+
+def _is_graded(program: Program) -> bool:
+    """Whether some squares weigh so little beside others that no solver would see them."""
+    parts = [term.pull(np.ones(1)) * term.rows.norms**2 for b in program.costs for term in b.terms]
+    weights = np.concatenate([np.zeros(0), *parts])
+    return bool(weights.min(where=weights > 0, initial=np.inf) < SOLVER**0.5 * mx.largest(weights))
+
+
+def _suits_newton(program: Program) -> bool:
+    """Whether Newton's method beats a cone solver: many smooth or dense rows, and few kinks."""
+    if program.is_smooth or program.has_determinant:
+        return True
+    if len(program.terms) > _TERMS:
+        return False
+    entries = sum(int(mx.row_counts(block.rows.main).sum()) for block in program.blocks)
+    dense = 150 < program.width <= _NEWTON and entries > 0.8 * program.width**2
+    if not program.terms or program.width > 400:
+        return bool(program.terms) and dense
+    kinks = sum(len(block.rows) for block in program.blocks)
+    return kinks <= 40 or dense or any(term.atom != SQUARE for term in program.terms)
