@@ -16,17 +16,17 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Program, plain_sum
-from icl_opt.solvers.attempts import give_up, refined_from, solve
-from icl_opt.solvers.backend import candidates
+from icl_opt.solvers.attempts import refined_from, solve
+from icl_opt.solvers.backend import by_cvxpy, candidates
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.least_distance import least_distance
 from icl_opt.solvers.plan import is_large_and_sparse
 from icl_opt.solvers.presolve import DENSE
-from icl_opt.solvers.scaling import RANGE, scale, uniform
+from icl_opt.solvers.scaling import RANGE, Scaling, scale, uniform
 from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.solvers.state import Guess
-from icl_opt.tolerances import FEASIBILITY, NONZERO
+from icl_opt.tolerances import FEASIBILITY, NONZERO, SUBLEVEL
 
 
 def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
@@ -48,22 +48,22 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
     return solution.anchor
 
 
-def central_guess(linear: Program, start: Array | None) -> Array | None:
-    """A point near the middle of large sparse linear constraints, by an interior-point method;
-    or else `start`. From a vertex, the way inside would take many pivots for each row."""
-    if not is_large_and_sparse(linear) or all(block.is_equality for block in linear.blocks):
-        return start
-    if start is not None and check.infeasibility(linear, start) <= check.ROUNDING:
-        return start
-    guesses, center = [], np.zeros(linear.width) if start is None else start
+def central_guess(program: Program, start: Array | None) -> Array | None:
+    """A point near the middle of large sparse constraints; or else `start`.
 
-    def enough(x: Array) -> bool:
-        guesses.append(x)
-        return True
-
-    with suppress(SolverError):
-        solve(with_margin(linear, center), candidates(None)[0], enough=enough, diagnose=give_up)
-    return guesses[0][:-1] if guesses and guesses[0][-1] <= FEASIBILITY else start
+    With no cost, an interior-point method ends inside the set. From a vertex, the way there would
+    take many pivots for each row.
+    """
+    rules = program.with_blocks(program.constraints).with_rows(Rows.expanded)
+    if not is_large_and_sparse(rules) or all(block.is_equality for block in rules.blocks):
+        return start
+    if start is not None and check.infeasibility(rules, start) <= check.ROUNDING:
+        return start
+    for scaling in (Scaling.none(rules), scale(rules)):
+        found = by_cvxpy(scaling.apply(rules), candidates(None)[0], SUBLEVEL)
+        if found is not None:
+            return scaling.columns * found.x
+    return start
 
 
 def quick_point(linear: Program, start: Array) -> Array | None:

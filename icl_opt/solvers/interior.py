@@ -78,7 +78,7 @@ def _reduced(
             if start is not None and not feasible and is_far(linear, start, FAR_OUT**2):
                 start = None
             if not program.is_linear:
-                start = central_guess(linear, start)
+                start = central_guess(program, start)
             with _known_to_hold_a_point(feasible):
                 start = feasible_point(linear, start, solver)
         parts, anchor = _reduce_linear(parts, _sharpened(parts, start), solver, judge)
