@@ -121,6 +121,22 @@ def test_when_every_solver_fails_the_error_is_ours(entropy, monkeypatch):
     assert not learner.history and list(w.value) == [1, 1, 1]
 
 
+def test_a_checked_answer_well_inside_a_box_is_kept_though_every_other_solve_fails(monkeypatch):
+    w, solve, tried = cp.Variable(12), backend.solve_conic, []
+    learner = icl.IdealLearner(w, form="value")
+    learner.learn(cp.sum_squares(X @ (w - truth)))
+
+    def in_the_first_box_only(problem, *options):
+        tried.append(len(problem.constraints))
+        first_boxed = tried[-1] > tried[0] and tried.count(tried[-1]) == 1
+        return solve(problem, *options) if first_boxed else (cp.SOLVER_ERROR, None)
+
+    monkeypatch.setattr(backend, "solve_conic", in_the_first_box_only)
+    assert_allclose(
+        learner.solutions.project(np.zeros(12)), np.linalg.pinv(X) @ X @ truth, atol=1e-3
+    )
+
+
 def test_a_solver_that_calls_a_wrong_point_optimal_is_not_believed(monkeypatch):
     def lie(program):
         return SimpleNamespace(optimum=lambda: Guess.at(program, np.full(program.width, 7.0)))

@@ -96,10 +96,9 @@ class ScaledProblem:
                 if answers and answers[-1][0] - found[0] <= FEASIBILITY * (1 + abs(found[0])):
                     return found
                 answers.append(found)
-        if (
-            len(answers) < 3
-            or max(map(mx.largest, answers[-1][1])) < 0.5 * _RADII[len(answers) - 1]
-        ):
+        if answers and max(map(mx.largest, answers[-1].point)) < 0.5 * _RADII[len(answers) - 1]:
+            return answers[-1]  # the box is slack there, so this is a minimizer without it
+        if len(answers) < 3:
             return None
         first, second, third = (answer.value for answer in answers[-3:])
         ratio = (second - third) / (first - second)
