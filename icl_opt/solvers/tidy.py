@@ -40,8 +40,16 @@ def tidy(program: Program, x: Array, judge: Judge) -> tuple[Program, Array, int]
         equations = equations.take(hull.independent)
     if not dim:
         parts = Constraints(equations, parts.inequalities.take(np.arange(0)), [])
-    program, kept = parts._replace(equations=equations).program(program).trimmed()
+    program, kept = _trimmed(parts._replace(equations=equations).program(program), x)
     return program, x[kept], dim
+
+
+def _trimmed(program: Program, x: Array) -> tuple[Program, Array]:
+    """`trimmed`, with the error at x of each computed 0 that goes left in its row as noise."""
+    lost = x * (~program.used() & (np.arange(program.width) >= program.size))
+    if lost.any():
+        program = program.with_rows(lambda r: replace(r, noise=r.noise + EPS * r.terms(lost)))
+    return program.trimmed()
 
 
 def without_caps(program: Program) -> Program:

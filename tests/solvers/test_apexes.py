@@ -6,6 +6,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import icl_opt as icl
+from icl_opt import check
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Block, Program
+from icl_opt.solvers.tidy import tidy
+from icl_opt.tolerances import EPS
 from tests import models
 
 
@@ -39,10 +45,22 @@ def test_any_monotone_ramp_fills_the_gap_in_an_edge():
     assert_allclose(found.bounds(image[0, 3] - image[5, 3]), 0, atol=1e-9)
 
 
-def test_inpainting_is_exact_and_no_worse_than_a_solver():
-    (goal,), rules = models.inpainting()
+@pytest.mark.parametrize("seed", [0, 31])
+def test_inpainting_is_exact_and_no_worse_than_a_solver(seed):
+    (goal,), rules = models.inpainting(seed=seed)
     plain = cp.Problem(cp.Minimize(goal), rules).solve("CLARABEL")
     found = icl.lexicographic([goal], rules)
     assert found.exact
     assert_allclose(found.values, plain, rtol=1e-7)
     assert_allclose(goal.value, found.values, rtol=1e-12)
+
+
+@pytest.mark.parametrize("tilt", [1e-9, 1e-13])
+def test_a_ray_that_rounding_turns_onto_an_axis_keeps_its_point(tilt):
+    """The rows a = s and b = 0·s hold (a, b) on a ray, whose second entry is known to `tilt`."""
+    main, sizes = np.array([[1.0, 0, -1], [0, 1, 0]]), np.array([[1, 0, 1], [0, 1, tilt / EPS]])
+    ray = Program(2, 1).with_blocks([Block.equations(Rows(main, np.zeros(2), magnitude=sizes))])
+    short, point, dim = tidy(ray, np.array([1.0, tilt, 1.0]), Judge())
+    assert (short.extra, dim) == (0, 1)
+    assert check.infeasibility(short, point) <= check.ROUNDING
+    assert check.infeasibility(short, point * [1, 1e3]) > check.ROUNDING
