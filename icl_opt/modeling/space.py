@@ -59,7 +59,7 @@ class Space:
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        return [variable.shape for variable in self.variables]
+        return [tuple(map(int, variable.shape)) for variable in self.variables]
 
     def holds(self, variable: cp.Variable) -> bool:
         return variable.id in self._by_id and is_same(self._by_id[variable.id], variable)

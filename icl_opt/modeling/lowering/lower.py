@@ -66,7 +66,7 @@ def lower_affine(expression: cp.Expression, variables: Sequence[cp.Variable]) ->
 def _start(
     variables: Sequence[cp.Variable], local: Sequence[cp.Variable]
 ) -> tuple[Builder, Lower, dict[int, Affine]]:
-    size = sum(variable.size for variable in variables)
+    size = int(sum(variable.size for variable in variables))  # a shape may hold NumPy integers
     columns = next((v.shape[1] for v in variables if v.ndim == 2 and size % v.shape[1] == 0), 1)
     builder, done = Builder(size, columns), {}
     offsets = itertools.accumulate((variable.size for variable in variables), initial=0)

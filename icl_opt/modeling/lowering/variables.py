@@ -66,8 +66,8 @@ def check_variable(variable: cp.Variable) -> cp.Variable:
                 f"the variable {variable.name()} is {kind}, and only real, continuous variables "
                 "have convex sets of minimizers. Declare it without that attribute."
             )
-    if math.prod(variable.shape) > MAX_UNKNOWNS:
-        raise too_many_unknowns(f"the variable {variable.name()}", math.prod(variable.shape))
+    if (count := math.prod(map(int, variable.shape))) > MAX_UNKNOWNS:
+        raise too_many_unknowns(f"the variable {variable.name()}", count)
     _tag(variable)
     return variable
 
