@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import expm
 
 
 def transport(sources=100, sinks=500, seed=0):
@@ -164,6 +165,27 @@ def lap(steps=100):
     forces = cp.vstack([cp.diff(squares) / 2, cp.multiply(bends, squares[1:])])
     times = 2 * cp.inv_pos(cp.sqrt(squares[1:]) + cp.sqrt(squares[:-1]))
     return [cp.sum(times)], [squares[0] == 1, squares <= 900, cp.norm(forces, axis=0) <= 8]
+
+
+def springs(masses=3, tick=0.2):
+    """The matrices of a step of a row of masses on springs, of which the first is pushed. The far
+    ones feel that only through tiny entries."""
+    stiffness = 2 * np.eye(masses) - np.eye(masses, k=1) - np.eye(masses, k=-1)
+    rates = np.zeros((2 * masses + 1,) * 2)
+    rates[:masses, masses:-1], rates[masses:-1, :masses] = np.eye(masses), -stiffness
+    rates[masses, -1] = 1.0
+    step = expm(tick * rates)
+    return step[:-1, :-1], step[:-1, -1:]
+
+
+def steering(steps=100, masses=3, units=1.0):
+    """The springs as near to rest at the end as a small force allows, and then the least effort.
+    Only the motion says how large the states on the way are. They are declared in `units`."""
+    (A, B), units = springs(masses), np.broadcast_to(units, 2 * masses)[:, None]
+    state, force = cp.Variable((2 * masses, steps + 1)), cp.Variable((1, steps))
+    motion = state[:, 1:] == (units * A / units.T) @ state[:, :-1] + (units * B) @ force
+    goals = [cp.sum_squares(state[:, -1:] / units), cp.sum_squares(force)]
+    return goals, [motion, state[:, :1] == units, cp.abs(force) <= 0.1]
 
 
 def inpainting(side=20, seed=0):

@@ -4,10 +4,16 @@ They minimize the sum of the squared logarithms of the scaled nonzero entries (C
 "On the automatic scaling of matrices for Gaussian elimination", 1972). A change of units only
 shifts the logarithms, so the scaled matrix does not depend on it. The normal equations are solved
 by conjugate gradients.
+
+That fit heeds a tiny entry as much as a large one. Along a chain of rows, such as the steps of a
+motion, it then errs by the same factor at each link, and can drift by hundreds of powers of two.
+There the units given are kept, and only equilibrated (Ruiz, "A scaling algorithm to equilibrate
+both rows and columns norms in matrices", 2001).
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +24,8 @@ from icl_opt.geometry.matrices import Array, Matrix
 
 # A sparse product costs as much as this many dense entries for each of its own, and for a few more.
 _FULL, _FEW = 8, 1000
+# Factors that span fewer powers of two than this have not drifted far enough to do harm.
+_DRIFT = 20
 
 
 class Ties(NamedTuple):
@@ -54,7 +62,45 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
     height, width = sizes.shape
     if not height or not width:
         return np.ones(width)
-    first, second, offsets, targets, trust, links = ties or Ties.none(height)
+    ties = ties or Ties.none(height)
+    logs = _fitted(sizes, ties)
+    if np.ptp(logs) > _DRIFT and _may_drift(sizes, ties, np.ptp(logs)):
+        sizes = mx.without_zeros(mx.sparse(sizes))
+        sums = sizes[mx.row_counts(sizes) > 1]
+        steady = _equilibrated(sums)
+        if _imbalance(sums, np.log2(steady)) < _imbalance(sums, logs):
+            tops = mx.row_maxima(mx.scale_columns(sizes, steady))
+            logs = np.log2(steady) + _fitted(tops[:, None], ties)
+    return np.exp2(np.clip(np.round(logs), -300, 300))
+
+
+def _may_drift(sizes: Matrix, ties: Ties, span: float) -> bool:
+    """Whether the rows are short enough to form a chain, and their sizes span less than a fit."""
+    tops = mx.row_maxima(sizes)
+    known = np.log2(tops[tops > 0]), ties.targets[ties.trust > 0]
+    is_sparse = 4 * mx.row_counts(sizes).sum() < math.prod(sizes.shape)
+    return bool(is_sparse) and all(np.ptp(part) < span for part in known if len(part))
+
+
+def _equilibrated(sizes: Matrix) -> Array:
+    """Factors for the columns, with which the largest entries of all rows and columns are alike."""
+    scales = np.ones(sizes.shape[1])
+    for _ in range(10):
+        across, down = (mx.nonzero(f(sizes)) ** -0.5 for f in (mx.row_maxima, mx.column_maxima))
+        sizes, scales = mx.scale_rows(across, mx.scale_columns(sizes, down)), scales * down
+    return scales
+
+
+def _imbalance(sums: Matrix, logs: Array) -> float:
+    """By how many powers of two, in all, the rows' largest terms exceed their second largest."""
+    terms = np.log2(sums.data) + logs[sums.indices]
+    terms, ends = terms[np.lexsort((terms, mx.entry_rows(sums)))], sums.indptr[1:]
+    return float(np.sum(terms[ends - 1] - terms[ends - 2]))
+
+
+def _fitted(sizes: Matrix, ties: Ties) -> Array:
+    """The logarithms of Curtis and Reid's factors for the columns."""
+    (height, width), (first, second, offsets, targets, trust, links) = sizes.shape, ties
     if mx.is_dense(sizes) and sizes.size > _FULL * (np.count_nonzero(sizes) + _FEW):
         sizes = mx.sparse(sizes)
     if mx.is_dense(sizes):
@@ -98,8 +144,7 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
         parts += [((across + trust) / 4, i, j) for i in ends for j in ends]
         parts += [(degree**2 * weight, width + a, width + a), (weight, width + b, width + b)]
         product = mx.from_entries(parts, (len(right), len(right))).dot
-    solution = _conjugate_gradients(product, right, diagonal)
-    return np.exp2(np.clip(np.round(solution[:width]), -300, 300))
+    return _conjugate_gradients(product, right, diagonal)[:width]
 
 
 def _conjugate_gradients(product: Callable[[Array], Array], right: Array, diagonal: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from scipy.optimize import linprog
+from scipy.optimize import linprog, lsq_linear
 
 import icl_opt as icl
 from tests import models, programs
@@ -240,3 +240,27 @@ def test_a_table_whose_entries_span_ten_decades_is_balanced_to_its_margins():
     found = icl.argmin(cp.Problem(cp.Minimize(cp.sum(cp.kl_div(table, prior))), margins))
     assert found.dim == 0
     assert_allclose(found.point, best, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("steps", "units"),
+    [(30, 1.0), (100, 1.0), (60, 10.0 ** np.array([3, 0, -3, 1, -2, 2]))],
+)
+def test_a_motion_whose_cost_says_nothing_of_the_states_on_the_way(steps, units):
+    """With the states eliminated, it is a small least-squares problem with bounds."""
+    A, B = models.springs()
+    powers = [np.linalg.matrix_power(A, k) for k in range(steps, -1, -1)]
+    reach = np.hstack([power @ B for power in powers[1:]])
+    best = lsq_linear(reach, -powers[0].sum(axis=1), (-0.1, 0.1), "bvls", tol=1e-15)
+    found = icl.lexicographic(*models.steering(steps, units=units))
+    assert found.dim == 0
+    assert_allclose(found.values, [2 * best.cost, best.x @ best.x], rtol=1e-9)
+
+
+def test_a_shape_may_hold_numpy_integers():
+    (A, B), steps = models.springs(1), np.int64(10)
+    state, force = cp.Variable((2, steps + 1)), cp.Variable((1, steps))
+    rules = [state[:, 1:] == A @ state[:, :-1] + B @ force, state[:, 0] == 1, cp.abs(force) <= 0.1]
+    cost = cp.sum_squares(state) + cp.sum_squares(force)
+    plain = cp.Problem(cp.Minimize(cost), rules).solve("CLARABEL")
+    assert_allclose(icl.lexicographic([cost], rules).values, plain, rtol=1e-7)
