@@ -119,7 +119,7 @@ def distance(program: Program, x: Array, ys: Sequence[Array]) -> float:
     of the gradient, times x, must be small too, or a small part of the cost: it is a duality gap.
     """
     pairs = ((block, y) for block, y in zip(program.blocks, ys, strict=True) if not block.is_sum)
-    moved = [(block.atom, y, y + block.at(x)) for block, y in pairs]
+    values = [(block, y, block.at(x)) for block, y in pairs]
     gradient, steepness = lagrangian_gradient(program, x, ys).values, np.ones(len(x))
     for block, y in zip(program.blocks, ys, strict=True):
         for term in block.terms:
@@ -129,10 +129,20 @@ def distance(program: Program, x: Array, ys: Sequence[Array]) -> float:
                     root.spread_adjoint(root.spread(term.rows.norms))
                 )
     gradient = gradient / steepness
-    if not all(np.isfinite(u).all() for u in (gradient, *(u for _, _, u in moved))):
+    if not all(np.isfinite(u).all() for u in (gradient, *(y + z for _, y, z in values))):
         return np.inf
     gap = gradient @ x / max(1.0, abs(program.cost(x)) * GAP / FEASIBILITY)
-    return max(map(largest, [gradient, gap, *(atom.project(u) - y for atom, y, u in moved)]))
+    return max(largest(gradient), largest(gap), *(_misfit(*each) for each in values))
+
+
+def _misfit(block: Block, y: Array, z: Array) -> float:
+    """How far y is from a subgradient at z. In a cone that is not strictly complementary, that is
+    the root of their share of the duality gap, which is what bounds the cost."""
+    project = block.atom.project
+    misfit = largest(project(y + z) - y)
+    if not block.atom.curved:
+        return misfit
+    return min(misfit, max(largest(project(z)), largest(project(y) - y), abs(float(y @ z))))
 
 
 def cost_noise(program: Program, x: Array, ys: Sequence[Array]) -> float:

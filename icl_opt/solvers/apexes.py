@@ -35,7 +35,7 @@ _CENTERING = (1.0, 0.3, 0.1)
 
 def refine_with_apexes(
     program: Program, guess: Guess, pivots: int, floor: Floor
-) -> Refined | Contradiction | None:
+) -> Refined | Contradiction | Guess:
     """`refine`, which holds cones at their apexes if a scaled guess shows that some are such."""
     apexes, is_degenerate = [], False
     for block, y in zip(program.blocks, guess.ys, strict=True):

@@ -85,6 +85,15 @@ class _Presolved:
             return self
         return _Presolved(program, scale(program, point=point))
 
+    def point(self, guess: Guess) -> Array:
+        """A guess for the small program, as a point of the whole one in its own units."""
+        return self.scaling.columns * self.kept.adjoint(guess.x)
+
+    def passable(self, guess: Guess) -> Iterator[tuple[float, Array]]:
+        """The guess as `Unrefined` lists it, if it passes the check at a solver's accuracy."""
+        if (distance := check.distance(self.small, guess.x, guess.ys)) <= FEASIBILITY:
+            yield max(distance, SUBLEVEL) * self.scaling.cost, self.point(guess)
+
     def placed(self, point: Array) -> Array:
         """A point of the small program at which all rows have the same values as at `point`."""
         x = point / self.scaling.columns
@@ -159,7 +168,7 @@ def solve(
             for guess, is_close in _guesses(presolved.small, attempt, origin, enough is not None):
                 if start is not None and any(term.atom.restricted for term in program.terms):
                     guess = _within_domains(presolved.small, guess, presolved.placed(start))
-                x = presolved.scaling.columns * presolved.kept.adjoint(guess.x)
+                x = presolved.point(guess)
                 if enough is not None and enough(x):
                     return None
                 if not attempt.is_local and np.isfinite(x).all():
@@ -175,11 +184,12 @@ def solve(
                     continue
                 try:
                     with stage("refinement", len(guess.x), program.height):
-                        solution = _finished(presolved, guess, attempt.pivots, floor)
+                        found = _finished(presolved, guess, attempt.pivots, floor)
                 except InfeasibleError:
                     if not (feasible or inside):
                         raise
-                    solution = None
+                    found = guess
+                solution = found if isinstance(found, Solution) else None
                 if solution is not None and improve is not None:
                     solution = improve(solution, plain.scaling)
                     if solution is None:
@@ -188,13 +198,10 @@ def solve(
                 if solution is not None and not (for_face and solution.is_ill_conditioned):
                     _log(attempt, presolved, "checked", began)
                     return solution
-                if solution is None:
-                    distance = check.distance(presolved.small, guess.x, guess.ys)
-                    if distance <= FEASIBILITY:
-                        failure.guesses.append(
-                            (max(distance, SUBLEVEL) * presolved.scaling.cost, x)
-                        )
-                else:
+                if isinstance(found, Guess):
+                    failure.guesses += presolved.passable(guess)
+                    failure.guesses += presolved.passable(found) if found.x is not guess.x else []
+                elif solution is not None:
                     diagnosed &= doubtful is not None
                     doubtful = doubtful or solution
                     latest = solution.point
@@ -229,7 +236,10 @@ def refined_from(
     ys = [y * unit / scaling.cost for y, unit in zip(guess.ys, scaling.rows, strict=True)]
     presolved = _Presolved(program, scaling, np.arange(program.width))
     with np.errstate(all="ignore"):
-        return _finished(presolved, Guess(guess.x / scaling.columns, ys, guess.held), pivots, floor)
+        found = _finished(
+            presolved, Guess(guess.x / scaling.columns, ys, guess.held), pivots, floor
+        )
+    return found if isinstance(found, Solution) else None
 
 
 def _is_feasible(program: Program, point: Array | None) -> bool:
@@ -301,9 +311,10 @@ def _guesses(
 
 def _finished(
     presolved: _Presolved, guess: Guess, pivots: int, floor: Floor | None = None
-) -> Solution | None:
-    """Refine a guess for the small program, and check the result on the program as declared."""
-    kept, basis = presolved.kept, presolved.kept.index
+) -> Solution | Guess:
+    """Refine a guess for the small program, and check the result on the program as declared. If
+    that fails, the result is a guess again."""
+    kept, basis, rough = presolved.kept, presolved.kept.index, guess
     assert basis is not None
     units = presolved.scaling.columns
 
@@ -320,7 +331,8 @@ def _finished(
         found = refine_with_apexes(
             own.small, pinned.guess._replace(x=guess.x), pivots, scaled_floor
         )
-        if found is None:
+        if isinstance(found, Guess):
+            rough = guess if pinned.pins else found
             continue
         x = kept.adjoint(found.x)
         point, multipliers = scaling.columns * x, scaling.multipliers(found.ys)
@@ -342,5 +354,6 @@ def _finished(
         if residual > check.ROUNDING and len(kept) < program.width:
             # The columns left out follow the others only as well as those are conditioned.
             whole = _Presolved(presolved.program, presolved.scaling, np.arange(program.width))
-            return _finished(whole, Guess(x, found.ys[: len(guess.ys)]), pivots, floor)
-    return None
+            again = _finished(whole, Guess(x, found.ys[: len(guess.ys)]), pivots, floor)
+            return again if isinstance(again, Solution) else guess
+    return rough

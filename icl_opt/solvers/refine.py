@@ -129,8 +129,9 @@ class _ActiveSet:
 
 def refine(
     program: Program, guess: Guess, pivots: int, floor: Floor
-) -> Refined | Contradiction | None:
-    """The solution near `guess`, if it is found within so many changes of the active set."""
+) -> Refined | Contradiction | Guess:
+    """The solution near `guess`, if it is found within so many changes of the active set; or else
+    the last point at which Newton's method came to rest, which has not passed the check."""
     state = State(program, guess.x)
     if not program.blocks:
         return Refined(guess.x, [], [], np.zeros((len(guess.x), 1)), guess.x)
@@ -195,6 +196,8 @@ def refine(
                 if found is not None or (is_sharp and not stepper.is_blunt):
                     return _with_check_noise(program, answer)
                 found, spare = answer, _SPARE
+            elif not crossed.any():
+                guess = Guess(x, answer.ys)
 
         elif length == 1 and not crossed.any() and np.any(floor(x)):
             # The multipliers that still want a change may weigh nothing beside the floor.
@@ -281,7 +284,7 @@ def refine(
             break
         fresh, changes, steps, stalls, best = True, changes + 1, 0, 0, np.inf
     found = found or reserve
-    return found and _with_check_noise(program, found)
+    return guess if found is None else _with_check_noise(program, found)
 
 
 def _is_near_edge(state: State, dx: Array) -> bool:

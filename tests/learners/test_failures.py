@@ -164,7 +164,7 @@ def test_multipliers_that_are_lost_in_noise_are_not_taken_for_zero():
 def test_an_answer_that_cannot_be_refined_is_not_called_exact(entropy, monkeypatch):
     refine = attempts.refine_with_apexes
     monkeypatch.setattr(
-        attempts, "refine_with_apexes", lambda p, *rest: None if p.costs else refine(p, *rest)
+        attempts, "refine_with_apexes", lambda p, *rest: rest[0] if p.costs else refine(p, *rest)
     )
     with pytest.warns(icl.InexactWarning, match="refined"):
         found = icl.argmin(entropy[0])

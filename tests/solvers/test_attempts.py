@@ -8,7 +8,7 @@ from icl_opt import check
 from icl_opt.atoms import Logistic
 from icl_opt.solvers import attempts as module
 from icl_opt.solvers.attempts import Unrefined, solve
-from icl_opt.solvers.plan import attempts
+from icl_opt.solvers.plan import Attempt, attempts
 from icl_opt.solvers.state import Guess
 from tests.solvers.build import Vertex, ball, equal, linear, program, smooth, squares
 
@@ -82,3 +82,29 @@ def test_a_refinement_that_is_wrong_is_not_believed(monkeypatch, log):
     assert caught.value.guesses
     for _, x in caught.value.guesses:
         assert_allclose(x, [1.6, 1.2], rtol=1e-6)
+
+
+def test_a_refinement_that_stops_short_of_rounding_still_improves_the_guess(monkeypatch):
+    def coarse(_):
+        return Guess(np.array([1.6, 1.2]) + 1e-3, [y + 1e-3 * (y > 0) * (y < 1) for y in exact.ys])
+
+    exact, problem = Vertex(), Vertex().program
+    monkeypatch.setattr(module, "attempts", lambda *_: [Attempt("simplex", "declared")])
+    monkeypatch.setattr(module.Simplex, "optimum", coarse)
+    monkeypatch.setattr(check, "optimality", lambda *_: 1.0)
+    with pytest.raises(Unrefined) as caught:
+        solve(problem, None)
+    ((_, x),) = caught.value.guesses
+    assert_allclose(x, [1.6, 1.2], rtol=1e-12)
+
+
+def test_a_cone_without_strict_complementarity_is_as_close_as_its_gap():
+    """The disc's point nearest to (1, 0) is that point, with the multiplier 0."""
+    problem, root = program(squares(np.eye(2), [1, 0]), ball([0, 0], 1)), 1e-5
+
+    def distance(first):
+        ys = [np.ones(1), 2 * (1 - first) * np.array([-1.0, 1.0, 0.0])]
+        return check.distance(problem, np.array([first, 0.0]), ys)
+
+    assert distance(1 - root) == pytest.approx(2 * root**2)
+    assert distance(1 + root) > root / 2
