@@ -24,8 +24,8 @@ from icl_opt.geometry.matrices import Array, Matrix
 
 # A sparse product costs as much as this many dense entries for each of its own, and for a few more.
 _FULL, _FEW = 8, 1000
-# Factors that span fewer powers of two than this have not drifted far enough to do harm.
-_DRIFT = 20
+# A drift does harm from this many powers of two on, and takes at least so many rows.
+_DRIFT, _LINKS = 20, 50
 
 
 class Ties(NamedTuple):
@@ -64,22 +64,25 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
         return np.ones(width)
     ties = ties or Ties.none(height)
     logs = _fitted(sizes, ties)
-    if np.ptp(logs) > _DRIFT and _may_drift(sizes, ties, np.ptp(logs)):
-        sizes = mx.without_zeros(mx.sparse(sizes))
-        sums = sizes[mx.row_counts(sizes) > 1]
-        steady = _equilibrated(sums)
-        if _imbalance(sums, np.log2(steady)) < _imbalance(sums, logs):
-            tops = mx.row_maxima(mx.scale_columns(sizes, steady))
-            logs = np.log2(steady) + _fitted(tops[:, None], ties)
+    if np.ptp(logs) > _DRIFT and (steady := _without_drift(sizes, ties, logs)) is not None:
+        logs = steady
     return np.exp2(np.clip(np.round(logs), -300, 300))
 
 
-def _may_drift(sizes: Matrix, ties: Ties, span: float) -> bool:
-    """Whether the rows are short enough to form a chain, and their sizes span less than a fit."""
-    tops = mx.row_maxima(sizes)
+def _without_drift(sizes: Matrix, ties: Ties, fitted: Array) -> Array | None:
+    """The equilibrated logarithms, if the `fitted` ones have drifted: they span more than the rows'
+    sizes do, and far more than those others, and yet balance many short rows worse."""
+    counts, tops = mx.row_counts(sizes), mx.row_maxima(sizes)
+    if np.count_nonzero(counts > 1) < _LINKS or 4 * counts.sum() > math.prod(sizes.shape):
+        return None
     known = np.log2(tops[tops > 0]), ties.targets[ties.trust > 0]
-    is_sparse = 4 * mx.row_counts(sizes).sum() < math.prod(sizes.shape)
-    return bool(is_sparse) and all(np.ptp(part) < span for part in known if len(part))
+    if any(np.ptp(part) >= np.ptp(fitted) for part in known if len(part)):
+        return None
+    sums = mx.without_zeros(mx.sparse(sizes[counts > 1]))
+    logs = np.log2(_equilibrated(sums))
+    if np.ptp(logs) + _DRIFT > np.ptp(fitted) or _imbalance(sums, logs) >= _imbalance(sums, fitted):
+        return None
+    return logs + _fitted(mx.row_maxima(mx.scale_columns(sizes, np.exp2(logs)))[:, None], ties)
 
 
 def _equilibrated(sizes: Matrix) -> Array:
