@@ -25,7 +25,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 # A sparse product costs as much as this many dense entries for each of its own, and for a few more.
 _FULL, _FEW = 8, 1000
 # A drift does harm from this many powers of two on, and takes at least so many rows.
-_DRIFT, _LINKS = 20, 50
+_DRIFT, _LINKS = 20, 20
 
 
 class Ties(NamedTuple):
@@ -71,16 +71,17 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
 
 def _without_drift(sizes: Matrix, ties: Ties, fitted: Array) -> Array | None:
     """The equilibrated logarithms, if the `fitted` ones have drifted: they span more than the rows'
-    sizes do, and far more than those others, and yet balance many short rows worse."""
-    counts, tops = mx.row_counts(sizes), mx.row_maxima(sizes)
-    if np.count_nonzero(counts > 1) < _LINKS or 4 * counts.sum() > math.prod(sizes.shape):
+    sizes do, and far more than those others, and still leave many short rows uneven."""
+    counts, tops, span = mx.row_counts(sizes), mx.row_maxima(sizes), np.ptp(fitted)
+    links = np.count_nonzero(counts > 1)
+    if links < _LINKS or 4 * counts.sum() > math.prod(sizes.shape):
         return None
     known = np.log2(tops[tops > 0]), ties.targets[ties.trust > 0]
-    if any(np.ptp(part) >= np.ptp(fitted) for part in known if len(part)):
+    if any(np.ptp(part) >= span for part in known if len(part)):
         return None
     sums = mx.without_zeros(mx.sparse(sizes[counts > 1]))
     logs = np.log2(_equilibrated(sums))
-    if np.ptp(logs) + _DRIFT > np.ptp(fitted) or _imbalance(sums, logs) >= _imbalance(sums, fitted):
+    if np.ptp(logs) > min(span - _DRIFT, span / 2) or _imbalance(sums, fitted) < links / 4:
         return None
     return logs + _fitted(mx.row_maxima(mx.scale_columns(sizes, np.exp2(logs)))[:, None], ties)
 
