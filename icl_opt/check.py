@@ -136,8 +136,11 @@ def distance(program: Program, x: Array, ys: Sequence[Array]) -> float:
 
 
 def _misfit(block: Block, y: Array, z: Array) -> float:
-    """How far y is from a subgradient at z. In a cone that is not strictly complementary, that is
-    the root of their share of the duality gap, which is what bounds the cost."""
+    """How far y is from a subgradient at z.
+
+    Without strict complementarity, a cone's pair is off by the root of its duality gap. The gap is
+    what bounds the cost, so a pair that lies in its cones is judged by that.
+    """
     project = block.atom.project
     misfit = largest(project(y + z) - y)
     if not block.atom.curved:

@@ -45,7 +45,7 @@ def tidy(program: Program, x: Array, judge: Judge) -> tuple[Program, Array, int]
 
 
 def _trimmed(program: Program, x: Array) -> tuple[Program, Array]:
-    """`trimmed`, with the error at x of each computed 0 that goes left in its row as noise."""
+    """`Program.trimmed`. A dropped entry is a computed 0, whose error at x stays as noise."""
     lost = x * (~program.used() & (np.arange(program.width) >= program.size))
     if lost.any():
         program = program.with_rows(lambda r: replace(r, noise=r.noise + EPS * r.terms(lost)))
