@@ -72,27 +72,33 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
 def _without_drift(sizes: Matrix, ties: Ties, fitted: Array) -> Array | None:
     """The equilibrated logarithms, if the `fitted` ones have drifted: they span more than the rows'
     sizes do, and far more than those others, and still leave many short rows uneven."""
-    counts, tops, span = mx.row_counts(sizes), mx.row_maxima(sizes), np.ptp(fitted)
+    counts = mx.row_counts(sizes)
     links = np.count_nonzero(counts > 1)
     if links < _LINKS or 4 * counts.sum() > math.prod(sizes.shape):
         return None
+    tops, span = mx.row_maxima(sizes), np.ptp(fitted)
     known = np.log2(tops[tops > 0]), ties.targets[ties.trust > 0]
     if any(np.ptp(part) >= span for part in known if len(part)):
         return None
     sums = mx.without_zeros(mx.sparse(sizes[counts > 1]))
-    logs = np.log2(_equilibrated(sums))
+    logs = np.log2(equilibrated(sums, 10)[1])
     if np.ptp(logs) > min(span - _DRIFT, span / 2) or _imbalance(sums, fitted) < links / 4:
         return None
     return logs + _fitted(mx.row_maxima(mx.scale_columns(sizes, np.exp2(logs)))[:, None], ties)
 
 
-def _equilibrated(sizes: Matrix) -> Array:
-    """Factors for the columns, with which the largest entries of all rows and columns are alike."""
-    scales = np.ones(sizes.shape[1])
-    for _ in range(10):
-        across, down = (mx.nonzero(f(sizes)) ** -0.5 for f in (mx.row_maxima, mx.column_maxima))
-        sizes, scales = mx.scale_rows(across, mx.scale_columns(sizes, down)), scales * down
-    return scales
+def equilibrated(sizes: Matrix, passes: int, stiffness: Array | float = 0.0) -> tuple[Array, Array]:
+    """Ruiz's factors for the rows and the columns, which bring their largest entries near 1.
+
+    Args:
+        stiffness: The root of one more entry in each column, which takes its factor twice.
+    """
+    across, down = np.ones(sizes.shape[0]), np.ones(sizes.shape[1])
+    for _ in range(passes):
+        scaled = mx.scale_rows(across, mx.scale_columns(sizes, down))
+        across /= np.sqrt(mx.nonzero(mx.row_maxima(scaled)))
+        down /= np.sqrt(mx.nonzero(np.maximum(mx.column_maxima(scaled), (stiffness * down) ** 2)))
+    return across, down
 
 
 def _imbalance(sums: Matrix, logs: Array) -> float:

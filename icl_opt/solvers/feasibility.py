@@ -59,7 +59,8 @@ def central_guess(program: Program, start: Array | None) -> Array | None:
         return start
     if start is not None and check.infeasibility(rules, start) <= check.ROUNDING:
         return start
-    for scaling in (Scaling.none(rules), scale(rules)):
+    for scaling_of in (Scaling.none, scale):
+        scaling = scaling_of(rules)
         found = by_cvxpy(scaling.apply(rules), candidates(None)[0], SUBLEVEL)
         if found is not None:
             return scaling.columns * found.x

@@ -46,8 +46,8 @@ def tidy(program: Program, x: Array, judge: Judge) -> tuple[Program, Array, int]
 
 def _trimmed(program: Program, x: Array) -> tuple[Program, Array]:
     """`Program.trimmed`. A dropped entry is a computed 0, whose error at x stays as noise."""
-    lost = x * (~program.used() & (np.arange(program.width) >= program.size))
-    if lost.any():
+    if program.extra and not (used := program.used())[program.size :].all():
+        lost = x * (~used & (np.arange(program.width) >= program.size))
         program = program.with_rows(lambda r: replace(r, noise=r.noise + EPS * r.terms(lost)))
     return program.trimmed()
 

@@ -34,7 +34,8 @@ def test_four_digits_become_all():
 
 def test_a_wrong_active_set_takes_pivots():
     problem = program(squares(np.eye(2), [3, -2]), at_most(-np.eye(2)))
-    assert refined(problem, [0, 1], [1], [1, 0], pivots=0).x.tolist() == [0, 1]
+    stuck = refined(problem, [0, 1], [1], [1, 0], pivots=0)
+    assert isinstance(stuck, Guess) and stuck.x.tolist() == [0, 1]
     found = refined(problem, [0, 1], [1], [1, 0])
     assert_allclose(found.x, [3, 0], rtol=1e-14)
     assert_allclose(found.ys[1], [0, 4], rtol=1e-14)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.balance import power_of_two
+from icl_opt.geometry.balance import equilibrated, power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.symmetric import sparse_gram, symmetric_inverse
 from icl_opt.solvers.kkt.system import Hessian, Right, Step
@@ -27,15 +27,7 @@ class SparseSystem:
             rows = mx.sparse_stack([rows, links])
         self._height, self._width = rows.shape
         # Ruiz's equilibration, in which the Hessian's rows have no factor of their own.
-        across, down = np.ones(self._height), np.ones(self._width)
-        stiffness, absolute = mx.column_norms(root), mx.absolute(rows)
-        for _ in range(4):
-            sizes = mx.scale_rows(across, mx.scale_columns(absolute, down))
-            across /= np.sqrt(mx.nonzero(mx.row_maxima(sizes)))
-            down /= np.sqrt(
-                mx.nonzero(np.maximum(mx.column_maxima(sizes), (stiffness * down) ** 2))
-            )
-        across, down = power_of_two(across), power_of_two(down)
+        across, down = map(power_of_two, equilibrated(mx.absolute(rows), 4, mx.column_norms(root)))
         rows, root = (
             mx.scale_rows(across, mx.scale_columns(rows, down)),
             mx.scale_columns(root, down),

@@ -130,13 +130,13 @@ class Hessian:
 
     def matrix(self) -> Array:
         is_shared = any(rows.columns > 1 for _, rows in self.parts)
-        kept = slice(None) if is_shared or self.kept is None else self.kept
-        width = self.width if isinstance(kept, slice) else len(kept)
+        kept = None if is_shared else self.kept  # shared rows cannot leave out single entries
+        width = self.width if kept is None else len(kept)
         mx.require_room(width, width)
         total = np.zeros((width, width))
         for root, rows in self.parts:
             if rows.columns == 1:
-                total += _gram(root(rows.main if width == self.width else rows.main[:, kept]))
+                total += _gram(root(rows.main if kept is None else rows.main[:, kept]))
             else:
                 _add_shared(total, root, rows)
         return total[np.ix_(self.kept, self.kept)] if is_shared and self.kept is not None else total
