@@ -11,9 +11,9 @@ import numpy as np
 from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth, Span
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array, Matrix, nonzero, row_norms
+from icl_opt.geometry.matrices import Array, nonzero, row_norms
 from icl_opt.geometry.rows import Mix, Transform, group_rows, off_line
-from icl_opt.tolerances import CURVED_ZERO, EPS
+from icl_opt.tolerances import CURVED_ZERO
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class SecondOrder(Nonsmooth):
 
     width: int
 
-    def _spectrum(self, u: Array) -> tuple[Array, Array, Array]:
+    def spectrum(self, u: Array) -> tuple[Array, Array, Array]:
         """Each group as low·(1, −d)/2 + high·(1, d)/2, for a unit vector d."""
         groups = u.reshape(-1, self.width)
         radius = row_norms(groups[:, 1:])
@@ -31,13 +31,13 @@ class SecondOrder(Nonsmooth):
         return groups[:, 0] - radius, groups[:, 0] + radius, direction
 
     def project(self, u: Array) -> Array:
-        low, high, direction = self._spectrum(u)
+        low, high, direction = self.spectrum(u)
         inside = (high <= 0)[:, None]
         edge = np.minimum(low, 0)[:, None] / 2 * _with_head(1.0, -direction)
         return np.where(inside, u.reshape(edge.shape), edge).ravel()
 
     def linearize(self, u: Array) -> tuple[Transform, Array]:
-        low, high, direction = self._spectrum(u)
+        low, high, direction = self.spectrum(u)
         groups = np.flatnonzero(low < 0)
         low, high, direction = low[groups], high[groups], direction[groups]
         edge = high > 0
@@ -52,7 +52,7 @@ class SecondOrder(Nonsmooth):
         return off_line(scale, along, tangent, groups, len(u)), weights.ravel()
 
     def face(self, y: Array, noise: Array, judge: Judge) -> Face:
-        low, high, direction = self._spectrum(-y)
+        low, high, direction = self.spectrum(-y)
         noise = noise.reshape(-1, self.width).max(axis=1)
         apex = judge.positive(low, noise, "a cone's multiplier", CURVED_ZERO)
         active = judge.positive(high, noise, "a cone's multiplier", CURVED_ZERO)
@@ -63,21 +63,6 @@ class SecondOrder(Nonsmooth):
         kept = Kept(Kink.nonpositive(len(rays)), behind)
         span = Span.of_rays(_with_head(1.0, -direction[rays]), rays, groups, kept.atom)
         return Face(fixed, (kept,), np.flatnonzero(~active), span)
-
-    def barrier_root(self, y: Array) -> tuple[Matrix, Array]:
-        """R, with RᵀR the inverse Hessian of the barrier at multipliers y inside the polar cone;
-        and the weights of its rows that make the barrier's Newton step, which is y."""
-        low, high, direction = self._spectrum(-y)
-        low, tangent = np.maximum(low, EPS * high / 2), _with_head(0.0, direction)
-        across = np.eye(self.width)[1:] - direction[:, :, None] * tangent[:, None]
-        rows = [
-            (-high[:, None] / 2 * _with_head(1.0, direction))[:, None],
-            (-low[:, None] / 2 * _with_head(1.0, -direction))[:, None],
-            np.sqrt(low * high / 2)[:, None, None] * across,
-        ]
-        groups = np.arange(len(low)).repeat(self.width + 1)
-        root = group_rows(np.hstack(rows).reshape(-1, self.width), groups, len(y))
-        return root, np.tile(1.0 * (np.arange(self.width + 1) < 2), len(low))
 
     def declare(self, z: cp.Expression) -> Declared:
         groups = cp.reshape(z, (z.size // self.width, self.width), order="C")
@@ -90,7 +75,7 @@ class SecondOrder(Nonsmooth):
         return Declared(0.0, [cone], multipliers)
 
     def margin(self, z: Array) -> Array:
-        return self._spectrum(z)[0]
+        return self.spectrum(z)[0]
 
     def inward(self, count: int) -> Array:
         return (np.arange(count) % self.width == 0).astype(float)

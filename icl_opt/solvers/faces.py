@@ -47,10 +47,10 @@ class _Conditions:
             noise = new.noise + EPS * np.abs(offset)  # the sum below may cancel
             self.blocks.append(Block(atom, replace(new, shift=new.shift + offset, noise=noise)))
 
-    def confine(self, rows: Rows, span: Span, width: int, error: float) -> None:
-        """Keep groups of rows in a span whose directions are known to the relative `error`."""
+    def confine(self, rows: Rows, span: Span, width: int, error: Array) -> None:
+        """Keep groups of rows in a span whose entries are known to the relative `error`."""
         solution, start, count = self.solution, len(self.x), span.basis.shape[1]
-        if count and error > FACE_ERROR:
+        if count and mx.largest(error) > FACE_ERROR:
             raise SolverError("rounding hides the direction of a curved face")
         rows = rows.expanded().take(span.entries)
         noise = mx.by_group(rows.rounding(solution.x), width)
@@ -58,12 +58,12 @@ class _Conditions:
             np.ones((len(rows) // width, width)), np.arange(len(rows) // width), len(rows)
         )
         reach = groups.T @ mx.sparse(groups @ mx.sparse(abs(span.basis)) > 0)
-        magnitude = np.clip(error / EPS, SURELY_ZERO, FACE_ERROR / EPS) * reach
+        magnitude = mx.scale_rows(np.clip(error / EPS, SURELY_ZERO, FACE_ERROR / EPS), reach)
         basis = mx.chopped(span.basis, EPS * magnitude)
         inverse = mx.scale_rows(1 / mx.nonzero(mx.column_norms(basis)) ** 2, basis.T)
         self.x = np.append(self.x, inverse @ rows.at(solution.x))
         self.errors = np.vstack([self.errors, inverse @ rows.linear(solution.errors)])
-        rows = _widened(rows, start)
+        rows = widened(rows, start)
         sizes = mx.beside(rows.sizes, magnitude) if count else rows.magnitude
         main = mx.beside(rows.main, -basis)
         self.blocks.append(Block.equations(replace(rows, main=main, magnitude=sizes, noise=noise)))
@@ -73,7 +73,7 @@ class _Conditions:
             self.keep(Rows(own, np.zeros(count), origin=origin), (span.cone,))
 
 
-def _widened(rows: Rows, width: int) -> Rows:
+def widened(rows: Rows, width: int) -> Rows:
     if rows.main.shape[1] * rows.columns == width:
         return rows
     rows = rows.expanded()
@@ -105,18 +105,20 @@ def conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
             y = face.fixed.adjoint(face.fixed(y))
             found.blocks += _tangents(solution, index, face.fixed, judge)
         elif face.span is not None and len(face.span.entries):
-            error = solution.tilt(index, face.span.entries)
+            error = solution.tilts(index)[face.span.entries]
             found.confine(block.rows, face.span, block.atom.width, error)
         elif not block.atom.curved and not block.is_sum:
             found.blocks.append(Block.equations(block.rows.mapped(face.fixed)))
             found.keep(block.rows, face.kept)
         for term, z, _ in solution.state.terms(index):
             _add_term(found, term, z, term.pull(y) > 0)
+    for rows in solution.constant:
+        found.fix(rows)
     width = len(found.x)
     columns = np.append(solution.scaling.columns, np.ones(width - program.width))
-    blocks = [b.with_rows(lambda r: _widened(r, width)) for b in kept if len(b.rows)]
+    blocks = [b.with_rows(lambda r: widened(r, width)) for b in kept if len(b.rows)]
     blocks += [
-        b.with_rows(lambda r: in_units(_widened(r, width), 1 / columns))
+        b.with_rows(lambda r: in_units(widened(r, width), 1 / columns))
         for b in found.blocks
         if len(b.rows)
     ]
@@ -149,7 +151,7 @@ def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
         # An error along the ray does no harm.
         across = mx.rms(face.fixed(rows.linear(solution.errors))) + rows.rounding(solution.x)
         error = mx.largest(mx.ratios(across, mx.by_group(np.abs(z), atom.width)))
-        found.confine(rows, face.span, atom.width, error)
+        found.confine(rows, face.span, atom.width, np.full(len(face.span.entries), error))
         return
     whole = isinstance(face.fixed, Pick) and len(face.fixed) == len(rows)
     found.fix(rows if whole else rows.mapped(face.fixed))

@@ -48,7 +48,7 @@ from icl_opt.tolerances import (
 )
 
 # A step inside a constraint goes at least this many of its noises.
-_CLEAR = 100 * SURELY_NONZERO
+CLEAR = 100 * SURELY_NONZERO
 
 
 def relative_interior(
@@ -171,7 +171,7 @@ def _sharpened(parts: Constraints, anchor: Anchor) -> Anchor:
     blurred = [anchor.noise(rows) > NONZERO * rows.rounding(anchor.x) for rows in asked]
     # A linear row that is plainly tight or plainly slack is none the worse for it.
     slack, noise = -asked[0].at(anchor.x), anchor.noise(asked[0])
-    blurred[0] &= (slack > SURELY_ZERO * asked[0].rounding(anchor.x)) & (slack <= _CLEAR * noise)
+    blurred[0] &= (slack > SURELY_ZERO * asked[0].rounding(anchor.x)) & (slack <= CLEAR * noise)
     if not any(rows.any() for rows in blurred):
         return anchor
     equations = Program(len(anchor.x)).with_blocks([Block.equations(parts.equations)])
@@ -264,7 +264,7 @@ def _reduce_linear(
     if len(opened):
         rates = rows.linear(opening.x)
         closing = np.setdiff1d(np.flatnonzero(rates > 0), tight)
-        room = np.maximum(rows.rounding(anchor.x) / (NONZERO * EPS), _CLEAR * noise)
+        room = np.maximum(rows.rounding(anchor.x) / (NONZERO * EPS), CLEAR * noise)
         # Parts that share no unknown have units of their own, and so steps of their own.
         of_row, of_column = mx.components(every)
         wanted, longest = np.zeros(sum(every.shape)), np.full(sum(every.shape), np.inf)
@@ -383,7 +383,7 @@ def _widest(
     center = mx.chopped(
         anchor.x, CANCELLED * units * mx.largest(anchor.x / units)
     )  # it is rounding
-    loosened = with_margin(program, center, [_CLEAR * np.nan_to_num(n, posinf=0) for n in noises])
+    loosened = with_margin(program, center, [CLEAR * np.nan_to_num(n, posinf=0) for n in noises])
     improve = partial(recentered, loosened, solver)
     try:
         solution = solve(loosened, solver, np.append(anchor.x, 0.0), enough=enough, improve=improve)

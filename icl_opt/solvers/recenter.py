@@ -100,8 +100,8 @@ def _terms(program: Program, x: Array) -> Array:
 def _shortness(solution: Solution) -> float:
     """How many times shorter than its terms the argument of a cone with a multiplier is."""
     most = 0.0
-    for block, y in zip(solution.scaled.blocks, solution.ys, strict=True):
-        if block.atom.curved and y.any():
+    for index, block in enumerate(solution.scaled.blocks):
+        if block.atom.curved and (y := solution.guide(index)).any():
             z, terms = check.argument(block, solution.x)
             sizes = mx.by_group(np.abs(z), block.atom.width)
             seen = (sizes > CONFLICT * EPS * terms) & (y != 0)

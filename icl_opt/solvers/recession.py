@@ -70,12 +70,15 @@ def solve_or_refute(
             feasible = True
 
     def improve(solution: Solution, scaling: Scaling) -> Solution | None:
+        solution = settled(solution, solver) if for_face else solution
         better = recentered(program, solver, solution, scaling)
         # Far from the data, rounding would hide that the rows contradict each other.
         if not feasible and is_far(program, (better or solution).point, FAR_OUT**2, scaling):
             with suppress(SolverError):
                 refuse_empty()
-        return settled(better, solver) if better and for_face else better
+        if for_face and better is not None and better.x is not solution.x:
+            return settled(better, solver)
+        return better
 
     def diagnose(guess: Array | None, is_last: bool) -> None:
         try:

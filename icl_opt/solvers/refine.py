@@ -194,7 +194,7 @@ def refine(
                 # The step counts as an error, so one that is beyond the noise is worth another.
                 is_sharp = error <= 2 * EPS and (quadratic or mx.largest(dx) <= mx.largest(x_noise))
                 if found is not None or (is_sharp and not stepper.is_blunt):
-                    return _with_check_noise(program, answer)
+                    return with_check_noise(program, answer)
                 found, spare = answer, _SPARE
             elif not crossed.any():
                 guess = Guess(x, answer.ys)
@@ -284,7 +284,7 @@ def refine(
             break
         fresh, changes, steps, stalls, best = True, changes + 1, 0, 0, np.inf
     found = found or reserve
-    return guess if found is None else _with_check_noise(program, found)
+    return guess if found is None else with_check_noise(program, found)
 
 
 def _is_near_edge(state: State, dx: Array) -> bool:
@@ -338,7 +338,7 @@ def _shared(
     return values[: len(x)], y
 
 
-def _with_check_noise(program: Program, answer: Refined) -> Refined:
+def with_check_noise(program: Program, answer: Refined) -> Refined:
     """A row's multiplier that the check cannot tell from 0 is noise, whatever the samples say."""
     least = lost_in_check(State(program, answer.x), answer.ys)
     return answer._replace(y_noise=list(map(np.maximum, answer.y_noise, least)))

@@ -64,6 +64,7 @@ class Solution:
         residual: The largest relative violation that the check found.
         is_blurred: Whether it lies so far out that its value or its rows have few digits left.
         guides: Multipliers to read the faces of cones from, where more is known than `ys` show.
+        constant: Scaled rows that are known to have the same values at all minimizers.
     """
 
     program: Program
@@ -78,6 +79,7 @@ class Solution:
     residual: float
     is_blurred: bool = False
     guides: list[Array] | None = None
+    constant: tuple[Rows, ...] = ()
 
     @cached_property
     def state(self) -> State:
@@ -129,16 +131,17 @@ class Solution:
         """The multipliers that show a block's face."""
         return (self.guides or self.ys)[index]
 
-    def tilt(self, index: int, entries: Array) -> float:
-        """The largest relative error of a cone's multiplier, among the groups of these entries."""
-        sizes = mx.by_group(np.abs(self.ys[index][entries]), self.scaled.blocks[index].atom.width)
-        return mx.largest(self.y_noise[index][entries][sizes > 0] / sizes[sizes > 0])
+    def tilts(self, index: int) -> Array:
+        """For each entry of a block of cones, the relative error of its cone's multiplier."""
+        width, y = self.scaled.blocks[index].atom.width, self.ys[index]
+        sizes, noise = (mx.by_group(v, width) for v in (np.abs(y), self.y_noise[index]))
+        return noise * (sizes > 0) / mx.nonzero(sizes)
 
     @property
     def blur(self) -> float:
-        """The largest `tilt` of any cone."""
+        """The largest of the `tilts` of any cone."""
         cones = (k for k, block in enumerate(self.scaled.blocks) if block.atom.curved)
-        return max((self.tilt(k, np.arange(len(self.ys[k]))) for k in cones), default=0.0)
+        return max((mx.largest(self.tilts(k)) for k in cones), default=0.0)
 
     @cached_property
     def is_ill_conditioned(self) -> bool:
@@ -188,7 +191,7 @@ class Solution:
         face = block.atom.face(y, noise, Judge())
         if face.span is None or not face.kept:
             return False
-        if face.span.basis.shape[1] and self.tilt(index, face.span.entries) > FACE_ERROR:
+        if face.span.basis.shape[1] and self.tilts(index)[face.span.entries].max() > FACE_ERROR:
             return True
         ((cone, inner, _),) = face.kept
         room = cone.margin(inner(z)) - NONZERO * inner.spread(z_noise)[:: cone.width]

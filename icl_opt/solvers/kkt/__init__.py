@@ -3,7 +3,7 @@
 from icl_opt.solvers.kkt.bounds import DENSE_WIDTH, factor, suits_dense
 from icl_opt.solvers.kkt.conjugate import conjugate_gradients
 from icl_opt.solvers.kkt.preconditioner import preconditioner
-from icl_opt.solvers.kkt.share import augmented_inverse, shared
+from icl_opt.solvers.kkt.share import shared
 from icl_opt.solvers.kkt.system import Hessian, Right, Step, System
 
 __all__ = [
@@ -12,7 +12,6 @@ __all__ = [
     "Right",
     "Step",
     "System",
-    "augmented_inverse",
     "conjugate_gradients",
     "factor",
     "preconditioner",

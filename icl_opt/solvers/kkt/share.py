@@ -8,8 +8,6 @@ augmented system (Björck, "Numerical Methods for Least Squares Problems", secti
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from icl_opt.geometry import matrices as mx
@@ -55,19 +53,9 @@ def _least_squares(matrix: Matrix, targets: Array) -> Array:
         damped = gram + mx.diagonal(REGULARIZATION * mx.nonzero(gram.diagonal()))
         return matrix.T @ symmetric_inverse(damped)(targets)
     # The two diagonals multiply to the damping, which is as weak as a factorization allows.
-    solve = augmented_inverse(matrix, EPS**0.5, EPS**0.5)
-    return solve(np.append(targets, np.zeros(matrix.shape[1])))[len(targets) :]
-
-
-def augmented_inverse(matrix: Matrix, upper: float, lower: float) -> Callable[[Array], Array]:
-    """The inverse of [[upper·I, matrix], [matrixᵀ, −lower·I]], with one iterative refinement."""
     height, width = matrix.shape
-    parts = mx.bordering(np.full(height, upper), matrix.T, np.full(width, -lower))
+    parts = mx.bordering(np.full(height, EPS**0.5), matrix.T, np.full(width, -(EPS**0.5)))
     system = mx.from_entries(parts, (height + width,) * 2).T
-    solve = pivoted_inverse(system)
-
-    def refined(sides: Array) -> Array:
-        rough = solve(sides)
-        return rough + solve(sides - system @ rough)
-
-    return refined
+    solve, sides = pivoted_inverse(system), np.append(targets, np.zeros(width))
+    rough = solve(sides)
+    return (rough + solve(sides - system @ rough))[height:]

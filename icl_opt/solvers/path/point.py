@@ -1,0 +1,102 @@
+"""A point near the central path, whose residuals are known beyond the rounding of its entries."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from icl_opt import check
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows, Transform
+from icl_opt.program import Program
+from icl_opt.solvers.path.pairs import Pairs, pairs_near
+from icl_opt.solvers.state import Guess, State
+from icl_opt.tolerances import DEPENDENT, EPS, NONZERO, OPTIMALITY, SOLVER, SURELY_ZERO
+
+# The weights of the proximal terms on the unknowns and on the multipliers, which keep each step's
+# system regular (Friedlander and Orban, Mathematical Programming Computation 4, 2012).
+# With less, the rounding in each of the two would feed that in the other.
+PRIMAL_PULL = NONZERO * EPS
+DUAL_PULL = DEPENDENT * EPS
+# A step that leaves more than this share of the gap is a short one.
+_SLOW = 0.25
+
+
+class Point:
+    """The unknowns, the multipliers, and the pairs of each block.
+
+    Residuals that were computed afresh at each step would bring new rounding, far above the slacks
+    at the end. So they are carried along, and computed only to see that they are still true.
+
+    Attributes:
+        gap: The product of slack and multiplier that the pairs aim at.
+        owners: For each of `pairs`, the number of its block.
+        gradient: That of the Lagrangian.
+        residuals: Each block's argument less its slacks.
+    """
+
+    def __init__(self, program: Program, guess: Guess) -> None:
+        self.state, self.ys, self._start = State(program, guess.x), list(guess.ys), guess
+        self.gap = SURELY_ZERO * SOLVER
+        self.pairs: list[Pairs] = []
+        self.owners: list[int] = []
+        for index, (block, y) in enumerate(zip(program.blocks, guess.ys, strict=True)):
+            if not block.is_sum:
+                for pairs in pairs_near(block.atom, self.state.z[index], y, self.gap):
+                    self.pairs.append(pairs)
+                    self.owners.append(index)
+                    self.ys[index] = self.ys[index] + (pairs.end - pairs.sign * pairs.dual - y)
+        self.gradient, self.residuals = self.state.gradient(self.ys), self._residuals()
+
+    def _residuals(self) -> list[Array]:
+        rests = list(self.state.z)
+        for index, pairs in zip(self.owners, self.pairs, strict=True):
+            rests[index] = rests[index] - pairs.sign * pairs.slack
+        return rests
+
+    def _projected(self, ys: list[Array]) -> list[Array]:
+        return [b.atom.project(y) for b, y in zip(self.state.program.blocks, ys, strict=True)]
+
+    def floors(self) -> list[Array]:
+        """The gaps at which the pairs stop, since rounding would blur any less."""
+        return [
+            SURELY_ZERO**2 * EPS * (self.state.z_noise[index] * pairs.dual)[:: pairs.s.shape[1]]
+            for index, pairs in zip(self.owners, self.pairs, strict=True)
+        ]
+
+    def curvatures(self) -> list[tuple[Transform, Rows]]:
+        return self.state.curvatures(self._projected(self.ys)) if self.state.program.terms else []
+
+    def move(self, change: Guess, pairs: list[Pairs], share: float) -> None:
+        """Make a change that leaves this share of the gap and of the residuals."""
+        state = self.state = State(self.state.program, self.state.x + change.x)
+        self.ys = [y + dy for y, dy in zip(self.ys, change.ys, strict=True)]
+        self.pairs, self.gap = pairs, share * self.gap
+        carried = [
+            share * r + DUAL_PULL * y for r, y in zip(self.residuals, change.ys, strict=True)
+        ]
+        # Residuals below the rounding can hold the steps back, as the multipliers chase them.
+        if share > _SLOW:
+            carried = list(map(mx.chopped, carried, state.z_noise))
+        self.residuals = list(map(_if_true, carried, self._residuals(), state.z_noise))
+        afresh, terms = check.lagrangian_gradient(state.program, state.x, self.ys)
+        self.gradient = _if_true(
+            share * self.gradient - PRIMAL_PULL * change.x, afresh, EPS * terms
+        )
+
+    def limit(self, change: Guess) -> Guess:
+        """The point and the multipliers, with 0 for what the last `change` shows to vanish."""
+        ys = list(map(_without_vanishing, self.ys, change.ys, self._start.ys))
+        for index, pairs in zip(self.owners, self.pairs, strict=True):
+            ys[index] = np.where(pairs.is_idle.repeat(pairs.s.shape[1]), pairs.end, ys[index])
+        return Guess(_without_vanishing(self.state.x, change.x, self._start.x), self._projected(ys))
+
+
+def _if_true(carried: Array, afresh: Array, noise: Array) -> Array:
+    """The values carried along, but for those that the check would see to be off."""
+    return np.where(np.abs(carried - afresh) > OPTIMALITY / 2 * noise, afresh, carried)
+
+
+def _without_vanishing(values: Array, change: Array, start: Array) -> Array:
+    dust = EPS * mx.largest(values - start)
+    return mx.chopped(values, np.minimum(SURELY_ZERO * (np.abs(change) + dust), SOLVER))
