@@ -19,6 +19,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, members
 from icl_opt.program import Block, Program
 from icl_opt.solvers.path import path_ends
+from icl_opt.solvers.plan import has_large_matrices
 from icl_opt.solvers.refine import Contradiction, Floor, Refined, refine, with_check_noise
 from icl_opt.solvers.state import Guess, State
 from icl_opt.solvers.step import Stepper
@@ -34,7 +35,7 @@ def refine_with_apexes(
     if any(_is_degenerate(program.blocks[k], guess.x, guess.ys[k]) for k in cones):
         return _along_path(program, guess, floor) or refine(program, guess, pivots, floor)
     found = refine(program, guess, pivots, floor)
-    if cones and isinstance(found, Guess):
+    if cones and isinstance(found, Guess) and not has_large_matrices(program):
         return _along_path(program, guess, floor) or found
     return found
 
@@ -86,7 +87,7 @@ def _regular_parts(block: Block, owner: int, x: Array, y: Array) -> list[_Part]:
     Equations hold the cones at their apexes. A cone that is just off its apex bends so sharply
     that it would drown the others, so its argument is lengthened along its ray.
     """
-    if not block.atom.curved:
+    if not isinstance(block.atom, SecondOrder):
         return [_Part(block, owner, Pick(len(y)))]
     width = block.atom.width
     size, terms, load = (_sizes(block, v) for v in (*check.argument(block, x), y))

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from icl_opt import check
-from icl_opt.atoms import Kink, SecondOrder
 from icl_opt.deadline import time_left
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
@@ -37,17 +36,15 @@ _NEIGHBORHOOD = 0.1
 def path_ends(program: Program, guess: Guess) -> Iterator[Guess]:
     """Ever closer guesses at the end of a scaled program's path, from a guess that is near it.
 
-    There are none if the program has other cones than second-order ones.
+    The program must have a second-order cone or an inequality.
     """
-    if not all(isinstance(block.atom, Kink | SecondOrder) for block in program.blocks):
-        return
     fixed = Fixed(program, guess.x)
     point = Point(fixed.rest, guess._replace(x=fixed.x))
     for _ in range(_STEPS):
         time_left()
         try:
             change = _step(point, System(point))
-        except RuntimeError:
+        except (RuntimeError, np.linalg.LinAlgError):
             return
         if change is None or point.gap < EPS**3:
             return

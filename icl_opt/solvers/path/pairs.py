@@ -17,7 +17,6 @@ from typing import NamedTuple
 import numpy as np
 
 from icl_opt.atoms import Kink, SecondOrder
-from icl_opt.atoms.base import Nonsmooth
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Mix, Pick, Transform, group_rows
@@ -217,7 +216,7 @@ def _raised(s: Array, v: Array, gap: float) -> tuple[Array, Array]:
     return np.maximum(s, gap / np.maximum(v, root)), np.maximum(v, gap / np.maximum(s, root))
 
 
-def pairs_near(atom: Nonsmooth, z: Array, y: Array, gap: float) -> list[Pairs]:
+def pairs_near(atom: Kink | SecondOrder, z: Array, y: Array, gap: float) -> list[Pairs]:
     """Pairs near a kink's or a second-order cone's argument and multipliers, `gap` or more inside.
 
     An equation has none, and a cost has one on each side.
@@ -228,7 +227,6 @@ def pairs_near(atom: Nonsmooth, z: Array, y: Array, gap: float) -> list[Pairs]:
             for sign, end in ((-1.0, atom.low), (1.0, atom.high))
             if np.isfinite(end).all()
         ]
-    assert isinstance(atom, SecondOrder)
     slack, dual = _Points(*atom.spectrum(z)), _Points(*atom.spectrum(-y))
     s_low, v_high = _raised(slack.low, dual.high, gap)
     s_high, v_low = _raised(slack.high, dual.low, gap)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from icl_opt import check
+from icl_opt.atoms import Kink, SecondOrder
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, Transform
@@ -31,6 +32,8 @@ class Point:
     Attributes:
         gap: The product of slack and multiplier that the pairs aim at.
         owners: For each of `pairs`, the number of its block.
+        sums: For each semidefinite block, its slack plus its multiplier. It has no pairs, and
+            goes by Newton's method alone, for which it must be strictly complementary.
         gradient: That of the Lagrangian.
         residuals: Each block's argument less its slacks.
     """
@@ -41,17 +44,29 @@ class Point:
         self.pairs: list[Pairs] = []
         self.owners: list[int] = []
         for index, (block, y) in enumerate(zip(program.blocks, guess.ys, strict=True)):
-            if not block.is_sum:
+            if isinstance(block.atom, Kink | SecondOrder) and not block.is_sum:
                 for pairs in pairs_near(block.atom, self.state.z[index], y, self.gap):
                     self.pairs.append(pairs)
                     self.owners.append(index)
                     self.ys[index] = self.ys[index] + (pairs.end - pairs.sign * pairs.dual - y)
+        self.sums = self._split()
         self.gradient, self.residuals = self.state.gradient(self.ys), self._residuals()
+
+    def _split(self) -> dict[int, Array]:
+        """Make each matrix's multiplier complementary to a slack, with their sum as it was."""
+        sums = {}
+        for index, block in enumerate(self.state.program.blocks):
+            if not isinstance(block.atom, Kink | SecondOrder):
+                sums[index] = self.ys[index] + self.state.z[index]
+                self.ys[index] = block.atom.project(sums[index])
+        return sums
 
     def _residuals(self) -> list[Array]:
         rests = list(self.state.z)
         for index, pairs in zip(self.owners, self.pairs, strict=True):
             rests[index] = rests[index] - pairs.sign * pairs.slack
+        for index, total in self.sums.items():
+            rests[index] = rests[index] - (total - self.ys[index])
         return rests
 
     def _projected(self, ys: list[Array]) -> list[Array]:
@@ -71,7 +86,7 @@ class Point:
         """Make a change that leaves this share of the gap and of the residuals."""
         state = self.state = State(self.state.program, self.state.x + change.x)
         self.ys = [y + dy for y, dy in zip(self.ys, change.ys, strict=True)]
-        self.pairs, self.gap = pairs, share * self.gap
+        self.pairs, self.sums, self.gap = pairs, self._split(), share * self.gap
         carried = [
             share * r + DUAL_PULL * y for r, y in zip(self.residuals, change.ys, strict=True)
         ]

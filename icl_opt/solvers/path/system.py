@@ -44,6 +44,9 @@ class System:
         for index, pairs in zip(point.owners, point.pairs, strict=True):
             frames[index] = pairs.frame()
             softness[index] += pairs.stretch**2
+        for index, total in point.sums.items():
+            frames[index], slopes = state.program.blocks[index].atom.linearize(total)
+            softness[index] = (1 - slopes) / slopes
         self._frames, self._starts = frames, np.cumsum([0, *map(len, softness)])
         self._places = [slice(*self._starts[index : index + 2]) for index in point.owners]
         residuals = zip(frames, point.residuals, strict=True)
