@@ -231,8 +231,10 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     if own is not None and own.solutions.exact and isinstance(current, ExactSet):
         try:
             common = meet(current, domain, own)
-            # The rows of a set that is not exact may be too blurred to show a conflict.
-            if current.exact or not _misses(common, task, optimum):
+            # The rows of a set that is not exact may be too blurred to show a conflict, or to be
+            # cut without new doubts.
+            is_plain = set(common.reasons) <= set(current.reasons)
+            if current.exact or (is_plain and not _misses(common, task, optimum)):
                 return Advance(common, optimum, optimum)
         except InfeasibleError:
             # The direction of a curved face is only estimated, so there the values must agree.

@@ -175,7 +175,8 @@ def _sharpened(parts: Constraints, anchor: Anchor) -> Anchor:
     if not any(rows.any() for rows in blurred):
         return anchor
     equations = Program(len(anchor.x)).with_blocks([Block.equations(parts.equations)])
-    found = refined_from(equations, Guess.at(equations, anchor.x), 0)
+    with _known_to_hold_a_point(True):
+        found = refined_from(equations, Guess.at(equations, anchor.x), 0)
     if found is None:
         return anchor
     other = anchor._replace(errors=found.anchor.errors)

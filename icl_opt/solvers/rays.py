@@ -89,7 +89,7 @@ def _doubtful(solution: Solution, tilt: float) -> _Doubtful:
             for values in (*entries, solution.noise(block.rows), y, solution.y_noise[index])
         )
         is_sure = (BALANCED * size > CURVED_ZERO) & (size > SURELY_ZERO * noise)
-        is_off = z > np.maximum(check.ROUNDING * terms, SURELY_ZERO * z_noise)
+        is_off = z > check.ROUNDING * terms
         is_on_edge = block.atom.margin(-y) <= np.maximum(CURVED_ZERO, SURELY_NONZERO * noise)
         is_blurred = (noise > tilt * size) | (z <= NONZERO * z_noise)
         cones.loose[index] = is_sure & ~is_off & is_on_edge

@@ -78,10 +78,13 @@ def _along_rays(program: Program, short: Solution, solver: str | None) -> Soluti
         return None
     cones = (block for block in short.scaled.blocks if block.atom.curved)
     reach = max((mx.largest(check.argument_terms(block, short.x)) for block in cones), default=0.0)
-    stretch = _shortness(short)
-    target = np.where(own, stretch * anchor.x if stretch > FAR_OUT**2 else reach, anchor.x)
+    stretch, lengths = _shortness(short), np.abs(anchor.x)
+    # A ray that is long already stays so: further out, the other rows would lose digits.
+    longest = np.maximum(reach, lengths)
+    far = np.clip(stretch * anchor.x, -longest, longest) if stretch > FAR_OUT**2 else reach
+    target = np.where(own, far, anchor.x)
     x = Projection(face, anchor.x, target, 1.0 * own, solver).nearest().point
-    if mx.largest(x[own]) <= FAR_OUT * mx.largest(anchor.x[own]):
+    if np.all((np.abs(x) <= FAR_OUT * (lengths + mx.rms(anchor.errors) + EPS * reach))[own]):
         return None
     found = _moved(program, short, x[:width])
     return found if found and found.blur < short.blur else None
