@@ -2,6 +2,7 @@
 
 import pytest
 
+import icl_opt as icl
 from tests.hard_streams import trial
 from tests.hard_streams.generator import CHANCES, generate
 
@@ -53,3 +54,14 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
 def test_stream_at_the_limit_of_rounding_gets_no_wrong_answer(seed, largest):
     outcome = trial.run(generate(seed, (), largest))
     assert outcome.verdict not in trial.FAULTS, outcome.trace
+
+
+@pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
+def test_a_set_with_a_close_call_gains_no_doubts_from_a_plain_task():
+    """Cutting it by the second task's own minimizers would blur it, at a distance of 1e9."""
+    x, domain, losses = trial.declare(generate(70772, (), 200))
+    learner = icl.IdealLearner(x, domain=domain)
+    learner.learn(losses[0])
+    before = learner.solutions.reasons
+    learner.learn(losses[1])
+    assert learner.solutions.reasons == before

@@ -12,7 +12,7 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.tidy import tidy
 from icl_opt.tolerances import EPS
-from tests import models
+from tests import degenerate_cones, models, total_variation
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
@@ -53,6 +53,43 @@ def test_inpainting_is_exact_and_no_worse_than_a_solver(seed):
     assert found.exact
     assert_allclose(found.values, plain, rtol=1e-7)
     assert_allclose(goal.value, found.values, rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", [35, 102, 111])
+def test_inpainting_a_photograph_agrees_with_a_reference_in_130_digits(seed):
+    """In that reference, a change of the rows by 1e-16 moves the second image by up to 8e-10."""
+    image, known = total_variation.patch(seed, 12)
+    found = icl.argmin(total_variation.problem(image, known))
+    center, dim = total_variation.reference(image, known)
+    assert found.dim == dim
+    assert_allclose(found.project(center), center, rtol=0, atol=3e-9 * image.max())
+
+
+def test_inpainting_beside_a_semidefinite_matrix():
+    (goal,), rules = models.inpainting(seed=7)
+    alone, X = icl.lexicographic([goal], rules), cp.Variable((2, 2), PSD=True)
+    cost = cp.sum(cp.multiply(np.array([[2, 1], [1, 2]]), X))  # its least eigenvalue is 1
+    found = icl.lexicographic([goal + cost], [*rules, cp.trace(X) == 1])
+    assert found.exact and found.dim == alone.dim
+    assert_allclose(found.values, alone.values[0] + 1, rtol=1e-13)
+
+
+# In 195 a ray is unbounded beside a short one. In 4106 all the terms of a cone are 0.
+@pytest.mark.parametrize("seed", [4, 5, 9, 13, 15, 16, 17, 19, 195, 4106])
+def test_planted_cones_at_and_just_off_their_apexes(seed):
+    problem, x, dim = degenerate_cones.planted(seed)
+    found = icl.argmin(problem)
+    assert found.dim == dim
+    assert_allclose(found.project(1.0 * x), x, rtol=0, atol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
+@pytest.mark.parametrize("seed", [372, 1049])
+def test_a_ray_that_is_shorter_than_the_error_of_the_point_is_not_lost(seed):
+    problem, x, dim = degenerate_cones.planted(seed)
+    found = icl.argmin(problem)
+    assert found.dim in (dim, None)
+    assert found.contains(1.0 * x)
 
 
 @pytest.mark.parametrize("tilt", [1e-9, 1e-13])

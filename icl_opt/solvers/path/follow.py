@@ -13,6 +13,7 @@ import numpy as np
 
 from icl_opt import check
 from icl_opt.deadline import time_left
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.path.fixed import Fixed
@@ -49,7 +50,9 @@ def path_ends(program: Program, guess: Guess) -> Iterator[Guess]:
         if change is None or point.gap < EPS**3:
             return
         if SURELY_ZERO * point.gap < check.ROUNDING**2:
-            yield fixed.balanced(point.limit(change))
+            yield (end := fixed.balanced(point.limit(change)))
+            # Dependent rows share their rounding, which is too much for one whose terms are 0.
+            yield end._replace(x=mx.chopped(end.x, np.array(SURELY_ZERO * EPS)))
 
 
 def _series(point: Point, system: System, floors: list[Array]) -> list[Change]:
