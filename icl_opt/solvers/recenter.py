@@ -83,7 +83,10 @@ def _along_rays(program: Program, short: Solution, solver: str | None) -> Soluti
     longest = np.maximum(reach, lengths)
     far = np.clip(stretch * anchor.x, -longest, longest) if stretch > FAR_OUT**2 else reach
     target = np.where(own, far, anchor.x)
-    x = Projection(face, anchor.x, target, 1.0 * own, solver).nearest().point
+    projection = Projection(face, anchor.x, target, 1.0 * own, solver)
+    if not own[projection.hull.unfixed].any():
+        return None
+    x = projection.nearest().point
     if np.all((np.abs(x) <= FAR_OUT * (lengths + mx.rms(anchor.errors) + EPS * reach))[own]):
         return None
     found = _moved(program, short, x[:width])

@@ -8,6 +8,7 @@ polynomial in that root (Stoer, Wechs and Mizuno, Mathematics of Operations Rese
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -41,18 +42,26 @@ def path_ends(program: Program, guess: Guess) -> Iterator[Guess]:
     """
     fixed = Fixed(program, guess.x)
     point = Point(fixed.rest, guess._replace(x=fixed.x))
-    for _ in range(_STEPS):
-        time_left()
-        try:
-            change = _step(point, System(point))
-        except (RuntimeError, np.linalg.LinAlgError):
-            return
-        if change is None or point.gap < EPS**3:
-            return
-        if SURELY_ZERO * point.gap < check.ROUNDING**2:
-            yield (end := fixed.balanced(point.limit(change)))
-            # Dependent rows share their rounding, which is too much for one whose terms are 0.
-            yield end._replace(x=mx.chopped(end.x, np.array(SURELY_ZERO * EPS)))
+    for change in _last_changes(point):
+        yield (end := fixed.balanced(point.limit(change)))
+        # Dependent rows share their rounding, which is too much for one whose terms are 0.
+        yield end._replace(x=mx.chopped(end.x, np.array(SURELY_ZERO * EPS)))
+
+
+def _last_changes(point: Point) -> Iterator[Guess]:
+    """Move the point along, and give each change that may have ended the path, and the last."""
+    waiting = None
+    with suppress(RuntimeError, np.linalg.LinAlgError):
+        for _ in range(_STEPS):
+            time_left()
+            if point.gap < EPS**3 or (change := _step(point, System(point))) is None:
+                break
+            waiting = change
+            if SURELY_ZERO * point.gap < check.ROUNDING**2 and not point.is_undecided:
+                yield change
+                waiting = None
+    if waiting is not None:
+        yield waiting
 
 
 def _series(point: Point, system: System, floors: list[Array]) -> list[Change]:

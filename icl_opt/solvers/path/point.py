@@ -12,7 +12,15 @@ from icl_opt.geometry.rows import Rows, Transform
 from icl_opt.program import Program
 from icl_opt.solvers.path.pairs import Pairs, pairs_near
 from icl_opt.solvers.state import Guess, State
-from icl_opt.tolerances import DEPENDENT, EPS, NONZERO, OPTIMALITY, SOLVER, SURELY_ZERO
+from icl_opt.tolerances import (
+    DEPENDENT,
+    EPS,
+    NONZERO,
+    OPTIMALITY,
+    SOLVER,
+    SURELY_NONZERO,
+    SURELY_ZERO,
+)
 
 # The weights of the proximal terms on the unknowns and on the multipliers, which keep each step's
 # system regular (Friedlander and Orban, Mathematical Programming Computation 4, 2012).
@@ -78,6 +86,18 @@ class Point:
             SURELY_ZERO**2 * EPS * (self.state.z_noise[index] * pairs.dual)[:: pairs.s.shape[1]]
             for index, pairs in zip(self.owners, self.pairs, strict=True)
         ]
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether a slack is too close to zero to call, and a further step could still lower it."""
+        for index, pairs, floor in zip(self.owners, self.pairs, self.floors(), strict=True):
+            slack, noise = (
+                v[:: pairs.s.shape[1]] for v in (pairs.slack, self.state.z_noise[index])
+            )
+            is_close = (OPTIMALITY / 2 * noise < slack) & (slack < SURELY_NONZERO * noise)
+            if np.any(is_close & (floor < self.gap)):
+                return True
+        return False
 
     def curvatures(self) -> list[tuple[Transform, Rows]]:
         return self.state.curvatures(self._projected(self.ys)) if self.state.program.terms else []
