@@ -83,7 +83,7 @@ class _DenseCore:
     """Equations in scaled unknowns, by QR with pivoting."""
 
     def __init__(self, main: Matrix, sizes: Matrix, judge: Judge) -> None:
-        self._reduction, self._lengths = _factored(mx.dense(main), mx.dense(sizes), judge)
+        self._reduction, self.lengths = _factored(mx.dense(main), mx.dense(sizes), judge)
         self.rank = self._reduction.rank
 
     @property
@@ -92,7 +92,7 @@ class _DenseCore:
         return Reduction(q.T, np.ones(len(q))).basic if self.rank < len(q) else np.arange(len(q))
 
     def samples(self, random: Array) -> tuple[Array, Array]:
-        reduction, lengths = self._reduction, self._lengths[:, None]
+        reduction, lengths = self._reduction, self.lengths[:, None]
         directions, errors = reduction.null(random[reduction.free]), np.zeros(random.shape)
         noise = mx.gaussian(self.rank, random.shape[1], 1) * mx.column_norms(directions)
         noise = EPS * noise / math.sqrt(max(self.rank, 1))
@@ -106,6 +106,8 @@ class _SparseCore:
     Raises:
         LinAlgError: If rounding could make the basis singular, or a row outside it may be new.
     """
+
+    lengths = 1.0
 
     def __init__(self, main: Matrix, sizes: Matrix) -> None:
         self._basis, self._sizes = SparseBasis(main), sizes
@@ -217,6 +219,12 @@ class NullSpace:
             noise = EPS * rows.terms(directions) * mx.gaussian(len(rows), random.shape[1], 2)
             errors[self._solved] = solve(noise - rows.linear(errors))
         return directions, errors
+
+    def matching(self, moves: Array) -> Array:
+        """The directions that agree with the columns of `moves` in the entries that are free."""
+        weights = moves / self._scales[:, None]
+        weights[self._core] *= np.reshape(self._factors.lengths, (-1, 1))
+        return self.samples(weights)[0]
 
     @property
     def unfixed(self) -> Array:

@@ -9,6 +9,8 @@ import numpy as np
 from icl_opt.geometry.matrices import Array
 from icl_opt.tolerances import NONZERO, SURELY_NONZERO, SURELY_ZERO
 
+NEARLY_FLAT = "rounding hides where the minimizer lies: the loss is nearly flat there"
+
 
 @dataclass
 class Judge:

@@ -23,8 +23,9 @@ from icl_opt.solvers import backend
 from icl_opt.solvers.attempts import solve
 from icl_opt.solvers.plan import has_large_matrices
 from icl_opt.solvers.scaling import scale, uniform
+from icl_opt.solvers.sensitivity import is_adrift
 from icl_opt.solvers.solution import Solution, SoundSolution
-from icl_opt.tolerances import SOLVER
+from icl_opt.tolerances import NONZERO, SOLVER
 
 # A solver leaves a zero on the diagonal at the square root of its accuracy, or at a higher root.
 _SHARES = (SOLVER**0.25, SOLVER**0.1)
@@ -50,7 +51,9 @@ def compressed_solutions(program: Program, solver: str | None) -> Iterator[Solut
             found = solve(relaxed, solver, feasible=True)
         except SolverError:
             continue
-        if found is None or found.is_ill_conditioned or len(found.ys) > len(relaxed.blocks):
+        if found is None or len(found.ys) > len(relaxed.blocks):
+            continue
+        if found.is_ill_conditioned or is_adrift(found, NONZERO):
             continue
         ys, noises = (
             _padded(parts, found.scaling.multipliers(v)) for v in (found.ys, found.y_noise)

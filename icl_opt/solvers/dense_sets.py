@@ -12,14 +12,22 @@ from icl_opt.atoms import SQUARE
 from icl_opt.errors import SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.solvers.least_squares import as_squares
+from icl_opt.solvers.least_squares import Squares, as_squares
 from icl_opt.solvers.region import DenseRegion, Optimum, Region
-from icl_opt.tolerances import BALANCED, CONFLICT, EPS, FAR_OUT, NONZERO, SURELY_NONZERO
+from icl_opt.tolerances import (
+    BALANCED,
+    CONFLICT,
+    EPS,
+    FAR_OUT,
+    NONZERO,
+    POINT_ERROR,
+    SURELY_NONZERO,
+)
 
 # From this many entries on, rows that are not sparse are worth a basis whatever their sizes.
 _LARGE = 20_000
@@ -87,6 +95,16 @@ def _is_lopsided(before: AffineSet, after: AffineSet, extension: Extension, rows
     return bool(extension.weakest * length > FAR_OUT**2 * np.linalg.norm(rows @ move))
 
 
+def _is_adrift(affine: AffineSet, squares: Squares) -> bool:
+    """Whether rounding can move the least-norm point by more than `POINT_ERROR` of its size, or of
+    the size that the targets suggest."""
+    units = affine.units[:, None]
+    error = mx.largest(units * affine.drift) / POINT_ERROR
+    if error <= mx.largest(units * affine.origin):
+        return False
+    return error * mx.largest(squares.rows) > mx.largest(squares.targets)
+
+
 class Fit(NamedTuple):
     """A least-squares step.
 
@@ -121,6 +139,8 @@ def least_squares(region: Region, program: Program, domain: Region) -> Fit | Non
     residual = _stationarity(affine, program, region.affine)
     if residual > check.ROUNDING:
         return None
+    if _is_adrift(affine, squares):
+        judge.doubt(NEARLY_FLAT)
     cost = least = squares.cost(affine.point)
     excess = None
     # With a new direction for every row, the task is fitted exactly, whatever came before.

@@ -15,7 +15,7 @@ from icl_opt.atoms import LogSumExp
 from icl_opt.atoms.base import Kept, Span
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Pick, Rows, group_rows, members
@@ -86,7 +86,7 @@ def conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
     Both are in the program's own units. A curved face adds extra coordinates at the end.
     """
     if solution.is_ill_conditioned:
-        judge.doubt("rounding hides where the minimizer lies: the loss is nearly flat there")
+        judge.doubt(NEARLY_FLAT)
     program, found, kept = solution.program, _Conditions(solution, judge), []
     penalty = _penalty_on_all(solution)
     if penalty is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from icl_opt import check
 from icl_opt.atoms import SQUARE
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers import dense_sets, heads, regression
@@ -39,6 +39,7 @@ from icl_opt.solvers.plan import is_large_and_sparse
 from icl_opt.solvers.recession import interior_or_refute, solve_or_refute
 from icl_opt.solvers.region import Duals, Optimum, Outline, Region, RowRegion
 from icl_opt.solvers.scaling import is_far, scale, uniform
+from icl_opt.solvers.sensitivity import is_adrift
 from icl_opt.solvers.settled import lone_columns, substituted
 from icl_opt.solvers.shorten import shortened
 from icl_opt.solvers.solution import Anchor, Solution
@@ -133,8 +134,10 @@ def _minimize(
                 return _sublevel(region, ready, x, gap, error, judge)
             (solution,) = solved
             try:
-                if solution.is_ill_conditioned and any(b.is_curved for b in ready.blocks):
-                    raise SolverError("rounding hides the face of a curved constraint")
+                if solution.is_ill_conditioned or is_adrift(solution, judge.level):
+                    if any(block.is_curved for block in ready.blocks):
+                        raise SolverError("rounding hides the face of a curved constraint")
+                    judge.doubt(NEARLY_FLAT)
                 face, anchor = conditions(solution, judge)
                 if not (is_last or judge.verdict()) and suits_outline(face):
                     return with_value(outlined(region, face, anchor.x), solution)
@@ -251,6 +254,8 @@ def _unhindered(
     with suppress(InfeasibleError, NoMinimizerError, SolverError):
         solution = solve_or_refute(free, solver, start, feasible=True)
         if solution.is_unique and check.infeasibility(program, solution.point) > FEASIBILITY:
+            return None
+        if is_adrift(solution, trial.level):
             return None
         face, anchor = conditions(solution, trial)
         rest = program.with_blocks(b for b in program.constraints if not b.is_equality)

@@ -179,8 +179,12 @@ def decided(run: Callable[[Judge], Optimum], doubts: tuple[str, ...]) -> Optimum
     result = run(judge)
     if judge.close:
         with suppress(ICLError):
-            ends = [run(Judge(level)).region.dim for level in (SURELY_ZERO, SURELY_NONZERO)]
-            if ends == [result.region.dim] * 2:
+            ends = [Judge(SURELY_ZERO), Judge(SURELY_NONZERO)]
+            # A sublevel set may have the same dimension by chance.
+            if all(
+                run(end).region.dim == result.region.dim and set(end.doubts) <= set(judge.doubts)
+                for end in ends
+            ):
                 judge.close.clear()
     doubts = tuple(dict.fromkeys(doubts + judge.verdict()))
     point = result.point if doubts else None

@@ -147,7 +147,9 @@ def test_a_face_rule_that_forgets_its_inequalities(monkeypatch):
 
 def test_a_face_rule_that_fixes_too_much(monkeypatch):
     monkeypatch.setattr(LogSumExp, "face", lambda self, z, *_: Face(Pick(len(z))))
-    monkeypatch.setattr(Solution, "is_ill_conditioned", False)  # or the set would be doubted
+    # Either of these would doubt the set.
+    monkeypatch.setattr(Solution, "is_ill_conditioned", False)
+    monkeypatch.setattr("icl_opt.solvers.minimize.is_adrift", lambda *_: False)
     w = cp.Variable(3)
     # The minimizers are the line log p + s·1, along which the atom's argument does change.
     loss = cp.log_sum_exp(w) - np.array([0.2, 0.3, 0.5]) @ w

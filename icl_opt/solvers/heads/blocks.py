@@ -33,6 +33,7 @@ class Blocks:
 
     Attributes:
         is_single: Whether the Gram matrix is well enough conditioned for single precision.
+        rank: How many rows of the unknowns are kept.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Blocks:
         rest = sum((part.gram(own.mean(axis=1)) for part, own in bends), 0 * firm)
         self._mean, self._shifts = _Factor(firm + rest), _Factor(firm) if is_centered else None
         self.is_single, self._blocks = bool(bends) and self._mean.pivot > _SINGLE, None
+        self.rank = len(self._mean.kept)
         columns = bends[0][1].shape[1] if bends else 1
         self.is_apart = is_apart or columns == 1 or columns * firm.size > _ENTRIES
         if is_apart and self.is_single and 1 < columns <= _ENTRIES / firm.size:

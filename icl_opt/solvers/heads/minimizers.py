@@ -13,7 +13,6 @@ from icl_opt import check
 from icl_opt.atoms import LogSumExp
 from icl_opt.errors import InfeasibleError, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
@@ -21,20 +20,17 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
+from icl_opt.solvers.heads.errors import with_errors
 from icl_opt.solvers.heads.head import Head, suits
-from icl_opt.solvers.heads.newton import Answer, System, solved
+from icl_opt.solvers.heads.newton import solved
 from icl_opt.solvers.heads.tails import least_at_infinity, refuse_tails
 from icl_opt.solvers.interior import relative_interior
 from icl_opt.solvers.operations import region_from
 from icl_opt.solvers.region import Optimum, Region
-from icl_opt.solvers.scaling import Scaling
 from icl_opt.solvers.settled import held, lone_columns, substituted
-from icl_opt.solvers.solution import Anchor, Solution, SoundSolution
+from icl_opt.solvers.solution import Anchor, Solution
 from icl_opt.stages import stage
-from icl_opt.tolerances import CURVED_ZERO, EPS, NONZERO, POINT_ERROR, SURELY_NONZERO
-
-# The residual of the solve for a random error. A direction's share of that is far larger.
-_SAMPLE = 1e-4
+from icl_opt.tolerances import CURVED_ZERO, SURELY_NONZERO
 
 
 def minimizers(
@@ -57,7 +53,7 @@ def minimizers(
 
     with stage("head", program.width, program.height), np.errstate(all="ignore"):
         answer = solved(head, False, refuse_empty, refuse_tails)
-        solution = _with_errors(answer) if answer.residual <= check.ROUNDING else None
+        solution = with_errors(answer, judge) if answer.residual <= check.ROUNDING else None
         if solution is None:
             refuse_tails(answer)
             refuse_empty()
@@ -79,52 +75,6 @@ def least_margin(head: Head) -> float | None:
         return 0.0
     is_proved = residual <= check.ROUNDING and check.proves_empty(bounds, point.x, head.split(y))
     return margin if is_proved else None
-
-
-def _with_errors(answer: Answer) -> Solution | None:
-    """The solution, with what rounding does to it; `None` if some direction is nearly flat."""
-    point, y, _, residual, blocks, _ = answer
-    head, x = point.head, point.x
-    program, active = head.program, (y > 0) & (np.arange(head.count) > 0)
-    system, sizes = System(point, y, active, 0.0, False, blocks), np.zeros(head.count)
-    for block, own in zip(program.blocks, head.split(sizes), strict=True):
-        own += check.argument_terms(block, x)
-    # The error of a gradient is that of the terms' slopes, and so lies in the span of their rows.
-    noise = np.zeros(len(x))
-    for seed, (part, z) in enumerate(point.zs.items()):
-        slopes = point.slopes[part]
-        spread = (
-            EPS * np.abs(slopes)
-            + part.atom.gradient_spread(z, NONZERO * part.rows.rounding(x)) / NONZERO
-        )
-        random = (spread + EPS * np.abs(slopes).mean()) * np.random.default_rng(seed).normal(
-            size=len(z)
-        )
-        if isinstance(part.atom, LogSumExp):
-            random -= random.reshape(-1, head.columns).mean(axis=1).repeat(head.columns)
-        noise += part.rows.adjoint(part.pull(y).repeat(part.atom.width) * random)
-    error, dy, is_done = system.step(
-        noise, EPS * sizes * mx.gaussian(head.count, 1)[:, 0], 0 * y, _SAMPLE
-    )
-    y_noise = np.zeros(head.count)
-    y_noise[active] = np.abs(dy) + EPS * y[active]
-    if not is_done or np.any(POINT_ERROR * y[active] <= y_noise[active]):
-        return None
-    for part, z in point.zs.items():
-        size = 1.0 if part.atom.degree is None else mx.largest(z) + mx.largest(part.rows.shift)
-        if part.pull(y).any() and mx.largest(part.rows.linear(error)) > POINT_ERROR * size:
-            return None
-    # One sample can be near 0 by chance, so each entry gets that of its row of the unknowns too.
-    spread = mx.rms(error.reshape(-1, head.columns)).repeat(head.columns) + EPS * np.abs(x)
-    errors = np.column_stack([error, spread[:, None] * mx.gaussian(len(x), 2, 1)])
-    units = power_of_two(sizes)
-    scaling = Scaling(np.ones(len(x)), tuple(head.split(units)), float(units[0]))
-    ys, noises = (head.split(v * units / units[0]) for v in (y, y_noise))
-    every = np.arange(len(x))
-    found = (x, ys, noises, errors, 0 * x, residual)
-    return SoundSolution(
-        program, scaling, scaling.apply(program), every, *found, known_noise=EPS * float(y @ sizes)
-    )
 
 
 def _settled(solution: Solution) -> Array:

@@ -1,0 +1,113 @@
+"""Losses with one minimizer, in a valley whose floor curves by the square of a small number d."""
+
+import warnings
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import icl_opt as icl
+
+_MISFITS = np.array([1, 2, 3, -1, -2, -3])
+
+
+def _fits(w, d):
+    """Each prediction twice, so that the misfits cancel where w is (1, 1)."""
+    rows = np.array([[1, 1 + d], [2, 2 - d], [3, 3 + 2 * d]] * 2)
+    return rows @ w - rows.sum(axis=1)
+
+
+def squares(w, d):
+    return cp.sum_squares(_fits(w, d) - _MISFITS), []
+
+
+def huber(w, d):
+    return cp.sum(cp.huber(_fits(w, d) - _MISFITS, 9)), []
+
+
+def logistic(w, d):
+    return cp.sum(cp.logistic(cp.multiply(np.sign(_MISFITS), _fits(w, d)))), []
+
+
+def squares_in_a_box(w, d):
+    return squares(w, d)[0], [w >= -3, w <= 7]
+
+
+def logistic_in_a_box(w, d):
+    return logistic(w, d)[0], [w >= -3, w <= 7]
+
+
+def three_sites(w, d):
+    return 2 * cp.norm(w - 1) + cp.norm(w - [2, 1 + d]) + cp.norm(w - [3, 1 - d]), []
+
+
+def two_sites_beside_a_road(w, d):
+    return cp.norm(w - [0, 1 + d]) + cp.norm(w - [2, 1 + d]), [w[1] == 1]
+
+
+def road_through_a_site(w, d):
+    return cp.norm(w - 1) + cp.norm(w - [2, 1]), [w[1] - 1 == d * (w[0] - 1)]
+
+
+def _solved(model, power):
+    w = cp.Variable(2)
+    loss, rules = model(w, 2.0**-power)
+    return icl.argmin(cp.Problem(cp.Minimize(loss), rules))
+
+
+VALLEYS = {
+    squares: (20, 28, 36),
+    huber: (22, 30),
+    logistic: (23, 24),
+    squares_in_a_box: (22, 28, 33),
+    logistic_in_a_box: (24, 27, 35),
+    three_sites: (26, 34),
+    two_sites_beside_a_road: (32, 40),
+    road_through_a_site: (30, 38),
+}
+
+
+@pytest.mark.parametrize("model", VALLEYS)
+def test_a_valley_that_plainly_curves_is_exact(model):
+    found = _solved(model, 12)
+    assert found.exact and found.dim == 0
+    assert_allclose(found.point, [1, 1], rtol=1e-7)
+
+
+@pytest.mark.parametrize(("model", "power"), [(m, k) for m, ks in VALLEYS.items() for k in ks])
+def test_no_exact_set_misses_the_minimizer_of_a_flat_valley(model, power):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = _solved(model, power)
+    if found.exact:
+        assert_allclose(found.project(np.ones(2)), [1, 1], rtol=1e-5)
+    else:
+        assert any(issubclass(each.category, icl.InexactWarning) for each in caught)
+
+
+def test_nearly_dependent_features_with_a_long_minimizer_stay_exact():
+    """An error counts as a share of the minimizer, which is long if the data lean along them."""
+    d, w = 2.0**-26, cp.Variable(2)
+    lean = np.array([1, -1, 2] * 2)
+    found = icl.argmin(cp.Problem(cp.Minimize(cp.sum_squares(_fits(w, d) - _MISFITS - lean))))
+    assert found.exact
+    assert_allclose(found.point, [1 - 1 / d, 1 + 1 / d], rtol=1e-6)
+
+
+def _head(power):
+    rng = np.random.default_rng(0)
+    X, W = rng.integers(-4, 5, (80, 60)).astype(float), cp.Variable((60, 20))
+    X[:, 1] = X[:, 0] + 2.0**-power * rng.integers(-2, 3, 80)
+    X = np.vstack([X, -X])
+    return icl.argmin(cp.Problem(cp.Minimize(cp.sum(cp.logistic(X @ W - X.sum(axis=1)[:, None])))))
+
+
+def test_a_head_with_features_that_plainly_differ_is_exact():
+    assert_allclose(_head(12).point, np.ones((60, 20)), rtol=1e-7)
+
+
+@pytest.mark.parametrize("power", [17, 20, 30])
+def test_a_head_with_nearly_equal_features_is_not_called_exact(power):
+    with pytest.warns(icl.InexactWarning, match="nearly flat"):
+        assert not _head(power).exact
