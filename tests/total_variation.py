@@ -23,6 +23,16 @@ def patch(seed, largest=25):
     return image, rng.random(image.shape) < rng.uniform(0.1, 0.8)
 
 
+def drawing(seed, largest=25):
+    """A rectangle and a disc on black, and which of the pixels are known."""
+    rng = np.random.default_rng(seed)
+    size = rng.integers(8, largest + 1)
+    down, across = np.indices((size, size)) / size
+    image = 1.0 * (abs(down - 0.3) < 0.17) * (abs(across - 0.5) < 0.25)
+    image[np.hypot(down - 0.7, across - 0.4) < 0.18] = 0.5
+    return image, rng.random(image.shape) < 0.5
+
+
 def problem(image, known):
     pixels = cp.Variable(image.shape)
     return cp.Problem(cp.Minimize(cp.tv(pixels)), [pixels[known] == image[known]])

@@ -55,10 +55,13 @@ def test_inpainting_is_exact_and_no_worse_than_a_solver(seed):
     assert_allclose(goal.value, found.values, rtol=1e-12)
 
 
-@pytest.mark.parametrize("seed", [35, 102, 111])
-def test_inpainting_a_photograph_agrees_with_a_reference_in_130_digits(seed):
+@pytest.mark.parametrize(
+    ("kind", "seed", "largest"),
+    [("patch", 35, 12), ("patch", 102, 12), ("patch", 111, 12), ("drawing", 9, 13)],
+)
+def test_inpainting_agrees_with_a_reference_in_130_digits(kind, seed, largest):
     """In that reference, a change of the rows by 1e-16 moves the second image by up to 8e-10."""
-    image, known = total_variation.patch(seed, 12)
+    image, known = getattr(total_variation, kind)(seed, largest)
     found = icl.argmin(total_variation.problem(image, known))
     center, dim = total_variation.reference(image, known)
     assert found.dim == dim

@@ -1,6 +1,6 @@
-"""Inpaint patches of photographs, and compare each set with a reference in 130 digits.
+"""Inpaint photographs or drawings, and compare each set with a reference in 130 digits.
 
-python -m tests.stress.inpainting FIRST LAST
+python -m tests.stress.inpainting {patch,drawing} FIRST LAST
 """
 
 import sys
@@ -10,14 +10,14 @@ from collections import Counter
 import numpy as np
 
 import icl_opt as icl
-from tests.total_variation import patch, problem, reference
+from tests.total_variation import drawing, patch, problem, reference
 
 
 def main():
     verdicts, errors = Counter(), []
     warnings.simplefilter("ignore", icl.InexactWarning)
-    for seed in range(*map(int, sys.argv[1:])):
-        image, known = patch(seed)
+    for seed in range(*map(int, sys.argv[2:])):
+        image, known = {"patch": patch, "drawing": drawing}[sys.argv[1]](seed)
         found, verdict = icl.argmin(problem(image, known)), "inexact"
         if found.exact:
             center, dim = reference(image, known)

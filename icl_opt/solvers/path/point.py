@@ -80,6 +80,18 @@ class Point:
     def _projected(self, ys: list[Array]) -> list[Array]:
         return [b.atom.project(y) for b, y in zip(self.state.program.blocks, ys, strict=True)]
 
+    def pulls(self) -> list[Array | float]:
+        """The weights of the proximal terms on each block's multipliers.
+
+        They leave residuals, which must be small beside a row's own terms. Those fade with the gap
+        where the minimizer is 0, as in the black parts of an image.
+        """
+        pulls: list[Array | float] = [DUAL_PULL] * len(self.ys)
+        for index in self.owners:
+            noise = np.maximum(self.state.z_noise[index], self.gap)
+            pulls[index] = np.minimum(DEPENDENT * noise, DUAL_PULL)
+        return pulls
+
     def floors(self) -> list[Array]:
         """The gaps at which the pairs stop, since rounding would blur any less."""
         return [
@@ -104,12 +116,11 @@ class Point:
 
     def move(self, change: Guess, pairs: list[Pairs], share: float) -> None:
         """Make a change that leaves this share of the gap and of the residuals."""
+        leaks = [pull * dy for pull, dy in zip(self.pulls(), change.ys, strict=True)]
         state = self.state = State(self.state.program, self.state.x + change.x)
         self.ys = [y + dy for y, dy in zip(self.ys, change.ys, strict=True)]
         self.pairs, self.sums, self.gap = pairs, self._split(), share * self.gap
-        carried = [
-            share * r + DUAL_PULL * y for r, y in zip(self.residuals, change.ys, strict=True)
-        ]
+        carried = [share * r + leak for r, leak in zip(self.residuals, leaks, strict=True)]
         # Residuals below the rounding can hold the steps back, as the multipliers chase them.
         if share > _SLOW:
             carried = list(map(mx.chopped, carried, state.z_noise))

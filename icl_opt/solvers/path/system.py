@@ -55,7 +55,8 @@ class System:
         parts = [(frame, state.jacobian(index)) for index, frame in enumerate(frames) if len(frame)]
         rows, links = kkt.Hessian([*parts, *point.curvatures()], len(state.x)).lifted
         curved = np.ones(rows.shape[0] - self._starts[-1])
-        diagonal = np.concatenate([*softness, curved, np.zeros(links.shape[0])]) + DUAL_PULL
+        softness = [own + pull for own, pull in zip(softness, point.pulls(), strict=True)]
+        diagonal = np.concatenate([*softness, curved, np.full(links.shape[0], DUAL_PULL)])
         # A slack row is scaled down, so that it is no pivot for an unknown.
         weights, width = np.maximum(diagonal, 1) ** -0.5, rows.shape[1]
         rows = mx.scale_rows(weights, mx.sparse_stack([rows, links]))
