@@ -17,6 +17,7 @@ from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick
+from icl_opt.program import plain_sum
 from icl_opt.solvers.at_rest import step_at_rest
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
@@ -74,24 +75,28 @@ def _is_tight(solution: Solution, index: int) -> Array:
 
 
 def _afresh(solution: Solution, idle: list[Array]) -> tuple[Array, Array] | None:
-    """The errors and a flat direction, without the idle groups.
+    """The errors and a flat direction, if the idle groups only push, and hold nothing.
 
     The terms count as declared. The allowance for a computed root is one for its weakest direction
     already, which would amplify it a second time.
     """
-    blocks, ys = [], []
+    blocks, ys, pushes = [], [], []
     for block, y, is_idle in zip(solution.scaled.blocks, solution.ys, idle, strict=True):
-        if isinstance(atom := block.atom, Kink):
-            y = np.where(is_idle, np.where(y - atom.low <= atom.high - y, atom.low, atom.high), y)
+        atom, marks = block.atom, is_idle.repeat(block.atom.width)
+        if isinstance(atom, Kink):
+            firm = np.where(marks, np.where(y - atom.low <= atom.high - y, atom.low, atom.high), y)
+            pushes.append(y - firm)
         else:
-            block, y = block.take(np.flatnonzero(~is_idle)), y[~is_idle.repeat(atom.width)]
-        if len(y):
+            block, firm = block.take(np.flatnonzero(~is_idle)), y[~marks]
+            pushes.append(y * marks)
+        if len(firm):
             terms = tuple(replace(term, rows=term.rows.bare) for term in block.terms)
             blocks.append(replace(block, terms=terms))
-            ys.append(y)
+            ys.append(firm)
+    push = plain_sum(len(solution.x), linear=solution.state.gradient(pushes))
+    program = with_columns(solution.scaled.with_blocks([*blocks, push]), solution.basis)
     kept = Pick(len(solution.x), solution.basis)
-    program = with_columns(solution.scaled.with_blocks(blocks), solution.basis)
-    if not blocks or (found := step_at_rest(program, Guess(kept(solution.x), ys))) is None:
+    if (found := step_at_rest(program, Guess(kept(solution.x), [*ys, np.ones(1)]))) is None:
         return None
     move = found[0]
     return kept.adjoint(np.column_stack([move.errors, move.dx])), kept.adjoint(move.null)

@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
 
 import icl_opt as icl
 
@@ -93,6 +94,21 @@ def test_nearly_dependent_features_with_a_long_minimizer_stay_exact():
     found = icl.argmin(cp.Problem(cp.Minimize(cp.sum_squares(_fits(w, d) - _MISFITS - lean))))
     assert found.exact
     assert_allclose(found.point, [1 - 1 / d, 1 + 1 / d], rtol=1e-6)
+
+
+def test_a_bound_whose_faint_multiplier_is_real_leaves_the_set_exact():
+    """The answer is the ridge estimate whose length is the bound."""
+    times, w = np.linspace(0, 1, 200), cp.Variable(10)
+    X, y = np.vander(times, 10), np.sin(6 * times)
+    left, values, right = np.linalg.svd(X, full_matrices=False)
+
+    def ridge(power):
+        return right.T @ (values / (values**2 + 10**power) * (left.T @ y))
+
+    found = icl.argmin(cp.Problem(cp.Minimize(cp.sum_squares(X @ w - y)), [cp.norm(w) <= 100]))
+    power = brentq(lambda power: np.linalg.norm(ridge(power)) - 100, -20, 0)
+    assert found.exact
+    assert_allclose(found.point, ridge(power), rtol=0, atol=1e-6)
 
 
 def _head(power):
