@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import pytest
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the many objects that the imports have made."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

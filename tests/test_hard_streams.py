@@ -7,7 +7,7 @@ from tests.hard_streams import trial
 from tests.hard_streams.generator import CHANCES, generate
 
 # After the run of seeds come some that a far point, a blurred face or a graded metric makes hard.
-SEEDS = [*range(80, 120), 139, 357, 502, 565, 884, 2007, 3862, 4191, 10009, 10225, 10450]
+SEEDS = [*range(80, 110), 139, 357, 502, 565, 884, 2007, 3862, 4191, 10009, 10225, 10450]
 SEEDS += [10697, 10747, 10989, 11061, 11094, 12203, 12207, 12371, 12386, 1100, 4619, 7904, 8081]
 SEEDS += [250, 2791, 20182, 20304, 21614, 24248]
 

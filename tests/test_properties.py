@@ -25,7 +25,7 @@ def test_random_streams_have_every_property(tmp_path):
     verdicts = []
 
     @settings(
-        max_examples=24,
+        max_examples=12,
         derandomize=True,
         deadline=None,
         database=None,

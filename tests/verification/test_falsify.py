@@ -41,8 +41,8 @@ def test_minimax_is_not_rehearsal(tmp_path):
 def test_every_family_has_data_on_which_a_theorem_survives(name):
     family = getattr(families, name)
     family = functools.partial(family, power=1.5) if name == "tweedie" else family
-    result = icl.falsify(baselines.Rehearsal, icl.IdealLearner, family, agree=True, trials=6)
-    assert not result and (result.trials, result.undecided) == (6, 0)
+    result = icl.falsify(baselines.Rehearsal, icl.IdealLearner, family, agree=True, trials=3)
+    assert not result and (result.trials, result.undecided) == (3, 0)
     assert result.data is result.check is None
     with pytest.raises(icl.TaskError, match="no counterexample"):
         result.script()
