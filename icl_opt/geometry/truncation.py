@@ -15,7 +15,7 @@ import scipy.linalg as la
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import DRIFTS, PROBES, AffineSet
 from icl_opt.geometry.basis import Basis
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.tolerances import CONTAINS, EPS, POINT_ERROR, SURELY_ZERO
 
@@ -64,8 +64,10 @@ class Truncation(NamedTuple):
         left, values, axes, lost = found or self._by_svd(rows, rank, judge)
         targets = np.vstack([self.targets, targets])
         kept, rest = left.T @ targets, self.rest
+        apart = targets - left @ kept if lost or found is None else 0 * targets
+        if len(values) and _is_adrift(values, kept, apart):
+            judge.doubt(NEARLY_FLAT)
         if lost:
-            apart = targets - left @ kept
             rest = rest + (apart[:held].T * self.values @ self.axes + apart[held:].T @ rows).T
         return Truncation(axes, values, kept, rest, self.lost + lost, self.samples)
 
@@ -128,6 +130,15 @@ class Truncation(NamedTuple):
         drift = np.kron(EPS * values[0] * mx.column_norms(origin), random[:, PROBES:])
         top, whole = mx.largest(sizes), AffineSet.through(origin, basis)
         return replace(whole, units=sizes / top, probes=top * random[:, :PROBES], drift=drift)
+
+
+def _is_adrift(values: Array, kept: Array, apart: Array) -> bool:
+    """Whether rounding turns so much of the misfit `apart` into the weakest direction that the fit
+    moves. A Gram matrix that is good enough to use rules that out."""
+    error = EPS * mx.largest(apart) / values[-1] * (values[0] / values[-1])
+    return bool(
+        error > POINT_ERROR * max(mx.largest(kept / values[:, None]), mx.largest(apart) / values[0])
+    )
 
 
 def _leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:

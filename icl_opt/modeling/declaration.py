@@ -109,7 +109,7 @@ class Declaration:
         try:
             if program is not None and len(point):
                 try:
-                    return least_value(DenseRegion(AffineSet.near(point)), program, None)
+                    return least_value(DenseRegion(AffineSet.near(point)), program, None)[0]
                 except SolverError:
                     pass
             loss, *constraints = self._at(values)

@@ -21,7 +21,7 @@ from icl_opt.solvers.recession import solve_or_refute
 from icl_opt.solvers.region import DenseRegion, Region
 from icl_opt.solvers.solution import Anchor
 from icl_opt.stages import stage
-from icl_opt.tolerances import EPS, SURELY_ZERO
+from icl_opt.tolerances import EPS, POINT_ERROR, SURELY_ZERO
 
 
 def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
@@ -81,8 +81,9 @@ def anchor(region: Region, is_central: bool, solver: str | None) -> Anchor:
     return Anchor(found.x[: program.size], found.errors[: program.size])
 
 
-def least_value(region: Region, program: Program, solver: str | None) -> float:
-    """The infimum of a program over the region."""
+def least_value(region: Region, program: Program, solver: str | None) -> tuple[float, bool]:
+    """The infimum of a program over the region, and whether rounding can move it by more than
+    `POINT_ERROR` of its terms, as where two rows are nearly parallel."""
     region = linked_part(region, program.used()[: program.size])
     joined = region.program.joined(program)
     ready, start, feasible = prepared(region, joined, solver, Judge())
@@ -91,10 +92,12 @@ def least_value(region: Region, program: Program, solver: str | None) -> float:
             ready, solver, start, feasible=feasible, for_face=not ready.is_linear
         )
     except NoMinimizerError as error:
-        return error.infimum
+        return error.infimum, False
     if any(block.atom.curved for block in ready.blocks) and solution.is_ill_conditioned:
         raise SolverError("rounding hides where the optimum lies on a cone")
-    return program.value(solution.cost)
+    terms = (check.argument_terms(block, solution.point).sum() for block in solution.program.costs)
+    size = max(sum(terms), solution.scaling.cost)
+    return program.value(solution.cost), solution.cost_noise > POINT_ERROR * size
 
 
 def as_constraints(region: Region, w: cp.Expression) -> list[cp.Constraint]:

@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from icl_opt.atoms import Kink
+from icl_opt.atoms import SQUARE, Kink
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Pick
-from icl_opt.program import plain_sum
+from icl_opt.geometry.rows import Pick, Rows, group_rows
+from icl_opt.program import Block
 from icl_opt.solvers.at_rest import step_at_rest
 from icl_opt.solvers.constraints import Constraints
 from icl_opt.solvers.faces import conditions
@@ -32,14 +32,16 @@ def is_adrift(solution: Solution, level: float) -> bool:
     off the equations of its face. `level` is that of the `Judge` who reads the face."""
     if solution.program.is_linear:
         return False
-    size, errors, null = max(mx.largest(solution.x), 1.0), solution.errors, solution.null
+    errors, null, x = solution.errors, solution.null, np.abs(solution.x)
+    harmless = POINT_ERROR * x.min(where=x > 0, initial=1.0)
     # A tight row that bears nothing may only have stopped a point that was sliding.
-    idle = _idle(solution, level)
+    idle, hidden = _idle(solution, level), _hidden_terms(solution)
     is_stopped = any(np.any(marks & _is_tight(solution, k)) for k, marks in enumerate(idle))
-    if is_stopped or mx.largest(errors) > POINT_ERROR * size:
-        errors, null = _afresh(solution, idle) or (errors, null)
-    moves = np.column_stack([errors / size, null / (mx.largest(null) or 1.0)])
-    moves = moves[:, np.abs(moves).max(axis=0, initial=0.0) > POINT_ERROR]
+    if is_stopped or hidden.any() or mx.largest(errors) > POINT_ERROR * (x.max(initial=0.0) or 1.0):
+        errors, null = _afresh(solution, idle, hidden) or (errors, null)
+    sizes = _sizes(solution) if mx.largest(errors) > harmless else np.ones(len(x))
+    moves = np.column_stack([errors, null / (mx.largest(null / sizes) or 1.0)])
+    moves = moves[:, np.any(np.abs(moves) > POINT_ERROR * sizes[:, None], axis=0)]
     if not moves.size:
         return False
     # What the inequalities hold constant is none the worse for a flat loss.
@@ -53,7 +55,50 @@ def is_adrift(solution: Solution, level: float) -> bool:
     if np.all(np.abs(rows.linear(moves)) <= SURELY_ZERO * EPS * rows.terms(moves)):
         return False
     across = (moves - NullSpace(rows, Judge(level)).matching(moves))[:width]
-    return mx.largest(mx.rms(across) / solution.scaling.columns) > POINT_ERROR
+    return bool(np.any(mx.rms(across) > POINT_ERROR * sizes * solution.scaling.columns))
+
+
+def _sizes(solution: Solution) -> Array:
+    """For each unknown, the largest of those that loaded rows link it with. If all are near 0, it
+    is the size that those rows' constants suggest, or else their unit."""
+    links, reaches, width = [], [], len(solution.x)
+
+    def add(rows: Rows, count: int, is_loaded: Array, least: float = 0.0) -> None:
+        rows, groups = rows.expanded(), np.flatnonzero(is_loaded)
+        total = group_rows(np.ones((len(groups), count)), groups, len(rows))
+        shift = np.abs(rows.shift)
+        shift = np.maximum(shift * (shift > NONZERO * rows.noise), least)
+        links.append(total @ mx.sparse(rows.absolute))
+        reaches.append(total @ shift / mx.nonzero(total @ rows.norms))
+
+    for index, (block, y) in enumerate(zip(solution.scaled.blocks, solution.ys, strict=True)):
+        if not block.is_sum:
+            count = block.atom.width
+            is_loaded = (mx.by_group(np.abs(y), count) > 0)[::count] | block.is_equality
+            add(solution.state.jacobian(index), count, is_loaded)
+        for term in block.terms:
+            # An argument with no unit is of size 1. A factor's constants may be dust of its misfit.
+            misfit = mx.largest(term.rows.shift[term.rows.norms == 0])
+            least = 1.0 if term.atom.degree is None else misfit
+            add(term.rows, term.atom.width, term.pull(y) > 0, least)
+    of_row, of_column = mx.components(mx.sparse_stack(links))
+    tops, suggested = np.zeros((2, len(of_row) + width))
+    np.maximum.at(tops, of_column, np.abs(solution.x))
+    np.maximum.at(suggested, of_row, np.concatenate(reaches))
+    suggested[suggested <= SURELY_ZERO * EPS] = 1.0
+    return np.maximum(tops, np.minimum(suggested, 1.0))[of_column]
+
+
+def _hidden_terms(solution: Solution) -> Array:
+    """The terms of the gradient that a triangular factor hides. It keeps the misfit of its squares
+    in rows of zeros, which it knows only to the rounding of each column."""
+    total = np.zeros(len(solution.x))
+    for index, y in enumerate(solution.ys):
+        for term, _, slopes in solution.state.terms(index):
+            if term.atom == SQUARE and not (rows := term.rows).norms.all():
+                loads = (slopes * term.pull(y) * (rows.norms == 0)).reshape(-1, rows.columns)
+                total += np.outer(mx.column_norms(rows.main), mx.column_norms(loads)).ravel()
+    return total
 
 
 def _idle(solution: Solution, level: float) -> list[Array]:
@@ -74,7 +119,7 @@ def _is_tight(solution: Solution, index: int) -> Array:
     return slack <= NONZERO * solution.state.z_noise[index][:: atom.width]
 
 
-def _afresh(solution: Solution, idle: list[Array]) -> tuple[Array, Array] | None:
+def _afresh(solution: Solution, idle: list[Array], hidden: Array) -> tuple[Array, Array] | None:
     """The errors and a flat direction, if the idle groups only push, and hold nothing.
 
     The terms count as declared. The allowance for a computed root is one for its weakest direction
@@ -93,7 +138,8 @@ def _afresh(solution: Solution, idle: list[Array]) -> tuple[Array, Array] | None
             terms = tuple(replace(term, rows=term.rows.bare) for term in block.terms)
             blocks.append(replace(block, terms=terms))
             ys.append(firm)
-    push = plain_sum(len(solution.x), linear=solution.state.gradient(pushes))
+    slope = solution.state.gradient(pushes)[None, :]
+    push = Block(Kink.linear(), Rows(slope, np.zeros(1), magnitude=np.abs(slope) + hidden))
     program = with_columns(solution.scaled.with_blocks([*blocks, push]), solution.basis)
     kept = Pick(len(solution.x), solution.basis)
     if (found := step_at_rest(program, Guess(kept(solution.x), [*ys, np.ones(1)]))) is None:

@@ -163,8 +163,9 @@ class ConvexSet(ABC):
     def least(self, row: Array, *, rough: bool = False) -> float:
         """The infimum of `row @ w`. With `rough`, a solver's accuracy is enough."""
         value = self.system.infimum(row @ self.space.vector(), (), self.solver)
-        if self.exact and math.isfinite(value) and not rough:
-            warn("a bound could not be refined, and has a solver's accuracy.", InexactWarning)
+        if self.exact and not rough:
+            cause = "has a solver's accuracy" if math.isfinite(value) else "may not be infinite"
+            warn(f"a bound could not be refined, and {cause}.", InexactWarning)
         return value
 
     @abstractmethod

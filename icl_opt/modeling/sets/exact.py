@@ -78,10 +78,12 @@ class ExactSet(ConvexSet):
     def least(self, row: Array, *, rough: bool = False) -> float:
         cost = Program(len(row), 0, (plain_sum(len(row), linear=row),))
         try:
-            return queries.least_value(self.body, cost, self.solver)
+            value, is_blurred = queries.least_value(self.body, cost, self.solver)
         except SolverError:
-            pass
-        return super().least(row, rough=rough)
+            return super().least(row, rough=rough)
+        if is_blurred and self.exact and not rough:
+            warn("rounding blurs a bound. Some constraints may be nearly parallel.", InexactWarning)
+        return value
 
     def _least_values(self, costs: Matrix) -> Array:
         values = least_values(self.body, costs)
