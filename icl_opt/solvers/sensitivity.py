@@ -66,10 +66,10 @@ def _sizes(solution: Solution) -> Array:
     def add(rows: Rows, count: int, is_loaded: Array, least: float = 0.0) -> None:
         rows, groups = rows.expanded(), np.flatnonzero(is_loaded)
         total = group_rows(np.ones((len(groups), count)), groups, len(rows))
-        shift = np.abs(rows.shift)
-        shift = np.maximum(shift * (shift > NONZERO * rows.noise), least)
+        shift = np.abs(rows.shift) * (np.abs(rows.shift) > NONZERO * rows.noise)
+        reach = np.minimum(total @ shift / mx.nonzero(total @ rows.norms), 1.0)
         links.append(total @ mx.sparse(rows.absolute))
-        reaches.append(total @ shift / mx.nonzero(total @ rows.norms))
+        reaches.append(np.maximum(reach, least / (mx.largest(rows.norms) or np.inf)))
 
     for index, (block, y) in enumerate(zip(solution.scaled.blocks, solution.ys, strict=True)):
         if not block.is_sum:
@@ -86,7 +86,7 @@ def _sizes(solution: Solution) -> Array:
     np.maximum.at(tops, of_column, np.abs(solution.x))
     np.maximum.at(suggested, of_row, np.concatenate(reaches))
     suggested[suggested <= SURELY_ZERO * EPS] = 1.0
-    return np.maximum(tops, np.minimum(suggested, 1.0))[of_column]
+    return np.maximum(tops, suggested)[of_column]
 
 
 def _hidden_terms(solution: Solution) -> Array:

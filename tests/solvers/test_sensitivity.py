@@ -136,6 +136,12 @@ def test_a_group_whose_mean_is_rounding_raises_no_doubt():
     assert_allclose(model.coef_, y.mean(axis=1), rtol=0, atol=1e-15)
 
 
+def test_targets_that_no_feature_explains_raise_no_doubt():
+    X = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]).repeat(2, axis=0)
+    model = ContinualRegressor().fit(X, [1, -1] * 4)
+    assert_allclose([*model.coef_, model.intercept_], 0, atol=1e-15)
+
+
 def test_large_unknowns_that_share_no_row_hide_no_flat_valley():
     loss = squares(cp.Variable(2), 2.0**-24)[0] + cp.sum_squares(cp.Variable(2) - 2**30)
     with pytest.warns(icl.InexactWarning, match="nearly flat"):
