@@ -11,7 +11,7 @@ import numpy as np
 from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth, Span
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array, nonzero, row_norms
+from icl_opt.geometry.matrices import Array, group_maxima, nonzero, row_norms
 from icl_opt.geometry.rows import Mix, Transform, group_rows, off_line
 from icl_opt.tolerances import CURVED_ZERO
 
@@ -53,7 +53,7 @@ class SecondOrder(Nonsmooth):
 
     def face(self, y: Array, noise: Array, judge: Judge) -> Face:
         low, high, direction = self.spectrum(-y)
-        noise = noise.reshape(-1, self.width).max(axis=1)
+        noise = group_maxima(noise, self.width)
         apex = judge.positive(low, noise, "a cone's multiplier", CURVED_ZERO)
         active = judge.positive(high, noise, "a cone's multiplier", CURVED_ZERO)
         groups, rays = np.flatnonzero(active), np.flatnonzero(active & ~apex)

@@ -232,9 +232,14 @@ def row_weights(matrix: Matrix, sizes: Matrix) -> Array:
     return 1 / nonzero(np.sqrt(squares(sizes) @ shares**2))
 
 
+def group_maxima(values: Array, width: int) -> Array:
+    """The largest of each group of `width` entries."""
+    return np.asarray(values.reshape(-1, width).max(axis=1))
+
+
 def by_group(values: Array, width: int) -> Array:
     """Each entry replaced by the largest of its group of `width`."""
-    return values if width == 1 else np.repeat(values.reshape(-1, width).max(axis=1), width)
+    return values if width == 1 else group_maxima(values, width).repeat(width)
 
 
 def ratios(values: Array, noise: Array) -> Array:

@@ -64,10 +64,10 @@ class Truncation(NamedTuple):
         left, values, axes, lost = found or self._by_svd(rows, rank, judge)
         targets = np.vstack([self.targets, targets])
         kept, rest = left.T @ targets, self.rest
-        apart = targets - left @ kept if lost or found is None else 0 * targets
-        if len(values) and _is_adrift(values, kept, apart):
+        if found is None and len(values) and _is_adrift(values, kept, targets - left @ kept):
             judge.doubt(NEARLY_FLAT)
         if lost:
+            apart = targets - left @ kept
             rest = rest + (apart[:held].T * self.values @ self.axes + apart[held:].T @ rows).T
         return Truncation(axes, values, kept, rest, self.lost + lost, self.samples)
 

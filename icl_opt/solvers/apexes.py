@@ -11,6 +11,7 @@ import numpy as np
 
 from icl_opt import check
 from icl_opt.atoms import Kink, SecondOrder
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers.at_rest import step_at_rest
@@ -37,8 +38,7 @@ def refine_with_apexes(
 
 def _is_degenerate(block: Block, x: Array, y: Array) -> bool:
     """Whether a cone's argument and the margin of its multiplier are small, and of a like size."""
-    size = np.abs(block.at(x)).reshape(-1, block.atom.width).max(axis=1)
-    room = block.atom.margin(-y)
+    size, room = mx.group_maxima(np.abs(block.at(x)), block.atom.width), block.atom.margin(-y)
     return bool(np.any((BALANCED * size < room) & (BALANCED * room < size) & (size < BALANCED)))
 
 
@@ -66,5 +66,4 @@ def _with_errors(program: Program, end: Guess) -> Refined | None:
     if found is None or found[0].descent is not None:
         return None
     move, noises = found
-    errors = np.column_stack([move.errors, move.dx])
-    return with_check_noise(program, Refined(end.x, end.ys, noises, errors, move.null))
+    return with_check_noise(program, Refined(end.x, end.ys, noises, move.errors, move.null))

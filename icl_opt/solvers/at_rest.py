@@ -21,7 +21,8 @@ from icl_opt.tolerances import CURVED_ZERO
 def step_at_rest(program: Program, answer: Guess) -> tuple[Move, list[Array]] | None:
     """The step, and the noise in each block's multipliers; `None` where a slope is not finite.
 
-    It holds the rows of kinks whose multipliers are not at an end of their ranges.
+    It holds the rows of kinks whose multipliers are not at an end of their ranges. The step is
+    not taken, and so counts among its own errors.
     """
     pairs = enumerate(zip(program.blocks, answer.ys, strict=True))
     parts = [part for k, (block, y) in pairs for part in _regular_parts(block, k, answer.x, y)]
@@ -36,7 +37,7 @@ def step_at_rest(program: Program, answer: Guess) -> tuple[Move, list[Array]] | 
     noises, ends = [np.zeros(len(y)) for y in answer.ys], np.cumsum([len(y) for y in ys])[:-1]
     for part, noise in zip(parts, np.split(move.y_noise, ends), strict=True):
         noises[part.owner] += part.entries.adjoint(part.gain * noise)
-    return move, noises
+    return move._replace(errors=np.column_stack([move.errors, move.dx])), noises
 
 
 class _Part(NamedTuple):
@@ -61,9 +62,7 @@ def _regular_parts(block: Block, owner: int, x: Array, y: Array) -> list[_Part]:
     if not isinstance(block.atom, SecondOrder):
         return [_Part(block, owner, Pick(len(y)))]
     width = block.atom.width
-    size, terms, load = (
-        mx.by_group(np.abs(v), width)[::width] for v in (*check.argument(block, x), y)
-    )
+    size, terms, load = (mx.group_maxima(np.abs(v), width) for v in (*check.argument(block, x), y))
     is_apex = (size <= check.ROUNDING * terms) & (load > 0)
     longer = np.maximum(CURVED_ZERO * terms - size, 0) * (load > 0)
     rays = y * (1 - 2 * block.atom.inward(len(y))) / mx.nonzero(load).repeat(width)

@@ -85,7 +85,7 @@ def _doubtful(solution: Solution, tilt: float) -> _Doubtful:
             continue
         y, entries = solution.guide(index), check.argument(block, solution.x)
         z, terms, z_noise, size, noise = (
-            np.abs(values).reshape(-1, block.atom.width).max(axis=1)
+            mx.group_maxima(np.abs(values), block.atom.width)
             for values in (*entries, solution.noise(block.rows), y, solution.y_noise[index])
         )
         is_sure = (BALANCED * size > CURVED_ZERO) & (size > SURELY_ZERO * noise)

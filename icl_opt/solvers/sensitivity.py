@@ -74,7 +74,7 @@ def _sizes(solution: Solution) -> Array:
     for index, (block, y) in enumerate(zip(solution.scaled.blocks, solution.ys, strict=True)):
         if not block.is_sum:
             count = block.atom.width
-            is_loaded = (mx.by_group(np.abs(y), count) > 0)[::count] | block.is_equality
+            is_loaded = (mx.group_maxima(np.abs(y), count) > 0) | block.is_equality
             add(solution.state.jacobian(index), count, is_loaded)
         for term in block.terms:
             # An argument with no unit is of size 1. A factor's constants may be dust of its misfit.
@@ -108,8 +108,8 @@ def _idle(solution: Solution, level: float) -> list[Array]:
     for block, y, noise in zip(solution.scaled.blocks, solution.ys, solution.y_noise, strict=True):
         atom, width = block.atom, block.atom.width
         load = np.minimum(y - atom.low, atom.high - y) if isinstance(atom, Kink) else np.abs(y)
-        is_idle = mx.by_group(load, width) <= level * mx.by_group(noise, width)
-        found.append(is_idle[::width] & (not block.is_sum))
+        is_idle = mx.group_maxima(load, width) <= level * mx.group_maxima(noise, width)
+        found.append(is_idle & (not block.is_sum))
     return found
 
 
@@ -145,4 +145,4 @@ def _afresh(solution: Solution, idle: list[Array], hidden: Array) -> tuple[Array
     if (found := step_at_rest(program, Guess(kept(solution.x), [*ys, np.ones(1)]))) is None:
         return None
     move = found[0]
-    return kept.adjoint(np.column_stack([move.errors, move.dx])), kept.adjoint(move.null)
+    return kept.adjoint(move.errors), kept.adjoint(move.null)

@@ -24,7 +24,8 @@ _SAMPLE = 1e-4
 
 
 def with_errors(answer: Answer, judge: Judge) -> Solution | None:
-    """The solution, with what rounding does to it; `None` if some direction is nearly flat."""
+    """The solution, with what rounding does to it; `None` if that blurs a prediction or a
+    multiplier. If it blurs only the point, the judge gets a doubt."""
     point, y, _, residual, blocks, _ = answer
     head, x = point.head, point.x
     program, active = head.program, (y > 0) & (np.arange(head.count) > 0)
