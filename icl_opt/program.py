@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from icl_opt.atoms import Homogeneous, Kink, LogDet, Nonsmooth, Smooth
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Rows, members
+from icl_opt.geometry.rows import Rows, members, stack_rows
 
 
 @dataclass(frozen=True)
@@ -271,7 +274,45 @@ class Program:
         return weight / p * cost ** (1 / p - 1) if cost > 0 else 0.0
 
 
+class Constraints(NamedTuple):
+    """The linear equations and inequalities, each as one stack of rows, and the curved blocks."""
+
+    equations: Rows
+    inequalities: Rows
+    curved: list[Block]
+
+    @staticmethod
+    def of(program: Program) -> Constraints:
+        def stacked(blocks: list[Block]) -> Rows:
+            parts = [block.rows for block in blocks]
+            return stack_rows(parts or [Rows.declared(np.zeros((0, program.width)))])
+
+        linear = [block for block in program.constraints if not block.is_curved]
+        return Constraints(
+            stacked([block for block in linear if block.is_equality]),
+            stacked([block for block in linear if not block.is_equality]),
+            [block for block in program.constraints if block.is_curved],
+        )
+
+    @property
+    def linear(self) -> Constraints:
+        return self._replace(curved=[])
+
+    def independent(self, judge: Judge) -> Constraints:
+        """The same constraints without the equations that others imply.
+
+        Rounding can make dependent equations look independent. Their multipliers are then huge,
+        and a row that they leave free seems stuck.
+        """
+        kept = NullSpace(self.equations, judge).independent
+        return self._replace(equations=self.equations.take(kept))
+
+    def program(self, like: Program) -> Program:
+        blocks = Block.equations(self.equations), Block.inequalities(self.inequalities)
+        return Program(like.size, like.extra).with_blocks([*blocks, *self.curved])
+
+
 def plain_sum(size: int, *terms: Term, linear: Array | None = None) -> Block:
     """The cost that adds up `terms` and `linear @ w`."""
     main = np.zeros((1, size)) if linear is None else linear[None, :]
-    return Block(Kink.linear(), Rows(main, np.zeros(1)), terms)
+    return Block(Kink.linear(), Rows.declared(main), terms)

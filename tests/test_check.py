@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from icl_opt import check
 from icl_opt.atoms import SQUARE, Exponential, Kink, Logistic, Semidefinite
+from icl_opt.certificates import check
 from icl_opt.program import Block, Term, plain_sum
 from tests.solvers.build import (
     Vertex,

@@ -17,7 +17,7 @@ from sklearn.metrics import get_scorer
 import icl_opt as icl
 from icl_opt.estimators import ContinualClassifier, ContinualRegressor
 from icl_opt.muting import printing_to
-from icl_opt.solvers import backend
+from icl_opt.solvers.engines import backend
 
 rng = np.random.default_rng(0)
 X, truth = rng.normal(size=(24, 30)), rng.normal(size=30)

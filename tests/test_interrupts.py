@@ -89,7 +89,7 @@ def test_too_little_memory_is_an_error_that_names_the_task(monkeypatch):
 
     w = cp.Variable(2)
     learner = icl.IdealLearner(w)
-    monkeypatch.setattr("icl_opt.solvers.attempts.scale", full)
+    monkeypatch.setattr("icl_opt.solvers.one_minimizer.scale", full)
     with pytest.raises(icl.TaskError, match="task 1: this needs more memory"):
         learner.learn(cp.norm1(w - 1))
     assert not learner.history

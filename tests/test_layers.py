@@ -96,7 +96,7 @@ def test_importing_the_package_imports_no_extra():
 
 
 def test_the_check_imports_nothing_from_the_solvers():
-    reached, new = set(), {"icl_opt.check"}
+    reached, new = set(), {"icl_opt.certificates.check"}
     while new:
         reached |= new
         new = {item.target for item in INNER if item.source in new} - reached
@@ -135,4 +135,4 @@ def test_cvxpys_solve_is_told_from_the_others(call, expected):
 
 def test_problem_solve_is_called_in_one_place():
     callers = {n for n, tree in TREES.items() for node in ast.walk(tree) if solves_a_problem(node)}
-    assert callers == {"icl_opt.solvers.backend"}
+    assert callers == {"icl_opt.solvers.engines.backend"}

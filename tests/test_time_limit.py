@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import icl_opt as icl
 from icl_opt import deadline
-from icl_opt.solvers import backend
+from icl_opt.solvers.engines import backend
 
 MINUTE = 60.0
 

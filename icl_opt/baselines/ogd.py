@@ -25,7 +25,7 @@ from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solving import minimize_over
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.region import DenseRegion
+from icl_opt.solvers.regions.region import DenseRegion
 
 
 class Directions(NamedTuple):

@@ -18,7 +18,7 @@ from icl_opt.learners.records import Outcome, Record
 from icl_opt.modeling import arguments
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task
-from icl_opt.solvers.least_squares import Squares
+from icl_opt.solvers.regions.squares import Squares
 
 
 class Curvature(NamedTuple):
@@ -79,7 +79,7 @@ class Regularized(Baseline):
         else:
             self._smooth(task)
             targets = self._factor @ self._vector.reshape(self._factor.shape[1], -1)
-            squares = Squares(self._factor, targets, 0.0)
+            squares = Squares(self._factor, targets, 0.0, 1.0)
             moves = [squares_loss(squares, self._space)] if len(targets) else []
         return sum((self.strength * move for move in moves if self.strength), task.loss)
 

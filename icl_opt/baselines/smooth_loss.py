@@ -42,7 +42,7 @@ class Part(NamedTuple):
 def _split(rows: Rows, size: int) -> tuple[Rows, Matrix | None]:
     if rows.main.shape[1] * rows.columns == size:
         return rows, None
-    return Rows(rows.main[:, :size], rows.shift), mx.sparse(rows.main[:, size:])
+    return Rows.declared(rows.main[:, :size], rows.shift), mx.sparse(rows.main[:, size:])
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class SmoothLoss:
             )
         squares = declaration_of(task).squares(space)
         if squares is not None:
-            rows = Rows(squares.rows, -squares.targets.ravel(), squares.columns)
+            rows = Rows.declared(squares.rows, -squares.targets.ravel(), squares.columns)
             return SmoothLoss((Part(SQUARE, rows, np.ones(len(rows))),), np.zeros(space.size))
         terms, linear, size = [], np.zeros(program.width), space.size
         for block in program.costs:
@@ -98,7 +98,7 @@ class SmoothLoss:
         def moved(term: Part) -> Part:
             main = widened(term.rows.main, directions.shape[1]) @ directions.T
             shift = term.rows.linear(start) + term.rows.shift
-            return term._replace(rows=Rows(main, shift, columns))
+            return term._replace(rows=Rows.declared(main, shift, columns))
 
         linear = (directions @ self.linear.reshape(-1, columns)).ravel()
         terms, inner = tuple(map(moved, self.terms)), tuple(map(moved, self.inner))
@@ -165,7 +165,7 @@ class SmoothLoss:
 
         def tangent(term: Part) -> Part:
             main = jacobian(term, slopes)
-            return Part(term.atom, Rows(main, term.at(w, u) - main @ w), term.weights)
+            return Part(term.atom, Rows.declared(main, term.at(w, u) - main @ w), term.weights)
 
         mx.require_room(len(u), len(w))
         slopes = _settled(derivative, np.zeros((len(u), len(w))))

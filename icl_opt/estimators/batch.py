@@ -15,6 +15,7 @@ import numpy as np
 from icl_opt import families
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.modeling.lowering.copies import factor_constant
 from icl_opt.modeling.task import Task
 
 
@@ -110,7 +111,9 @@ class LinearModel:
         targets, slopes = batch.targets[:, list(self.columns)], w[:-1] if self.intercept else w
         penalty = self.alpha * cp.sum_squares(slopes) if self.alpha else None
         if batch.weights is None:
-            loss = cp.sum_squares(cp.Constant(batch.rows) @ w - targets) / batch.tasks
+            is_factor = len(targets) < batch.samples
+            rows = factor_constant(batch.rows.copy(), float(is_factor))
+            loss = cp.sum_squares(rows @ w - targets) / batch.tasks
             loss = loss if penalty is None else loss + penalty
             return Task(loss, name=name, samples=batch.samples)
         family = families.least_squares if self.is_squared else getattr(families, self.loss)

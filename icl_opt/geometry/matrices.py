@@ -416,8 +416,8 @@ def upper_gram(rows: Array) -> Array:
     return np.asfortranarray(flipped[::-1, ::-1])
 
 
-def without_dust(matrix: Matrix) -> Matrix:
-    """A triangular factor with zeros for the entries that are only what QR leaves of a zero.
+def cleaned_triangle(matrix: Matrix) -> Matrix:
+    """A user's own triangular factor, with zeros for the entries below the rounding of QR.
 
     Any other matrix stays as it is: a small row of data is a row in small units.
     """

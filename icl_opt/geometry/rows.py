@@ -27,6 +27,9 @@ LOSS = -1
 class Rows:
     """The values `main @ x + shift`, with what is known of their errors and where they came from.
 
+    The errors have no default, so that a computed array cannot pass for data. Take `declared` for
+    data, `factor` for the result of QR, an SVD or Cholesky's method, or else state the errors.
+
     Attributes:
         columns: If above 1, `main` acts on each column of x, read as a matrix by rows.
         noise: The absolute error of `shift`, beyond its own rounding.
@@ -37,10 +40,33 @@ class Rows:
 
     main: Matrix
     shift: Array
-    columns: int = 1
-    noise: Array | float = 0.0
-    magnitude: Matrix | None = None
+    columns: int
+    noise: Array | float
+    magnitude: Matrix | None
     origin: Array | None = None
+
+    @staticmethod
+    def declared(
+        main: Matrix, shift: Array | None = None, columns: int = 1, origin: Array | None = None
+    ) -> Rows:
+        """Rows whose entries are each known to one rounding, so that their zeros are exact."""
+        shift = np.zeros(main.shape[0] * columns) if shift is None else shift
+        return Rows(main, shift, columns, 0.0, None, origin)
+
+    @staticmethod
+    def factor(main: Matrix, shift: Array, columns: int = 1, roundings: float = 1.0) -> Rows:
+        """Rows whose columns are each known to so many roundings of their norms.
+
+        That is the backward error of Householder's QR (Higham, "Accuracy and Stability of Numerical
+        Algorithms", theorem 19.4). The zeros of a dense factor are therefore not exact. Those of a
+        sparse one follow from its pattern.
+        """
+        sizes, noise = mx.column_norms(main) / math.sqrt(main.shape[0]), np.zeros(len(shift))
+        if mx.is_dense(main):
+            noise += np.tile(EPS * mx.column_norms(shift.reshape(-1, columns)), len(main))
+        else:
+            sizes = mx.scale_columns(main != 0, sizes)
+        return Rows(main, shift, columns, noise, roundings * (mx.absolute(main) + sizes))
 
     def __len__(self) -> int:
         return len(self.shift)
@@ -189,6 +215,26 @@ class Rows:
         return Rows(
             mx.scale_rows(shared, self.main), shift, self.columns, noise, magnitude, self.origin
         )
+
+    @property
+    def homogeneous(self) -> Rows:
+        """The rows without their shift, as they act on directions."""
+        return replace(self, shift=np.zeros(len(self)), noise=0.0)
+
+    def negated(self) -> Rows:
+        return replace(self, main=-self.main, shift=-self.shift)
+
+    def widened(self, width: int) -> Rows:
+        """The same rows over an x with more entries at its end."""
+        if self.main.shape[1] * self.columns == width:
+            return self
+        return self.expanded().with_matrices(
+            lambda m: mx.spread_columns(m, np.arange(m.shape[1]), width)
+        )
+
+    def in_units(self, units: Array) -> Rows:
+        """The same rows over x′, where x = units · x′."""
+        return self.with_matrices(lambda m: mx.scale_columns(m, units[:: self.columns]))
 
     def through(self, x: Array, noise: Array) -> Rows:
         """The parallel rows that are 0 at x, where their values are known to `noise`."""

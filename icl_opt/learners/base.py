@@ -42,8 +42,8 @@ from icl_opt.modeling.task import (
     localized,
     unnamed_task,
 )
-from icl_opt.solvers.backend import check_solver
-from icl_opt.solvers.region import DenseRegion
+from icl_opt.solvers.engines.backend import check_solver
+from icl_opt.solvers.regions.region import DenseRegion
 from icl_opt.turns import Turn
 
 

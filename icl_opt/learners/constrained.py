@@ -25,8 +25,9 @@ from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.space import Point, Space, Variables
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached, unnamed_task
-from icl_opt.solvers.backend import check_solver
-from icl_opt.solvers.heads import head_over, least_margin
+from icl_opt.solvers.engines.backend import check_solver
+from icl_opt.solvers.engines.heads.head import head_over
+from icl_opt.solvers.routes.heads import least_margin
 
 Limits = Sequence[tuple[Task, float]]
 

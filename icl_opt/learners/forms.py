@@ -22,8 +22,8 @@ from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.solving import Advance, exceeds, minimize_over
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.least_squares import Squares, completed, split_linear
-from icl_opt.solvers.region import DenseRegion
+from icl_opt.solvers.regions.region import DenseRegion
+from icl_opt.solvers.regions.squares import Squares, completed, split_linear
 
 
 class IdealState(NamedTuple):

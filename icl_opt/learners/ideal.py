@@ -28,7 +28,7 @@ from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solving import Minimum, advance, meet
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.region import Optimum
+from icl_opt.solvers.regions.region import Optimum
 
 
 class _NeedsTask(Exception):

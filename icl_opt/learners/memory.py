@@ -9,9 +9,10 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.modeling import arguments
+from icl_opt.modeling.lowering.copies import factor_constant
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.least_squares import Squares
+from icl_opt.solvers.regions.squares import Squares
 
 
 def step_seed(seed: Any) -> int:
@@ -44,7 +45,7 @@ def compacted(task: Task, space: Space, with_samples: bool = False) -> Task:
     """A least-squares task as its triangular factor, where that is smaller; any other as it is."""
     program = declaration_of(task).lowered.program
     squares = declaration_of(task).squares(space) if program and not program.extra else None
-    if program is None or squares is None or squares.relative_error > 1:
+    if program is None or squares is None:
         return task
     if sum(len(term.rows) for term in program.blocks[0].terms) <= squares.targets.size:
         return task
@@ -61,18 +62,17 @@ def squares_task(squares: Squares, space: Space, name: Any, samples: int | None)
 
 
 def squares_loss(squares: Squares, space: Space) -> cp.Expression:
-    """These squares in CVXPY."""
-    if squares.columns == 1:
-        residual = squares.rows @ space.vector() - squares.targets.ravel()
-    elif not any(variable.size % squares.columns for variable in space.variables):
-        # One product for each variable keeps the rows shared between the columns.
+    """These squares in CVXPY, with the error of their rows."""
+    rows, columns, targets = squares.rows, squares.columns, squares.targets
+    if columns == 1:
+        parts, targets = [space.vector()], targets.ravel()
+    else:  # one product for each variable keeps the rows shared between the columns
+        is_apart = not any(variable.size % columns for variable in space.variables)
         parts = [
-            cp.reshape(v, (v.size // squares.columns, squares.columns), order="C")
-            for v in space.variables
+            cp.reshape(part, (part.size // columns, columns), order="C")
+            for part in (space.variables if is_apart else [space.vector()])
         ]
-        blocks = np.hsplit(squares.rows, np.cumsum([part.shape[0] for part in parts])[:-1])
-        residual = sum(map(operator.matmul, blocks, parts), cp.Constant(-squares.targets))
-    else:
-        shape = (squares.rows.shape[1], squares.columns)
-        residual = squares.rows @ cp.reshape(space.vector(), shape, order="C") - squares.targets
+    blocks = np.hsplit(rows, np.cumsum([part.shape[0] for part in parts])[:-1])
+    factors = (factor_constant(block.copy(), squares.roundings) for block in blocks)
+    residual = sum(map(operator.matmul, factors, parts), cp.Constant(-targets))
     return cp.sum_squares(residual) + squares.constant

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cvxpy as cp
-import numpy as np
 
 from icl_opt.errors import ICLError, naming
 from icl_opt.geometry.matrices import Array
@@ -19,8 +18,8 @@ from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.solving import infimum_over
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe
-from icl_opt.solvers.least_squares import Squares, split_linear
-from icl_opt.solvers.region import Optimum, Region
+from icl_opt.solvers.regions.region import Optimum, Region
+from icl_opt.solvers.regions.squares import Squares, split_linear
 
 
 class Brief(NamedTuple):
@@ -65,16 +64,8 @@ class Quadratic(NamedTuple):
 
     def task(self, space: Space, name: Any) -> Task:
         """A task with the same loss."""
-        squares, w = self.squares, space.vector()
-        if (
-            squares.relative_error > 1
-        ):  # the factor came from a matrix, and is known only as well as that
-            pull = 2 * (squares.targets.T @ squares.rows).ravel()
-            gram = cp.psd_wrap(squares.rows.T @ squares.rows)
-            loss = cp.quad_form(w, gram) - pull @ w + squares.cost(np.zeros(space.size))
-        else:
-            loss = squares_loss(squares, space)
-        loss = loss if self.linear is None else loss + self.linear @ w
+        loss = squares_loss(self.squares, space)
+        loss = loss if self.linear is None else loss + self.linear @ space.vector()
         return Task(loss, name=name, samples=self.samples)
 
 

@@ -21,8 +21,8 @@ from icl_opt.learners.summary import Brief
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.least_squares import Squares, completed, least_of_wide, split_linear
-from icl_opt.solvers.region import DenseRegion
+from icl_opt.solvers.regions.region import DenseRegion
+from icl_opt.solvers.regions.squares import Squares, completed, least_of_wide, split_linear
 from icl_opt.tolerances import CONTAINS, EPS, NONZERO
 
 
@@ -62,7 +62,7 @@ class TruncatedLearner(Learner):
         kept = self._extended(task, self._squares(task), Judge())
         if not len(kept.axes):
             return cp.Problem(cp.Minimize(0 * cp.sum(self._space.vector())))
-        fit = Squares(kept.axes, kept.axes @ kept.minimizers().origin, 0.0)
+        fit = Squares(kept.axes, kept.axes @ kept.minimizers().origin, 0.0, 1.0)
         return cp.Problem(cp.Minimize(squares_loss(fit, self._space)))
 
     def _settings(self) -> dict[str, Any]:

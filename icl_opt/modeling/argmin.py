@@ -28,7 +28,7 @@ from icl_opt.modeling.solution_set import SolutionSet, public_set
 from icl_opt.modeling.solving import audited, domain_set
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
 from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
-from icl_opt.solvers.backend import check_solver
+from icl_opt.solvers.engines.backend import check_solver
 
 _INFINITE = "One of them is the domain of the objective; those that you declared can be met."
 

@@ -25,9 +25,9 @@ from icl_opt.modeling.lowering.variables import check_variable
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Point, PointList, Space
 from icl_opt.program import Program
-from icl_opt.solvers.least_squares import Squares, as_squares
-from icl_opt.solvers.queries import least_value
-from icl_opt.solvers.region import DenseRegion
+from icl_opt.solvers.regions.queries import least_value
+from icl_opt.solvers.regions.region import DenseRegion
+from icl_opt.solvers.regions.squares import Squares, as_squares
 
 if TYPE_CHECKING:
     from icl_opt.modeling.task import Task

@@ -26,13 +26,13 @@ from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
 from icl_opt.program import Program
-from icl_opt.solvers import dense_sets, operations
-from icl_opt.solvers.minimize import minimize
-from icl_opt.solvers.operations import restrict
-from icl_opt.solvers.origins import with_step
-from icl_opt.solvers.region import Optimum, whole_space
-from icl_opt.solvers.sublevel import Unchecked
-from icl_opt.solvers.tidy import without_caps
+from icl_opt.solvers.faces.sublevel import Unchecked
+from icl_opt.solvers.faces.tidy import without_caps
+from icl_opt.solvers.regions import bases, operations
+from icl_opt.solvers.regions.operations import restrict
+from icl_opt.solvers.regions.origins import with_step
+from icl_opt.solvers.regions.region import Optimum, whole_space
+from icl_opt.solvers.whole_set import minimize
 from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, FEASIBILITY, SURELY_ZERO
 
 
@@ -213,7 +213,7 @@ def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     program = declaration_of(task).program(current.space)
     region, within = region_of(current), region_of(domain)
     if program is not None and region is not None and within is not None:
-        fit = dense_sets.least_squares(region, program, within)
+        fit = bases.least_squares(region, program, within)
         if fit is not None:
             value = fit.optimum.value
             solutions = ExactSet.cut_from(current, fit.optimum.region, [value])

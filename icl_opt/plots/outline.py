@@ -10,7 +10,7 @@ from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.space import values_kept
-from icl_opt.solvers import backend
+from icl_opt.solvers.engines import backend
 
 # Shares of the box: a set thinner than the first is drawn flat, and an outline is done when it
 # is within the second of the set. Both are about a pixel or less.

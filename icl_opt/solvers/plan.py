@@ -9,7 +9,8 @@ import numpy as np
 from icl_opt.atoms import SQUARE, Semidefinite
 from icl_opt.geometry import matrices as mx
 from icl_opt.program import Program
-from icl_opt.solvers import backend, presolve
+from icl_opt.solvers.engines import backend
+from icl_opt.solvers.reductions import presolve
 from icl_opt.tolerances import SOLVER, SUBLEVEL
 
 # Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.

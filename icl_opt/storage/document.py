@@ -15,7 +15,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.storage.limits import MAX_AXES, MAX_LENGTH, Allowance, check_size
 
 FORMAT = "icl-opt"
-VERSION = 2
+VERSION = 3
 
 Json: TypeAlias = Any
 Shape: TypeAlias = Sequence[int | None]  # `None` stands for any length

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.canonical import expanded
-from icl_opt.modeling.lowering.copies import own_constant
+from icl_opt.modeling.lowering.copies import factor_constant, roundings_of
 from icl_opt.modeling.lowering.registry import name_saved_as, saved_name
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.modeling.space import Space
@@ -70,7 +71,8 @@ class ExpressionWriter:
         if isinstance(node, cp.Variable):
             return {"op": "variable", "variable": self.variable(node)}
         if isinstance(node, cp.Constant):
-            return {"op": "constant", "value": self._document.numbers(node.value)}
+            value = self._document.numbers(node.value)
+            return {"op": "constant", "value": value, "roundings": float(roundings_of(node))}
         if isinstance(node, cp.Parameter):
             raise StateFileError(f"it holds the parameter {node.name()}, whose value may change.")
         name = name_of(node)
@@ -86,6 +88,7 @@ class ExpressionReader:
 
     def __init__(self, header: Field, given: Space | None) -> None:
         self.variables, self.space = read_variables(header, given)
+        self._version = header["version"].integer(1)
         self._nodes: list[Node] = []
         self._depths: list[int] = []
         self._lengths: list[int] = []
@@ -127,7 +130,7 @@ class ExpressionReader:
             node = field["variable"].entry(self.variables)
             length += len(node.name())
         elif name == "constant":
-            node = _constant(field["value"])
+            node = _constant(field, self._version)
         else:
             node = _operation(name, field, [self._nodes[k] for k in below])
             node.is_dcp()  # cached from the leaves up, so that CVXPY's recursion stays shallow
@@ -136,11 +139,21 @@ class ExpressionReader:
         self._lengths.append(length)
 
 
-def _constant(field: Field) -> cp.Constant:
-    value = field.numbers()
+def _constant(field: Field, version: int) -> cp.Constant:
+    value = field["value"].numbers()
     if sp.issparse(value):  # CVXPY keeps it by columns, with a pointer for each
-        field.allowance.spend(8 * value.shape[1], f"the sparse matrix {field.place}")
-    return own_constant(value)
+        field.allowance.spend(8 * value.shape[1], f"the sparse matrix {field['value'].place}")
+    if version < 3:
+        return factor_constant(value, float(_is_old_factor(value)))
+    field["roundings"].require(field["roundings"].finite() >= 0, "nonnegative")
+    return factor_constant(value, field["roundings"].finite())
+
+
+def _is_old_factor(value: Any) -> bool:
+    """Before version 3, a task's factor shows only by its form: a triangle over a row of zeros."""
+    if sp.issparse(value) or np.ndim(value) != 2 or len(value) <= value.shape[1]:
+        return False
+    return not np.tril(value, -1).any()
 
 
 def _operation(name: str, field: Field, args: list[Node]) -> Node:

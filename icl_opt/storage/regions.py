@@ -16,7 +16,7 @@ from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program, Term
-from icl_opt.solvers.region import DenseRegion, Region, RowRegion
+from icl_opt.solvers.regions.region import DenseRegion, Region, RowRegion
 from icl_opt.storage.document import Document, Field, Json, optional
 
 # The format fixes these. A release that samples rounding differently must convert on reading.
@@ -213,7 +213,7 @@ def read_values(field: Field, width: int) -> Rows:
     count = len(shift)
     field["columns"].require(not (width % columns or count % columns), "a divisor of both sizes")
     main = field["main"].matrix(count // columns, width // columns)
-    return Rows(main, shift, columns, field["noise"].numbers((count,)))
+    return Rows(main, shift, columns, field["noise"].numbers((count,)), None)
 
 
 def _read_rows(field: Field, width: int) -> Rows:

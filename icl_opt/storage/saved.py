@@ -7,12 +7,7 @@ from typing import Any, NamedTuple
 
 from icl_opt.errors import StateFileError
 from icl_opt.storage.document import Field, Json
-from icl_opt.storage.values import (
-    ValueReader,
-    ValueWriter,
-    read_attributes,
-    write_attributes,
-)
+from icl_opt.storage.values import ValueReader, ValueWriter, read_attributes, write_attributes
 
 
 class Saved(NamedTuple):

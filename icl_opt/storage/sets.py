@@ -10,7 +10,7 @@ from icl_opt.modeling.sets.checked_solve import Level
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.sets.exact import Body, ExactSet, set_with
 from icl_opt.modeling.space import Space
-from icl_opt.solvers.region import Region
+from icl_opt.solvers.regions.region import Region
 from icl_opt.storage import version_1
 from icl_opt.storage.document import Document, Field, Json, optional, real
 from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program
-from icl_opt.solvers.region import DenseRegion, Region, RowRegion
+from icl_opt.solvers.regions.region import DenseRegion, Region, RowRegion
 from icl_opt.storage.document import Field
 from icl_opt.storage.regions import read_affine_set, read_block, read_values
 

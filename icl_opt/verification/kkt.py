@@ -16,15 +16,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.atoms import Kink, SecondOrder, Semidefinite, Smooth
+from icl_opt.certificates.solution import Anchor, Solution
+from icl_opt.certificates.state import jacobian
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Mix, Pick, Rows, group_rows, members
 from icl_opt.program import Block, Program, Term
-from icl_opt.solvers.attempts import solve
-from icl_opt.solvers.containment.extent import negated
-from icl_opt.solvers.region import Outline
-from icl_opt.solvers.solution import Anchor, Solution
-from icl_opt.solvers.state import jacobian
+from icl_opt.solvers.one_minimizer import solve
+from icl_opt.solvers.regions.region import Outline
 from icl_opt.tolerances import CURVED_ZERO, EPS, MAX_MAGNITUDE, NONZERO
 from icl_opt.verification.findings import RouteClosed
 
@@ -90,7 +89,7 @@ def _complementary(block: Block, units: Array, y: Array, noise: Array) -> Iterat
             return
         yield Block.equations(block.rows.take(np.flatnonzero(~is_low & ~is_high)))
         yield Block.inequalities(block.rows.take(np.flatnonzero(is_low & ~is_high)))
-        yield Block.inequalities(negated(block.rows.take(np.flatnonzero(is_high & ~is_low))))
+        yield Block.inequalities(block.rows.take(np.flatnonzero(is_high & ~is_low)).negated())
         return
     if not isinstance(atom, SecondOrder | Semidefinite):
         raise RouteClosed(f"the conditions of {type(atom).__name__} are not written down")
@@ -114,7 +113,7 @@ def _on_second_order(block: Block, dual: Array, noise: Array) -> Iterator[Block]
         ray = Mix(ray + group_rows(np.ones_like(slopes), tails, len(rows)))
         error = 1 + mx.largest(noise[edge] / groups[edge, 0]) / (NONZERO * EPS)
         yield Block.equations(rows.turned(ray, width, error))
-        yield Block.inequalities(negated(rows.take(edge * width)))
+        yield Block.inequalities(rows.take(edge * width).negated())
 
 
 def _on_semidefinite(block: Block, dual: Array, noise: Array) -> Iterator[Block]:
@@ -134,7 +133,7 @@ def _on_semidefinite(block: Block, dual: Array, noise: Array) -> Iterator[Block]
         yield (
             Block(Semidefinite(len(rest)), rest)
             if len(free) > 1
-            else (Block.inequalities(negated(rest)))
+            else (Block.inequalities(rest.negated()))
         )
 
 

@@ -17,7 +17,7 @@ from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.task import declaration_of
 from icl_opt.program import Block, Program
-from icl_opt.solvers.region import RowRegion
+from icl_opt.solvers.regions.region import RowRegion
 from icl_opt.tolerances import EPS
 from icl_opt.verification.differences import refuse_doubts
 from icl_opt.verification.findings import Disagreement, Finding, RouteClosed

@@ -16,7 +16,7 @@ from icl_opt.errors import SolverError
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.trees import Node
-from icl_opt.solvers import backend
+from icl_opt.solvers.engines import backend
 from icl_opt.tolerances import EPS, NONZERO
 from icl_opt.verification.margins import BEND, EXACT_VALUE, LOOSE_VALUE
 from icl_opt.verification.task_data import Affine, TaskData

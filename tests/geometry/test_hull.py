@@ -35,7 +35,7 @@ def test_a_triangular_system_takes_no_decision():
 def test_a_long_sparse_chain_leaves_the_constants():
     size = 300
     steps = sp.csr_array(sp.eye_array(size - 1, size) - sp.eye_array(size - 1, size, k=1))
-    hull = NullSpace(Rows(steps, np.zeros(size - 1)), Judge())
+    hull = NullSpace(Rows.declared(steps, np.zeros(size - 1)), Judge())
     first, last = np.eye(size)[[0, -1]]
     assert hull.rank == size - 1
     assert_array_equal(hull.moves(rows([first - last, first + last]), Judge()), [False, True])
@@ -55,7 +55,7 @@ def test_the_independent_rows_are_the_well_conditioned_ones():
 
 
 def test_a_declared_row_is_kept_before_a_computed_one():
-    twice = Rows(np.array([[1.0, 1], [1, 1]]), -np.ones(2), noise=np.array([1e-9, 0]))
+    twice = Rows(np.array([[1.0, 1], [1, 1]]), -np.ones(2), 1, np.array([1e-9, 0]), None)
     assert_array_equal(NullSpace(twice, Judge()).independent, [1])
 
 
@@ -64,7 +64,7 @@ def test_a_computed_triangular_factor_keeps_the_rank_of_its_data():
     data = random.normal(size=(40, 5)) @ random.normal(size=(5, 12))
     factor = np.linalg.qr(data, mode="r")
     magnitude = np.broadcast_to(np.linalg.norm(data, axis=0), factor.shape)
-    assert NullSpace(Rows(factor, np.zeros(12), magnitude=magnitude), judge).rank == 5
+    assert NullSpace(Rows(factor, np.zeros(12), 1, 0.0, magnitude), judge).rank == 5
     assert not judge.verdict()
 
 
@@ -72,4 +72,4 @@ def test_a_blurred_entry_does_not_hide_a_weak_combination_of_exact_rows():
     """The determinant is 1e-8, and the last entry is known to 1e-8 of its size."""
     main = np.array([[1, 1, 0], [1, 1 + 1e-8, 0], [2, 1, 1]])
     magnitude = np.abs(main) * [1, 1, 5e7] + 1e-3
-    assert NullSpace(Rows(main, np.zeros(3), magnitude=magnitude), Judge()).rank == 3
+    assert NullSpace(Rows(main, np.zeros(3), 1, 0.0, magnitude), Judge()).rank == 3

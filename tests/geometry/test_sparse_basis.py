@@ -24,7 +24,7 @@ def network(nodes, arcs, parts=1, seed=0):
 
 
 def hull_of(matrix):
-    return NullSpace(Rows(sp.csr_array(matrix), np.zeros(matrix.shape[0])), Judge())
+    return NullSpace(Rows.declared(sp.csr_array(matrix), np.zeros(matrix.shape[0])), Judge())
 
 
 def test_a_basis_has_the_rank_and_solves_both_ways():

@@ -12,9 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import icl_opt as icl
 from icl_opt.atoms import Kink
 from icl_opt.atoms.base import Face
+from icl_opt.certificates.state import Guess
 from icl_opt.geometry.rows import Pick
-from icl_opt.solvers import attempts, backend
-from icl_opt.solvers.state import Guess
+from icl_opt.solvers import one_minimizer as attempts
+from icl_opt.solvers.engines import backend
 
 rng = np.random.default_rng(0)
 X, truth = rng.normal(size=(5, 12)), rng.normal(size=12)

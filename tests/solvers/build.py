@@ -14,7 +14,7 @@ def array(values):
 def rows(matrix, targets=0):
     """`matrix @ x − targets`."""
     matrix = array(matrix)
-    return Rows(matrix, np.zeros(len(matrix)) - array(targets))
+    return Rows.declared(matrix, np.zeros(len(matrix)) - array(targets))
 
 
 def equal(matrix, targets=0):

@@ -6,11 +6,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import icl_opt as icl
-from icl_opt import check
+from icl_opt.certificates import check
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.solvers.tidy import tidy
+from icl_opt.solvers.faces.tidy import tidy
 from icl_opt.tolerances import EPS
 from tests import degenerate_cones, models, total_variation
 
@@ -99,7 +99,7 @@ def test_a_ray_that_is_shorter_than_the_error_of_the_point_is_not_lost(seed):
 def test_a_ray_that_rounding_turns_onto_an_axis_keeps_its_point(tilt):
     """The rows a = s and b = 0·s hold (a, b) on a ray, whose second entry is known to `tilt`."""
     main, sizes = np.array([[1.0, 0, -1], [0, 1, 0]]), np.array([[1, 0, 1], [0, 1, tilt / EPS]])
-    ray = Program(2, 1).with_blocks([Block.equations(Rows(main, np.zeros(2), magnitude=sizes))])
+    ray = Program(2, 1).with_blocks([Block.equations(Rows(main, np.zeros(2), 1, 0.0, sizes))])
     short, point, dim = tidy(ray, np.array([1.0, tilt, 1.0]), Judge())
     assert (short.extra, dim) == (0, 1)
     assert check.infeasibility(short, point) <= check.ROUNDING

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from icl_opt import check
 from icl_opt.atoms import Logistic
-from icl_opt.solvers import attempts as module
-from icl_opt.solvers.attempts import Unrefined, solve
+from icl_opt.certificates import check
+from icl_opt.certificates.state import Guess
+from icl_opt.solvers import one_minimizer as module
+from icl_opt.solvers.one_minimizer import Unrefined, solve
 from icl_opt.solvers.plan import Attempt, attempts
-from icl_opt.solvers.state import Guess
 from tests.solvers.build import Vertex, ball, equal, linear, program, smooth, squares
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from icl_opt import check
 from icl_opt.atoms import Huber
+from icl_opt.certificates import check
+from icl_opt.certificates.face import conditions
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
-from icl_opt.solvers.attempts import solve
-from icl_opt.solvers.constraints import Constraints
-from icl_opt.solvers.faces import conditions
+from icl_opt.program import Constraints
+from icl_opt.solvers.one_minimizer import solve
 from tests.solvers.build import absolute, array, at_most, ball, linear, program, smooth, squares
 
 

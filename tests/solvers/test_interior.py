@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from icl_opt import InfeasibleError, check
+from icl_opt import InfeasibleError
+from icl_opt.certificates import check
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
-from icl_opt.solvers.constraints import Constraints
-from icl_opt.solvers.feasibility import feasible_point
-from icl_opt.solvers.interior import relative_interior
+from icl_opt.program import Constraints
+from icl_opt.solvers.faces.feasibility import feasible_point
+from icl_opt.solvers.faces.interior import relative_interior
 from tests.solvers.build import Vertex, array, at_most, ball, equal, program
 
 

@@ -147,7 +147,7 @@ def test_long_rows_that_depend_on_one_another_share_their_rounding():
 @pytest.mark.parametrize("kept", [None, np.arange(5, 200)])
 def test_the_outer_product_of_a_wide_norm_stays_apart_from_sparse_rows(kept):
     random = np.random.default_rng(0)
-    z, rows = random.normal(size=200), Rows(sp.eye_array(200, format="csr"), np.zeros(200))
+    z, rows = random.normal(size=200), Rows.declared(sp.eye_array(200, format="csr"), np.zeros(200))
     hessian = kkt.Hessian([(Norm(2.0, 200).curvature(z, np.ones(1)), rows)], 200, kept)
     H = (np.eye(200) - np.outer(z, z) / (z @ z)) / np.linalg.norm(z)
     H = H if kept is None else H[np.ix_(kept, kept)]

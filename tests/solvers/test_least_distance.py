@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from icl_opt.solvers.feasibility import quick_point
-from icl_opt.solvers.least_distance import least_distance, proximal_guess
+from icl_opt.solvers.engines.least_distance import least_distance, proximal_guess
+from icl_opt.solvers.faces.feasibility import quick_point
 from tests.solvers.build import array, at_most, equal, program, squares
 
 

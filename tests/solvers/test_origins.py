@@ -8,7 +8,7 @@ import icl_opt as icl
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.rows import LOSS
 from icl_opt.modeling.solution_set import set_of
-from icl_opt.solvers.constraints import Constraints
+from icl_opt.program import Constraints
 
 
 def origins(rows):

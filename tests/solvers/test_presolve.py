@@ -1,9 +1,9 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from icl_opt.solvers import presolve
-from icl_opt.solvers.simplex import Simplex
-from icl_opt.solvers.state import Guess
+from icl_opt.certificates.state import Guess
+from icl_opt.solvers.engines.simplex import Simplex
+from icl_opt.solvers.reductions import presolve
 from tests.solvers.build import absolute, array, at_most, equal, linear, program
 
 

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 
-from icl_opt.solvers.dual_active_set import nearest_guess
-from icl_opt.solvers.projection import Projection
+from icl_opt.solvers.engines.dual_active_set import nearest_guess
+from icl_opt.solvers.faces.projection import Projection
 from tests.solvers.build import array, at_most, ball, equal, program
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from icl_opt.solvers.attempts import refined_from
-from icl_opt.solvers.recenter import recentered
-from icl_opt.solvers.scaling import scale
-from icl_opt.solvers.state import Guess
+from icl_opt.certificates.state import Guess
+from icl_opt.solvers.faces.recenter import recentered
+from icl_opt.solvers.one_minimizer import refined_from
+from icl_opt.solvers.reductions.scaling import scale
 from tests.solvers.build import array, at_most, program, squares
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from icl_opt import check
 from icl_opt.atoms import Exponential, Logistic
-from icl_opt.solvers.refine import Contradiction, Refined, refine
-from icl_opt.solvers.state import Guess
+from icl_opt.certificates import check
+from icl_opt.certificates.state import Guess
+from icl_opt.solvers.refinement.active_set import Contradiction, Refined, refine
 from tests.solvers.build import (
     Vertex,
     absolute,

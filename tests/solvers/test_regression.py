@@ -10,9 +10,9 @@ from sklearn.linear_model import QuantileRegressor
 import icl_opt as icl
 from icl_opt import families
 from icl_opt.atoms import Huber, Logistic
-from icl_opt.solvers import regression
-from icl_opt.solvers.region import whole_space
-from icl_opt.solvers.state import Guess
+from icl_opt.certificates.state import Guess
+from icl_opt.solvers.regions.region import whole_space
+from icl_opt.solvers.routes import regression
 from tests import planted
 from tests.solvers.build import absolute, program, smooth
 

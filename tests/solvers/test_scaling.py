@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from icl_opt import check
 from icl_opt.atoms import SQUARE
+from icl_opt.certificates import check
 from icl_opt.program import Term, plain_sum
-from icl_opt.solvers.scaling import scale
+from icl_opt.solvers.reductions.scaling import scale
 from tests.solvers.build import Vertex, array, at_most, equal, linear, program, rows
 
 

@@ -11,7 +11,7 @@ import icl_opt as icl
 from icl_opt.atoms import SQUARE, Kink
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program, Term
-from icl_opt.solvers.shorten import Shortened, shortened
+from icl_opt.solvers.reductions.factors import Shortened, shortened
 
 
 def data(seed=0):
@@ -20,8 +20,8 @@ def data(seed=0):
 
 
 def bounded(X, y):
-    term = Term(SQUARE, Rows(X, -y), np.ones((1, len(y))))
-    bound = Rows(np.zeros((1, X.shape[1])), np.array([-4000.0]))
+    term = Term(SQUARE, Rows.declared(X, -y), np.ones((1, len(y))))
+    bound = Rows.declared(np.zeros((1, X.shape[1])), np.array([-4000.0]))
     return Program(X.shape[1], 0, (Block(Kink.nonpositive(1), bound, (term,)),))
 
 

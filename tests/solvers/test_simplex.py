@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from icl_opt.solvers.crossover import crossover
-from icl_opt.solvers.simplex import Simplex
-from icl_opt.solvers.state import State
+from icl_opt.certificates.state import State
+from icl_opt.solvers.engines.simplex import Simplex
+from icl_opt.solvers.refinement.crossover import crossover
 from tests.solvers.build import Vertex, absolute, array, at_most, linear, program, squares
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import icl_opt as icl
 from icl_opt.atoms import SecondOrder
 from icl_opt.program import Block
-from icl_opt.solvers.sublevel import variation
+from icl_opt.solvers.faces.sublevel import variation
 from tests.solvers.build import linear, program, rows
 
 
@@ -19,7 +19,7 @@ def unreadable(monkeypatch):
     def fail(*_):
         raise icl.SolverError("no face")
 
-    monkeypatch.setattr(importlib.import_module("icl_opt.solvers.minimize"), "conditions", fail)
+    monkeypatch.setattr(importlib.import_module("icl_opt.solvers.whole_set"), "conditions", fail)
 
 
 def segment(x, offset):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import icl_opt as icl
 from icl_opt.atoms import SecondOrder
 from icl_opt.program import Block
-from icl_opt.solvers.tops import tops_of
+from icl_opt.solvers.faces.tops import tops_of
 from tests.solvers.build import array, at_most, linear, program, rows
 
 # ‖(x, y)‖ ≤ 2t, at the cost t.

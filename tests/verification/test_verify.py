@@ -11,7 +11,7 @@ from scipy.special import softmax
 import icl_opt as icl
 from icl_opt import deadline
 from icl_opt.modeling.space import Space
-from icl_opt.solvers import backend
+from icl_opt.solvers.engines import backend
 from icl_opt.verification import conditions, literal, reference_run, routes, task_data
 from tests import planted
 from tests.hard_streams.generator import generate

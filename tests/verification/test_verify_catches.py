@@ -9,13 +9,13 @@ from icl_opt.atoms import Huber, SecondOrder
 from icl_opt.atoms.base import Face, Smooth
 from icl_opt.atoms.kink import Kink
 from icl_opt.atoms.log_sum_exp import LogSumExp
+from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import affine_set
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.learners import base, ideal
 from icl_opt.modeling.solving import Advance, minimize_over
 from icl_opt.program import Block
-from icl_opt.solvers import minimize
-from icl_opt.solvers.solution import Anchor, Solution
+from icl_opt.solvers import whole_set as minimize
 from icl_opt.verification.conditions import Conditions
 from icl_opt.verification.reference_run import ReferenceRun
 from tests import planted
@@ -129,7 +129,9 @@ def test_a_wrong_rank_decision(monkeypatch, fault):
         return extend(basis, left * values @ right, *rest)
 
     monkeypatch.setattr(affine_set, "extend", wrong)
-    monkeypatch.setattr("icl_opt.check.optimality", lambda *_: 0.0)  # or it would catch the fault
+    monkeypatch.setattr(
+        "icl_opt.certificates.check.optimality", lambda *_: 0.0
+    )  # or it would catch the fault
     w, tasks = squares()
     report = icl.verify(w, tasks[:1])
     assert statuses(report, 1, 2, 3, 4, 5, 6, 10) == {"fails"}, str(report)
@@ -149,7 +151,7 @@ def test_a_face_rule_that_fixes_too_much(monkeypatch):
     monkeypatch.setattr(LogSumExp, "face", lambda self, z, *_: Face(Pick(len(z))))
     # Either of these would doubt the set.
     monkeypatch.setattr(Solution, "is_ill_conditioned", False)
-    monkeypatch.setattr("icl_opt.solvers.minimize.is_adrift", lambda *_: False)
+    monkeypatch.setattr("icl_opt.solvers.whole_set.is_adrift", lambda *_: False)
     w = cp.Variable(3)
     # The minimizers are the line log p + s·1, along which the atom's argument does change.
     loss = cp.log_sum_exp(w) - np.array([0.2, 0.3, 0.5]) @ w
@@ -232,7 +234,7 @@ def test_a_face_rule_that_loses_a_corner_is_caught_by_the_conditions_alone(monke
 
     def cut(solution, judge):
         face, center = conditions(solution, judge)[0], np.zeros(30)
-        row = Rows(np.ones((1, 30)), np.array([1e-3 - 30]))
+        row = Rows.declared(np.ones((1, 30)), np.array([1e-3 - 30]))
         return face.with_blocks([*face.blocks, Block.inequalities(row)]), Anchor(
             center, center[:, None]
         )

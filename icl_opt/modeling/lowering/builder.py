@@ -40,14 +40,18 @@ class Slopes(NamedTuple):
 
 @dataclass(frozen=True)
 class Use:
-    """An atom applied to an argument. Its values are the created columns from `offset` on."""
+    """An atom applied to an argument. Its values are the created columns from `offset` on.
+
+    Attributes:
+        roundings: The error of an argument that is a `Rows.factor`; 0 for declared data.
+    """
 
     atom: Smooth | Slopes
     argument: Affine
     offset: int
     count: int
     origin: int
-    relative_error: float = 1.0
+    roundings: float = 0.0
 
     @property
     def span(self) -> slice:
@@ -88,7 +92,7 @@ class Builder:
         count = math.comb(order + 1, 2)
         return self.fresh((count,)).gather(triangle(count).places)
 
-    def apply(self, atom: Smooth | Slopes, argument: Affine, relative_error: float = 1.0) -> Affine:
+    def apply(self, atom: Smooth | Slopes, argument: Affine, roundings: float = 0.0) -> Affine:
         """The atom's values: entrywise, or one for each run of its width."""
         width = 1 if isinstance(atom, Slopes) else atom.width
         shape = argument.shape if width == 1 else (argument.size // width,)
@@ -97,7 +101,7 @@ class Builder:
             self.at_most_zero(argument.minus(top))
             argument = top
         self.uses[self.created] = Use(
-            atom, argument, self.created, math.prod(shape), self.part, relative_error
+            atom, argument, self.created, math.prod(shape), self.part, roundings
         )
         return self.fresh(shape)
 
@@ -199,7 +203,9 @@ class Builder:
         if not weights.shape[1] == use.count == self.created or not weights.all():
             return None
         term = Term(use.atom, self._rows([use]), weights)
-        block = Block(Kink.linear(), Rows(np.zeros((1, self.size)), objective.shift), (term,))
+        block = Block(
+            Kink.linear(), Rows.declared(np.zeros((1, self.size)), objective.shift), (term,)
+        )
         return Program(self.size, 0, (block,), False, root, tuple(self.doubts))
 
     def _unwrap(self, objective: Affine) -> tuple[Affine, tuple[float, float, float] | None]:
@@ -252,7 +258,7 @@ class Builder:
             else:
                 offset = self.created
                 self.at_most_zero(
-                    self.apply(atom, argument, use.relative_error).reshaped(top.shape).minus(top)
+                    self.apply(atom, argument, use.roundings).reshaped(top.shape).minus(top)
                 )
                 direct.append(self.uses[offset])
         return direct[::-1]
@@ -268,20 +274,12 @@ class Builder:
         if len(self._extra):
             created = self._created(parts) if created is None else created
             main = mx.beside(main, created[:, self._extra])
-        return Rows(main, np.concatenate([part.shift for part in parts]))
+        return Rows.declared(main, np.concatenate([part.shift for part in parts]))
 
     def _rows(self, uses: Sequence[Use]) -> Rows:
         rows = self.rows([use.argument for use in uses])
-        if (
-            relative_error := max(use.relative_error for use in uses)
-        ) > 1:  # it was computed, as a whole
-            rows = rows.expanded()
-            lengths = mx.column_norms(rows.main) / math.sqrt(len(rows))
-            # The zeros of a sparse factor follow from its pattern, and have no error.
-            spread = (
-                lengths if mx.is_dense(rows.main) else mx.scale_columns(rows.main != 0, lengths)
-            )
-            rows = replace(rows, magnitude=relative_error * (rows.absolute + spread))
+        if roundings := max(use.roundings for use in uses):
+            rows = Rows.factor(rows.main, rows.shift, rows.columns, roundings)
         if len(uses) == 1 and uses[0].origin == LOSS and rows.columns == self.columns:
             return rows
         samples = [np.indices(use.argument.shape or (1,))[0].ravel() for use in uses]
@@ -297,7 +295,9 @@ class Builder:
         ):
             main = assemble(parts, False, self.size, self.columns)
             if main is not None and main.shape[0] * self.columns == sum(p.size for p in parts):
-                return Rows(main, np.concatenate([part.shift for part in parts]), self.columns)
+                return Rows.declared(
+                    main, np.concatenate([part.shift for part in parts]), self.columns
+                )
         return self._stacked(parts)
 
     def _function(

@@ -59,6 +59,21 @@ def own_constant(value: Any, name: str | None = None) -> cp.Constant:
     return _marked(cp.Constant(data, name))
 
 
+def factor_constant(value: Any, roundings: float) -> cp.Constant:
+    """`own_constant`, with the error that the array has as a `Rows.factor`; 0 for declared data.
+
+    Without it, the lowering would take the factor for data, and its rounding for information.
+    """
+    constant = own_constant(value)
+    constant.icl_roundings = roundings
+    return constant
+
+
+def roundings_of(node: Node) -> float:
+    """The error of a `factor_constant`, and 0 for any other node."""
+    return getattr(node, "icl_roundings", 0.0)
+
+
 def with_own_attributes(variable: cp.Variable) -> cp.Variable:
     """The variable; or, if arrays or parameters describe it, one with their present values."""
     bounds = variable.bounds or ()

@@ -137,7 +137,7 @@ def _cleaned(rows: Rows) -> Rows:
     main = mx.sparse(rows.main).copy()
     main.data[np.abs(main.data) < CANCELLED * np.repeat(rows.norms, np.diff(main.indptr))] = 0
     main.eliminate_zeros()
-    return Rows(main, rows.shift)
+    return Rows.declared(main, rows.shift)
 
 
 def _without_running_sums(node: Node, args: list[Node]) -> Node:

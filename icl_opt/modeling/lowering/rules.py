@@ -9,13 +9,14 @@ from scipy.special import xlogy
 
 from icl_opt import atoms
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.matrices import Array, without_dust
+from icl_opt.geometry.matrices import Array, cleaned_triangle
 from icl_opt.modeling.lowering.affine import Affine, concatenate, interleave
 from icl_opt.modeling.lowering.builder import Builder, Slopes
+from icl_opt.modeling.lowering.copies import roundings_of
 from icl_opt.modeling.lowering.freeze import root_of
 from icl_opt.modeling.lowering.linear_rules import grouped, summed
 from icl_opt.modeling.lowering.registry import Column
-from icl_opt.modeling.lowering.trees import Node, is_even_power, mean_weights
+from icl_opt.modeling.lowering.trees import Node, is_even_power, mean_weights, walk
 
 Rule = Callable[..., Affine]  # called as rule(builder, node, *lowered arguments)
 
@@ -95,7 +96,7 @@ def _raised(builder: Builder, x: Affine, p: float) -> Affine:
         return powers.times(abs(found[1]) ** p)
     if p == 2:
         x = x._replace(
-            pieces=tuple(part._replace(base=without_dust(part.base)) for part in x.pieces)
+            pieces=tuple(part._replace(base=cleaned_triangle(part.base)) for part in x.pieces)
         )
     return _even(builder, x, lambda one_sided: atoms.Power(p, one_sided))
 
@@ -124,11 +125,15 @@ def _huber(builder: Builder, node: Node, x: Affine) -> Affine:
 
 def _quad_over_lin(builder: Builder, node: Node, x: Affine, y: Affine) -> Affine:
     if not y.pieces and y.shift[0] > 0:
-        return summed(node, _raised(builder, x, 2.0)).times(1 / y.shift[0])
+        roundings = max(map(roundings_of, walk([node.args[0]])))
+        squares = (
+            builder.apply(atoms.SQUARE, x, roundings) if roundings else _raised(builder, x, 2.0)
+        )
+        return summed(node, squares).times(1 / y.shift[0])
     if not x.pieces and y.pieces:
         builder.nonnegative(y)
-        squares = summed(node, Affine(x.shape, (), x.shift**2)).shift
-        return builder.apply(atoms.Decreasing(-1.0), y).broadcast(node.shape).times(squares)
+        total = summed(node, Affine(x.shape, (), x.shift**2)).shift
+        return builder.apply(atoms.Decreasing(-1.0), y).broadcast(node.shape).times(total)
     # ‖x‖² ≤ t·y is the cone ‖(2x, t − y)‖ ≤ t + y.
     builder.constrained = True
     groups, width = grouped(node, x)
@@ -144,7 +149,9 @@ def _quad_form(builder: Builder, node: Node, x: Affine, _: None) -> Affine:
     if not root.rows.shape[0]:
         return _number(0)
     rotated = x.mapped(root.rows, (root.rows.shape[0],))
-    return builder.apply(atoms.SQUARE, rotated, root.relative_error).total()
+    # Cholesky's factor of a definite matrix is the exact one of a matrix within rounding of it.
+    roundings = root.relative_error if root.relative_error > 1 else 0.0
+    return builder.apply(atoms.SQUARE, rotated, roundings).total()
 
 
 def _pnorm(builder: Builder, node: Node, x: Affine) -> Affine:

@@ -31,7 +31,7 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import advance, infimum_over, minimize_over
 from icl_opt.modeling.space import Space, Variables, values_kept
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe
-from icl_opt.solvers.backend import check_solver
+from icl_opt.solvers.engines.backend import check_solver
 from icl_opt.tolerances import BALANCED, CONTAINS
 
 # Where so many samples in a row are needed, the conflict is no matter of a few of them.

@@ -14,7 +14,8 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import region_of
 from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
-from icl_opt.solvers.duals import Duals, solved_for_duals
+from icl_opt.solvers.regions.duals import solved_for_duals
+from icl_opt.solvers.regions.region import Duals
 
 DualValues = list[list[Array] | None]
 

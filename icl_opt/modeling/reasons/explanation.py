@@ -9,6 +9,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.certificates.solution import Anchor
 from icl_opt.display import Table
 from icl_opt.errors import NotApplicableError, TaskError
 from icl_opt.geometry import matrices as mx
@@ -21,9 +22,8 @@ from icl_opt.modeling.reasons import wording
 from icl_opt.modeling.reasons.declared import ELEMENTWISE, Declared
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import region_of
-from icl_opt.solvers import queries
-from icl_opt.solvers.directions import sparse_directions
-from icl_opt.solvers.solution import Anchor
+from icl_opt.solvers.regions import queries
+from icl_opt.solvers.regions.directions import sparse_directions
 from icl_opt.tolerances import EPS, INEXACT_CONTAINS, NONZERO
 
 # The table shows no more directions than this.

@@ -32,7 +32,7 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import domain_set
 from icl_opt.modeling.space import Space
 from icl_opt.program import Program
-from icl_opt.solvers import farkas
+from icl_opt.solvers.infeasibility import farkas
 
 # Each entry takes a solve to confirm. With more than this, that waits until they are asked for.
 _AT_ONCE = 40

@@ -14,7 +14,7 @@ from icl_opt.errors import InfeasibleError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
-from icl_opt.solvers import backend
+from icl_opt.solvers.engines import backend
 from icl_opt.tolerances import EPS, FEASIBILITY, SUBLEVEL
 
 # The boxes, in units of the data, in which a doubtful program is solved again.

@@ -16,7 +16,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.sets import sampling
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import region_of
-from icl_opt.solvers.containment import Inclusion
+from icl_opt.solvers.regions.containment import Inclusion
 from icl_opt.tolerances import CONTAINS, INCLUDED, INEXACT_CONTAINS
 
 # How many climbs are made, of how many moves, each by how many times the inner set's radius.

@@ -16,10 +16,10 @@ from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.sets.sublevel import SublevelSet, sublevel_intersection
 from icl_opt.modeling.space import Space
 from icl_opt.program import Program, plain_sum
-from icl_opt.solvers import queries
-from icl_opt.solvers.operations import intersect, projection
-from icl_opt.solvers.ranges import least_values
-from icl_opt.solvers.region import Region
+from icl_opt.solvers.regions import queries
+from icl_opt.solvers.regions.operations import intersect, projection
+from icl_opt.solvers.regions.ranges import least_values
+from icl_opt.solvers.regions.region import Region
 
 Body: TypeAlias = Region | ConstraintSystem
 

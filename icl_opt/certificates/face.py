@@ -1,0 +1,189 @@
+"""From one minimizer and its multipliers to the conditions that all minimizers meet.
+
+Given any optimal multipliers, the minimizers are the feasible points at which each atom has them
+as a subgradient (Rockafellar, "Convex Analysis", theorem 28.1). For a piecewise linear atom that
+takes no arithmetic: the rows stay as declared, and some are marked as equations.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from icl_opt.atoms import LogSumExp
+from icl_opt.atoms.base import Kept, Span
+from icl_opt.certificates.solution import Anchor, Solution
+from icl_opt.certificates.state import jacobian
+from icl_opt.errors import SolverError
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.reduction import Reduction
+from icl_opt.geometry.rows import Pick, Rows, group_rows, members
+from icl_opt.program import Block, Program, Term
+from icl_opt.tolerances import EPS, FACE_ERROR, SURELY_ZERO
+
+
+class _Conditions:
+    """Constraints over a solution's scaled x, and over the coordinates that curved faces add."""
+
+    def __init__(self, solution: Solution, judge: Judge) -> None:
+        self.solution, self.judge = solution, judge
+        self.blocks: list[Block] = []
+        self.x, self.errors = solution.x, solution.errors
+
+    def fix(self, rows: Rows) -> None:
+        """Hold the rows at their values."""
+        rows = spanning(self.solution, rows)
+        self.blocks.append(
+            Block.equations(rows.through(self.solution.x, self.solution.noise(rows)))
+        )
+
+    def keep(self, rows: Rows, kept: tuple[Kept, ...]) -> None:
+        for atom, transform, offset in kept:
+            new = rows.mapped(transform)
+            noise = new.noise + EPS * np.abs(offset)  # the sum below may cancel
+            self.blocks.append(Block(atom, replace(new, shift=new.shift + offset, noise=noise)))
+
+    def confine(self, rows: Rows, span: Span, width: int, error: Array) -> None:
+        """Keep groups of rows in a span whose entries are known to the relative `error`."""
+        solution, start, count = self.solution, len(self.x), span.basis.shape[1]
+        if count and mx.largest(error) > FACE_ERROR:
+            raise SolverError("rounding hides the direction of a curved face")
+        rows = rows.expanded().take(span.entries)
+        noise = mx.by_group(rows.rounding(solution.x), width)
+        groups = group_rows(
+            np.ones((len(rows) // width, width)), np.arange(len(rows) // width), len(rows)
+        )
+        reach = groups.T @ mx.sparse(groups @ mx.sparse(abs(span.basis)) > 0)
+        magnitude = mx.scale_rows(np.clip(error / EPS, SURELY_ZERO, FACE_ERROR / EPS), reach)
+        basis = mx.chopped(span.basis, EPS * magnitude)
+        inverse = mx.scale_rows(1 / mx.nonzero(mx.column_norms(basis)) ** 2, basis.T)
+        self.x = np.append(self.x, inverse @ rows.at(solution.x))
+        self.errors = np.vstack([self.errors, inverse @ rows.linear(solution.errors)])
+        rows = rows.widened(start)
+        sizes = mx.beside(rows.sizes, magnitude) if count else rows.magnitude
+        main = mx.beside(rows.main, -basis)
+        self.blocks.append(Block.equations(replace(rows, main=main, magnitude=sizes, noise=noise)))
+        if span.cone is not None and count:
+            own = mx.cheapest(mx.diagonal(np.ones(len(self.x)))[start:])
+            origin = rows.origins()[mx.row_argmax(abs(basis).T)]
+            self.keep(Rows.declared(own, origin=origin), (span.cone,))
+
+
+def conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
+    """The constraints that make up the set of minimizers, and a point that meets them.
+
+    Both are in the program's own units. A curved face adds extra coordinates at the end.
+    """
+    if solution.is_ill_conditioned:
+        judge.doubt(NEARLY_FLAT)
+    program, found, kept = solution.program, _Conditions(solution, judge), []
+    penalty = _penalty_on_all(solution)
+    if penalty is not None:
+        found.fix(penalty)
+        kept = [block for block in program.blocks if block.is_equality]
+    for index, block in enumerate(solution.scaled.blocks if penalty is None else ()):
+        if block.is_equality:
+            kept.append(program.blocks[index])
+            continue
+        y, noise = solution.guide(index), solution.y_noise[index]
+        face = block.atom.face(y, noise, judge)
+        if face.untouched is not None:
+            kept.append(program.blocks[index].take(face.untouched))
+        if block.terms and not block.is_sum:
+            assert isinstance(face.fixed, Pick)
+            y = face.fixed.adjoint(face.fixed(y))
+            found.blocks += _tangents(solution, index, face.fixed, judge)
+        elif face.span is not None and len(face.span.entries):
+            error = solution.tilts(index)[face.span.entries]
+            found.confine(block.rows, face.span, block.atom.width, error)
+        elif not block.atom.curved and not block.is_sum:
+            found.blocks.append(Block.equations(block.rows.mapped(face.fixed)))
+            found.keep(block.rows, face.kept)
+        for term, z, _ in solution.state.terms(index):
+            _add_term(found, term, z, term.pull(y) > 0)
+    for rows in solution.constant:
+        found.fix(rows)
+    width = len(found.x)
+    columns = np.append(solution.scaling.columns, np.ones(width - program.width))
+    blocks = [b.with_rows(lambda r: r.widened(width)) for b in kept if len(b.rows)]
+    blocks += [
+        b.with_rows(lambda r: r.widened(width).in_units(1 / columns))
+        for b in found.blocks
+        if len(b.rows)
+    ]
+    anchor = Anchor(columns * found.x, columns[:, None] * found.errors)
+    return Program(program.size, width - program.size, tuple(blocks)), anchor
+
+
+def _penalty_on_all(solution: Solution) -> Rows | None:
+    """The rows of a strictly convex penalty on every unknown, which leaves no more to say."""
+    for term in (term for block in solution.scaled.costs for term in block.terms):
+        main = term.rows.main
+        square = main.shape[0] == main.shape[1] and term.atom.strict
+        if square and main.diagonal().all() and mx.row_counts(main).sum() == main.shape[0]:
+            return term.rows
+    return None
+
+
+def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
+    """Add the face of a term's `active` groups."""
+    if not active.any():
+        return
+    solution, atom = found.solution, term.atom
+    index = members(np.flatnonzero(active), atom.width)
+    rows, z = term.rows.take(index), z[index]
+    if isinstance(atom, LogSumExp) and rows.columns > 1:
+        rows = spanning(solution, rows)
+        z = rows.at(solution.x)
+    face = atom.face(z, solution.noise(rows), found.judge)
+    if face.span is not None:
+        # An error along the ray does no harm.
+        across = mx.rms(face.fixed(rows.linear(solution.errors))) + rows.rounding(solution.x)
+        error = mx.largest(mx.ratios(across, mx.by_group(np.abs(z), atom.width)))
+        found.confine(rows, face.span, atom.width, np.full(len(face.span.entries), error))
+        return
+    whole = isinstance(face.fixed, Pick) and len(face.fixed) == len(rows)
+    found.fix(rows if whole else rows.mapped(face.fixed))
+    found.keep(rows, face.kept)
+
+
+def spanning(solution: Solution, rows: Rows) -> Rows:
+    """Of many dense rows of a solution's program, a well-conditioned few that span the same."""
+    count = rows.columns
+    basis = solution.basis[::count] // count
+    if rows.main.shape[0] <= 2 * len(basis) or not (mx.is_dense(rows.main) or count > 1):
+        return rows
+    sizes = mx.dense(rows.sizes[:, basis])
+    units = mx.nonzero(mx.column_norms(sizes))
+    lengths = mx.nonzero(mx.row_norms(sizes / units))
+    matrix = (mx.dense(rows.main[:, basis]) / units / lengths[:, None]).T
+    # As many rows as unknowns are kept, so that the rank is not decided here.
+    reduction = Reduction(matrix, np.ones(len(lengths)))
+    chosen = np.sort(np.concatenate([reduction.basic, reduction.free])[: len(basis)])
+    entries = members(chosen, count)
+    noise = np.broadcast_to(rows.noise, len(rows))[entries]
+    few = rows.with_matrices(lambda matrix: matrix[chosen])
+    return replace(few, shift=rows.shift[entries], noise=noise, origin=rows.origins()[entries])
+
+
+def _tangents(solution: Solution, index: int, active: Pick, judge: Judge) -> list[Block]:
+    """The equations that keep active curved constraints active, where their terms are linear."""
+    if not len(active):
+        return []
+    block, state = solution.scaled.blocks[index], solution.state
+    slopes = []
+    for term, z, slope in state.terms(index):  # the slope of what is fixed anyway says nothing
+        if term.atom.width == 1:
+            face = term.atom.face(z, solution.noise(term.rows), Judge(judge.level))
+            for _, side, offset in face.kept:  # an argument may miss its linear piece by rounding
+                z = z - side.adjoint(np.maximum(side(z) + offset, 0))
+            slope = term.atom.gradient(z)
+            slope = slope - face.fixed.adjoint(face.fixed(slope))
+        slopes.append(slope)
+    rows = jacobian(block, slopes).mapped(active)
+    rows = replace(rows, main=mx.chopped(rows.main, SURELY_ZERO * EPS * rows.sizes))
+    noise = solution.noise(rows) + active(state.z_noise[index])
+    return [Block.equations(rows.through(solution.x, noise).take(np.flatnonzero(rows.norms)))]

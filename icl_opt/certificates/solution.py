@@ -1,0 +1,251 @@
+"""A checked minimizer, and how well it is known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt.atoms import Homogeneous
+from icl_opt.certificates import check
+from icl_opt.certificates.state import State
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows, members, stack_rows
+from icl_opt.program import Block, Program, Term
+from icl_opt.solvers.reductions.scaling import Scaling
+from icl_opt.tolerances import (
+    CONFLICT,
+    EPS,
+    FACE_ERROR,
+    FEASIBILITY,
+    NONZERO,
+    NULL_SLOPE,
+    POINT_ERROR,
+    SURELY_NONZERO,
+    SURELY_ZERO,
+)
+
+
+class Anchor(NamedTuple):
+    """A point of a set, and random samples of its error as columns."""
+
+    x: Array
+    errors: Array
+
+    def noise(self, rows: Rows) -> Array:
+        return rows.rounding(self.x) + mx.rms(rows.linear(self.errors))
+
+    def room(self, block: Block) -> tuple[Array, Array]:
+        """How far inside each group of a constraint it lies, and the noise in that."""
+        z, terms = check.argument(block, self.x)
+        noise = EPS * terms
+        if np.isfinite(z).all():
+            moved = [block.at(self.x + NONZERO * error) - z for error in self.errors.T]
+            noise = noise + np.nan_to_num(mx.rms(np.column_stack(moved))) / NONZERO
+        noise, width = np.where(np.isfinite(z), noise, 0.0), block.atom.width
+        margins = block.atom.margin(z if np.isfinite(z).all() else np.nan_to_num(z, nan=np.inf))
+        return margins, mx.by_group(noise, width)[::width]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A point and multipliers that passed the check on `program`. All are in the scaled units.
+
+    Attributes:
+        basis: The entries of x that the solve used; the others add nothing to any row.
+        y_noise: The error of each multiplier.
+        errors: Random samples of the error in x, as columns.
+        null: A random direction along which the optimality conditions do not change.
+        residual: The largest relative violation that the check found.
+        is_blurred: Whether it lies so far out that its value or its rows have few digits left.
+        guides: Multipliers to read the faces of cones from, where more is known than `ys` show.
+        constant: Scaled rows that are known to have the same values at all minimizers.
+    """
+
+    program: Program
+    scaling: Scaling
+    scaled: Program
+    basis: Array
+    x: Array
+    ys: list[Array]
+    y_noise: list[Array]
+    errors: Array
+    null: Array
+    residual: float
+    is_blurred: bool = False
+    guides: list[Array] | None = None
+    constant: tuple[Rows, ...] = ()
+
+    @cached_property
+    def state(self) -> State:
+        return State(self.scaled, self.x)
+
+    @property
+    def point(self) -> Array:
+        """x in the program's own units."""
+        return self.scaling.columns * self.x
+
+    @property
+    def anchor(self) -> Anchor:
+        return Anchor(self.point, self.scaling.columns[:, None] * self.errors)
+
+    @property
+    def is_unique(self) -> bool:
+        """For a smooth program, whether no other point is a minimizer."""
+        return len(self.basis) == len(self.x) and not self.null.any()
+
+    @cached_property
+    def cost(self) -> float:
+        return self.program.cost(self.point)
+
+    @cached_property
+    def cost_noise(self) -> float:
+        return check.cost_noise(self.program, self.point, self.scaling.multipliers(self.ys))
+
+    @property
+    def resolution(self) -> float:
+        """How far another value of the declared objective must be from the least, to differ."""
+        return self.program.rise(self.cost, CONFLICT * self.cost_noise)
+
+    def is_tied_with(self, point: Array) -> bool:
+        """Whether another feasible point has the least cost too.
+
+        A face that was read too large has a higher cost throughout its interior.
+        """
+        if np.array_equal(point, self.point):
+            return True
+        noise = check.cost_noise(self.program, point, self.scaling.multipliers(self.ys))
+        allowed = FEASIBILITY * self.scaling.cost + SURELY_NONZERO * (noise + self.cost_noise)
+        return self.program.cost(point) - self.cost <= allowed
+
+    def noise(self, rows: Rows) -> Array:
+        """The error in the values of scaled `rows`."""
+        return rows.rounding(self.x) + mx.rms(rows.linear(self.errors))
+
+    def guide(self, index: int) -> Array:
+        """The multipliers that show a block's face."""
+        return (self.guides or self.ys)[index]
+
+    def tilts(self, index: int) -> Array:
+        """For each entry of a block of cones, the relative error of its cone's multiplier."""
+        width, y = self.scaled.blocks[index].atom.width, self.ys[index]
+        sizes, noise = (mx.by_group(v, width) for v in (np.abs(y), self.y_noise[index]))
+        return noise * (sizes > 0) / mx.nonzero(sizes)
+
+    @property
+    def blur(self) -> float:
+        """The largest of the `tilts` of any cone."""
+        cones = (k for k, block in enumerate(self.scaled.blocks) if block.atom.curved)
+        return max((mx.largest(self.tilts(k)) for k in cones), default=0.0)
+
+    @cached_property
+    def is_ill_conditioned(self) -> bool:
+        """Whether rounding hides where the minimizer is, in a direction that fixes the set.
+
+        A move along the face is harmless. One that changes what the face holds fixed is not.
+        """
+        if self.is_blurred:
+            return True
+        null = self.null / (mx.largest(self.null) or 1.0)
+        for index, (block, y) in enumerate(zip(self.scaled.blocks, self.ys, strict=True)):
+            noise = self.y_noise[index]
+            # A multiplier that is lost in its noise would be taken for 0, and the face for larger.
+            share = SURELY_ZERO * POINT_ERROR if block.is_curved else 1 / CONFLICT
+            if not block.is_equality and mx.largest(noise) > share * max(1, mx.largest(y)):
+                return True
+            if block.terms and not block.is_sum and y.any():
+                # Near the edge of a domain, a row is so steep that a tiny multiplier bears a load.
+                slopes = self.state.jacobian(index).norms * (y > 0)
+                if mx.largest(slopes * noise) > share * max(1, mx.largest(slopes * y)):
+                    return True
+            if block.atom.curved:
+                fixed = block.atom.face(self.guide(index), noise, Judge()).fixed
+                if mx.largest(fixed(block.rows.linear(null))) > NULL_SLOPE:
+                    return True
+                size = mx.largest(block.rows.terms(self.x) + np.abs(block.rows.shift))
+                blur = mx.largest(mx.rms(block.rows.linear(self.errors)))
+                if len(fixed) and blur > POINT_ERROR * max(size, 1.0):
+                    return True
+                if self._may_tilt(index):
+                    return True
+            firm = y if block.is_sum else y * (y > NONZERO * noise)
+            for term, z, _ in self.state.terms(index):
+                if self._drifts(term, z, np.repeat(term.pull(firm) > 0, term.atom.width), null):
+                    return True
+        return False
+
+    def _may_tilt(self, index: int) -> bool:
+        """Whether a cone's face hangs on a multiplier that is blurred, or could slide along
+        the dual cone's edge.
+
+        A slide of √ε passes the check, and turns the face by as much. An argument inside the face
+        rules it out (strict complementarity), and so do rows that leave the multiplier no choice.
+        """
+        block, y, noise = self.scaled.blocks[index], self.guide(index), self.y_noise[index]
+        z, z_noise, width = self.state.z[index], self.noise(block.rows), block.atom.width
+        face = block.atom.face(y, noise, Judge())
+        if face.span is None or not face.kept:
+            return False
+        if face.span.basis.shape[1] and self.tilts(index)[face.span.entries].max() > FACE_ERROR:
+            return True
+        ((cone, inner, _),) = face.kept
+        room = cone.margin(inner(z)) - NONZERO * inner.spread(z_noise)[:: cone.width]
+        loose = inner.spread_adjoint(np.repeat(1.0 * (room <= 0), cone.width))
+        groups = np.flatnonzero(loose.reshape(-1, width).any(axis=1))
+        if not len(groups):
+            return False
+        entries, others = members(groups, width), []
+        face = block.atom.take(groups).face(y[entries], noise[entries], Judge())
+        for place, other in enumerate(self.scaled.blocks):
+            if other.atom.curved:
+                held = mx.by_group(np.abs(self.ys[place]), other.atom.width) > 0
+            else:
+                held = np.abs(self.state.z[place]) <= NONZERO * self.state.z_noise[place]
+            if place == index:
+                held[entries] = False
+            if not other.is_sum:
+                others.append(self.state.jacobian(place).expanded().take(np.flatnonzero(held)))
+        own = block.rows.expanded().take(entries)
+        # The two parts of a face span the cone's space, which for a matrix is the symmetric one.
+        parts = [part(np.eye(len(entries))) for part in (face.fixed, face.kept[0].transform)]
+        freedom = Rows.declared(np.vstack(parts))
+        both, rest, most = (
+            NullSpace(rows, Judge()).rank
+            for rows in (stack_rows([own, *others]), stack_rows(others), freedom)
+        )
+        return both < rest + most
+
+    def _drifts(self, term: Term, z: Array, active: Array, null: Array) -> bool:
+        atom, rows = term.atom, term.rows
+        rounding = rows.rounding(self.x)
+        on_ray = isinstance(atom, Homogeneous)
+        if on_ray and np.any(
+            active & (FACE_ERROR * mx.by_group(np.abs(z), atom.width) <= rounding)
+        ):
+            return True
+        size = mx.largest(rows.terms(self.x) + np.abs(rows.shift) + rows.norms)
+        if atom.degree is None:  # its argument has no unit, however far the point is from 0
+            size = 1 + NONZERO * mx.largest(rounding) / POINT_ERROR
+        moves = active[:, None] * rows.linear(np.column_stack([self.errors, null]))
+        if not moves[:, -1].any() and mx.largest(moves) <= POINT_ERROR * size:
+            return False
+        moves = atom.face(z, rounding, Judge()).fixed(moves)
+        slope = mx.largest(moves[:, -1]) / (mx.largest(rows.norms) or 1.0)
+        return slope > NULL_SLOPE or mx.largest(moves[:, :-1]) > POINT_ERROR * (size or 1.0)
+
+
+@dataclass(frozen=True)
+class SoundSolution(Solution):
+    """A solution whose conditioning and `cost_noise` were worked out as it was found."""
+
+    known_noise: float = 0.0
+    is_ill_conditioned = False
+
+    @cached_property
+    def cost_noise(self) -> float:
+        return self.known_noise

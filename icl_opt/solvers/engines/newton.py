@@ -1,0 +1,216 @@
+"""Newton's method, and the method of multipliers on top of it for kinks and constraints.
+
+The inner problems are solved by semismooth Newton steps on the augmented Lagrangian (Li, Sun and
+Toh, SIAM Journal on Optimization 28, 2018). On many dense rows that beats a cone solver.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg as la
+
+from icl_opt.atoms import SQUARE
+from icl_opt.certificates.state import Guess, State
+from icl_opt.deadline import time_left
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Mix, Pick, Rows
+from icl_opt.geometry.symmetric import symmetric_inverse
+from icl_opt.program import Program
+from icl_opt.solvers.engines.definite import definite_start
+from icl_opt.solvers.kkt import (
+    DENSE_WIDTH,
+    Hessian,
+    conjugate_gradients,
+    preconditioner,
+    suits_dense,
+)
+
+# A point this far out, in a program whose data are near 1, is on its way to infinity.
+FAR = 1e12
+# Up to this many unknowns a dense factorization is as fast as a sparse one that fills in.
+_WIDE = 3000
+
+Inverse = Callable[[Array], Array]
+Stop = Callable[[Guess], bool]
+
+
+class _Trial(NamedTuple):
+    state: State
+    us: list[Array]
+    ys: list[Array]
+    gradient: Array
+
+
+def compromise(program: Program) -> Guess:
+    """Where a program with quadratic bounds has the least sum of its cost and those bounds.
+
+    It takes one step, and is usually inside the bounds and near the solution. For any other
+    program this is the origin, or a point at which its determinants are positive.
+    """
+    start = Guess.at(program, definite_start(program, np.zeros(program.width)))
+    bounds = [block.is_curved and not block.atom.curved for block in program.blocks]
+    if not any(bounds) or program.extra or any(t.atom != SQUARE for t in program.terms):
+        return start
+    ys = [y + bound for y, bound in zip(start.ys, bounds, strict=True)]
+    with np.errstate(all="ignore"):
+        x = descend(program, Guess(start.x, ys), 0.0, 1e-3).x
+    return Guess(x, start.ys) if mx.largest(x) < 1e3 else start
+
+
+def multiplier_rounds(
+    program: Program, guess: Guess, penalty: float, stop: Stop | None = None
+) -> Iterator[tuple[Guess, float]]:
+    """Ever better guesses, each with its distance from meeting the optimality conditions."""
+    if program.is_smooth:
+        yield descend(program, guess, 1.0, 0.0), 0.0
+        return
+    distance = 1.0 / penalty
+    for _ in range(16):
+        better = descend(program, guess, penalty, max(1e-3 * min(distance, 1.0), 1e-13), stop)
+        change = max(mx.largest(new - old) for new, old in zip(better.ys, guess.ys, strict=True))
+        guess, distance = better, change / penalty
+        yield guess, distance
+        if mx.largest(guess.x) > FAR:
+            return
+        penalty = min(8 * penalty, 1e9)
+
+
+def descend(
+    program: Program, guess: Guess, penalty: float, tolerance: float, stop: Stop | None = None
+) -> Guess:
+    """Minimize the augmented Lagrangian, until its gradient is within `tolerance` or noise."""
+
+    def evaluate(x: Array) -> _Trial:
+        state = State(program, x)
+        if is_smooth:
+            return _Trial(state, guess.ys, guess.ys, state.gradient(guess.ys))
+        us = [y + penalty * z for y, z in zip(guess.ys, state.z, strict=True)]
+        ys = [
+            block.atom.project(np.where(np.isfinite(u), u, FAR))
+            for block, u in zip(program.blocks, us, strict=True)
+        ]
+        return _Trial(state, us, ys, state.gradient(ys))
+
+    is_smooth = program.is_smooth
+    # A large Hessian is worth keeping for as long as it still cuts the gradient.
+    is_large = is_smooth and program.width > 200 and not program.has_determinant
+    trial, factor, previous = evaluate(guess.x), None, math.inf
+    for _ in range(200 if is_smooth else 60):
+        time_left()
+        x, size = trial.state.x, math.sqrt(trial.gradient @ trial.gradient)
+        if not tolerance < size < math.inf or (reach := mx.largest(x)) > FAR:
+            break
+        if stop is not None and stop(Guess(x, trial.ys)):
+            break
+        if size < 1e-9 and size <= np.linalg.norm(trial.state.gradient_rounding(trial.ys)):
+            break
+        stale = is_large and factor is not None and size < previous / 2
+        if not stale:
+            factor = _factor(program, trial, penalty, size / (1 + reach))
+        if factor is None:
+            break
+        step, previous = -factor(trial.gradient), size
+        trial = _search(evaluate, trial, step)
+        if mx.largest(trial.state.x - x) <= (1e-14 if stale else 1e-10) * reach:
+            break
+    return Guess(trial.state.x, trial.ys)
+
+
+def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> Inverse | None:
+    """The inverse of the damped Hessian, by its Cholesky factor."""
+    parts = trial.state.curvatures(trial.ys)
+    for index, (block, u) in enumerate(zip(program.blocks, trial.us, strict=True)):
+        if not block.is_sum:
+            frame, weights = block.atom.linearize(u)
+            if len(weights):
+                rows, roots = trial.state.jacobian(index), np.sqrt(penalty * weights)
+                if not isinstance(frame, Mix) or frame.left is None:
+                    rows, frame = Rows.declared(frame(rows.main), weights), Pick(len(weights))
+                parts.append((frame.scaled(roots), rows))
+    hessian = Hessian(parts, program.width)
+    if hessian.is_operator and program.width > DENSE_WIDTH / 2:
+        return _iterative_inverse(hessian, slope)
+    entries = sum(rows.main.size * rows.columns**2 for _, rows in parts)
+    if not suits_dense(program.width, entries):
+        root, links = hessian.lifted
+        if program.width > _WIDE or links.shape[0]:
+            return _sparse_inverse(root, links, slope)
+    matrix = hessian.matrix()
+    if not np.isfinite(matrix).all():
+        return None
+    damping = max(1e-13 * mx.largest(matrix.diagonal()), 1e-4 * slope)
+    for _ in range(4):
+        matrix.flat[:: len(matrix) + 1] += damping
+        factor, failed = la.lapack.dpotrf(matrix.T, clean=False)
+        if not failed:
+            return partial(_by_cholesky, factor)
+        damping *= 100
+    return None
+
+
+def _iterative_inverse(hessian: Hessian, slope: float) -> Inverse:
+    """The same by a few conjugate gradients: an inexact Newton step (Dembo, Eisenstat and
+    Steihaug, SIAM Journal on Numerical Analysis 19, 1982)."""
+    damping = max(1e-13 * mx.largest(hessian.lengths()) ** 2, 1e-6 * slope)
+    inverse = preconditioner(hessian, damping)
+
+    def times(x: Array) -> Array:
+        return hessian.times(x) + damping * x
+
+    return lambda gradient: conjugate_gradients(times, inverse, gradient[:, None], 1e-2, 200)[0][
+        :, 0
+    ]
+
+
+def _by_cholesky(factor: Array, gradient: Array) -> Array:
+    return la.lapack.dpotrs(factor, gradient)[0]
+
+
+def _sparse_inverse(root: Matrix, links: Matrix, slope: float) -> Inverse | None:
+    """The same by sparse LU of the augmented system, in which a dense row makes no fill."""
+    if not np.isfinite(root.data).all():
+        return None
+    count, width = links.shape[0], root.shape[1] - links.shape[0]
+    largest = mx.largest(mx.column_norms(root)[:width]) ** 2
+    damping = np.repeat([max(1e-13 * largest, 1e-4 * slope), 0.0], [width, count])
+    ends = np.repeat([-1.0, 0.0], [root.shape[0], count])
+    parts, size = (
+        mx.bordering(damping, mx.sparse_stack([root, links]), ends),
+        len(damping) + len(ends),
+    )
+    solve = symmetric_inverse(mx.from_entries(parts, (size, size)))
+    return lambda gradient: solve(np.pad(gradient, (0, size - width)))[:width]
+
+
+def _search(evaluate: Callable[[Array], _Trial], start: _Trial, step: Array) -> _Trial:
+    """A point along `step` where the slope has nearly vanished. Values are never compared:
+    beside a large optimal loss their differences are rounding."""
+    first = float(start.gradient @ step)
+    low, low_slope, high, high_slope, length, best = 0.0, first, math.inf, math.inf, 1.0, start
+    for attempt in range(60 if first < 0 else 0):
+        trial = evaluate(start.state.x + length * step)
+        slope = float(trial.gradient @ step)
+        slope = slope if math.isfinite(slope) else math.inf
+        if 0.2 * first <= slope <= -0.05 * first:
+            return trial
+        if slope < 0:
+            low, low_slope, best = length, slope, trial
+        else:
+            high, high_slope = length, slope
+        if high == math.inf:
+            if length > 500:
+                break
+            length *= 2 if attempt < 2 else 8
+        elif high - low <= 1e-9 * high:
+            break
+        elif attempt % 2 == 0 and high_slope < -1e3 * low_slope:
+            length = low + (high - low) * low_slope / (low_slope - high_slope)
+        else:
+            length = high / 8 if low < high / 64 else (low + high) / 2
+    return best

@@ -1,0 +1,162 @@
+"""A point that meets linear constraints, or a certificate that none does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from icl_opt.atoms import Kink
+from icl_opt.certificates import check
+from icl_opt.certificates.solution import Anchor, Solution
+from icl_opt.certificates.state import Guess
+from icl_opt.errors import SolverError, empty_set
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.program import Block, Constraints, Program, plain_sum
+from icl_opt.solvers.engines.backend import by_cvxpy, candidates
+from icl_opt.solvers.engines.dual_active_set import SMALL, nearest_guess
+from icl_opt.solvers.engines.least_distance import least_distance
+from icl_opt.solvers.one_minimizer import refined_from, solve
+from icl_opt.solvers.plan import is_large_and_sparse
+from icl_opt.solvers.reductions.presolve import DENSE
+from icl_opt.solvers.reductions.scaling import RANGE, Scaling, scale, uniform
+from icl_opt.tolerances import FEASIBILITY, NONZERO, SUBLEVEL
+
+
+def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
+    """A point that meets linear constraints to rounding; else `InfeasibleError`."""
+    start = np.zeros(linear.width) if start is None else start
+    if not linear.blocks:
+        return Anchor(start, np.zeros((len(start), 1)))
+    solution = _nearest_feasible(linear, start)
+    if solution is None and not all(block.is_equality for block in linear.blocks):
+        relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
+        assert relaxed is not None
+        refuse_if_empty(linear, relaxed)
+        # A point could then pass the check only by lying so far out that rounding hides the gap.
+        if relaxed.point[-1] > max(relaxed.cost_noise, FEASIBILITY):
+            raise SolverError("the constraints seem to leave no point, and no certificate shows it")
+        solution = refined_from(linear, Guess.at(linear, relaxed.point[:-1]), 50)
+    solution = solution or solve(linear, solver, start)
+    assert solution is not None
+    return solution.anchor
+
+
+def central_guess(program: Program, start: Array | None) -> Array | None:
+    """A point near the middle of large sparse constraints; or else `start`.
+
+    With no cost, an interior-point method ends inside the set. From a vertex, the way there would
+    take many pivots for each row.
+    """
+    rules = program.with_blocks(program.constraints).with_rows(Rows.expanded)
+    if not is_large_and_sparse(rules) or all(block.is_equality for block in rules.blocks):
+        return start
+    if start is not None and check.infeasibility(rules, start) <= check.ROUNDING:
+        return start
+    for scaling_of in (Scaling.none, scale):
+        scaling = scaling_of(rules)
+        found = by_cvxpy(scaling.apply(rules), candidates(None)[0], SUBLEVEL)
+        if found is not None:
+            return scaling.columns * found.x
+    return start
+
+
+def quick_point(linear: Program, start: Array) -> Array | None:
+    """A point near `start` that meets linear constraints, if a quick guess finds one, and else
+    `start`. `None` if they seem to have no point, which proves nothing."""
+    linear = uniform(linear)
+    if linear.width > DENSE or check.infeasibility(linear, start) <= check.ROUNDING:
+        return start
+    scaling = scale(linear)
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        units = scaling.columns
+        found = least_distance(scaling.apply(linear), start / units, np.ones(len(units)))
+        if found is None:
+            return None
+        if check.infeasibility(linear, units * found.x) <= check.ROUNDING:
+            return units * found.x
+    return start
+
+
+def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
+    """A feasible point near `start`, where a solver would give a vertex that may be far away."""
+    equations = linear.with_blocks(block for block in linear.blocks if block.is_equality)
+    if equations.blocks:
+        solution = refined_from(equations, Guess.at(equations, start), 6)
+        if solution is None:
+            _refuse_if_inconsistent(equations, start)
+        if solution is None or len(equations.blocks) == len(linear.blocks):
+            return solution
+        start = solution.point
+    linear, guess = uniform(linear), Guess.at(linear, start)
+    scaling = scale(linear)
+    if linear.width <= SMALL and check.infeasibility(linear, start) > check.ROUNDING:
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            units = scaling.columns
+            x, _, held = nearest_guess(scaling.apply(linear), start / units, np.ones(len(units)))
+            guess = Guess(units * x, guess.ys, held)
+    solution = refined_from(linear, guess, 6, scaling)
+    # Far enough away, rows that contradict each other are met to rounding.
+    reach = RANGE * max(mx.largest(start / scaling.columns), 1.0)
+    return solution if solution is not None and mx.largest(solution.x) <= reach else None
+
+
+def _refuse_if_inconsistent(program: Program, start: Array) -> None:
+    """An equation that the others imply with another value has a Farkas certificate: its
+    multipliers, when it is taken as a cost over them."""
+    parts = Constraints.of(program.with_rows(Rows.expanded))
+    rows, few = parts.equations, Block.equations(parts.independent(Judge()).equations)
+    part = program.with_blocks([few])
+    if (met := refined_from(part, Guess.at(part, start), 0)) is None:
+        return
+    worst = rows.take(mx.ratios(rows.at(met.point), rows.rounding(met.point)).argsort()[-1:])
+    signs = np.sign(worst.at(met.point))
+    cost = Block(Kink.linear(), worst.mapped(Pick(1, None, signs)))
+    part = program.with_blocks([few, cost])
+    if (found := refined_from(part, Guess.at(part, met.point), 0)) is not None:
+        ys = [*found.scaling.multipliers(found.ys)[:-1], signs]
+        if check.proves_empty(program.with_blocks([few, Block.equations(worst)]), found.point, ys):
+            raise empty_set()
+
+
+def with_margin(program: Program, center: Array, least: Sequence[Array] = ()) -> Program:
+    """Minimize s ≥ −1, a last unknown by which each inequality and cone is loosened.
+
+    Args:
+        least: For each block, the least unit in which its rows are loosened.
+    """
+    program = program.with_rows(Rows.expanded)
+    width, units = program.width + 1, scale(program, center).rows
+    units = tuple(map(np.maximum, units, least)) if least else units
+    wide = program.placed(np.arange(program.width), program.size, program.extra + 1)
+    blocks = []
+    for block, unit in zip(wide.blocks, units, strict=True):
+        if not block.is_equality:
+            rows, inward = block.rows, (unit * block.atom.inward(len(unit)))[:, None]
+            column = mx.spread_columns(inward, np.array([width - 1]), width)
+            magnitude = None if rows.magnitude is None else mx.add(rows.magnitude, abs(column))
+            block = replace(
+                block, rows=replace(rows, main=mx.add(rows.main, column), magnitude=magnitude)
+            )
+        blocks.append(block)
+    last = np.eye(1, width, width - 1)
+    floor = Block.inequalities(Rows.declared(-last, -np.ones(1)))
+    return wide.with_blocks([*blocks, floor, plain_sum(width, linear=last[0])])
+
+
+def refuse_if_empty(program: Program, relaxed: Solution) -> None:
+    """The multipliers of a positive margin are a Farkas certificate."""
+    ys = relaxed.scaling.multipliers(relaxed.ys)[: len(program.blocks)]
+    if check.proves_empty(program, relaxed.point[:-1], ys):
+        raise empty_set(binding_rows(program, relaxed))
+
+
+def binding_rows(program: Program, relaxed: Solution) -> Array:
+    """The origins of the rows that have a multiplier in the program `with_margin`."""
+    found = zip(program.blocks, relaxed.ys, relaxed.y_noise, strict=False)
+    return np.vstack([b.rows.origins()[np.abs(y) > NONZERO * noise] for b, y, noise in found])

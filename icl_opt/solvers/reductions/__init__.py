@@ -1,0 +1,1 @@
+"""Better scaled and smaller forms of a program, each with its way there and back."""

@@ -1,0 +1,264 @@
+"""Smaller and better conditioned forms of a program, each with its way back."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import lsmr
+
+from icl_opt.certificates.state import Guess, State
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.reduction import Reduction
+from icl_opt.geometry.rows import Rows, members, stack_rows
+from icl_opt.program import Block, Constraints, Program
+from icl_opt.solvers.reductions.scaling import RANGE, per_column, shared_columns
+from icl_opt.tolerances import DEPENDENT, EPS
+
+# Beyond this many unknowns, a dense basis of a sparse program costs more than it saves.
+DENSE = 600
+
+
+def _balanced_rows(program: Program, count: int) -> tuple[mx.Matrix, mx.Matrix]:
+    """All rows of the program, and their magnitudes, each divided by the length of the latter."""
+    every = list(program.all_rows())
+    main = mx.stack([per_column(rows.main, rows, count) for rows in every])
+    sizes = mx.stack([per_column(rows.sizes, rows, count) for rows in every])
+    weights = mx.row_weights(main, sizes)
+    return mx.scale_rows(weights, main), mx.scale_rows(weights, sizes)
+
+
+def independent_columns(program: Program) -> Array:
+    """Entries of x that can give all rows any values that x can. The others may stay at 0.
+
+    A task of rank r in n unknowns is thus solved in r of them, on its own data.
+    """
+    count = shared_columns(program)
+    used, bounded = np.zeros((2, program.width // count), dtype=bool)
+    for rows in program.all_rows():
+        pattern = (per_column(rows.main, rows, count) != 0).astype(float)
+        used |= np.ones(pattern.shape[0]) @ pattern > 0
+        bounded |= (1.0 * (pattern @ np.ones(len(used)) == 1)) @ pattern > 0
+    if np.count_nonzero(used & ~bounded) > np.count_nonzero(used) // 2:
+        main, sizes = _balanced_rows(program, count)
+        if mx.is_dense(main) or len(used) <= DENSE:
+            tall = main.shape[0] > 3 * len(used)
+            matrix = (mx.triangle(main) if tall else mx.dense(main)) / mx.nonzero(
+                mx.column_norms(sizes)
+            )
+            return members(np.sort(Reduction(matrix, np.ones(len(used))).basic), count)
+    return members(np.flatnonzero(used), count)
+
+
+def with_columns(program: Program, kept: Array) -> Program:
+    """The program in the entries `kept` of x, with the others at 0."""
+    if len(kept) == program.width:
+        return program
+
+    def narrowed(rows: Rows) -> Rows:
+        return rows.with_matrices(
+            lambda m: mx.cheapest(m[:, kept[:: rows.columns] // rows.columns])
+        )
+
+    return program.with_rows(narrowed, size=len(kept), extra=0)
+
+
+def with_fixed(program: Program, x: Array, moving: Array) -> Program:
+    """Constraints in the entries `moving` of x, with the others at their values there.
+
+    Linear rows that hold no such entry are left out. So are dependent equations, which the errors
+    of the fixed entries could set at odds.
+    """
+    fixed = x.copy()
+    fixed[moving] = 0.0
+
+    def substituted(rows: Rows) -> Rows:
+        rows, noise = rows.expanded(), rows.noise + EPS * rows.terms(fixed)
+        rows = replace(rows, shift=mx.chopped(rows.at(fixed), rows.rounding(fixed)), noise=noise)
+        return rows.with_matrices(lambda m: mx.cheapest(m[:, moving]))
+
+    small = program.with_rows(substituted, size=len(moving), extra=0)
+    small = small.with_blocks(
+        block if block.is_curved else block.take(np.flatnonzero(block.rows.norms))
+        for block in small.blocks
+    )
+    return Constraints.of(small).independent(Judge()).program(small)
+
+
+def equivalent(program: Program, narrow: Program, x: Array) -> Array:
+    """The point of a program `with_columns` at which its rows have the values that x gives."""
+    count = shared_columns(program)
+    main, part = (
+        mx.stack([per_column(r.main, r, count) for r in p.all_rows()]) for p in (program, narrow)
+    )
+    used = mx.column_norms(main) > 0
+    if np.count_nonzero(used) == part.shape[1]:
+        return x[np.repeat(used, count)]
+    weights = 1 / mx.nonzero(mx.row_norms(main))[:, None]
+    values = weights * (main @ x.reshape(-1, count))
+    return np.linalg.lstsq(weights * mx.dense(part), values, rcond=EPS)[0].ravel()
+
+
+def best_center(program: Program, points: list[Array]) -> Array:
+    """Of some points and a least-squares one, that at which the rows of the costs and the
+    equations are nearest to 0."""
+    aimed = [term.rows for term in program.terms]
+    aimed += [
+        b.rows for b in program.blocks if b.is_equality or not (b.is_sum or b.atom.is_constraint)
+    ]
+    every = [rows.expanded() for rows in aimed or [block.rows for block in program.constraints]]
+    if not every:
+        return points[0]
+    rows = stack_rows(every)
+    rows = rows.scaled(1 / mx.nonzero(rows.norms))
+    fitted = points[-1]
+    for _ in range(3):  # reweighted, since far bounds and outliers say nothing of the center
+        values = np.abs(rows.at(fitted))
+        weights = 1 / mx.nonzero(np.maximum(values, np.median(values)))
+        weights /= weights.max()
+        matrix = mx.scale_rows(weights, rows.main)
+        fitted = (
+            fitted + lsmr(matrix, -weights * rows.at(fitted), atol=EPS, btol=EPS, maxiter=200)[0]
+        )
+
+    def size(x: Array) -> float:
+        values = np.abs(rows.at(x))
+        return float(np.quantile(values, 0.75)) if np.isfinite(values).all() else np.inf
+
+    # A solver's point knows more than a fit, unless it is much further from the data.
+    least = min(size(x) for x in (*points, fitted))
+    return next(x for x in (*points, fitted) if size(x) <= RANGE**0.5 * least)
+
+
+class _Source(NamedTuple):
+    """The block that a model's block came from, its rows there, and what they were divided by."""
+
+    block: int
+    rows: Array
+    units: Array
+
+
+@dataclass(frozen=True)
+class Model:
+    """A program as a solver gets it, in coordinates a with x = `center + axes @ a`.
+
+    Each inequality is loosened by its own rounding, which would otherwise make a degenerate
+    program infeasible.
+    """
+
+    source: Program
+    program: Program
+    center: Array
+    axes: Array | None = None
+    sources: tuple[_Source, ...] = ()
+
+    @staticmethod
+    def centered(program: Program, center: Array) -> Model:
+        """The program in the moves away from a point, without the bounds that are far from it.
+
+        A solver could end on one of those, where all digits of the real data are lost.
+        """
+        moved = _moved(program, center)
+
+        def near(block: Block) -> Block:
+            far = (block.rows.shift < -RANGE / 2) & block.atom.is_constraint
+            if block.is_curved or block.is_equality or not far.any():
+                return block
+            main = mx.scale_rows(1.0 * ~far, block.rows.main)
+            return Block.inequalities(Rows.declared(main, np.where(far, -1.0, block.rows.shift)))
+
+        return Model(program, moved.with_blocks(map(near, moved.blocks)), center)
+
+    @staticmethod
+    def reduced(program: Program, center: Array) -> Model:
+        """The program on the null space of its equations, with orthonormal columns.
+
+        Rows that are nearly dependent on the equations, or on each other, are then plain to see.
+        """
+        axes, equations = np.eye(program.width), Constraints.of(program).equations
+        if len(equations):
+            weights = mx.row_weights(equations.main, equations.sizes)
+            matrix = weights[:, None] * mx.dense(equations.main)
+            left, values, right = mx.svd(matrix, full=len(matrix) < program.width)
+            rank = int(np.sum(values > DEPENDENT * EPS))
+            errors = left[:, :rank].T @ (weights * equations.at(center))
+            center, axes = center - right[:rank].T @ (errors / values[:rank]), right[rank:].T
+            leak = right[:rank].T / values[:rank]
+        else:
+            leak = np.zeros((program.width, 0))
+
+        def restricted(rows: Rows) -> Rows:
+            main = rows.main @ axes
+            noise = EPS * (mx.row_norms(rows.sizes) + mx.row_norms(rows.main @ leak))
+            moves = mx.row_norms(main) > DEPENDENT * noise
+            return Rows(
+                main * moves[:, None],
+                rows.shift,
+                1,
+                0.0,
+                np.outer(noise / EPS, np.ones(axes.shape[1])),
+            )
+
+        moved = _moved(program.with_rows(Rows.expanded), center)
+        places = [place for place, block in enumerate(program.blocks) if not block.is_equality]
+        inner = moved.with_blocks(moved.blocks[place] for place in places)
+        inner = inner.with_rows(restricted, size=axes.shape[1], extra=0)
+        whitening = _whitening(inner)
+        inner = inner.with_rows(
+            lambda r: Rows.declared(r.main @ whitening, r.shift), size=whitening.shape[1]
+        )
+        blocks, sources = [], []
+        for place, block in zip(places, inner.blocks, strict=True):
+            rows, units = np.arange(len(block.rows)), np.ones(len(block.rows))
+            if block.atom.is_constraint and not block.is_curved:
+                rows = np.flatnonzero(block.rows.norms)
+                units = np.maximum(block.rows.norms, np.abs(block.rows.shift) / RANGE)[rows]
+                block = Block.inequalities(block.rows.take(rows).scaled(1 / units))
+            if len(rows):
+                blocks.append(block)
+                sources.append(_Source(place, rows, units))
+        return Model(program, inner.with_blocks(blocks), center, axes @ whitening, tuple(sources))
+
+    def restore(self, guess: Guess) -> Guess:
+        """A guess for the model as one for the program that it came from."""
+        if self.axes is None:
+            return guess._replace(x=self.center + guess.x)
+        start = Guess.at(self.source, self.center + self.axes @ guess.x)
+        ys, held = start.ys, [np.zeros(len(y), dtype=bool) for y in start.ys]
+        for index, (place, rows, units) in enumerate(self.sources):
+            ys[place][rows] = guess.ys[index] / units
+            if guess.held is not None:
+                held[place][rows] = guess.held[index]
+        if len(equations := Constraints.of(self.source).equations):
+            gradient = np.nan_to_num(State(self.source, start.x).gradient(ys))
+            y = np.linalg.lstsq(mx.dense(equations.main).T, -gradient)[0]
+            for place, block in enumerate(self.source.blocks):
+                if block.is_equality:
+                    ys[place], y = y[: len(block.rows)], y[len(block.rows) :]
+        return Guess(start.x, ys, None if guess.held is None else held)
+
+
+def _moved(program: Program, center: Array) -> Program:
+    blocks = []
+    for block in program.blocks:
+        noise = block.rows.rounding(center)
+        if center.any():
+            block = block.with_rows(lambda rows: replace(rows, shift=rows.at(center)))
+        if block.atom.is_constraint and not block.is_equality and not block.is_curved:
+            block = replace(block, rows=replace(block.rows, shift=block.rows.shift - 3 * noise))
+        blocks.append(block)
+    return replace(program, blocks=tuple(blocks))
+
+
+def _whitening(program: Program) -> Array:
+    """Axes in which the rows have orthogonal columns, and a typical row keeps its length."""
+    if not program.blocks or not program.width:
+        return np.zeros((program.width, 0))
+    main, _ = _balanced_rows(program, 1)
+    _, values, right = mx.svd(mx.shortened(main))
+    seen = values > DEPENDENT * EPS * math.sqrt(main.shape[0])
+    return right[seen].T * (np.linalg.norm(values) / math.sqrt(len(values)) / values[seen])

@@ -1,0 +1,384 @@
+"""The one scaling: a program in units in which its points and multipliers are near 1.
+
+The columns come from Curtis and Reid's least squares on the logarithms of all the data together:
+matrices, right-hand sides, bounds and costs. So they do not depend on the units given. Then a
+penalty may shorten a column, and each row is divided by its largest entry. Every factor is a power
+of two, so the scaled program is the same program, with no rounding.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp, SecondOrder
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import Ties, column_scales, power_of_two
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Rows, members
+from icl_opt.program import Block, Program, Term
+from icl_opt.tolerances import CONFLICT, FAR_OUT, SOLVER
+
+# The weight of what only limits a size from above: a bound that is met, or a penalty.
+_WEAK = 1e-3
+# No row's constant, and no cost, is left more than this many times the rest.
+RANGE = 2.0**20
+# Fewer bounds than this do not tell a drift from unknowns that are small in truth.
+_CHAIN = 50
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """x = `columns` · x′; each block's rows are divided by `rows`, and the cost by `cost`."""
+
+    columns: Array
+    rows: tuple[Array, ...]
+    cost: float
+
+    @staticmethod
+    def none(program: Program, cost: float = 1.0) -> Scaling:
+        """The units as declared, but for that of the cost."""
+        rows = tuple(np.full(len(b.rows), cost if b.is_sum else 1.0) for b in program.blocks)
+        return Scaling(np.ones(program.width), rows, cost)
+
+    def apply(self, program: Program) -> Program:
+        blocks = []
+        for block, unit in zip(program.blocks, self.rows, strict=True):
+            block, atom = block.with_rows(lambda rows: rows.in_units(self.columns)), block.atom
+            if isinstance(atom, Kink) and not atom.is_constraint:
+                atom = atom.scaled(unit / self.cost)
+            terms = [Term(t.atom, t.rows, mx.scale_rows(1 / unit, t.weights)) for t in block.terms]
+            terms = [_balanced(t) if isinstance(t.atom, GeometricMean) else t for t in terms]
+            blocks.append(Block(atom, block.rows.scaled(1 / unit), tuple(terms)))
+        return replace(program, blocks=tuple(blocks))
+
+    def multipliers(self, ys: list[Array]) -> list[Array]:
+        """Those of the program as it was, from those of the scaled one."""
+        return [y * self.cost / unit for y, unit in zip(ys, self.rows, strict=True)]
+
+
+def _balanced(mean: Term) -> Term:
+    """The same geometric means, with the unit of each entry moved into the weights."""
+    lengths = mean.rows.norms
+    units = power_of_two(np.where(lengths > 0, lengths, np.abs(mean.rows.shift)))
+    weights = mx.scale_columns(mean.weights, -mean.atom.value(units))
+    return Term(mean.atom, mean.rows.scaled(1 / units), weights)
+
+
+def shared_columns(program: Program) -> int:
+    """The number of columns of a matrix of unknowns that all rows treat alike; otherwise 1."""
+    terms = program.terms
+    count = terms[0].rows.columns if terms else 1
+    alike = all(
+        term.rows.columns == count and (term.atom.width == 1 or term.atom == LogSumExp(count))
+        for term in terms
+    )
+    return count if alike and program.is_smooth else 1
+
+
+def uniform(program: Program) -> Program:
+    """The program with its columns shared by all terms or by none."""
+    return program if shared_columns(program) > 1 else program.with_rows(Rows.expanded)
+
+
+def per_column(matrix: Matrix, rows: Rows, count: int) -> Matrix:
+    """A matrix of `rows` as one that acts on one of `count` columns of the unknowns."""
+    return matrix if rows.columns == count else mx.dense(matrix).reshape(-1, count).T
+
+
+def _offset(rows: Rows, center: Array) -> Array:
+    """The values at the center, with 0 for what is only rounding."""
+    if not center.any():
+        return np.where(np.abs(rows.shift) > CONFLICT * rows.noise, rows.shift, 0.0)
+    values = rows.at(center)
+    return np.where(np.abs(values) > CONFLICT * rows.rounding(center), values, 0.0)
+
+
+class _Cost(NamedTuple):
+    """Rows that cost `weights · |value| ** degree`, with their `values` at the center."""
+
+    sizes: Matrix
+    values: Array
+    weights: Array
+    degree: float
+
+
+class _Evidence:
+    """What the data say about sizes. Unit 0 is that of the cost."""
+
+    def __init__(self, program: Program, center: Array, point: Array | None) -> None:
+        self.count, self.center, self.point, self.units = shared_columns(program), center, point, 1
+        self.constraints = program.constraints
+        self.matrices: list[Matrix] = []
+        self.ties: list[tuple[Array, ...]] = []
+        self.links = [np.zeros((0, 5))]
+        self.costs: list[_Cost] = []
+        self.limits: list[tuple[int, Array]] = []
+        self.forced = np.zeros(program.width // self.count, dtype=bool)
+        self.slopes, self.bends = np.zeros((2, len(self.forced)))
+        for block in program.blocks:
+            if block.is_sum:
+                self._sum(block)
+            elif isinstance(block.atom, Kink) and not block.atom.is_constraint:
+                slopes = np.maximum(-block.atom.low, block.atom.high)
+                self._cost(block.rows, slopes, 1.0, penalty=True)
+            else:
+                self._constraint(block)
+
+    def _add(
+        self, sizes: Matrix, pair: tuple[Array, Array], values: Array, trust: Array, offsets: Array
+    ) -> None:
+        self.matrices.append(sizes)
+        targets = np.log2(mx.nonzero(np.abs(values)))
+        self.ties.append((*pair, offsets, targets, trust * (values != 0)))
+        self.units = max(self.units, 1 + int(pair[0].max()))
+
+    def _sum(self, block: Block) -> None:
+        sizes = per_column(block.rows.sizes, block.rows, self.count)
+        zeros = np.zeros(sizes.shape[0])
+        self.slopes += np.ones(len(zeros)) @ sizes
+        self._add(sizes, (zeros.astype(int),) * 2, zeros, zeros, zeros)
+        for term in block.terms:
+            weights = np.repeat(term.pull(np.ones(len(block.rows))), term.atom.width)
+            rows = term.rows
+            if isinstance(term.atom, LogDet):
+                self._determinant(rows, weights[0])
+                continue
+            if isinstance(term.atom, GeometricMean):
+                self._mean(term, np.zeros(1, dtype=int))
+                continue
+            if term.atom == SQUARE and self.count == 1 and not _offset(rows, self.center).any():
+                # A quadratic form has many roots. All they share is the length of each column.
+                lengths = np.sqrt(mx.squares(rows.main).T @ weights)
+                self.bends += lengths**2
+                if mx.row_counts(rows.main).max() > 1:
+                    main = mx.cheapest(mx.diagonal(lengths)[lengths > 0])
+                    rows, weights = Rows.declared(main), np.ones(main.shape[0])
+            self._cost(rows, weights, term.atom.degree, not term.atom.restricted)
+
+    def _determinant(self, rows: Rows, weight: float) -> None:
+        """Its rows have the units of a congruence, and its weight is a unit of the cost."""
+        first, second = self.units + np.array(np.triu_indices(math.isqrt(2 * len(rows))))
+        values = _offset(rows, self.center)
+        self._add(rows.absolute, (first, second), values, np.ones(len(rows)), np.zeros(len(rows)))
+        self.links.append(np.array([[first[0], 0, 0, np.log2(weight), len(rows)]]))
+
+    def _mean(self, term: Term, units: Array) -> None:
+        """Each entry of a geometric mean has its own unit. Faint links make their mean that of
+        the block's row, whose `units` these are, and yet leave them free to differ."""
+        assert isinstance(term.atom, GeometricMean)
+        rows, width, entries = term.rows, term.atom.width, mx.sparse(term.weights).tocoo()
+        own, ones = self.units + np.arange(len(rows)), np.ones(len(rows))
+        places, row = members(entries.col, width), entries.row.repeat(width)
+        logs = np.log2(mx.nonzero(entries.data)).repeat(width)
+        shares = _WEAK**2 * np.tile(term.atom.shares, entries.nnz)
+        self.links.append(np.column_stack([own[places], ones[places], units[row], logs, shares]))
+        self._add(rows.absolute, (own, own), _offset(rows, self.center), ones, 0 * ones)
+
+    def _cost(self, rows: Rows, weights: Array, degree: float | None, penalty: bool) -> None:
+        """Rows of one cost share a unit, but for what their weights say."""
+        values = np.ones(len(rows)) if degree is None else np.abs(_offset(rows, self.center))
+        values, weights = (mx.by_group(v, self.count)[:: self.count] for v in (values, weights))
+        logs, unit = np.log2(mx.nonzero(weights)), self.units
+        level = float(logs.mean())
+        offsets = (level - logs) / degree if degree and degree >= 1 else np.zeros(len(logs))
+        self._add(
+            rows.absolute, (np.full(len(logs), unit),) * 2, values, np.ones(len(logs)), offsets
+        )
+        self.links.append(np.array([[unit, degree or 0, 0, level, 1 if values.any() else _WEAK]]))
+        if penalty:
+            self.costs.append(_Cost(rows.sizes, values, weights, degree or 0.0))
+
+    def _constraint(self, block: Block) -> None:
+        rows, width = block.rows, block.atom.width
+        first, second = (self.units + units for units in block.atom.units(len(rows)))
+        values = _offset(rows, self.center)
+        met = np.repeat(block.atom.margin(values) > 0, width) & (not block.is_curved)
+        if self.point is not None and block.is_equality:
+            values = np.abs(values) + rows.terms(self.point)
+        if not block.is_curved:
+            self.limits.append((sum(len(tie[0]) for tie in self.ties), met))
+        self._add(
+            rows.absolute, (first, second), values, np.where(met, _WEAK, 1.0), np.zeros(len(rows))
+        )
+        self.forced |= rows.adjoint_terms(values * ~met) > 0
+        for term in block.terms:
+            if isinstance(term.atom, GeometricMean):
+                self._mean(term, first)
+                continue
+            degree, count = term.atom.degree, len(term.rows)
+            entries = mx.sparse(term.weights).tocoo()
+            own = self.units + np.arange(count) // term.atom.width
+            ones = np.ones(entries.nnz)
+            logs = np.log2(mx.nonzero(entries.data))
+            shares = (entries.data > 0) / np.bincount(entries.row)[entries.row]
+            link = (
+                self.units + entries.col,
+                (degree or 0) * ones,
+                first[entries.row],
+                logs,
+                shares,
+            )
+            self.links.append(np.column_stack(link))
+            values = np.ones(count) if degree is None else _offset(term.rows, self.center)
+            self._add(term.rows.absolute, (own, own), values, np.ones(count), np.zeros(count))
+
+    def columns(self) -> Array:
+        ties = Ties(*map(np.concatenate, zip(*self.ties, strict=True)), np.vstack(self.links))  # type: ignore[call-arg]
+        sizes = mx.stack(self.matrices)
+        scales = column_scales(sizes, ties)
+        if (exceeded := self._exceeded(sizes, ties, scales)).any():
+            ties = ties._replace(trust=np.where(exceeded, 1.0, ties.trust))
+            scales = column_scales(sizes, ties)
+        # A fit takes up a part of what is far off, so that is judged by a fit that hardly heeds it.
+        if self._dust(sizes, ties, scales, SOLVER**0.5).any():
+            plain = column_scales(sizes, ties._replace(trust=_WEAK * ties.trust))
+            if (dust := self._dust(sizes, ties, plain, SOLVER)).any():
+                scales = column_scales(sizes, ties._replace(trust=ties.trust * ~dust))
+        return np.repeat(np.minimum(scales, self._affordable()), self.count)
+
+    def _exceeded(self, sizes: Matrix, ties: Ties, scales: Array) -> Array:
+        """The bounds of unknowns that have one on each side, if the fit leaves them far behind.
+
+        Along a chain of rows with no constants, such as differences, a fit drifts by some factor at
+        each link, and bounds that are weakly trusted do not stop it.
+        """
+        is_box = np.zeros(len(ties.trust), dtype=bool)
+        for start, met in self.limits:
+            is_box[start : start + len(met)] = met
+        if np.count_nonzero(is_box) >= _CHAIN:
+            is_box &= (mx.row_counts(sizes) == 1) & (sizes @ (1.0 * self._boxed()) > 0)
+        if np.count_nonzero(is_box) < _CHAIN:
+            return np.zeros(len(is_box), dtype=bool)
+        excess = np.log2((sizes @ scales)[is_box]) - ties.targets[is_box]
+        return is_box & (np.mean(np.maximum(excess, 0)) > math.log2(FAR_OUT) / 2)
+
+    def _boxed(self) -> Array:
+        """The unknowns that have a bound on each side. The top of a cone is at least 0."""
+        parts = [
+            -block.rows.main[:: block.atom.width] if block.is_curved else block.rows.main
+            for block in self.constraints
+            if isinstance(block.atom, SecondOrder) or not block.is_curved
+        ]
+        bounds = mx.stack([part[mx.row_counts(part) == 1] for part in parts])
+        return (mx.column_maxima(1.0 * (bounds > 0)) > 0) & (
+            mx.column_maxima(1.0 * (bounds < 0)) > 0
+        )
+
+    def _dust(self, sizes: Matrix, ties: Ties, scales: Array, share: float) -> Array:
+        """The linear constraints whose constants are this small a share of one that forces a move.
+
+        Computed data have 1e-16 where 0 is meant, and that says nothing of any size.
+        """
+        known, forcing = np.zeros((2, len(ties.trust)), dtype=bool)
+        for start, met in self.limits:
+            known[start : start + len(met)], forcing[start : start + len(met)] = True, ~met
+        known &= ties.trust > 0
+        if not (known & forcing).any():
+            return known & forcing
+        entries = mx.row_maxima(mx.scale_columns(sizes, scales))
+        moves = np.where(known & (entries > 0), np.exp2(ties.targets) / mx.nonzero(entries), 0.0)
+        reach = mx.largest(moves[forcing])
+        if self.slopes.any() and self.bends.any():
+            # A slope beside a square asks for a move too, as far as the bounds allow.
+            slope, bend = (
+                np.median(v[v > 0]) for v in (self.slopes * scales, self.bends * scales**2)
+            )
+            reach = max(reach, min(slope / bend, mx.largest(moves)))
+        return known & (moves < share * reach)
+
+    def _affordable(self) -> Array:
+        """How far each unknown can go before a penalty outweighs the cost at the center.
+
+        A feature of size 1e-30 would need a weight of 1e30 to count, and a penalty forbids that.
+        """
+        limits = np.full(len(self.forced), np.inf)
+        costs = [(c.weights * c.values**c.degree)[c.values > 0] for c in self.costs]
+        known = np.concatenate([np.zeros(0), *costs])
+        for sizes, values, weights, degree in self.costs if len(known) else ():
+            if degree >= 1 and not values.any():
+                reach = (len(known) * np.median(known) / mx.nonzero(weights)) ** (1 / degree)
+                steepest = mx.column_maxima(mx.scale_rows(1 / mx.nonzero(reach), sizes))
+                limits = np.minimum(limits, np.where(steepest, 1 / power_of_two(steepest), np.inf))
+        return np.where(self.forced, np.inf, limits)
+
+
+def adds_up(program: Program, scaling: Scaling, point: Array) -> bool:
+    """Whether the equations have far larger terms at a point than their data suggest.
+
+    In a long chain of them, such as the steps of a motion, small terms add up to large ones.
+    """
+    equations = [block.rows for block in program.blocks if block.is_equality]
+    shares = [mx.ratios(rows.terms(point), rows.terms(scaling.columns)) for rows in equations]
+    return bool(shares) and bool(FAR_OUT**0.5 < np.mean(np.concatenate(shares)) < RANGE)
+
+
+def scale(program: Program, center: Array | None = None, point: Array | None = None) -> Scaling:
+    """The scaling of a `uniform` program, for moves away from `center`.
+
+    Each equation gets the size of its terms at `point`, if one is given.
+    """
+    if not program.blocks:
+        return Scaling.none(program)
+    center = np.zeros(program.width) if center is None else center
+    columns = _Evidence(program, center, point).columns()
+
+    def largest(rows: Rows) -> Array:
+        sizes = mx.scale_columns(rows.absolute, columns[:: rows.columns])
+        return np.repeat(mx.row_maxima(sizes), rows.columns)
+
+    def changes(term: Term) -> Array:
+        """How much each group of a term changes over a move of one unit."""
+        width = term.atom.width
+        if isinstance(term.atom, GeometricMean):
+            moves = largest(term.rows)
+            return -term.atom.value(np.where(moves > 0, moves, np.abs(term.rows.shift)))
+        move = mx.by_group(largest(term.rows), width)
+        size = np.maximum(move, mx.by_group(np.abs(_offset(term.rows, center)), width))
+        return (move * term.atom.steepness(mx.nonzero(size)))[::width]
+
+    units, costs = [], [np.zeros(0)]
+    for block in program.blocks:
+        if block.is_sum:
+            ones = np.ones(len(block.rows))
+            costs.append(block.rows.adjoint_terms(ones) * columns)
+            costs += [term.pull(ones) * changes(term) for term in block.terms]
+            units.append(ones)
+            continue
+        sizes = largest(block.rows)
+        for term in block.terms:
+            sizes = np.maximum(sizes, mx.row_maxima(mx.scale_columns(term.weights, changes(term))))
+        if isinstance(block.atom, Kink) and not block.atom.is_constraint:
+            costs.append(np.maximum(-block.atom.low, block.atom.high) * sizes)
+        units.append(_row_units(block, sizes, np.abs(_offset(block.rows, center))))
+    known = np.concatenate(costs)
+    known = known[known > 0] if known.any() else np.ones(1)
+    cost = float(power_of_two(np.maximum(np.median(known), known.max() / RANGE**0.5)))
+    units = [cost * u if b.is_sum else u for b, u in zip(program.blocks, units, strict=True)]
+    return Scaling(columns, tuple(units), cost)
+
+
+def is_far(program: Program, x: Array, factor: float, scaling: Scaling | None = None) -> bool:
+    """Whether a point is so many of its units from the origin, and some row cancels by as much."""
+    if scaling is not None and mx.largest(x / scaling.columns) <= factor:
+        return False
+    cancels = any(
+        np.any(rows.terms(x) > factor * (np.abs(rows.shift) + np.abs(rows.at(x))))
+        for rows in program.all_rows()
+    )
+    return cancels and mx.largest(x / (scaling or scale(uniform(program))).columns) > factor
+
+
+def _row_units(block: Block, sizes: Array, offsets: Array) -> Array:
+    """What to divide a block's rows by, so that its atom stays the same."""
+    if not block.atom.curved:
+        return power_of_two(np.maximum(sizes, offsets / RANGE))
+    first, second = block.atom.units(len(sizes))
+    units, own = np.zeros(first.max() + 1), first == second
+    np.maximum.at(units, first[own], np.maximum(sizes, offsets)[own])
+    units = np.where(units > 0, units, mx.largest(sizes) or 1.0)
+    roots = power_of_two(np.sqrt(units))
+    return roots[first] * roots[second]

@@ -1,0 +1,75 @@
+"""Refining a solution whose second-order cones are not strictly complementary.
+
+Such a cone has its argument at the apex and its multiplier on the edge of the polar cone. A solver
+leaves both about √ε away, and Newton's method is singular there. So the central path is followed
+to its end, and a Newton step serves only to estimate the errors.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from icl_opt.atoms import Kink, SecondOrder
+from icl_opt.certificates import check
+from icl_opt.certificates.state import Guess
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array
+from icl_opt.program import Block, Program
+from icl_opt.solvers.plan import has_large_matrices
+from icl_opt.solvers.refinement.active_set import (
+    Contradiction,
+    Floor,
+    Refined,
+    refine,
+    with_check_noise,
+)
+from icl_opt.solvers.refinement.errors import step_at_rest
+from icl_opt.solvers.refinement.path import path_ends
+from icl_opt.tolerances import BALANCED, CURVED_ZERO
+
+
+def refine_with_apexes(
+    program: Program, guess: Guess, pivots: int, floor: Floor
+) -> Refined | Contradiction | Guess:
+    """`refine`, or else the end of the central path. That comes first if the guess, which is
+    scaled, shows such cones."""
+    cones = [k for k, block in enumerate(program.blocks) if isinstance(block.atom, SecondOrder)]
+    if any(_is_degenerate(program.blocks[k], guess.x, guess.ys[k]) for k in cones):
+        return _along_path(program, guess, floor) or refine(program, guess, pivots, floor)
+    found = refine(program, guess, pivots, floor)
+    if cones and isinstance(found, Guess) and not has_large_matrices(program):
+        return _along_path(program, guess, floor) or found
+    return found
+
+
+def _is_degenerate(block: Block, x: Array, y: Array) -> bool:
+    """Whether a cone's argument and the margin of its multiplier are small, and of a like size."""
+    size, room = mx.group_maxima(np.abs(block.at(x)), block.atom.width), block.atom.margin(-y)
+    return bool(np.any((BALANCED * size < room) & (BALANCED * room < size) & (size < BALANCED)))
+
+
+def _along_path(program: Program, guess: Guess, floor: Floor) -> Refined | None:
+    for end in path_ends(program, guess):
+        if check.optimality(program, end.x, end.ys, floor(end.x)) <= check.ROUNDING:
+            is_plain = all(map(_is_plain, program.blocks, end.ys))
+            return _with_errors(program, end) if is_plain else None
+    return None
+
+
+def _is_plain(block: Block, y: Array) -> bool:
+    """Whether a kink's multipliers are at their ends or well inside. The slide of a cone's
+    multiplier passes on to them, which no estimate of their noise shows."""
+    if not isinstance(block.atom, Kink):
+        return True
+    low, high = block.atom.low, block.atom.high
+    room = np.minimum(y - low, high - y)
+    return not np.any((room > 0) & (room < CURVED_ZERO * np.minimum(high - low, 1.0)))
+
+
+def _with_errors(program: Program, end: Guess) -> Refined | None:
+    """A checked answer with the errors that a Newton step shows, if that finds no way down."""
+    found = step_at_rest(program, end)
+    if found is None or found[0].descent is not None:
+        return None
+    move, noises = found
+    return with_check_noise(program, Refined(end.x, end.ys, noises, move.errors, move.null))

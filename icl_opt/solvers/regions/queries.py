@@ -1,0 +1,117 @@
+"""Questions about a region: its nearest point, its extent, and its form in CVXPY."""
+
+from __future__ import annotations
+
+import cvxpy as cp
+import numpy as np
+
+from icl_opt.certificates import check
+from icl_opt.certificates.solution import Anchor
+from icl_opt.errors import NoMinimizerError, SolverError
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import DRIFTS
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.program import Program
+from icl_opt.solvers.faces.feasibility import feasible_point, with_margin
+from icl_opt.solvers.faces.projection import Nearest, Projection
+from icl_opt.solvers.infeasibility.recession import solve_or_refute
+from icl_opt.solvers.one_minimizer import solve
+from icl_opt.solvers.regions.linked import linked_part
+from icl_opt.solvers.regions.region import DenseRegion, Region
+from icl_opt.solvers.whole_set import prepared
+from icl_opt.stages import stage
+from icl_opt.tolerances import EPS, POINT_ERROR, SURELY_ZERO
+
+
+def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
+    """The point of the region nearest to `point`, in the user's units."""
+    if isinstance(region, DenseRegion):
+        return Nearest(region.affine.project(point) if point.any() else region.inside)
+    program, size = region.program, len(point)
+    if not region.dim:
+        return Nearest(region.inside[:size])
+    if not program.extra and check.infeasibility(program, point) <= EPS:
+        return Nearest(point)
+    seen = program.used() & (np.arange(program.width) < size)
+    target = np.append(point, region.inside[size:])
+    with stage("projection", program.width, program.height):
+        found = Projection(program, region.inside, target, 1.0 * seen, solver).nearest()
+    return found._replace(point=np.where(seen, found.point, target)[:size])
+
+
+def tidied(region: Region, point: Array) -> Array:
+    """The point with 0 for what is only rounding, since −1e-17 is outside the domain of a root."""
+    if not isinstance(region, DenseRegion):
+        return point
+    tiny = np.abs(point) <= SURELY_ZERO * EPS * mx.largest(point)
+    if tiny.any():  # an unknown in small units is tiny, and no rounding
+        tiny &= np.abs(point) <= SURELY_ZERO * mx.rms(region.affine.drift.reshape(len(point), -1))
+    return np.where(tiny, 0.0, point)
+
+
+def central_point(region: Region, solver: str | None) -> Array | None:
+    """A point well inside the region; `None` if no solver finds one."""
+    x = _center(region, solver)
+    return None if x is None else x[: region.program.size]
+
+
+def _center(region: Region, solver: str | None) -> Array | None:
+    try:
+        solution = solve(with_margin(region.program, region.inside), solver, for_face=False)
+    except SolverError:
+        return None
+    assert solution is not None
+    x = solution.point[:-1]
+    return x if check.is_interior(region.program, x) else None
+
+
+def anchor(region: Region, is_central: bool, solver: str | None) -> Anchor:
+    """A point of the affine hull, or one well inside the region, and its error across the hull."""
+    if isinstance(region, DenseRegion):
+        affine, x = region.affine, region.inside
+        if is_central and region.dim:  # the least-norm point is too special to stand for all
+            x = x + (mx.largest(x) or 1.0) * region.along(mx.gaussian(1, len(x))[0])
+        rounding = EPS * mx.largest(x) * mx.gaussian(len(x), DRIFTS) * (x != region.inside)[:, None]
+        return Anchor(x, affine.drift.reshape(len(x), DRIFTS) + rounding)
+    center = _center(region, solver) if is_central and not region.is_affine else None
+    x, program = region.inside if center is None else center, region.program
+    equations = program.with_blocks(block for block in program.blocks if block.is_equality)
+    found = feasible_point(equations, x, solver)
+    return Anchor(found.x[: program.size], found.errors[: program.size])
+
+
+def least_value(region: Region, program: Program, solver: str | None) -> tuple[float, bool]:
+    """The infimum of a program over the region, and whether rounding can move it by more than
+    `POINT_ERROR` of its terms, as where two rows are nearly parallel."""
+    region = linked_part(region, program.used()[: program.size])
+    joined = region.program.joined(program)
+    ready, start, feasible = prepared(region, joined, solver, Judge())
+    try:
+        solution = solve_or_refute(
+            ready, solver, start, feasible=feasible, for_face=not ready.is_linear
+        )
+    except NoMinimizerError as error:
+        return error.infimum, False
+    if any(block.atom.curved for block in ready.blocks) and solution.is_ill_conditioned:
+        raise SolverError("rounding hides where the optimum lies on a cone")
+    terms = (check.argument_terms(block, solution.point).sum() for block in solution.program.costs)
+    size = max(sum(terms), solution.scaling.cost)
+    return program.value(solution.cost), solution.cost_noise > POINT_ERROR * size
+
+
+def as_constraints(region: Region, w: cp.Expression) -> list[cp.Constraint]:
+    """The region as constraints on the vector `w`, perhaps with variables of their own."""
+    if not region.dim:
+        return [w == region.inside[: w.size]]
+    if isinstance(region, DenseRegion):
+        affine = region.affine
+        matrix = cp.reshape(w, affine.origin.shape, order="C")
+        if 2 * affine.dim < affine.size:
+            free = affine.basis.free(affine.units)
+            return [matrix == affine.origin + free.T @ cp.Variable((len(free), affine.columns))]
+        fixed = affine.basis.fixed(affine.units)
+        return [] if affine.is_whole else [fixed @ matrix == fixed @ affine.origin]
+    program = region.program
+    x = cp.hstack([w, cp.Variable(program.extra)]) if program.extra else w
+    return [c for b in program.blocks for c in b.atom.declare(b.expression(x)).constraints]

@@ -1,0 +1,211 @@
+"""A convex set that is held exactly, in either of two forms."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import AffineSet
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Block, Constraints, Program
+
+
+@dataclass(frozen=True, kw_only=True)
+class Region(ABC):
+    """The points w that meet the constraints of `program` for some extra coordinates.
+
+    The constraints that are not equations have an interior, so the equations give the dimension.
+
+    Attributes:
+        doubts: Why the set is not to be called exact, if it is not.
+        steps: How many programs have cut it out. The rows of each carry its number.
+        residual: The largest relative violation that the check found in any of them.
+    """
+
+    doubts: tuple[str, ...] = ()
+    steps: int = 0
+    residual: float = 0.0
+
+    @property
+    @abstractmethod
+    def program(self) -> Program: ...
+
+    @property
+    @abstractmethod
+    def inside(self) -> Array:
+        """A point that meets the equations, with its extra coordinates. Searches start there."""
+
+    @property
+    @abstractmethod
+    def dim(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def is_affine(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @abstractmethod
+    def along(self, random: Array) -> Array:
+        """A direction of the affine hull, made from a random vector."""
+
+    @abstractmethod
+    def varies(self, rows: Rows, judge: Judge) -> Array:
+        """Which of `rows`, over w, are not constant on the set."""
+
+
+@dataclass(frozen=True)
+class DenseRegion(Region):
+    """An affine set as an orthonormal basis, which is the short summary of many dense rows."""
+
+    affine: AffineSet
+
+    @property
+    def program(self) -> Program:
+        empty = Program(self.affine.size)
+        if self.affine.is_whole:
+            return empty
+        return empty.with_blocks([Block.equations(self.affine.equations())])
+
+    @property
+    def inside(self) -> Array:
+        return self.affine.point
+
+    @property
+    def dim(self) -> int:
+        return self.affine.dim
+
+    @property
+    def is_affine(self) -> bool:
+        return True
+
+    @property
+    def nbytes(self) -> int:
+        return self.affine.nbytes
+
+    def along(self, random: Array) -> Array:
+        return self.affine.basis.free_part(random.reshape(self.affine.origin.shape).T).T.ravel()
+
+    def varies(self, rows: Rows, judge: Judge) -> Array:
+        affine = self.affine
+        if affine.columns == rows.columns:
+            return np.repeat(affine.moves(rows.main, judge), rows.columns)
+        parts = [rows.matrix[:, column :: affine.columns] for column in range(affine.columns)]
+        return np.any([affine.moves(part, judge) for part in parts], axis=0)
+
+
+@dataclass(frozen=True)
+class RowRegion(Region):
+    """A face: the rows as they were declared, with some of them marked as equations."""
+
+    constraints: Program
+    point: Array
+    dimension: int
+
+    @property
+    def program(self) -> Program:
+        return self.constraints
+
+    @property
+    def inside(self) -> Array:
+        return self.point
+
+    @property
+    def dim(self) -> int:
+        return self.dimension
+
+    @property
+    def is_affine(self) -> bool:
+        return all(block.is_equality for block in self.constraints.blocks)
+
+    @property
+    def nbytes(self) -> int:
+        return self.constraints.nbytes + self.point.nbytes
+
+    @cached_property
+    def _hull(self) -> NullSpace:
+        return NullSpace(Constraints.of(self.constraints).equations, Judge())
+
+    @cached_property
+    def unfixed(self) -> Array | None:
+        """The entries that the equations leave free; `None` if their rank is in doubt."""
+        judge = Judge()
+        entries = NullSpace(Constraints.of(self.constraints).equations, judge).unfixed
+        return None if judge.verdict() else entries
+
+    def along(self, random: Array) -> Array:
+        padded = np.append(random, mx.gaussian(1, self.constraints.extra) * random[0])
+        return self._hull.samples(padded[:, None])[0][: len(random), 0] * (self.dim > 0)
+
+    def varies(self, rows: Rows, judge: Judge) -> Array:
+        if not self.dim:
+            return np.zeros(len(rows), dtype=bool)
+        places, width = np.arange(self.constraints.size), self.constraints.width
+        rows = rows.expanded().with_matrices(lambda m: mx.spread_columns(m, places, width))
+        equations = Constraints.of(self.constraints).equations
+        return NullSpace(equations, judge, rows.sizes).moves(rows, judge)
+
+
+@dataclass(frozen=True)
+class Outline(RowRegion):
+    """Linear constraints whose implicit equalities have not been sought, between ranked goals.
+
+    A cost over them has multipliers all the same. Their `dim` is only an upper bound.
+
+    Attributes:
+        is_met: Whether `point` meets them. If not, they may have no point.
+    """
+
+    is_met: bool = True
+
+
+def whole_space(size: int) -> DenseRegion:
+    return DenseRegion(AffineSet.whole(size))
+
+
+class Duals(NamedTuple):
+    """The multipliers of declared rows, under their rising `origins.keys_of`."""
+
+    keys: Array
+    values: Array
+
+    def of(self, constraint: int, count: int) -> Array:
+        """Those of the `count` rows of one constraint."""
+        start, stop = np.searchsorted(self.keys, [constraint << 32, (constraint + 1) << 32])
+        result = np.zeros(count)
+        result[self.keys[start:stop] - (constraint << 32)] = self.values[start:stop]
+        return result
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """All minimizers of a program over a region.
+
+    Attributes:
+        equations: For a dense region, the rows that cut it out of the one that was searched.
+        multipliers: Those of the declared inequalities, numbered in order; `None` if they do not
+            exist.
+        slater_fails: Whether a curved constraint of the program left no interior.
+        resolution: How far from `value` another must be, to differ from it.
+        point: For a set that is not exact, the point of it that was checked.
+        duals: The multipliers of all declared rows, if they were found for the rows as declared.
+    """
+
+    region: Region
+    value: float
+    equations: Rows | None = None
+    multipliers: dict[int, float] | None = field(default_factory=dict)
+    slater_fails: bool = False
+    resolution: float = 0.0
+    point: Array | None = None
+    duals: Duals | None = None
