@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import cvxpy as cp
-import numpy as np
 import pytest
 
 import icl_opt as icl
@@ -58,14 +57,5 @@ def test_a_users_subclass_is_not_taken_for_its_parent(name):
         name_of(task.loss)
 
 
-@pytest.mark.parametrize("name", ["cummax", "cumprod"])
-def test_a_rule_is_added_and_removed_as_in_a_dict(name):
-    before, node = dict(RULES), getattr(cp, name)(cp.Variable(2))
-    saved_as = registry.entry_of(node).saved_as
-    RULES[name] = np.negative
-    try:
-        assert dict(RULES) == before | {name: np.negative}
-        assert registry.entry_of(node).rule is np.negative
-    finally:
-        del RULES[name]
-    assert dict(RULES) == before and registry.entry_of(node).saved_as == saved_as
+def test_every_rule_is_under_the_name_of_an_entry():
+    assert {*RULES, *LINEAR_RULES} <= {entry.name for entry in registry._KNOWN}

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.modeling.lowering.affine import Affine, concatenate
-from icl_opt.modeling.lowering.registry import Column, plain_name
+from icl_opt.modeling.lowering.registry import plain_name
 from icl_opt.modeling.lowering.trees import Node, as_array, constant_value
 
 Lower = Callable[[Node], Affine]
@@ -192,7 +192,7 @@ _IDENTITIES = (
     "skew_symmetric_wrap"
 )
 
-_BUILT_IN: dict[str, Callable[[Node, Lower], Affine]] = {
+LINEAR_RULES: dict[str, Callable[[Node, Lower], Affine]] = {
     "AddExpression": _add,
     "NegExpression": lambda node, lower: lower(node.args[0]).times(-1.0),
     "multiply": _multiply,
@@ -206,5 +206,3 @@ _BUILT_IN: dict[str, Callable[[Node, Lower], Affine]] = {
     **dict.fromkeys(_SELECTIONS.split(), _select),
     **dict.fromkeys(_IDENTITIES.split(), lambda node, lower: lower(node.args[0])),
 }
-
-LINEAR_RULES = Column("linear_rule", _BUILT_IN)

@@ -1,19 +1,17 @@
-"""All that is known of each atom and constraint of CVXPY, in one table.
+"""The atoms and constraints of CVXPY that the package knows: names, scalings and domains.
 
 An entry is found by its class's name, whatever the case, the underscores and a final "Atom". That
 is how CVXPY renames a class: `huber` to `HuberAtom`, say. A class from outside CVXPY has no entry,
 whatever it is called and whatever it inherits from, since it may compute anything.
+
+`RULES` in `rules.py` and `LINEAR_RULES` in `linear_rules.py` are keyed by the names of the entries.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, MutableMapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
-from typing import Any
-
-Rule = Callable[..., Any]
 
 # The class that writes an atom with second-order cones has this ending, and the atom's entry.
 APPROX = "Approx"
@@ -48,16 +46,12 @@ class Entry:
     Attributes:
         name: What this package calls it: its class's name in CVXPY 1.9.
         saved_as: Its name in a state file, whose settings are in `storage/operations.py`.
-        rule: Its exact rule, from `rules.py` or from a user.
-        linear_rule: The same for an affine operation, from `linear_rules.py`.
     """
 
     name: str
     saved_as: str | None = None
     scaling: Scaling | None = None
     domain: Domain | None = None
-    rule: Rule | None = None
-    linear_rule: Rule | None = None
 
 
 _KNOWN = (
@@ -201,7 +195,7 @@ def class_names(kind: type) -> tuple[str, ...]:
         elif not known:
             names.append(base.__name__)
         elif is_trusted(kind):
-            names.append(known + APPROX * (APPROX in base.__name__))
+            names.append(known + APPROX if APPROX in base.__name__ else known)
     return tuple(names)
 
 
@@ -219,38 +213,5 @@ def saved_name(node: object) -> str | None:
 def name_saved_as(saved: str) -> str:
     """The name of the class that a state file calls `saved`."""
     exact = saved.removesuffix("_approx")
-    return next(e.name for e in _KNOWN if e.saved_as == exact) + APPROX * (exact != saved)
-
-
-class Column(MutableMapping[str, Rule]):
-    """One kind of rule of all entries, as a dict by name. A new name makes a new entry."""
-
-    def __init__(self, field: str, rules: dict[str, Rule]) -> None:
-        self._field = field
-        self.update(rules)
-
-    def __getitem__(self, name: str) -> Rule:
-        rule = getattr(_ENTRIES.get(_key(name), _NOTHING), self._field)
-        if rule is None:
-            raise KeyError(name)
-        return rule
-
-    def __setitem__(self, name: str, rule: Rule) -> None:
-        self._set(name, rule)
-
-    def __delitem__(self, name: str) -> None:
-        if name not in self:
-            raise KeyError(name)
-        self._set(name, None)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter([entry.name for entry in _ENTRIES.values() if getattr(entry, self._field)])
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def copy(self) -> dict[str, Rule]:
-        return dict(self)
-
-    def _set(self, name: str, rule: Any) -> None:
-        _ENTRIES[_key(name)] = replace(_ENTRIES.get(_key(name), Entry(name)), **{self._field: rule})
+    name = next(entry.name for entry in _KNOWN if entry.saved_as == exact)
+    return name if exact == saved else name + APPROX

@@ -15,7 +15,6 @@ from icl_opt.modeling.lowering.builder import Builder, Slopes
 from icl_opt.modeling.lowering.copies import roundings_of
 from icl_opt.modeling.lowering.freeze import root_of
 from icl_opt.modeling.lowering.linear_rules import grouped, summed
-from icl_opt.modeling.lowering.registry import Column
 from icl_opt.modeling.lowering.trees import Node, is_even_power, mean_weights, walk
 
 Rule = Callable[..., Affine]  # called as rule(builder, node, *lowered arguments)
@@ -327,7 +326,7 @@ def _nuclear(builder: Builder, node: Node, x: Affine) -> Affine:
     return first.plus(second).times(0.5)
 
 
-_BUILT_IN: dict[str, Rule] = {
+RULES: dict[str, Rule] = {
     "abs": _magnitude,
     "norm1": lambda builder, node, x: summed(node, _magnitude(builder, node, x)),
     "maximum": _maximum,
@@ -358,5 +357,3 @@ _BUILT_IN: dict[str, Rule] = {
     "sigma_max": _sigma_max,
     "normNuc": _nuclear,
 }
-
-RULES = Column("rule", _BUILT_IN)
