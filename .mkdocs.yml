@@ -59,3 +59,4 @@ nav:
       - Benchmarks: benchmarks.md
       - The papers: papers.md
       - Architecture: architecture.md
+      - Changelog: changelog.md

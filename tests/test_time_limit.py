@@ -84,10 +84,19 @@ def test_the_limit_is_saved_and_that_of_into_replaces_it(tmp_path):
     assert icl.load(path, into=icl.IdealLearner(w)).learn(cp.norm1(w - 1)).dim == 0
 
 
-def test_an_attribute_of_that_name_is_the_variant_s_own():
+def test_the_limit_is_an_attribute_that_can_be_changed(tmp_path):
     w = cp.Variable(2)
     learner = icl.IdealLearner(w)
-    learner.time_limit = 1e-9
+    assert learner.time_limit is None
+    learner.time_limit = MINUTE
+    learner.save(tmp_path / "state")
+    assert icl.load(tmp_path / "state").time_limit == MINUTE
+    with pytest.raises(icl.TimeLimitError):
+        learner.learn(cp.norm1(w - 1))
+    learner.time_limit = "noon"
+    with pytest.raises(icl.TaskError, match="time_limit must be a finite number above 0"):
+        learner.learn(cp.norm1(w - 1))
+    learner.time_limit = None
     assert learner.learn(cp.norm1(w - 1)).dim == 0
 
 

@@ -60,6 +60,7 @@ class Learner:
     Attributes:
         w: As given.
         domain: The constraints, as a list, with any parameter at its value of that time.
+        time_limit: As given. It may be changed between steps.
 
     Raises:
         InfeasibleError: If the domain is empty.
@@ -75,13 +76,13 @@ class Learner:
     ) -> None:
         with naming(type(self).__name__):
             space = Space(w)
-            self.solver, time_limit = check_solver(solver), arguments.time_limit(time_limit)
+            self.solver, self.time_limit = check_solver(solver), arguments.time_limit(time_limit)
             rules = arguments.constraint_list(domain, "domain")
-        with naming("the domain"), limited(time_limit):
+        with naming("the domain"), limited(self.time_limit):
             whole, rules, declared = checked_domain(space, rules, self.solver)
         # A deep copy goes through the attributes in order, and the state makes it keep `w`.
         self._learner_state = LearnerState(
-            space, whole, public_set(whole, declared), time_limit=time_limit, declared=declared
+            space, whole, public_set(whole, declared), declared=declared
         )
         self.w: Any = list(w) if isinstance(w, list | tuple) else w
         self.domain: list[cp.Constraint] = rules
@@ -148,7 +149,11 @@ class Learner:
 
     def optimum(self, task: Task | cp.Expression) -> float:
         """c_t: the infimum of a task over the domain alone."""
-        with self._turn, naming(self._subject(task)), limited(self._learner_state.time_limit):
+        with (
+            self._turn,
+            naming(self._subject(task)),
+            limited(arguments.time_limit(self.time_limit)),
+        ):
             return self._alone(self._admit(task))[0]
 
     def learn(self, task: Task | cp.Expression) -> Step:
@@ -268,7 +273,7 @@ class Learner:
         counts, values = [len(log) for log in logs], snapshot(self._space.variables)
         state = _shallow_copies(vars(self))
         try:
-            with naming(self._subject(task)), limited(self._learner_state.time_limit):
+            with naming(self._subject(task)), limited(arguments.time_limit(self.time_limit)):
                 task = self._admit(task)
                 own = paired(task.constraints, task.constraints, "task.constraints")
                 with naming_constraints(

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from icl_opt.errors import TaskError, warn
+from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.records import Record, describe_record, provenance_of
 from icl_opt.modeling import arguments
@@ -19,26 +18,9 @@ from icl_opt.tolerances import INEXACT_CONTAINS
 
 
 def users_method(learner: Any, name: str) -> Callable[[Any], Any] | None:
-    """The method of this name, if a class of the user's defines it.
-
-    A subclass may be older than the two names, and have one of them for something else.
-    """
+    """The method of this name, if a class of the user's defines it."""
     owner = next(cls for cls in type(learner).__mro__ if name in vars(cls))
-    if owner.__module__.partition(".")[0] == "icl_opt":
-        return None
-    member = vars(owner)[name]
-    if not (inspect.isfunction(member) or isinstance(member, staticmethod | classmethod)):
-        return None
-    method = member.__get__(learner, type(learner))
-    try:
-        inspect.signature(method).bind(None)
-    except TypeError:
-        warn(
-            f"{owner.__name__}.{name} is not called, since it does not take one argument.",
-            UserWarning,
-        )
-        return None
-    return method
+    return None if owner.__module__.partition(".")[0] == "icl_opt" else getattr(learner, name)
 
 
 def checked_choice(point: Any, solutions: ConvexSet) -> Array:

@@ -26,8 +26,6 @@ class LearnerState:
         point: The current point; `None` stands for that of `solutions`.
         carried: What one class of learner keeps besides, as a named tuple of its own.
         own: The task in hand, its infimum over the domain, and its minimizers there.
-        time_limit: The seconds for a step. It is no attribute of the learner, since a variant may
-            have its own of that name.
         turn: Held by the thread that is taking a step. Every later state has the same one.
         declared: The constraints of the domain, for messages and tables.
     """
@@ -40,7 +38,6 @@ class LearnerState:
     past: list[Record] = field(default_factory=list)
     carried: Any = ()
     own: tuple[Task, float, Minimum | None] | None = None
-    time_limit: float | None = None
     turn: Turn = field(default_factory=Turn)
     declared: Sequence[Declared] = ()
 

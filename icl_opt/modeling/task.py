@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Any
 
 import cvxpy as cp
 
@@ -12,40 +12,6 @@ from icl_opt.modeling import arguments
 from icl_opt.modeling.data import read_only
 from icl_opt.modeling.declaration import Declaration, declare
 from icl_opt.modeling.space import Point, Space
-
-T = TypeVar("T")
-
-
-class _Declared(Generic[T]):
-    """An attribute of a task that its `Declaration` holds."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, task: Task | None, owner: type | None = None) -> T:
-        return cast(T, self if task is None else getattr(declaration_of(task), self.name))
-
-    def __set__(self, task: Task, value: T) -> None:
-        setattr(declaration_of(task), self.name, value)
-
-
-class _NoData(TaskError, AttributeError):
-    """It lets `hasattr(task, "data")` answer."""
-
-
-class _Data:
-    """`task.data`. It gives way to an attribute of that name, which a program may have set."""
-
-    def __get__(self, task: Task | None, owner: type | None = None) -> tuple[Any, ...]:
-        if task is None:
-            return cast(Any, self)
-        source = declaration_of(task).source
-        if source is None or not source.data:
-            raise _NoData(
-                f"{describe(task.name)}: it keeps no data. Declare it with a family, such as "
-                "icl.families.least_squares."
-            )
-        return tuple(map(read_only, source.data))
 
 
 class Task:
@@ -61,17 +27,9 @@ class Task:
         name: What messages and tables call it.
         samples: The number of samples that the loss averages, m_t.
 
-    Attributes:
-        data: For a family's task, a tuple of the arrays that it was declared with, read-only.
-
     Raises:
         TaskError: If the loss is not convex or not scalar, or its data are not finite.
     """
-
-    loss = _Declared[cp.Expression]()
-    constraints = _Declared[list[cp.Constraint]]()
-    local = _Declared[list[cp.Variable]]()
-    data = _Data()
 
     def __init__(
         self,
@@ -97,6 +55,34 @@ class Task:
             f"{printable(v.name())}{list(v.shape)}" for v in self._declaration.variables
         )
         return f"Task({', '.join([f'loss of {shapes}' if shapes else 'constant loss', *facts])})"
+
+    @property
+    def loss(self) -> cp.Expression:
+        """The loss, with every parameter at its value of the time of declaration."""
+        return self._declaration.loss
+
+    @property
+    def constraints(self) -> list[cp.Constraint]:
+        """The task's own constraints."""
+        return self._declaration.constraints
+
+    @property
+    def local(self) -> list[cp.Variable]:
+        """The task's own variables."""
+        return self._declaration.local
+
+    @property
+    def data(self) -> tuple[Any, ...]:
+        """For a family's task, the arrays that it was declared with, read-only."""
+        if "data" in vars(self):  # a user's attribute, from a state file of an earlier release
+            return vars(self)["data"]
+        source = self._declaration.source
+        if source is None or not source.data:
+            raise TaskError(
+                f"{describe(self.name)}: it keeps no data. Declare it with a family, such as "
+                "icl.families.least_squares."
+            )
+        return tuple(map(read_only, source.data))
 
     @property
     def losses(self) -> cp.Expression:

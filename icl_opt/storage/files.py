@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from icl_opt.errors import StateFileError, naming
-from icl_opt.learners.base import Learner, state_attributes, state_of
+from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.subspace import SubspaceLearner
 from icl_opt.modeling.solution_set import SolutionSet, set_of
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
@@ -95,14 +94,10 @@ def _load_learner(saved: Saved, w: Variables | None, into: Any) -> Any:
     kept = {name: getattr(into, name) for name in saved.code}
     if isinstance(learner, Learner):
         if into is not None:
-            kept["w"] = into.w
+            kept |= {"w": into.w, "time_limit": into.time_limit}
         elif w is not None:
             kept["w"] = list(w) if isinstance(w, list | tuple) else w
-    given = state_of(into) if isinstance(into, Learner) else None
     vars(learner).update(state | kept)
-    if given is not None:
-        own = replace(state_of(learner), time_limit=given.time_limit)
-        vars(learner).update(state_attributes(own))
     if isinstance(learner, Learner):
         state_of(learner).space.assign(state_of(learner).vector)
     return learner

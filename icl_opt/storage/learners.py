@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from icl_opt.errors import warn
 from icl_opt.learners.base import Learner, state_attributes, state_of
 from icl_opt.learners.state import LearnerState
 from icl_opt.modeling.reasons.declared import paired
@@ -20,7 +21,7 @@ from icl_opt.storage.records import (
 from icl_opt.storage.saved import Saved, read_saved, write_additions
 from icl_opt.storage.state import Reader, Writer
 
-_COMMON = ("w", "domain", "solver")
+_COMMON = ("w", "domain", "solver", "time_limit")
 
 
 def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
@@ -32,7 +33,7 @@ def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
         "class": name,
         "listed": isinstance(learner.w, list),
         "solver": learner.solver,
-        "time_limit": optional(state.time_limit, real),
+        "time_limit": optional(learner.time_limit, real),
         # The set that needs its point comes first, since it may be one of the others too.
         "solutions": (writer.solved if state.point is None else writer.sets.add)(solutions),
         "point": optional(state.point, document.array),
@@ -60,7 +61,7 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         "solver": field["solver"].optional(Field.text),
         **{key: read(field["state"][key]) for key, read in kind.attributes.items()},
     }
-    solutions, has_limit = field["solutions"], "time_limit" in field.names()
+    solutions = field["solutions"]
     state = LearnerState(
         space,
         field["domain"].entry(reader.sets),
@@ -69,7 +70,6 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         [read_step(step) for step in field["history"].items()],
         [read_record(record, reader) for record in field["past"].items()],
         kind.read(field["state"], reader),
-        time_limit=field["time_limit"].optional(Field.positive) if has_limit else None,
         declared=paired(domain, domain, "domain"),
     )
     settings = {key: setting.read(field["settings"][key]) for key, setting in kind.settings.items()}
@@ -78,4 +78,31 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         del settings["slack"]
         code = ("slack",)
     own = state_attributes(state) | own | settings
-    return read_saved(field, kind.cls, settings, own, AttributeReader(reader), code)
+    saved = read_saved(field, kind.cls, settings, own, AttributeReader(reader), code)
+    limit = field["time_limit"].optional(Field.positive) if "time_limit" in field.names() else None
+    return _with_time_limit(saved, limit)
+
+
+def _with_time_limit(saved: Saved, limit: float | None) -> Saved:
+    """Add the limit for a step to the state.
+
+    A file of an earlier release may hold a user's attribute `time_limit` as well, which limited
+    nothing. That one gets another name.
+    """
+    saved = saved._replace(state=saved.state | {"time_limit": limit})
+    taken = {*saved.attributes, *saved.code}
+    if "time_limit" not in taken:
+        return saved
+    name = "own_time_limit"
+    while name in taken:
+        name += "_"
+    warn(
+        f"load: the file's attribute time_limit is loaded as {name}, since learner.time_limit is "
+        "the limit for a step.",
+        UserWarning,
+    )
+    renamed = {"time_limit": name}
+    return saved._replace(
+        attributes={renamed.get(key, key): value for key, value in saved.attributes.items()},
+        code=tuple(renamed.get(key, key) for key in saved.code),
+    )

@@ -36,7 +36,7 @@ _TEXTS = {
     "path": _Text(type(Path()), PurePath.as_posix, Path),
     "uuid": _Text(uuid.UUID, str, uuid.UUID),
 }
-# Format version 1 had no such members, so programs may have attributes with these names.
+# Files of earlier releases may hold attributes of a user's under the names of these members.
 _LATER_MEMBERS = ("choose", "remember", "data")
 _COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _TAGS = {text.kind: tag for tag, text in _TEXTS.items()} | {v: k for k, v in _COLLECTIONS.items()}

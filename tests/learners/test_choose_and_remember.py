@@ -231,23 +231,6 @@ def test_built_in_learners_go_by_the_records_that_are_kept():
         last(icl.IdealLearner)(w).learn(tasks[0])
 
 
-def test_older_uses_of_the_names_keep_working(tmp_path):
-    class Older(Alone):
-        remember = 3
-
-        def choose(self, first, second):
-            return first
-
-    w = cp.Variable()
-    learner, task = Older(w), icl.Task(cp.square(w - 1))
-    learner.remember, task.data = 5, "mine"
-    with pytest.warns(UserWarning, match="choose is not called"):
-        learner.learn(task)
-    learner.save(tmp_path / "a.npz")
-    loaded = icl.load(tmp_path / "a.npz", into=Older(w))
-    assert (loaded.remember, loaded.past[0].task.data, loaded.point) == (5, "mine", 1)
-
-
 def test_memory_counts_what_a_variant_keeps_in_containers():
     class Hoarder(Nearest):
         def remember(self, records):
