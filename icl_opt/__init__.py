@@ -4,7 +4,6 @@ import importlib
 import logging
 from typing import TYPE_CHECKING
 
-from icl_opt import saving
 from icl_opt.errors import (
     ConflictError,
     ConflictWarning,
@@ -126,9 +125,4 @@ else:
         return sorted([*__all__, "__version__"])
 
 
-def _save(state: object, path: saving.FilePath) -> None:
-    importlib.import_module("icl_opt.storage").save(state, path)
-
-
-saving.register(_save)
 logging.getLogger(__name__).addHandler(logging.NullHandler())

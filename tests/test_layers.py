@@ -26,7 +26,10 @@ TREES = {name_of(path): ast.parse(path.read_bytes()) for path in ROOT.glob("icl_
 
 
 def imports(source, node):
-    """The imports that run, which leaves out those for type checkers."""
+    """The imports under a node, those in functions and those for type checkers included.
+
+    The one exception is left out: a `save` method imports `storage` when it is called.
+    """
     if isinstance(node, ast.Import):
         yield from (Import(source, alias.name) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
@@ -34,9 +37,12 @@ def imports(source, node):
         for alias in node.names:
             inner = f"{node.module}.{alias.name}"
             yield Import(source, inner if inner in TREES else node.module)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    else:
+        is_save = isinstance(node, ast.FunctionDef) and node.name == "save"
         for child in ast.iter_child_nodes(node):
-            yield from imports(source, child)
+            for item in imports(source, child):
+                if not (is_save and item.target == "icl_opt.storage"):
+                    yield item
 
 
 IMPORTS = {item for name, tree in TREES.items() for item in imports(name, tree)}
@@ -70,6 +76,19 @@ def test_imports_point_down():
 
     wrong = [i for i in INNER if not allowed(i)]
     assert wrong == []
+
+
+@pytest.mark.parametrize(
+    ("code", "count"),
+    [
+        ("def save(): from icl_opt import storage", 0),
+        ("def save(): from icl_opt import cli", 1),
+        ("def learn(): from icl_opt import storage", 1),
+        ("if TYPE_CHECKING: from icl_opt import storage", 1),
+    ],
+)
+def test_only_a_save_method_may_import_storage_from_below(code, count):
+    assert len(list(imports("icl_opt.learners.base", ast.parse(code)))) == count
 
 
 def test_no_import_closes_a_cycle():

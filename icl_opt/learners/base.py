@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import cvxpy as cp
 
-from icl_opt import saving
 from icl_opt.deadline import limited
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
@@ -179,8 +178,10 @@ class Learner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state to one file, for `icl.load`. An old file stays whole on failure."""
+        from icl_opt import storage  # not at the top, since storage imports this class
+
         with self._turn:
-            saving.save(self, path)
+            storage.save(self, path)
 
     @property
     def _turn(self) -> Turn:

@@ -6,7 +6,6 @@ import copy
 import os
 from typing import Any
 
-from icl_opt import saving
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
@@ -125,8 +124,10 @@ class SubspaceLearner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to one file, for `icl.load`. An old file stays whole on failure."""
+        from icl_opt import storage  # not at the top, since storage imports this class
+
         with self._span.turn:
-            saving.save(self, path)
+            storage.save(self, path)
 
     def _columns(self, Y: Any) -> Matrix:
         data = as_data(Y, "Y")

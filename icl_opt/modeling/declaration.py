@@ -1,13 +1,13 @@
-"""What the package knows of a task: its checked loss, its program over arrays, its value."""
+"""A declared loss: its checks, its program over arrays, and its value at a point."""
 
 from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
@@ -29,47 +29,41 @@ from icl_opt.solvers.regions.queries import least_value
 from icl_opt.solvers.regions.region import DenseRegion
 from icl_opt.solvers.regions.squares import Squares, as_squares
 
-if TYPE_CHECKING:
-    from icl_opt.modeling.task import Task
-
-
-class Source(NamedTuple):
-    """What a family's task remembers: its per-sample losses, how to declare it again, its data."""
-
-    losses: cp.Expression | None
-    subset: Callable[[Any], Task]
-    on: Callable[..., Task]
-    data: Sequence[Any] = ()
-
 
 @dataclass(eq=False)
 class Declaration:
-    """The inside of a `Task`.
+    """A checked and frozen loss, with its constraints.
 
     Attributes:
         variables: Those of the loss and the constraints that are not `local`.
-        source: The family that declared it, if one did.
         space: The variables of the last learner that checked it.
-        prepared: For a stand-in from a worker: the part of the task to remember, and its
-            resampled losses.
     """
 
     loss: cp.Expression
     constraints: list[cp.Constraint]
     local: list[cp.Variable]
     variables: list[cp.Variable]
-    source: Source | None = None
     space: Space | None = None
-    prepared: tuple[Task, Array | None] | None = None
 
-    def family(self, what: str) -> Source:
-        """The source, without which the feature `what` cannot work."""
-        if self.source is None:
-            raise TaskError(
-                f"`{what}` needs the task's samples, and it keeps none. Declare it with a "
-                "family, such as icl.families.least_squares."
-            )
-        return self.source
+    @classmethod
+    def of(cls, loss: Any, constraints: Any, local: Any) -> Self:
+        """Check what a user has declared, and freeze it."""
+        local = (
+            [local]
+            if isinstance(local, cp.Variable)
+            else arguments.listed(local, "local", "variables")
+        )
+        if not all(isinstance(variable, cp.Variable) for variable in local):
+            raise TaskError("local must list CVXPY variables.")
+        loss, constraints = _scalar(loss), arguments.constraint_list(constraints, "constraints")
+        frozen = freeze(loss, constraints)
+        check_convex(frozen)
+        own = {v.id: with_own_attributes(check_variable(v)) for v in (*local, *frozen.inner)}
+        roots = [frozen.expression, *frozen.constraints]
+        if any(own.get(variable.id, variable) is not variable for variable in frozen.variables):
+            roots = trees.substitute(roots, own)
+        shared = [variable for variable in frozen.variables if variable.id not in own]
+        return cls(roots[0], roots[1:], list(own.values()), shared)
 
     def read(self, point: Point) -> dict[int, Array]:
         """A user's point as the value of each variable, by its id."""
@@ -169,7 +163,7 @@ class Declaration:
             return None
         return as_squares(program)
 
-    def localized(self, space: Space) -> Declaration:
+    def localized(self, space: Space) -> Self:
         """The same, with every variable outside `space` as a local one."""
         return replace(
             self,
@@ -177,31 +171,13 @@ class Declaration:
             local=self.local + [v for v in self.variables if v.id not in space.offsets],
         )
 
-    def detached(self) -> Declaration:
+    def detached(self) -> Self:
         """The same, with new local variables."""
         fresh = {v.id: cp.Variable(v.shape, **v.attributes) for v in self.local}
         loss, *constraints = trees.substitute([self.loss, *self.constraints], fresh)
-        result = declare(loss, constraints, list(fresh.values()))
-        result.source, result.space = self.source, self.space
+        result = self.of(loss, constraints, list(fresh.values()))
+        result.space = self.space
         return result
-
-
-def declare(loss: Any, constraints: Any, local: Any) -> Declaration:
-    """Check the arguments of a `Task`, and freeze them."""
-    local = (
-        [local] if isinstance(local, cp.Variable) else arguments.listed(local, "local", "variables")
-    )
-    if not all(isinstance(variable, cp.Variable) for variable in local):
-        raise TaskError("local must list CVXPY variables.")
-    loss, constraints = _scalar(loss), arguments.constraint_list(constraints, "constraints")
-    frozen = freeze(loss, constraints)
-    check_convex(frozen)
-    own = {v.id: with_own_attributes(check_variable(v)) for v in (*local, *frozen.inner)}
-    roots = [frozen.expression, *frozen.constraints]
-    if any(own.get(variable.id, variable) is not variable for variable in frozen.variables):
-        roots = trees.substitute(roots, own)
-    shared = [variable for variable in frozen.variables if variable.id not in own]
-    return Declaration(roots[0], roots[1:], list(own.values()), shared)
 
 
 def _bounded(variables: list[cp.Variable]) -> list[cp.Variable]:
@@ -214,7 +190,7 @@ def _scalar(loss: Any) -> cp.Expression:
     if isinstance(loss, cp.Minimize):
         loss = loss.args[0]
     if not isinstance(loss, cp.Expression):
-        advice = " Call it first, or pass it in a list to learn_all." * callable(loss)
+        advice = " Call it first, or pass it in a list to learn_all." if callable(loss) else ""
         raise TaskError(
             f"a task must be an icl.Task or a scalar CVXPY expression; got {type(loss).__name__}."
             + advice

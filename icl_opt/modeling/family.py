@@ -16,10 +16,9 @@ from icl_opt.errors import ICLError, TaskError, naming
 from icl_opt.geometry.matrices import Array, dense
 from icl_opt.modeling.arguments import listed
 from icl_opt.modeling.data import as_data, as_integers, as_rows, as_weights, read_only
-from icl_opt.modeling.declaration import Source
 from icl_opt.modeling.lowering.copies import copied, own_constant
 from icl_opt.modeling.lowering.trees import show
-from icl_opt.modeling.task import Task, declaration_of, describe
+from icl_opt.modeling.task import Source, Task, declaration_of, describe
 
 Family = Callable[..., Task]
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import cvxpy as cp
 
-from icl_opt import saving
 from icl_opt.display import Table, plain
 from icl_opt.errors import InexactWarning, TaskError, naming, printable, warn
 from icl_opt.geometry.matrices import Array
@@ -203,7 +202,9 @@ class SolutionSet:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the set to one file, for `icl.load`. An old file stays whole on failure."""
-        saving.save(self, path)
+        from icl_opt import storage  # not at the top, since storage imports this class
+
+        storage.save(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """A summary as plain JSON."""

@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 
 from icl_opt.errors import TaskError, naming, printable
+from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import read_only
-from icl_opt.modeling.declaration import Declaration, declare
+from icl_opt.modeling.declaration import Declaration
 from icl_opt.modeling.space import Point, Space
+
+
+class Source(NamedTuple):
+    """What a family's task remembers: its per-sample losses, how to declare it again, its data."""
+
+    losses: cp.Expression | None
+    subset: Callable[[Any], Task]
+    on: Callable[..., Task]
+    data: Sequence[Any] = ()
+
+
+@dataclass(eq=False)
+class TaskDeclaration(Declaration):
+    """The inside of a `Task`: its declaration, and the ways from it to related tasks.
+
+    Attributes:
+        source: The family that declared it, if one did.
+        prepared: For a stand-in from a worker: the part of the task to remember, and its
+            resampled losses.
+    """
+
+    source: Source | None = None
+    prepared: tuple[Task, Array | None] | None = None
+
+    def family(self, what: str) -> Source:
+        """The source, without which the feature `what` cannot work."""
+        if self.source is None:
+            raise TaskError(
+                f"`{what}` needs the task's samples, and it keeps none. Declare it with a "
+                "family, such as icl.families.least_squares."
+            )
+        return self.source
 
 
 class Task:
@@ -43,7 +77,7 @@ class Task:
         self.name = name
         with naming(describe(name)):
             self.samples = None if samples is None else arguments.count(samples, "samples")
-            self._declaration = declare(loss, constraints, local)
+            self._declaration = TaskDeclaration.of(loss, constraints, local)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Task:
         return self
@@ -122,12 +156,12 @@ class Task:
         return task
 
 
-def declaration_of(task: Task) -> Declaration:
+def declaration_of(task: Task) -> TaskDeclaration:
     """What the package knows of a task."""
     return task._declaration  # noqa: SLF001
 
 
-def public_task(declaration: Declaration, name: Any = None, samples: int | None = None) -> Task:
+def public_task(declaration: TaskDeclaration, name: Any = None, samples: int | None = None) -> Task:
     """The task of a declaration that needs no more checks."""
     task = Task.__new__(Task)
     task.name, task.samples = name, samples
@@ -145,7 +179,9 @@ def detached(task: Task) -> Task:
     if not task.local:
         return task
     with naming(describe(task.name)):
-        return public_task(declaration_of(task).detached(), task.name, task.samples)
+        declaration = declaration_of(task).detached()
+    declaration.source = declaration_of(task).source
+    return public_task(declaration, task.name, task.samples)
 
 
 def describe(name: Any, step: int | None = None) -> str:
@@ -164,4 +200,4 @@ def as_task(task: Any) -> Task:
 
 def unnamed_task(loss: Any, constraints: Any = (), local: Any = ()) -> Task:
     """A task whose errors are left for the caller to name."""
-    return public_task(declare(loss, constraints, local))
+    return public_task(TaskDeclaration.of(loss, constraints, local))

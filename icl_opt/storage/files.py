@@ -9,12 +9,11 @@ from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.subspace import SubspaceLearner
 from icl_opt.modeling.solution_set import SolutionSet, set_of
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
-from icl_opt.saving import FilePath
 from icl_opt.storage.document import Document, Field, Json
 from icl_opt.storage.into import check_fit, check_fresh
 from icl_opt.storage.learners import read_learner, write_learner
 from icl_opt.storage.saved import Saved
-from icl_opt.storage.state import opened, read_set, save_set, save_state
+from icl_opt.storage.state import FilePath, opened, read_set, save_set, save_state
 from icl_opt.storage.subspace import read_subspace, write_subspace
 
 

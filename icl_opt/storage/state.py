@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set, set_of
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task
-from icl_opt.saving import FilePath
 from icl_opt.storage.container import read_arrays, write_arrays
 from icl_opt.storage.document import Document, Field, Json, open_document
 from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter
 from icl_opt.storage.sets import SetWriter, read_sets
 from icl_opt.storage.tasks import read_task, write_task
+
+FilePath: TypeAlias = "str | os.PathLike[str]"
 
 
 class Writer:

@@ -9,11 +9,17 @@ import scipy.sparse as sp
 
 from icl_opt.errors import StateFileError, TaskError
 from icl_opt.geometry.matrices import Matrix
-from icl_opt.modeling.declaration import Declaration, Source
 from icl_opt.modeling.lowering.copies import own_constant
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.trees import variables_in, walk
-from icl_opt.modeling.task import Task, declaration_of, describe, public_task
+from icl_opt.modeling.task import (
+    Source,
+    Task,
+    TaskDeclaration,
+    declaration_of,
+    describe,
+    public_task,
+)
 from icl_opt.storage.document import Document, Field, Json, optional
 from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter, saveable
 from icl_opt.storage.values import (
@@ -98,7 +104,7 @@ def read_task(field: Field, expressions: ExpressionReader) -> Task:
     own = {variable.id for variable in local}
     field["local"].require(len(own) == len(local), "a list without repeats")
     shared = [v for v in variables_in([loss, *constraints]) if v.id not in own]
-    declaration = Declaration(loss, constraints, local, shared)
+    declaration = TaskDeclaration(loss, constraints, local, shared)
     declaration.check(expressions.space)
     task = public_task(declaration, name, samples)
     losses = field["losses"].optional(expressions.expression)

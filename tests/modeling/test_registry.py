@@ -7,7 +7,7 @@ import cvxpy as cp
 import pytest
 
 import icl_opt as icl
-from icl_opt.modeling.declaration import declare
+from icl_opt.modeling.declaration import Declaration
 from icl_opt.modeling.lowering import registry, trees
 from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES
 from icl_opt.modeling.lowering.rescale import Scales
@@ -51,7 +51,7 @@ def test_a_users_subclass_is_not_taken_for_its_parent(name):
     M.value = 5
     assert type(task.loss) is kind and task.value(4) == 15
     assert "huber" not in trees.kinds(task.loss)
-    assert declare(task.loss, (), ()).lowered.obstacle == name
+    assert Declaration.of(task.loss, (), ()).lowered.obstacle == name
     assert type(Scales([task.loss]).posed([task.loss])[0][0]) is kind
     with pytest.raises(icl.StateFileError, match=f"atom {name}"):
         name_of(task.loss)

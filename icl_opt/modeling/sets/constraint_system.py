@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import cvxpy as cp
 import numpy as np
@@ -19,8 +19,18 @@ from icl_opt.modeling.sets.checked_solve import Level, ScaledProblem, scalar
 from icl_opt.modeling.space import Space, values_kept
 from icl_opt.tolerances import FEASIBILITY, SUBLEVEL
 
-if TYPE_CHECKING:
-    from icl_opt.modeling.sets.base import ConvexSet
+
+class Enclosure(Protocol):
+    """What a system needs of the exact set that it lies in."""
+
+    body: Any
+
+    @property
+    def body_nbytes(self) -> int: ...
+
+    def constraints(self) -> list[cp.Constraint]: ...
+
+    def renamed(self, space: Space) -> Enclosure: ...
 
 
 class Answer(NamedTuple):
@@ -37,7 +47,7 @@ class ConstraintSystem:
     """The points of the exact set `within` that meet `constraints`, and `levels` to a tolerance."""
 
     space: Space
-    within: ConvexSet | None = None
+    within: Enclosure | None = None
     constraints: tuple[cp.Constraint, ...] = ()
     levels: tuple[Level, ...] = ()
     residual: float = 0.0
@@ -129,7 +139,7 @@ class ConstraintSystem:
     def runs_away(self, level: Level, solver: str | None) -> bool:
         """Whether the least point of a sublevel set keeps moving out as the level comes down.
 
-        Near a minimizer it settles, by steps that shrink. Towards an asymptote they do not.
+        Near a minimizer its moves shrink with the slack. Along an asymptote they do not.
         """
         sizes = []
         for slack in (1e-2, 1e-3, 1e-4, 1e-5, 1e-6):
