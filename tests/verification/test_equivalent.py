@@ -21,6 +21,19 @@ def test_the_witness_is_in_one_set_and_not_in_the_other(scale):
     assert len(minimax.history) == len(rehearsal.history) == 2 and w.value is None
 
 
+@pytest.mark.parametrize("count", [1, 2, 6])
+@pytest.mark.parametrize("last", [5.0, 1.0])
+def test_rounding_in_a_zero_entry_is_no_difference(last, count):
+    X, truth = np.vander(np.linspace(0, last, 6), increasing=True), np.arange(6.0)
+    w, y = cp.Variable(6), X @ truth
+    tasks = [families.least_squares(w, X[rows], y[rows]) for rows in np.split(np.arange(6), count)]
+    ideal, rehearsal = icl.IdealLearner(w), baselines.Rehearsal(w)
+    check = icl.equivalent(ideal, rehearsal, tasks)
+    for learner in (ideal, rehearsal):
+        np.testing.assert_allclose(learner.point, truth, rtol=0, atol=1e-9)
+    assert check.status == "holds", check.reason
+
+
 def test_points_may_agree_where_sets_do_not():
     w = cp.Variable(2)
     tasks = [cp.square(w[0] - 1), cp.square(w[1] - 2)]
