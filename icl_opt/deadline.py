@@ -18,7 +18,7 @@ _SIGNALS = tuple(int(n) for n in signal.valid_signals() if isinstance(n, signal.
 
 
 class _Expired(BaseException):
-    """No `SolverError`, since after one of those the search goes on, and settles for less."""
+    """Not a `SolverError`, which would be caught, and lead to another attempt or a rougher set."""
 
 
 def time_left() -> float:
@@ -35,25 +35,25 @@ def interrupts() -> Iterator[list[BaseException]]:
 
     An exception must not pass through a compiled solver, so its callback looks at the list.
     """
-    heard: list[BaseException] = []
+    raised: list[BaseException] = []
     numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
     handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
 
-    def hear(number: int, frame: FrameType | None) -> None:
+    def collect(number: int, frame: FrameType | None) -> None:
         try:
             handlers[number](number, frame)
         except BaseException as error:
-            heard.append(error)
+            raised.append(error)
 
     try:
         for number in handlers:
-            signal.signal(number, hear)
-        yield heard
+            signal.signal(number, collect)
+        yield raised
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        if heard:
-            raise heard[0]
+        if raised:
+            raise raised[0]
 
 
 @contextmanager

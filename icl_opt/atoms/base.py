@@ -23,7 +23,7 @@ class Kept(NamedTuple):
     offset: Array | float = 0.0
 
 
-class Span(NamedTuple):
+class FaceSpan(NamedTuple):
     """The `entries` of z are `basis @ s`, for new coordinates s that are cut by `cone`.
 
     The basis is computed, and has orthogonal columns. This way of writing a curved face leaves the
@@ -35,7 +35,7 @@ class Span(NamedTuple):
     cone: Kept | None = None
 
     @staticmethod
-    def of_rays(rays: Array, groups: Array, fixed: Array, sign: Nonsmooth | None) -> Span:
+    def of_rays(rays: Array, groups: Array, fixed: Array, sign: Nonsmooth | None) -> FaceSpan:
         """Of the sorted groups `fixed`, `groups` lie along the rows of `rays`; the rest are 0.
 
         `sign` is the constraint on −s, if there is one.
@@ -43,7 +43,7 @@ class Span(NamedTuple):
         count, width = rays.shape
         basis = group_rows(rays, np.searchsorted(fixed, groups), len(fixed) * width).T
         ahead = None if sign is None else Kept(sign, Pick(count, None, -np.ones(count)))
-        return Span(members(fixed, width), basis, ahead)
+        return FaceSpan(members(fixed, width), basis, ahead)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Face:
     fixed: Transform
     kept: tuple[Kept, ...] = ()
     untouched: Array | None = None
-    span: Span | None = None
+    span: FaceSpan | None = None
 
 
 class Asymptote(NamedTuple):

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from icl_opt.atoms.base import Asymptote, Face, Smooth, Span, along_line
+from icl_opt.atoms.base import Asymptote, Face, FaceSpan, Smooth, along_line
 from icl_opt.atoms.kink import Kink
 from icl_opt.errors import SolverError
 from icl_opt.geometry.judge import Judge
@@ -57,7 +57,7 @@ class OnOrthant(Homogeneous):
         groups = z.reshape(-1, self.width)
         ray, every = groups / np.linalg.norm(groups, axis=1)[:, None], np.arange(len(groups))
         return Face(
-            along_line(np.ones_like(ray), ray, ray), span=Span.of_rays(ray, every, every, None)
+            along_line(np.ones_like(ray), ray, ray), span=FaceSpan.of_rays(ray, every, every, None)
         )
 
     def asymptote(self, z: Array) -> Asymptote:

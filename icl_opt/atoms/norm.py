@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Face, Kept, Span, along_line
+from icl_opt.atoms.base import Face, FaceSpan, Kept, along_line
 from icl_opt.atoms.homogeneous import Homogeneous
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
@@ -53,7 +53,7 @@ class Norm(Homogeneous):
         ray = groups / nonzero(lengths)[:, None]
         behind = Mix(group_rows(-ray, np.arange(len(ray)), len(z)))
         kept = Kept(Kink.nonpositive(len(ray)), behind)
-        span = Span.of_rays(ray, np.arange(len(ray)), np.arange(len(ray)), kept.atom)
+        span = FaceSpan.of_rays(ray, np.arange(len(ray)), np.arange(len(ray)), kept.atom)
         return Face(along_line(np.ones_like(ray), ray, ray), (kept,), None, span)
 
     def pin_holds(self, y: Array, noise: Array) -> bool:

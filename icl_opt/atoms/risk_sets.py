@@ -63,26 +63,28 @@ class RiskSets(Smooth):
     def face(self, z: Array, noise: Array, judge: Judge) -> Face:
         return LogSumExp(self.width).face(z, noise, judge)
 
-    def _tops(self, z: Array) -> Array:
+    def _argmax(self, z: Array) -> Array:
         """For each entry, the largest one of the first set that holds it."""
         every, ends = np.arange(len(z)), np.flatnonzero(self._shares)
         is_record = z > np.append(-np.inf, np.maximum.accumulate(z)[:-1])
         return np.maximum.accumulate(every * is_record)[ends[np.searchsorted(ends, every)]]
 
     def asymptote(self, z: Array) -> Asymptote:
-        every, tops = np.arange(len(z)), self._tops(z)
-        earlier = np.append(tops[0], tops)[np.searchsorted(tops, tops)]
-        lower, ones = np.where(tops == every, earlier, every), np.ones((len(z), 1))
-        outward = Mix(group_rows(ones, tops, len(z)) - group_rows(ones, lower, len(z)))
-        return Asymptote(Pick(len(z), every[:0]), outward, np.bincount(tops, self._shares, len(z)))
+        every, argmax = np.arange(len(z)), self._argmax(z)
+        earlier = np.append(argmax[0], argmax)[np.searchsorted(argmax, argmax)]
+        lower, ones = np.where(argmax == every, earlier, every), np.ones((len(z), 1))
+        outward = Mix(group_rows(ones, argmax, len(z)) - group_rows(ones, lower, len(z)))
+        return Asymptote(
+            Pick(len(z), every[:0]), outward, np.bincount(argmax, self._shares, len(z))
+        )
 
     def strata(self, z: Array, outward: Array) -> list[tuple[Array, Array]]:
         """The entries and the shares of each part that is left far along the direction z, where
         the asymptote has the slopes `outward`."""
-        tops = self._tops(z)
-        is_top = tops == np.arange(len(z))
-        labels = np.cumsum(is_top & (outward > 0))[tops]
-        stays, parts = is_top | (outward == 0), []
+        argmax = self._argmax(z)
+        is_argmax = argmax == np.arange(len(z))
+        labels = np.cumsum(is_argmax & (outward > 0))[argmax]
+        stays, parts = is_argmax | (outward == 0), []
         for own in np.split(np.arange(len(z)), np.flatnonzero(np.diff(labels)) + 1):
             entries = own[stays[own]]
             places = np.maximum(np.searchsorted(entries, own, side="right") - 1, 0)

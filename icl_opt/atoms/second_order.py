@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth, Span
+from icl_opt.atoms.base import Declared, Face, FaceSpan, Kept, Nonsmooth
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, group_maxima, nonzero, row_norms
@@ -61,7 +61,7 @@ class SecondOrder(Nonsmooth):
         fixed = off_line(np.ones_like(along), along, along, groups, len(y))
         behind = Mix(group_rows(_with_head(-1.0, direction[rays]), rays, len(y)))
         kept = Kept(Kink.nonpositive(len(rays)), behind)
-        span = Span.of_rays(_with_head(1.0, -direction[rays]), rays, groups, kept.atom)
+        span = FaceSpan.of_rays(_with_head(1.0, -direction[rays]), rays, groups, kept.atom)
         return Face(fixed, (kept,), np.flatnonzero(~active), span)
 
     def declare(self, z: cp.Expression) -> Declared:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Declared, Face, Kept, Nonsmooth, Span
+from icl_opt.atoms.base import Declared, Face, FaceSpan, Kept, Nonsmooth
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, require_room
@@ -65,7 +65,7 @@ class Semidefinite(Nonsmooth):
         layout = Pick(len(upper[0]), np.maximum(places, places.T).ravel(), np.full(rest**2, sign))
         basis = self._entries(vectors, rank + upper[0], rank + upper[1]).T
         basis *= np.where(upper[0] == upper[1], 1.0, 2.0)
-        span = Span(np.arange(self.width), basis, Kept(cone, layout))
+        span = FaceSpan(np.arange(self.width), basis, Kept(cone, layout))
         return Face(fixed, (Kept(cone, Mix(sign * block)),), None, span)
 
     def declare(self, z: cp.Expression) -> Declared:

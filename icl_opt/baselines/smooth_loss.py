@@ -145,8 +145,8 @@ class SmoothLoss:
                 t.extra.T @ _slopes(t, t.at(w, u)) for t in weighted(pull) if t.extra is not None
             )
 
-        u = _settled(values, np.zeros(len(self.lifted)))
-        return u, weighted(_settled(pulls, self.lifted))
+        u = _fixed_point(values, np.zeros(len(self.lifted)))
+        return u, weighted(_fixed_point(pulls, self.lifted))
 
     def _tangent_terms(self, w: Array) -> tuple[Part, ...]:
         """Terms with affine arguments, whose Hessian at w is the loss's by the chain rule."""
@@ -168,7 +168,7 @@ class SmoothLoss:
             return Part(term.atom, Rows.declared(main, term.at(w, u) - main @ w), term.weights)
 
         mx.require_room(len(u), len(w))
-        slopes = _settled(derivative, np.zeros((len(u), len(w))))
+        slopes = _fixed_point(derivative, np.zeros((len(u), len(w))))
         return tuple(map(tangent, terms))
 
 
@@ -177,8 +177,8 @@ def _slopes(term: Part, z: Array) -> Array:
     return term.atom.gradient(z) * (term.weights if width == 1 else np.repeat(term.weights, width))
 
 
-def _settled(sweep: Callable[[Array], Array], values: Array) -> Array:
-    """The fixed point of a sweep that settles one more level of nested atoms each time."""
+def _fixed_point(sweep: Callable[[Array], Array], values: Array) -> Array:
+    """Repeat a sweep until nothing changes. Each makes one more level of nested atoms final."""
     for _ in range(MAX_DEPTH):
         before, values = values, sweep(values)
         if np.array_equal(before, values, equal_nan=True):

@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt.atoms import LogSumExp
-from icl_opt.atoms.base import Kept, Span
+from icl_opt.atoms.base import FaceSpan as Span
+from icl_opt.atoms.base import Kept
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.state import jacobian
 from icl_opt.errors import SolverError

@@ -25,8 +25,9 @@ def carried_bytes(learner: Learner) -> int:
     own = [value for name, value in vars(learner).items() if name not in ("w", "domain")]
     arrays = [part for part in state.carried if isinstance(part, np.ndarray)]
     is_ideal = isinstance(learner, IdealLearner)
-    point = 8 * state.space.size * (not is_ideal or state.point is not None)
-    return point + sum(_sizes([state.past, own, arrays, [state.solutions] * is_ideal], set()))
+    point = 0 if is_ideal and state.point is None else 8 * state.space.size
+    sets = [state.solutions] if is_ideal else []
+    return point + sum(_sizes([state.past, own, arrays, sets], set()))
 
 
 def _sizes(values: Iterable[Any], seen: set[int]) -> Iterator[int]:

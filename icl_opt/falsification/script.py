@@ -56,9 +56,9 @@ class Script:
             return f"{self.module('numpy')}.array({self.expression(value.tolist())})"
         if type(value) in (list, tuple):
             items = ", ".join(map(self.expression, value))
-            return (
-                f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
-            )
+            if isinstance(value, list):
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
         if type(value) is dict:
             pairs = (f"{self.expression(k)}: {self.expression(v)}" for k, v in value.items())
             return "{" + ", ".join(pairs) + "}"
@@ -130,7 +130,7 @@ class Script:
         if name in self._bound:
             return name
         if isinstance(value, types.ModuleType):
-            alias = f" as {name}" * (name != value.__name__)
+            alias = "" if name == value.__name__ else f" as {name}"
             self._imports.append(f"import {value.__name__}{alias}")
         else:
             text = self.expression(value)

@@ -61,7 +61,8 @@ def _functions(value: Any) -> Iterator[types.FunctionType]:
         function = inspect.unwrap(getattr(member, "fget", member))
         if inspect.isfunction(function) and function.__module__ == value.__module__:
             is_written = function.__code__.co_qualname.startswith(value.__qualname__)
-            yield from [function] * (is_written or not inspect.isclass(value))
+            if is_written or not inspect.isclass(value):
+                yield function
 
 
 def _is(node: ast.AST, value: Any, functions: list[types.FunctionType]) -> bool:

@@ -277,9 +277,8 @@ class Learner:
             with naming(self._subject(task)), limited(arguments.time_limit(self.time_limit)):
                 task = self._admit(task)
                 own = paired(task.constraints, task.constraints, "task.constraints")
-                with naming_constraints(
-                    [*self._learner_state.declared, *own] * bool(own), self.solver
-                ):
+                suspects = [*self._learner_state.declared, *own] if own else []
+                with naming_constraints(suspects, self.solver):
                     return self._take(task, solve(task))
         except BaseException:
             self.__dict__ = state

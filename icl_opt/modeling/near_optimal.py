@@ -43,10 +43,12 @@ def near_optimal(current: ConvexSet, task: Task, slack: float, share: float, las
         best, least, noise = None, error.infimum, 0.0
         if least == -math.inf or not (slack or least):
             raise
-    room = slack + share * abs(least) * (abs(least) > noise)
+    room = slack + share * abs(least) if abs(least) > noise else slack
     if best is not None and room <= SURELY_ZERO * noise:
         found = minimize_over(current, task, last or room > 0)
-        reasons = ["the slack is too small to tell from the rounding of the loss"] * (room > 0)
+        reasons = (
+            ["the slack is too small to tell from the rounding of the loss"] if room > 0 else []
+        )
         return found._replace(solutions=found.solutions.restated([least], reasons))
     bounded = unnamed_task(0.0, [*task.constraints, task.loss <= least + room], task.local)
     solutions = constrained_by(current, bounded, last)

@@ -49,7 +49,7 @@ class Claims:
         self.routes = {_FIRST: [each, losses, unseen, levels]}
         if run.conflict is None:
             bounded = self._program(lambda step: [[0.0] * (step - 1) + [1.0]] * _tries(each, 2))
-            value = Route("form='value'", lambda: other_forms.value_form(run), Role.SPARE)
+            value = Route("form='value'", lambda: other_forms.value_form(run), Role.OPTIONAL)
             self.routes |= {
                 _ASSUMPTION: self._assumption(each),
                 "proposition-2": [each, losses, unseen, bounded, value],
@@ -60,7 +60,7 @@ class Claims:
                     self._form("intersection"),
                 ],
             }
-            orders = Route("other orders", lambda: other_forms.reordered(run), Role.SPARE)
+            orders = Route("other orders", lambda: other_forms.reordered(run), Role.OPTIONAL)
             self.routes[_FIRST].append(orders)
             if self._applies([3], "a differentiable loss", _is_differentiable):
                 slopes = Route("slopes", lambda: routes.slopes(run))
@@ -74,7 +74,7 @@ class Claims:
         if self._applies([5, 6], "a least-squares loss", self._is_least_squares):
             self.routes["proposition-5"] = [
                 Route("SVD recursion", lambda: least_squares.recursion(run), Role.DECISIVE),
-                Route("form='svd'", lambda: least_squares.svd_form(run), Role.SPARE),
+                Route("form='svd'", lambda: least_squares.svd_form(run), Role.OPTIONAL),
             ]
             self.routes["proposition-6"] = [
                 Route(_CONDITIONS, lambda: least_squares.fixed_points(run), Role.DECISIVE),
@@ -130,7 +130,7 @@ class Claims:
                 yield from self._form("multitask", weights=list(draw / units)).findings()
 
         literal = self._program(lambda step: weightings()[:, :step].tolist())
-        return [own, *shared, literal, Route("form='multitask'", sums, Role.SPARE)]
+        return [own, *shared, literal, Route("form='multitask'", sums, Role.OPTIONAL)]
 
     def _solves(self) -> Route:
         run, name = self._run, "restricted solves"
@@ -148,7 +148,7 @@ class Claims:
             learner = run.fresh(form=form, **options)
             yield from other_forms.form(run, name, other_forms.learned(run, learner))
 
-        return Route(name, findings, Role.SPARE)
+        return Route(name, findings, Role.OPTIONAL)
 
     def _applies(self, numbers: Sequence[int], need: str, has: Callable[[Task], bool]) -> bool:
         """Whether propositions about the whole space and one kind of loss apply; if not, why."""

@@ -45,7 +45,8 @@ def differences(
         if not (is_sharp(inner) and is_sharp(outer)):
             yield from _by_probes(probed(), inner, outer, is_in_first, thorough)
             continue
-        gap, tolerance, point, is_decided = inclusion(inner, outer, climbs=CLIMBS * thorough)
+        climbs = CLIMBS if thorough else 0
+        gap, tolerance, point, is_decided = inclusion(inner, outer, climbs=climbs)
         yield Difference(gap, tolerance, point, is_in_first, is_decided)
         if inner.is_affine and outer.is_affine and inner.body.dim == outer.body.dim:
             return
@@ -54,7 +55,7 @@ def differences(
 def _by_probes(
     probed: ProbedSet, inner: ConvexSet, outer: ConvexSet, is_in_first: bool, thorough: bool
 ) -> Iterator[Difference]:
-    for probe in probed.probes[3 - thorough :]:
+    for probe in probed.probes[-2:] if thorough else probed.probes[-1:]:
         point = inner.project(probe)
         nearest = outer.project(point)
         if not is_sharp(inner):

@@ -135,7 +135,7 @@ class Pair:
         if gap > tolerance:  # points near 0 are rounding, which only the tasks' scale can tell
             floor = BULK * max(largest(sizes), largest(probed().probes[0]))
             gap = largest(ratios(one - other, np.maximum(sizes, floor)))
-            tolerance = max(tolerance, probed().blur(probed().probes[0]) / BULK)
+            tolerance = max(tolerance, probed().rounding_error(probed().probes[0]) / BULK)
         if gap > tolerance and not (first.exact and second.exact):
             gap, tolerance = probed().distance(one, other), SOLVER_DISTANCE
             # The point of an inexact set is any of its points, so only the sets can refute.

@@ -38,13 +38,13 @@ class Role(IntEnum):
 
     Attributes:
         DECISIVE: If it holds in full, the claim holds, whatever solvers fail on other routes.
-        SPARE: A solver's failure on it is only noted.
+        OPTIONAL: A solver's failure on it is only noted.
         NEEDED: A solver's failure on it leaves the claim undecided, unless that is decided.
         ESSENTIAL: The same, even then.
     """
 
     DECISIVE = 0
-    SPARE = 1
+    OPTIONAL = 1
     NEEDED = 2
     ESSENTIAL = 3
 
@@ -113,7 +113,7 @@ def judge(routes: Sequence[Route]) -> Check:
     if not held or any(r.role >= least and checks[r.name].status == "undecided" for r in routes):
         return replace(undecided("; ".join(notes)), routes=checks)
     finest = min((checks[route.name] for route in held), key=lambda check: check.tolerance or 0.0)
-    reason = "; ".join([f"by {taken}"] * bool(taken) + notes)
+    reason = "; ".join([f"by {taken}", *notes] if taken else notes)
     return replace(finest, reason=reason, routes=checks)
 
 

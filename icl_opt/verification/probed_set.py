@@ -98,14 +98,13 @@ class ProbedSet:
 
     def is_worse(self, point: Array, references: Sequence[Array]) -> bool:
         """Whether that excess is more than rounding in the points could cause."""
-        return self.excess(point, references) > self.value_tolerance() + self.blur(
-            point, *references
-        )
+        allowed = self.value_tolerance() + self.rounding_error(point, *references)
+        return self.excess(point, references) > allowed
 
     def is_flat_to(self, point: Array, other: Array) -> bool:
         """Whether two points are plainly apart, and every loss is linear between them."""
-        apart = self.distance(point, other) > self.distance_tolerance() + self.blur(point, other)
-        return apart and not self.bends(point, other)
+        allowed = self.distance_tolerance() + self.rounding_error(point, other)
+        return self.distance(point, other) > allowed and not self.bends(point, other)
 
     def tells_apart(self, point: Array, other: Array) -> bool:
         """Whether evaluating the losses shows that a set with one of two points is wrong to lack
@@ -123,7 +122,7 @@ class ProbedSet:
             for part in side
         )
 
-    def blur(self, *points: Array) -> float:
+    def rounding_error(self, *points: Array) -> float:
         """What rounding in far points may amount to, as a share of the radius."""
         size = max(map(self.whitening.terms_size, points))
         return NONZERO * EPS * self.whitening.condition * size / self.radius

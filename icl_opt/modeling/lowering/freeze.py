@@ -137,7 +137,9 @@ def _constant(node: Node) -> Any:
 
 def _infinite_side(constraint: cp.Constraint) -> tuple[int, Array] | None:
     """The side of an inequality that is a bound with infinite entries, and all its entries."""
-    for side, infinity in enumerate((-np.inf, np.inf) * ("Inequality" in kinds(constraint))):
+    if "Inequality" not in kinds(constraint):
+        return None
+    for side, infinity in enumerate((-np.inf, np.inf)):
         bound = constraint.args[side]
         if not (bound.args or isinstance(bound, cp.Variable) or bound.value is None):
             values = np.broadcast_to(as_array(bound.value), constraint.shape).ravel()

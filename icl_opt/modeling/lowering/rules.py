@@ -292,16 +292,16 @@ def _identity(scalar: Affine, order: int) -> Affine:
 
 
 def _lambda_max(builder: Builder, node: Node, x: Affine) -> Affine:
-    tops = builder.fresh((node.size,))
+    largest = builder.fresh((node.size,))
     for place, entries in enumerate(x.positions().reshape(-1, *x.shape[-2:])):
         matrix = x.gather(entries)
         if not node.args[0].is_symmetric():  # CVXPY defines it for symmetric matrices only
             builder.constrained = True
             upper = np.triu_indices(len(entries), 1)
             builder.zero(x.gather(entries[upper]).minus(x.gather(entries.T[upper])))
-        top = _identity(tops.gather(np.array(place)), len(entries))
+        top = _identity(largest.gather(np.array(place)), len(entries))
         builder.in_cone(atoms.Semidefinite(matrix.size), top.minus(symmetric_part(matrix)))
-    return tops.reshaped(node.shape)
+    return largest.reshaped(node.shape)
 
 
 def _bordered(builder: Builder, upper: Affine, x: Affine, lower: Affine) -> None:

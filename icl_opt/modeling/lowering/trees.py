@@ -238,8 +238,8 @@ def _perspective(node: Node, args: list[Any]) -> Array:
         return at(node.f_recession, 1.0)
     size = max(float(np.abs(value).max()) for value in point.values()) or 1.0
     near, nearer = at(node.f, size * EPS**2), at(node.f, size * EPS**3)
-    settled = np.allclose(near, nearer, rtol=FEASIBILITY, atol=size * EPS)
-    return nearer if settled else np.full(node.shape, np.nan)
+    has_converged = np.allclose(near, nearer, rtol=FEASIBILITY, atol=size * EPS)
+    return nearer if has_converged else np.full(node.shape, np.nan)
 
 
 def is_even_power(p: float) -> bool:

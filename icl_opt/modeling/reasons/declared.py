@@ -121,7 +121,8 @@ class Declared:
             if place == _CONES[self.kind].wide:
                 found.append((own if self.frozen.axis else own.T).reshape(self.count, -1))
             else:
-                found.append(own.reshape(self.count, *(arg.shape[-2:] * (self.kind == "PSD"))))
+                cone_shape = arg.shape[-2:] if self.kind == "PSD" else ()
+                found.append(own.reshape(self.count, *cone_shape))
         return found
 
     def sides(self, values: Mapping[int, Array]) -> tuple[Array, Array]:

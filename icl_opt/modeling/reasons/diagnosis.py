@@ -112,8 +112,8 @@ def diagnose(
 
 
 def conflicting_steps(domain: ConvexSet, tasks: Sequence[Task]) -> tuple[list[int], list[str]]:
-    """The earliest tasks that have no common minimizer, with none to spare; and any reasons
-    why the sets that show it are not exact.
+    """The earliest irreducible set of tasks that have no common minimizer; and any reasons why
+    the sets that show it are not exact.
 
     Each round starts from the tasks that are known to be needed, and adds the others until one
     conflicts (Tamiz, Mardle and Jones, Computers and Operations Research 23, 1996).
@@ -169,7 +169,7 @@ def _falling(domain: ConvexSet, task: Task) -> list[int]:
 
 
 def _samples(domain: ConvexSet, tasks: list[Task]) -> list[list[int]]:
-    counts = [(task.samples or 0) * (declaration_of(task).source is not None) for task in tasks]
+    counts = [0 if declaration_of(task).source is None else task.samples or 0 for task in tasks]
     pairs = np.array(
         [[k, row] for k, count in enumerate(counts) for row in range(count)], dtype=int
     ).reshape(-1, 2)

@@ -117,7 +117,8 @@ class Inquiry:
         for variable in space.variables:
             is_fixed = self.fixed(lower_affine(variable, space.variables)).reshape(variable.shape)
             for word, mask in (("fixed", is_fixed), ("varies", ~is_fixed)):
-                rows += [[word, variable.name(), wording.entries(mask)]] * bool(mask.any())
+                if mask.any():
+                    rows.append([word, variable.name(), wording.entries(mask)])
         for rule in declared:
             own = variables_in([rule.given])
             is_equation = isinstance(rule.given, cp.constraints.Equality | cp.constraints.Zero)

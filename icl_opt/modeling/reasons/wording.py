@@ -46,7 +46,8 @@ def combination(space: Space, vector: Array) -> str:
         variable, size = space.variables[owner], f"{abs(vector[place]):.4g} "
         index = ", ".join(map(str, np.unravel_index(place - starts[owner], variable.shape)))
         name = printable(variable.name()) + (f"[{index}]" if index else "")
-        words.append(f"{'+' if vector[place] > 0 else '-'} {size * (size != '1 ')}{name}")
+        term = name if size == "1 " else size + name
+        words.append(f"{'+' if vector[place] > 0 else '-'} {term}")
     text = " ".join(words)
     text = text[2:] if text.startswith("+") else text.replace("- ", "-", 1)
     return text + (f" … ({len(used)} entries in all)" if len(used) > MOST else "")
