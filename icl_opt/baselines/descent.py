@@ -18,7 +18,7 @@ _HALVINGS = 200
 
 
 def gradient_descent(loss: SmoothLoss, max_iterations: int) -> tuple[Array, int]:
-    """Descend from 0 until the gradient is rounding. Returns the point and the iterations taken.
+    """Descend from 0 until the gradient is 0 to rounding. Returns the point and the iterations.
 
     A fixed step needs as many iterations as the Hessian's condition number. The two lengths of
     Barzilai and Borwein, taken in turns, need about its square root. They let the loss rise at
@@ -41,8 +41,8 @@ def gradient_descent(loss: SmoothLoss, max_iterations: int) -> tuple[Array, int]
             for _ in range(_HALVINGS):
                 moved = x - length * gradient
                 value, new, terms_size = loss.evaluate(moved)
-                # Values drown in rounding long before gradients do. By convexity, a slope that
-                # still points onward proves a descent without them.
+                # Near a minimizer, changes in f are lost in rounding sooner than gradients are.
+                # By convexity, ∇f(moved)·∇f(x) ≥ 0 proves f(moved) ≤ f(x) without comparing them.
                 onward = float(new @ gradient)
                 if math.isfinite(value + onward) and (onward >= 0 or value <= max(values)):
                     break
@@ -60,7 +60,7 @@ def gradient_descent(loss: SmoothLoss, max_iterations: int) -> tuple[Array, int]
             if bend > 0:
                 long, short = float(move @ move) / bend, bend / float(change @ change)
                 short_lengths.append(short)
-                # Each choice makes the other more likely, so that neither repeats for long.
+                # The threshold moves against the length that is taken, so that the two alternate.
                 cautious = short < switch * long
                 length, switch = (
                     (min(short_lengths), switch / 1.1) if cautious else (long, switch * 1.1)

@@ -68,7 +68,8 @@ class GEM(Episodic):
             best, least, *_ = advance(within, self._domain, task)
         except NoMinimizerError:
             return None
-        # A value can rule the point out cheaply, but only a distance can rule it in.
+        # A loss above the minimum is a cheap proof that the point is no minimizer. A loss near
+        # the minimum proves nothing, so the point's distance from the set decides.
         if exceeds(task, best, declaration_of(task).value(self._space.values(self._vector)), least):
             return None
         return best if best.contains(self._vector) else None

@@ -29,7 +29,7 @@ from icl_opt.solvers.regions.region import DenseRegion
 
 
 class Directions(NamedTuple):
-    """The directions that earlier tasks see: the arrays of their flat, and any close call."""
+    """The span of the earlier tasks' rows, and any doubt about its rank."""
 
     frame: Array | None
     fixed: Array
@@ -141,7 +141,7 @@ class OGD(Baseline):
         return limit if users_method(self, "choose") else self._arrival(task, limit, point)
 
     def _arrival(self, task: Task, limit: Outcome, point: Array) -> Outcome:
-        """The outcome at the last iterate, given that of the exact solve."""
+        """The outcome at the last iterate. `limit` is the outcome of the exact solve."""
         solutions = limit.solutions
         if not solutions.contains(point):
             distance = np.linalg.norm(solutions.project(point) - point)

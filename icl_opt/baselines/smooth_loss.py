@@ -18,7 +18,8 @@ from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.program import Term
 from icl_opt.tolerances import EPS, MAX_DEPTH, NONZERO
 
-# An argument this close to a joint of its atom, relative to the terms it sums, is on the joint.
+# A joint is a point where an atom's second derivative jumps. An argument counts as on one if it is
+# this close, relative to the terms that it sums.
 _JOINT = 1e-10
 
 

@@ -31,7 +31,7 @@ _REDRAWS = 10
 # After so many streams in a row that are no trials, the search ends.
 _PATIENCE = 100
 
-# How often each learner is held against itself on a counterexample.
+# How often each learner is compared with a second run of itself on a counterexample.
 _REPEATS = 4
 
 
@@ -116,7 +116,7 @@ class _Search:
             counts = self.result.trials + 1, self.result.undecided + is_open
             self.result = replace(self.result, trials=counts[0], undecided=counts[1])
             if self._keeps(stream, trial):
-                self._refuse_chance(stream)
+                self._refuse_randomness(stream)
                 shrunk(stream, self._seen, self._still_fails)
                 return
         if not self.result.trials:
@@ -168,8 +168,8 @@ class _Search:
         except (IndexError, ValueError) as error:
             raise _Misfit(f"{name} refused a w of shape {w.shape}: {error}") from error
 
-    def _refuse_chance(self, stream: Stream) -> None:
-        """A learner that differs from itself refutes nothing."""
+    def _refuse_randomness(self, stream: Stream) -> None:
+        """Refuse a learner whose runs differ from each other, since that is no counterexample."""
         for name in ("first", "second") * _REPEATS:
             w = stream.variable()
             one, other = self._learner(name, w), self._learner(name, w)

@@ -79,7 +79,8 @@ class Learner:
             rules = arguments.constraint_list(domain, "domain")
         with naming("the domain"), limited(self.time_limit):
             whole, rules, declared = checked_domain(space, rules, self.solver)
-        # A deep copy goes through the attributes in order, and the state makes it keep `w`.
+        # Set before `w`: a deep copy takes the attributes in order, and copying the state marks
+        # the variables as shared with the copy.
         self._learner_state = LearnerState(
             space, whole, public_set(whole, declared), declared=declared
         )

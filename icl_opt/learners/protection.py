@@ -45,7 +45,7 @@ class OwnMinimizers(SolutionSet):
 def protected(
     domain: ConvexSet, loss: cp.Expression, rules: Sequence[cp.Constraint]
 ) -> tuple[ConvexSet, list[cp.Constraint]]:
-    """The part of the domain in the sets that the rules give whole; and the other rules."""
+    """The domain cut to each set whose `constraints()` are all in `rules`; and the rest."""
     found = {id(rule): source for rule in rules if (source := _SOURCES.get(rule)) is not None}
     counts = Counter(map(id, found.values()))
     within, rest = domain, list(rules)

@@ -24,7 +24,7 @@ def check_executor(executor: Any) -> None:
 
 
 def submit(executor: Any, function: Callable[..., Any], *args: Any) -> Any:
-    """The future of a call. Unless it is told otherwise, Dask takes equal calls for one."""
+    """The future of a call. By default Dask would run equal calls only once."""
     return executor.submit(function, *args, **({"pure": False} if _is_dask(executor) else {}))
 
 

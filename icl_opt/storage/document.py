@@ -218,7 +218,7 @@ class Field:
         self._check_shape(shape, (None, None))
         self._check_shape(shape, wanted)
         outer, inner = shape if by_rows else shape[::-1]
-        # A change of layout makes a pointer for each line of the other axis.
+        # Converting between CSR and CSC allocates a pointer for each row or column.
         self.allowance.require(16 * inner, f"the sparse matrix {self.place}")
         data = self["data"].array((None,), infinite=infinite)
         indices = self["indices"].indices(data.shape, 0, inner - 1)

@@ -98,7 +98,7 @@ def _check_settings(saved: Saved, into: Any) -> None:
 
 
 def _report_arguments(saved: Saved, into: Any) -> None:
-    """A subclass may have changed an argument as it learned, so a difference is no error."""
+    """Warn of constructor arguments that the file replaces. Learning may have changed them."""
     arguments = inspect.signature(type(into).__init__).parameters.keys() - {"seed"}
     for key, value in saved.attributes.items():
         own = vars(into).get(key, value)

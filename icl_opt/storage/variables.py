@@ -76,7 +76,7 @@ def read_variables(header: Field, given: Space | None) -> tuple[list[cp.Variable
     """All variables and the space of the unknowns, which are those `given` or else new ones."""
     fields = header["variables"].items()
     count = header["unknowns"].integer(1, len(fields))
-    # Programs list variables by age, so the same order of creation gives the same rounding.
+    # Programs order variables by id, so creating them in the saved order keeps the rounding.
     order = sorted(range(len(fields)), key=lambda index: fields[index]["created"].integer())
     made = {index: _read(fields[index]) for index in order}
     variables = [made[index] for index in range(len(fields))]

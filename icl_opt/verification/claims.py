@@ -86,7 +86,7 @@ class Claims:
         checks = self._unmet | {name: judge(own) for name, own in self.routes.items()}
         if run.conflict is not None:
             step, excess = run.conflict
-            # The exact form's word on a conflict stands if its sets were right until then.
+            # A conflict that the exact form reports is trusted only if its earlier sets were right.
             if checks[_FIRST].status == "fails":
                 reason = f"{run.name(step)} conflicts with a set that is wrong itself"
                 return checks | {_ASSUMPTION: undecided(reason)}

@@ -88,7 +88,8 @@ class Conditions:
                 except Disagreement:
                     if not region.program.is_curved:
                         raise
-                    # Curved constraints that only touch leave a sliver of √ε within rounding.
+                    # Where curved constraints only touch, points √ε away meet them to rounding.
+                    # Facial reduction removes those points.
                     reduced = restrict(whole_space(run.space.size), region.program, None)
                     findings = self._compared(step, ideal, reduced, solutions(step))
                     self._gaps.add("curved constraints touch, which took facial reduction")

@@ -30,7 +30,7 @@ class Difference(NamedTuple):
 
 
 def is_sharp(held: ConvexSet) -> TypeGuard[ExactSet]:
-    """Whether a set is held as rows that rest on no close call."""
+    """Whether a set is held as rows, and no rank or sign in it was too close to call."""
     return isinstance(held, ExactSet) and not held.doubts
 
 
@@ -59,7 +59,7 @@ def _by_probes(
         point = inner.project(probe)
         nearest = outer.project(point)
         if not is_sharp(inner):
-            # It reaches further the flatter a loss is, so its points are judged by their losses.
+            # An inexact set is wider the flatter the loss is, so compare losses as well.
             pairs = (point, nearest), (nearest, point)
             excess = max(probed.excess(one, [other] * len(probed.tasks)) for one, other in pairs)
             yield Difference(
@@ -75,6 +75,6 @@ def _by_probes(
 
 
 def refuse_doubts(solutions: ConvexSet) -> None:
-    """A set that rests on a close call refutes nothing."""
+    """Raise `SolverError` if the set rests on a close call: a difference then proves nothing."""
     if solutions.doubts:
         raise SolverError(f"the sets differ, but {'; '.join(solutions.doubts)}")

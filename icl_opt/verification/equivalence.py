@@ -132,13 +132,13 @@ class Pair:
         one, other = map(self._vector_of, self._learners)
         sizes, tolerance = np.maximum(np.abs(one), np.abs(other)), INCLUDED
         gap = largest(ratios(one - other, np.maximum(sizes, BULK * largest(sizes))))
-        if gap > tolerance:  # points near 0 are rounding, which only the tasks' scale can tell
+        if gap > tolerance:  # both points may be 0 up to rounding, so use the tasks' scale
             floor = BULK * max(largest(sizes), largest(probed().probes[0]))
             gap = largest(ratios(one - other, np.maximum(sizes, floor)))
             tolerance = max(tolerance, probed().rounding_error(probed().probes[0]) / BULK)
         if gap > tolerance and not (first.exact and second.exact):
             gap, tolerance = probed().distance(one, other), SOLVER_DISTANCE
-            # The point of an inexact set is any of its points, so only the sets can refute.
+            # An inexact set may give any of its points. To differ, one must miss the other set.
             pairs = (one, first.aligned(second)), (other, first)
             if gap > tolerance and all(
                 probed().distance(point, held.project(point)) <= LOOSE_GAP for point, held in pairs

@@ -86,7 +86,7 @@ class Route:
                 time_left()
         except RouteClosed as closed:
             self.is_partial, reason = True, str(closed)
-        except (ICLError, np.linalg.LinAlgError) as error:  # the input was accepted before
+        except (ICLError, np.linalg.LinAlgError) as error:  # no fault of the input
             self.role = Role.ESSENTIAL if isinstance(error, Disagreement) else self.role
             return undecided(str(error))
         if not measured:

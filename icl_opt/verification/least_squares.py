@@ -47,7 +47,7 @@ def recursion(run: ReferenceRun) -> Iterator[Finding]:
 
 
 def fixed_points(run: ReferenceRun) -> Iterator[Finding]:
-    """Proposition 6: K_t is where the iteration rests, the points of K_{t−1} with Nᵀ∇L_t = 0."""
+    """Proposition 6: K_t is the iteration's fixed points, those of K_{t−1} with Nᵀ∇L_t = 0."""
 
     def equations(step: _Step) -> list[Rows]:
         null, X, y = step.before.null, step.X, step.y
@@ -64,7 +64,7 @@ def _span(state: Recursion, step: _Step) -> Rows:
     """Random sums of the equations (I − NNᵀ)(w − ŵ) = 0."""
     random, point = gaussian(_SUMS, len(state.null), 7), state.point[:, 0]
     rows = (random - random @ state.null @ state.null.T) / np.sqrt(len(point))
-    # A residual amplifies the error in ŵ once more.
+    # With a nonzero residual, the error of least squares grows as the condition number squared.
     reach = np.linalg.norm(step.y) / (np.linalg.norm(step.X) or np.inf) * state.error / EPS
     noise = state.error * float(np.linalg.norm(point) + reach)
     return Rows(rows, -rows @ point, 1, noise, np.broadcast_to(state.error / EPS, rows.shape))
@@ -83,7 +83,7 @@ def _against(
         data, own = task_data.least_squares(), region_of(ideal)
         if data is None or own is None:
             raise RouteClosed(f"{run.name(number)} is too large, or not written as squares")
-        # The triangular factor has the same minimizers, and spares the SVD a factor of rows².
+        # The triangular factor has the same minimizers, and the SVD then needs no rows × rows U.
         factor = np.asarray(np.linalg.qr(np.column_stack([data[0] / units, data[1]]), mode="r"))
         step = _Step(
             state, state.step(factor[:, :-1], factor[:, -1:]), factor[:, :-1], factor[:, -1]

@@ -104,7 +104,7 @@ class Literal:
         for weight, loss, task in zip(weights, self._losses, self._probed.tasks, strict=True):
             if weight:
                 terms.append(weight * loss)
-            else:  # c_i is the loss at the center: another route holds that against CVXPY's c_i
+            else:  # c_i is the loss at the center, which another route compares with CVXPY's
                 rules.append(loss <= task.level / task.unit + slack)
         objective = cp.sum(cp.hstack(terms)) + math.sqrt(slack) * pull if terms else pull
         return cp.Problem(cp.Minimize(objective), rules)

@@ -85,7 +85,7 @@ def value_form(run: ReferenceRun) -> Iterator[Finding]:
     """The last set of `form="value"`. It is a solver's own answer, so it refutes nothing."""
     if len(run.literal_steps) < run.agreed:
         raise RouteClosed("too many tasks")
-    run.literal(run.agreed)  # its programs are as large as these
+    run.literal(run.agreed)  # raises RouteClosed if programs of this size are too large
     yield from form(run, "form='value'", learned(run, run.fresh(form="value")), first=run.agreed)
 
 

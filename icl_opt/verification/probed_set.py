@@ -29,7 +29,7 @@ from icl_opt.verification.whitening import Whitening
 class ProbedSet:
     """A set that is claimed to minimize some tasks over a domain.
 
-    Unless `thorough`, only the last task has a say in the radius.
+    Unless `thorough`, the radius is chosen for the last task alone.
 
     Attributes:
         center: The set's own point.
@@ -123,7 +123,7 @@ class ProbedSet:
         )
 
     def rounding_error(self, *points: Array) -> float:
-        """What rounding in far points may amount to, as a share of the radius."""
+        """A bound on the rounding error of these points, as a share of the radius."""
         size = max(map(self.whitening.terms_size, points))
         return NONZERO * EPS * self.whitening.condition * size / self.radius
 

@@ -139,9 +139,10 @@ class ReferenceRun:
         return self._optima[step]
 
     def _attained(self, step: int, alone: ProbedSet, point: Array, value: float) -> float:
-        """A solver's optimum. One below the set's must stay so on a point that is feasible.
+        """A solver's optimum. A value below the set's counts only if a feasible point attains it.
 
-        A solver breaks constraints by its tolerance, and beside a big M that can buy a lot.
+        A solver violates constraints by its tolerance, which a big-M coefficient turns into a
+        large gain in the loss.
         """
         (task,), tolerance = alone.tasks, alone.value_tolerance()
         if task.level / task.unit - value > tolerance:

@@ -120,7 +120,7 @@ def program(
                 gap, tolerance = literal.shortfall(weights, target)
             except SolverError as error:
                 raise SolverError(f"at {run.name(step)}, {error}") from None
-            if not gap <= tolerance:  # a solver's word alone refutes no theorem
+            if not gap <= tolerance:  # a solver's answer is not trusted alone
                 raise Disagreement(
                     f"after {run.name(step)} a solver's solution lies {gap:.1e} from the set"
                 )

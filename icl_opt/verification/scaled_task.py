@@ -142,7 +142,7 @@ class ScaledTask:
         return self.variation(share) / inner if inner else 0.0
 
     def _balanced(self, node: Node, args: list[Node]) -> Node:
-        """An atom with its scale taken outside, where a solver's own scaling cannot put it."""
+        """An atom rewritten so that its argument is of order 1, which a solver cannot do itself."""
         names = trees.kinds(node)
         if "exp" in names:
             offset = self._at(node.args[0], self._samples[0])
@@ -165,7 +165,8 @@ class ScaledTask:
     def _least_over_local(self, point: Array) -> float:
         nowhere = sp.csr_array((len(point), 1))
         loss, rules = self.for_solver(point, nowhere, cp.Constant(np.zeros(1)))
-        # Where the local variables have one choice left, rounding in the point may leave them none.
+        # If just one value of the local variables is feasible, rounding in the point can make the
+        # problem infeasible. So the constraints are relaxed, a little more each time.
         for slack in (0.0, EXACT_VALUE / 100, LOOSE_VALUE / 100):
             eased = [rule for place in self._tied for rule in _eased(rules[place], slack)]
             problem = cp.Problem(cp.Minimize(loss), eased)

@@ -21,7 +21,8 @@ from icl_opt.modeling.task import Task
 from icl_opt.tolerances import EPS
 from icl_opt.verification.margins import MAX_DATA_WORK
 
-# So long a step drowns the constant term, and a power of two divides out with no rounding.
+# A slope is read as (f(step·e) − f(0)) / step. With so large a step the rounding of f(0) does not
+# reach the slope, and division by a power of two is exact.
 _STEP = 2.0**600
 
 # Visiting a node takes about as long as multiplying this many entries of data.
@@ -76,7 +77,7 @@ class TaskData:
         sizes = [
             (n.args[0].size, "RiskSets" in trees.kinds(n)) for n in hard if _squared_part(n) is None
         ]
-        # Nested sets are put together from blocks, one for each binary digit.
+        # Each of n risk sets is a sum of up to log₂ n blocks, and each block takes a cone.
         return sum(size * (4 + size.bit_length() if is_nested else 1) for size, is_nested in sizes)
 
     def least_squares(self) -> tuple[Array, Array] | None:

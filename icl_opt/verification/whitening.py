@@ -80,7 +80,7 @@ class Whitening:
         return float(np.linalg.norm(image))
 
     def terms_size(self, point: Array) -> float:
-        """The length of a point before its terms cancel, which sets the size of its rounding."""
+        """The length of a point with no cancellation between terms. It scales the rounding."""
         if self.coordinates is None:
             return self.length(point)
         return float(np.linalg.norm(abs(self.coordinates) @ np.abs(point)))
@@ -163,7 +163,7 @@ def _spectrum(main: Array, rest: Array) -> tuple[Array, Array, Array]:
             block = block - block @ rows.T @ rows
         _, found, right = svd(block)
         size = max(size, found[0])
-        # What is left of `rest` holds the error of the rows that were taken out.
+        # Projecting out the earlier rows leaves an error of about 1 / min(shares) roundings.
         kept = found > UNSEEN * size / max(shares.min(initial=1.0), WEAK)
         values, shares = np.append(values, found[kept]), np.append(shares, found[kept] / size)
         rows = np.vstack([rows, right[kept]])

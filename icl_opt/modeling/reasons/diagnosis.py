@@ -34,7 +34,7 @@ from icl_opt.modeling.task import Task, as_task, declaration_of, describe
 from icl_opt.solvers.engines.backend import check_solver
 from icl_opt.tolerances import BALANCED, CONTAINS
 
-# Where so many samples in a row are needed, the conflict is no matter of a few of them.
+# Stop shrinking after this many deletions in a row have failed: the conflict needs many samples.
 _PATIENCE = 40
 
 
@@ -150,7 +150,7 @@ def _agreeing(current: ConvexSet, domain: ConvexSet, task: Task) -> ConvexSet | 
 
 
 def _falling(domain: ConvexSet, task: Task) -> list[int]:
-    """The samples whose loss falls along the way down of a task that has no minimizer."""
+    """For a task with no minimizer: the samples whose loss falls along its recession ray."""
     source, space = declaration_of(task).source, domain.space
     try:
         minimize_over(domain, task)
@@ -160,7 +160,7 @@ def _falling(domain: ConvexSet, task: Task) -> list[int]:
         if source is not None and source.losses is not None and error.direction is not None:
             way = space.flatten(error.direction)
             start = as_array(evaluate(source.losses, space.values(domain.vector)))
-            for length in np.logspace(-30, 30, 31):  # its unit is not known
+            for length in np.logspace(-30, 30, 31):  # the direction's scale is not known
                 moved = space.values(domain.vector + length * way)
                 falls = np.nan_to_num(start - as_array(evaluate(source.losses, moved)))
                 if np.any(falls > BALANCED * np.abs(start)):

@@ -29,7 +29,8 @@ def dual_values(
     if region is None or found.exact is None or not declared:
         return nothing
     duals, rules = found.exact.duals, list(task.constraints)
-    # The rule of some cones has no row for each argument. Equations that tie them to it have.
+    # Some cones are lowered without a row for each argument. Such a cone is put on copies of its
+    # arguments, and the multipliers of the equations `copy == argument` are its duals.
     ties: dict[int, range] = {}
     for number, each in enumerate(live):
         if each.has_entries and not _has_own_rows(each):

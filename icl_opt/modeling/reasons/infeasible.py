@@ -76,8 +76,10 @@ class _Subsystems:
             return False
 
     def suspects(self, origins: Array | None) -> Array | None:
-        """A part that is empty, if possible that of a certificate with rows of these origins;
-        `None` if not even the whole is known to be empty."""
+        """An infeasible part; `None` if not even the whole is known to be infeasible.
+
+        `origins` are those of the rows of a Farkas certificate, whose entries are tried first.
+        """
         if origins is not None and self.is_empty(part := self._owners(origins)):
             return part
         with suppress(SolverError):
@@ -100,7 +102,7 @@ class _Subsystems:
         return np.vstack(found)
 
     def least(self, part: Array) -> Array:
-        """An empty part, without the entries that it does not need."""
+        """An infeasible part, without the entries that it does not need."""
         self.has_doubts = False
         found = self.filtered(part) if len(part) > _FEW else None
         part = shrunk(part, self.is_empty) if found is None else found

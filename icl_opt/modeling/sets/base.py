@@ -138,7 +138,7 @@ class ConvexSet(ABC):
     def size_beside(self, vector: Array) -> float:
         """The length that a point's distance from the set is taken as a share of."""
         own = float(np.linalg.norm(self.vector))
-        floor = CANCELLED if self.exact else INEXACT_CONTAINS  # below it, the point stands for 0
+        floor = CANCELLED if self.exact else INEXACT_CONTAINS  # a shorter point counts as 0
         return max(float(np.linalg.norm(vector)), own if own > floor else 1.0)
 
     def _is_near(self, vector: Array, tol: float) -> bool:

@@ -57,7 +57,7 @@ class ScaledProblem:
         """The least value, and the variables' values there."""
         statuses: list[str] = []
         found = self._solve([], statuses, may_be_empty)
-        if found is not None and self._is_attained(found.value, found.point):
+        if found is not None and self._is_near_or_stable(found.value, found.point):
             return found
         if cp.UNBOUNDED in statuses:
             raise no_minimizer(-math.inf)
@@ -73,7 +73,7 @@ class ScaledProblem:
             "scale, or install another solver and name it in solver=."
         )
 
-    def _is_attained(self, value: float, point: list[Array]) -> bool:
+    def _is_near_or_stable(self, value: float, point: list[Array]) -> bool:
         """Whether an answer is near the data, or is no better in a box ten times its size."""
         reach = max(map(mx.largest, point), default=0.0)
         if not _RADII[-2] <= reach < 1e8:

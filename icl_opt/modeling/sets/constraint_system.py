@@ -132,7 +132,7 @@ class ConstraintSystem:
                 "bound a norm in place of its square."
             )
         point = np.concatenate([np.ravel(values[v.id]) for v in self.space.variables])
-        there = scalar(objective, values)  # not finite a rounding outside the objective's domain
+        there = scalar(objective, values)  # not finite if rounding left the objective's domain
         value = there if math.isfinite(there) else value * unit
         return Answer(point, value, scales.variation(objective, values), residual)
 
@@ -162,7 +162,7 @@ class ConstraintSystem:
 def _misses(rule: cp.Constraint, scales: Scales, values: dict[int, Array]) -> bool:
     """Whether an inequality fails as declared, by more than a small move of the point explains.
 
-    Its scaled form does not show that: on a square, a solver's tolerance lets in its root.
+    The scaled form can hide that: with a tolerance of ε, x² ≤ 0 admits |x| up to √ε.
     """
     if "Inequality" not in trees.kinds(rule):
         return False
