@@ -29,7 +29,6 @@ plugins:
             show_source: false
 nav:
   - Overview: index.md
-  - Concepts: concepts.md
   - Tutorials: tutorials.md
   - How to:
       - Tasks and families: tasks.md
@@ -38,17 +37,14 @@ nav:
       - Asking why: reasons.md
       - The relaxed learner: relaxed.md
       - Heads on frozen features: heads.md
-      - Variants: variants.md
       - Streams and workers: streams.md
       - scikit-learn: scikit-learn.md
       - Matrix factorization: subspace.md
       - State files: state-files.md
   - Checking and comparing:
       - Verifying: verify.md
-      - Conjectures: conjectures.md
-      - Comparing and plotting: compare.md
-      - Baselines: baselines.md
-      - Scenarios: scenarios.md
+      - Variants and conjectures: variants.md
+      - Comparing learners: compare.md
       - The command line: command-line.md
   - Reference:
       - API: api.md
@@ -58,5 +54,8 @@ nav:
       - Tolerances and limits: tolerances.md
       - Benchmarks: benchmarks.md
       - The papers: papers.md
-      - Architecture: architecture.md
       - Changelog: changelog.md
+  - For maintainers:
+      - Architecture: architecture.md
+      - Special cases of cones: cones.md
+      - The file format: file-format.md
