@@ -52,6 +52,7 @@ class InfeasibleError(ICLError):
     """
 
     _rows: Any = None
+    _certificate: Any = None
 
     def __init__(self, message: str, min_slack: float | None = None) -> None:
         super().__init__(message)
@@ -61,7 +62,9 @@ class InfeasibleError(ICLError):
     def __reduce__(self) -> tuple[Any, ...]:
         # CVXPY's objects mean nothing in another process; the message names them.
         state = {
-            key: value for key, value in vars(self).items() if key not in ("_find", "constraints")
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("_find", "_certificate", "constraints")
         }
         return type(self), self.args, state
 
@@ -146,10 +149,15 @@ def no_minimizer(
     return NoMinimizerError(f"there is no minimizer: the loss {cause}", infimum, direction)
 
 
-def empty_set(rows: Any = None) -> InfeasibleError:
+def empty_set(rows: Any = None, certificate: Any = None) -> InfeasibleError:
     error = InfeasibleError("no point meets all the constraints.")
-    error._rows = rows  # noqa: SLF001
+    error._rows, error._certificate = rows, certificate  # noqa: SLF001
     return error
+
+
+def certificate_of(error: InfeasibleError) -> Any:
+    """The record that proved an error, if it has one."""
+    return error._certificate  # noqa: SLF001
 
 
 def certificate_rows(error: InfeasibleError) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from icl_opt.atoms import Homogeneous, Kink, LogDet, Nonsmooth, Smooth
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.hull import null_space
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows, members, stack_rows
@@ -67,6 +67,11 @@ class Block:
     @property
     def is_equality(self) -> bool:
         return isinstance(self.atom, Kink) and self.atom.is_equality
+
+    @property
+    def is_inequality(self) -> bool:
+        """Whether it is `rows + terms ≤ 0`, entry by entry."""
+        return self.atom.is_constraint and not (self.atom.curved or self.is_equality)
 
     @property
     def is_curved(self) -> bool:
@@ -125,6 +130,7 @@ class Program:
         root: For a lone norm, which is minimized through its p-th power s: the numbers
             (p, weight, constant) that make its value weight·s**(1/p) + constant.
         doubts: Close calls that were made in writing it down.
+        metric: For a cost that is a squared distance, one row with the weight of each entry of x.
     """
 
     size: int
@@ -133,6 +139,7 @@ class Program:
     constrained: bool = False
     root: tuple[float, float, float] | None = None
     doubts: tuple[str, ...] = ()
+    metric: Rows | None = None
 
     @property
     def width(self) -> int:
@@ -151,6 +158,16 @@ class Program:
     @property
     def constraints(self) -> tuple[Block, ...]:
         return tuple(block for block in self.blocks if block.atom.is_constraint)
+
+    @property
+    def rules(self) -> Program:
+        """The constraints alone."""
+        return self.with_blocks(self.constraints)
+
+    @property
+    def equalities(self) -> Program:
+        """The equations alone."""
+        return self.with_blocks(block for block in self.blocks if block.is_equality)
 
     @property
     def terms(self) -> list[Term]:
@@ -184,12 +201,19 @@ class Program:
 
     def with_blocks(self, blocks: Iterable[Block]) -> Program:
         kept = tuple([block for block in blocks if len(block.rows)])
-        return Program(self.size, self.extra, kept, self.constrained, self.root, self.doubts)
+        facts = self.constrained, self.root, self.doubts
+        return Program(self.size, self.extra, kept, *facts, self.metric)
 
     def with_rows(self, change: Callable[[Rows], Rows], **sizes: int) -> Program:
         blocks = tuple(block.with_rows(change) for block in self.blocks)
         size, extra = sizes.get("size", self.size), sizes.get("extra", self.extra)
-        return Program(size, extra, blocks, self.constrained, self.root, self.doubts)
+        metric = None if self.metric is None else change(self.metric)
+        return Program(size, extra, blocks, self.constrained, self.root, self.doubts, metric)
+
+    def expanded(self) -> Program:
+        """The program with no rows that are shared between columns."""
+        is_shared = any(rows.columns > 1 for rows in self.all_rows())
+        return self.with_rows(Rows.expanded) if is_shared else self
 
     def unshared(self) -> Program:
         """The program with no constraint whose columns share their rows."""
@@ -304,7 +328,7 @@ class Constraints(NamedTuple):
         Rounding can make dependent equations look independent. Their multipliers are then huge,
         and a row that they leave free seems stuck.
         """
-        kept = NullSpace(self.equations, judge).independent
+        kept = null_space(self.equations, judge).independent
         return self._replace(equations=self.equations.take(kept))
 
     def program(self, like: Program) -> Program:

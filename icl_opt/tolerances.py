@@ -15,6 +15,9 @@ SURELY_ZERO = 10.0
 NONZERO = 1e3
 SURELY_NONZERO = 1e4
 
+# A step inside a constraint goes at least this many of its noises.
+CLEAR = 100 * SURELY_NONZERO
+
 # Where a cone has no strictly complementary solution, zeros come out near sqrt(EPS). An
 # eigenvalue below this share of the problem's scale is therefore a close call too.
 CURVED_ZERO = 1e-6

@@ -167,11 +167,11 @@ class Smooth(ABC):
         """The groups within `near` of a point where Newton's method is slow or undefined."""
         return None
 
-    def pin(self, count: int) -> Nonsmooth:
+    def singular_constraint(self, count: int) -> Nonsmooth:
         """The constraint that holds `count` entries at the singular point."""
         raise NotImplementedError
 
-    def pin_holds(self, y: Array, noise: Array) -> bool:
+    def is_singular_slope(self, y: Array, noise: Array) -> bool:
         """Whether only the singular point has the subgradients `y`."""
         raise NotImplementedError
 

@@ -46,7 +46,7 @@ class GeometricMean(OnOrthant):
         groups = cp.reshape(z, (self.width, z.size // self.width), order="F")
         return -cp.geo_mean(groups, self.shares, approx=False, axis=0)
 
-    def pin_holds(self, y: Array, noise: Array) -> bool:
+    def is_singular_slope(self, y: Array, noise: Array) -> bool:
         # The subgradients at 0 are minus the dual cone's section. Its boundary allows a ray.
         worst = self._groups(-y - SURELY_NONZERO * noise) / self.shares
         return bool(np.all(self.value(worst) < -1))

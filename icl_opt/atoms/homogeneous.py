@@ -31,7 +31,7 @@ class Homogeneous(Smooth):
     def singular(self, z: Array, near: Array) -> Array:
         return (np.abs(z) - near).reshape(-1, self.width).max(axis=1) <= 0
 
-    def pin(self, count: int) -> Kink:
+    def singular_constraint(self, count: int) -> Kink:
         return Kink.zero(count)
 
 
@@ -47,7 +47,7 @@ class OnOrthant(Homogeneous):
         return True
 
     @abstractmethod
-    def pin_holds(self, y: Array, noise: Array) -> bool: ...
+    def is_singular_slope(self, y: Array, noise: Array) -> bool: ...
 
     def face(self, z: Array, noise: Array, judge: Judge) -> Face:
         if np.any(POINT_ERROR * by_group(z, self.width) <= by_group(noise, self.width)):

@@ -56,6 +56,6 @@ class Norm(Homogeneous):
         span = FaceSpan.of_rays(ray, np.arange(len(ray)), np.arange(len(ray)), kept.atom)
         return Face(along_line(np.ones_like(ray), ray, ray), (kept,), None, span)
 
-    def pin_holds(self, y: Array, noise: Array) -> bool:
+    def is_singular_slope(self, y: Array, noise: Array) -> bool:
         dual = Norm(self.p / (self.p - 1), self.width)
         return bool(np.all(dual.value(y) + SURELY_NONZERO * dual.value(noise) < 1))

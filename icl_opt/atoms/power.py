@@ -74,10 +74,10 @@ class Power(Smooth):
     def singular(self, z: Array, near: Array) -> Array | None:
         return None if self.p == 2 else self._size(z) <= near
 
-    def pin(self, count: int) -> Kink:
+    def singular_constraint(self, count: int) -> Kink:
         return Kink.nonpositive(count) if self.one_sided else Kink.zero(count)
 
-    def pin_holds(self, y: Array, noise: Array) -> bool:
+    def is_singular_slope(self, y: Array, noise: Array) -> bool:
         return bool(np.all(np.abs(y) <= OPTIMALITY * noise))
 
 

@@ -40,7 +40,7 @@ class RelativeEntropy(OnOrthant):
     def zeros_with(self, zeros: Array) -> Array:
         return np.column_stack([zeros[::2] | zeros[1::2], zeros[1::2]]).ravel()
 
-    def pin_holds(self, y: Array, noise: Array) -> bool:
+    def is_singular_slope(self, y: Array, noise: Array) -> bool:
         # The subgradients at 0 are the pairs (a, b) with b ≤ −exp(a − 1). Equality allows a ray.
         worst = y + SURELY_NONZERO * noise
         return bool(np.all(worst[1::2] + np.exp(worst[::2] - 1) < 0))

@@ -1,4 +1,4 @@
-"""The check that decides what may be said of an answer. It knows nothing of the solvers.
+"""The tests of one point: whether it is optimal, or shows that there is no answer.
 
 Each function takes a program as it was declared and a certificate, and measures every condition
 against the terms that it is summed from: a row's violation against |A||x| + |b| of that row, and
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from icl_opt.atoms import Kink
+from icl_opt.geometry.judge import contradicts
 from icl_opt.geometry.matrices import Array, Matrix, by_group, largest, nonzero, ratios
 from icl_opt.program import Block, Program
 from icl_opt.tolerances import CONFLICT, EPS, FEASIBILITY, GAP, OPTIMALITY, SURELY_ZERO
@@ -76,7 +77,7 @@ def lagrangian_gradient(program: Program, x: Array, ys: Sequence[Array]) -> Meas
     return Measured(gradient, np.where(np.isfinite(terms), terms, 0.0))
 
 
-def _complementarity(block: Block, x: Array, y: Array, floor: Array | float) -> Array:
+def _complementarity(block: Block, x: Array, y: Array) -> Array:
     """How far the multipliers are from being a subgradient of the block's atom."""
     if isinstance(block.atom, Kink):
         if not ((block.atom.low <= y) & (y <= block.atom.high)).all():
@@ -85,30 +86,32 @@ def _complementarity(block: Block, x: Array, y: Array, floor: Array | float) -> 
             return np.zeros(1)
         z, terms = argument(block, x)
         allowed = ((z > 0) & (y == block.atom.high)) | ((z < 0) & (y == block.atom.low))
-        return ratios(np.where(allowed, 0.0, z), terms + floor)
+        return ratios(np.where(allowed, 0.0, z), terms)
     z, terms = argument(block, x)
     y = y / nonzero(by_group(np.abs(y), block.atom.width))
     u = y + z / nonzero(terms)
     return np.abs(block.atom.project(u) - y) if np.isfinite(u).all() else np.full(1, np.inf)
 
 
-def optimality(
-    program: Program,
-    x: Array,
-    ys: Sequence[Array],
-    floor: Array | float = 0.0,
-    row_floors: Sequence[Array] = (),
-) -> float:
-    """The largest relative violation of the optimality (KKT) conditions.
+def stationarity(program: Program, x: Array, ys: Sequence[Array]) -> float:
+    """The largest entry of the Lagrangian's gradient, as a share of its terms.
 
-    `floor` is added to the terms of the gradient, for a cost that is known only as a whole;
-    and `row_floors` to those of the first blocks, if they are linear.
+    A distance is a norm, so there an entry counts as 0 if it is below the rounding of the largest.
     """
-    floors: list[Array | float] = [*row_floors, *[0.0] * (len(ys) - len(row_floors))]
-    pairs = zip(program.blocks, ys, floors, strict=True)
-    parts = [_complementarity(block, x, y, own) for block, y, own in pairs]
     gradient, terms = lagrangian_gradient(program, x, ys)
-    return largest(np.concatenate([ratios(gradient, terms + floor), *parts]))
+    if program.metric is not None:
+        for term in (term for block in program.costs for term in block.terms):
+            steepest = 2 * largest(term.pull(np.ones(1)) * term.rows.at(x))
+            terms = terms + program.metric.adjoint_terms(np.full(1, steepest))
+    return largest(ratios(gradient, terms))
+
+
+def optimality(program: Program, x: Array, ys: Sequence[Array]) -> float:
+    """The largest relative violation of the optimality (KKT) conditions."""
+    pairs = zip(program.blocks, ys, strict=True)
+    return max(
+        stationarity(program, x, ys), *(largest(_complementarity(b, x, y)) for b, y in pairs), 0.0
+    )
 
 
 def distance(program: Program, x: Array, ys: Sequence[Array]) -> float:
@@ -176,6 +179,11 @@ def is_interior(program: Program, x: Array) -> bool:
     )
 
 
+def are_multipliers(block: Block, y: Array) -> bool:
+    """Whether y lies in the range of a block's multipliers."""
+    return largest(block.atom.project(y) - y) <= block.atom.curved * ROUNDING * largest(y)
+
+
 def proves_empty(program: Program, x: Array, ys: Sequence[Array]) -> bool:
     """Whether multipliers for the constraints are a Farkas certificate.
 
@@ -184,14 +192,11 @@ def proves_empty(program: Program, x: Array, ys: Sequence[Array]) -> bool:
     """
     total = terms = 0.0
     for block, y in zip(program.blocks, ys, strict=True):
-        if not block.atom.is_constraint:
-            return False
-        if largest(block.atom.project(y) - y) > block.atom.curved * ROUNDING * largest(y):
+        if not (block.atom.is_constraint and are_multipliers(block, y)):
             return False
         z, sizes = argument(block, x)
         total, terms = total + y[y != 0] @ z[y != 0], terms + np.abs(y[y != 0]) @ sizes[y != 0]
-    stationary = largest(ratios(*lagrangian_gradient(program, x, ys))) <= ROUNDING
-    return bool(stationary and total > CONFLICT * EPS * terms)
+    return bool(stationarity(program, x, ys) <= ROUNDING and contradicts(total, EPS * terms))
 
 
 class Recession(NamedTuple):
@@ -222,6 +227,7 @@ def recession(program: Program, direction: Array) -> Recession | None:
         slope = block.rows.linear(direction)
         terms = block.rows.terms(direction)
         fading.append([])
+        weights = []
         for term in block.terms:
             dz, width = term.rows.linear(direction), term.atom.width
             error = by_group(term.rows.terms(direction), width)
@@ -236,7 +242,12 @@ def recession(program: Program, direction: Array) -> Recession | None:
                 axis=1
             )
             fading[-1].append(np.where(term.atom.fades & (outward > CONFLICT * floor), outward, 0))
-            if block.is_sum and fading[-1][-1].any():
+            weights.append(tail.outward.spread(term.pull(np.ones(len(slope))).repeat(width)))
+        for term, outward, weight in zip(block.terms, fading[-1], weights, strict=True):
+            if term.atom.degree is None and not term.atom.bottomless and len(slope) == 1:
+                # An entry whose slope is lost in the rounding of the sum's may be raising the sum.
+                outward[~contradicts(weight * outward, ROUNDING * terms)] = 0.0
+            if block.is_sum and outward.any():
                 falling, bottomless = True, bottomless or term.atom.bottomless
         terms = by_group(terms, block.atom.width)
         slope = np.where(np.abs(slope) > ROUNDING * terms, slope, 0.0)

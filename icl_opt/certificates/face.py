@@ -12,17 +12,22 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt.atoms import LogSumExp
-from icl_opt.atoms.base import FaceSpan as Span
-from icl_opt.atoms.base import Kept
+from icl_opt.atoms.base import FaceSpan, Kept
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.state import jacobian
+from icl_opt.certificates.substitution import (
+    agreed_unknowns,
+    at_values,
+    shift_equations,
+    substituted,
+)
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import NEARLY_FLAT, Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Pick, Rows, group_rows, members
-from icl_opt.program import Block, Program, Term
+from icl_opt.program import Block, Constraints, Program, Term
 from icl_opt.tolerances import EPS, FACE_ERROR, SURELY_ZERO
 
 
@@ -36,7 +41,6 @@ class _Conditions:
 
     def fix(self, rows: Rows) -> None:
         """Hold the rows at their values."""
-        rows = spanning(self.solution, rows)
         self.blocks.append(
             Block.equations(rows.through(self.solution.x, self.solution.noise(rows)))
         )
@@ -47,7 +51,7 @@ class _Conditions:
             noise = new.noise + EPS * np.abs(offset)  # the sum below may cancel
             self.blocks.append(Block(atom, replace(new, shift=new.shift + offset, noise=noise)))
 
-    def confine(self, rows: Rows, span: Span, width: int, error: Array) -> None:
+    def confine(self, rows: Rows, span: FaceSpan, width: int, error: Array) -> None:
         """Keep groups of rows in a span whose entries are known to the relative `error`."""
         solution, start, count = self.solution, len(self.x), span.basis.shape[1]
         if count and mx.largest(error) > FACE_ERROR:
@@ -80,6 +84,13 @@ def conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
     """
     if solution.is_ill_conditioned:
         judge.doubt(NEARLY_FLAT)
+    program = solution.program
+    if program.terms and all(term.rows.columns > 1 for term in program.terms):
+        return _of_matrix(solution, judge), solution.anchor
+    return _of_each_atom(solution, judge)
+
+
+def _of_each_atom(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
     program, found, kept = solution.program, _Conditions(solution, judge), []
     penalty = _penalty_on_all(solution)
     if penalty is not None:
@@ -137,7 +148,8 @@ def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
     index = members(np.flatnonzero(active), atom.width)
     rows, z = term.rows.take(index), z[index]
     if isinstance(atom, LogSumExp) and rows.columns > 1:
-        rows = spanning(solution, rows)
+        one = Rows(rows.main, np.zeros(rows.main.shape[0]), 1, 0.0, rows.magnitude)
+        rows = rows.take_shared(NullSpace(one, found.judge).independent)
         z = rows.at(solution.x)
     face = atom.face(z, solution.noise(rows), found.judge)
     if face.span is not None:
@@ -149,25 +161,6 @@ def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
     whole = isinstance(face.fixed, Pick) and len(face.fixed) == len(rows)
     found.fix(rows if whole else rows.mapped(face.fixed))
     found.keep(rows, face.kept)
-
-
-def spanning(solution: Solution, rows: Rows) -> Rows:
-    """Of many dense rows of a solution's program, a well-conditioned few that span the same."""
-    count = rows.columns
-    basis = solution.basis[::count] // count
-    if rows.main.shape[0] <= 2 * len(basis) or not (mx.is_dense(rows.main) or count > 1):
-        return rows
-    sizes = mx.dense(rows.sizes[:, basis])
-    units = mx.nonzero(mx.column_norms(sizes))
-    lengths = mx.nonzero(mx.row_norms(sizes / units))
-    matrix = (mx.dense(rows.main[:, basis]) / units / lengths[:, None]).T
-    # As many rows as unknowns are kept, so that the rank is not decided here.
-    reduction = Reduction(matrix, np.ones(len(lengths)))
-    chosen = np.sort(np.concatenate([reduction.basic, reduction.free])[: len(basis)])
-    entries = members(chosen, count)
-    noise = np.broadcast_to(rows.noise, len(rows))[entries]
-    few = rows.with_matrices(lambda matrix: matrix[chosen])
-    return replace(few, shift=rows.shift[entries], noise=noise, origin=rows.origins()[entries])
 
 
 def _tangents(solution: Solution, index: int, active: Pick, judge: Judge) -> list[Block]:
@@ -188,3 +181,32 @@ def _tangents(solution: Solution, index: int, active: Pick, judge: Judge) -> lis
     rows = replace(rows, main=mx.chopped(rows.main, SURELY_ZERO * EPS * rows.sizes))
     noise = solution.noise(rows) + active(state.z_noise[index])
     return [Block.equations(rows.through(solution.x, noise).take(np.flatnonzero(rows.norms)))]
+
+
+def _of_matrix(solution: Solution, judge: Judge) -> Program:
+    """The conditions for smooth losses on `X @ W`, with no product of X and an identity matrix
+    where a penalty or the rank of X fixes whole rows of W."""
+    is_known, anchor, program = agreed_unknowns(solution), solution.anchor, solution.program
+    face = Program(program.size, program.extra).with_blocks([at_values(is_known, anchor)])
+    if (shifts := shift_equations(program, is_known, anchor)) is not None:
+        return face.with_blocks([*face.blocks, shifts])
+    if is_known.all():
+        return face
+    if is_known.any():
+        solution = replace(solution, posed=substituted(program, is_known, anchor))
+    return _without_idle_bounds(solution, judge).beside(face)
+
+
+def _without_idle_bounds(solution: Solution, judge: Judge) -> Program:
+    """The conditions on the minimizers, without the slack bounds if those are constant on them."""
+    face = _of_each_atom(solution, judge)[0]
+    if not any(block.is_curved for block in face.blocks):
+        return face
+    # They are constant just if, were they active, their conditions would say nothing new.
+    ys = [np.where(y > 0, y, 1.0) for y in solution.ys]
+    tight = _of_each_atom(replace(solution, ys=ys), judge)[0]
+    if all(block.is_equality for block in tight.blocks):
+        ranks = {NullSpace(Constraints.of(each).equations, judge).rank for each in (face, tight)}
+        if len(ranks) == 1:
+            return face.with_blocks(block for block in face.blocks if not block.is_curved)
+    return face

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from icl_opt.atoms import Homogeneous
 from icl_opt.certificates import check
+from icl_opt.certificates.multipliers import lost_in_check
+from icl_opt.certificates.singular import RegularForm, Singular, regular_form
 from icl_opt.certificates.state import State
+from icl_opt.certificates.units import Scaling
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import Judge, is_displaced, is_positive
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, members, stack_rows
 from icl_opt.program import Block, Program, Term
-from icl_opt.solvers.reductions.scaling import Scaling
 from icl_opt.tolerances import (
     CONFLICT,
     EPS,
     FACE_ERROR,
-    FEASIBILITY,
     NONZERO,
     NULL_SLOPE,
     POINT_ERROR,
-    SURELY_NONZERO,
     SURELY_ZERO,
 )
 
@@ -54,32 +54,85 @@ class Anchor(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    """A point and multipliers that passed the check on `program`. All are in the scaled units.
+    """The witness for one minimizer: a point and multipliers, in the units of `scaling`.
 
     Attributes:
-        basis: The entries of x that the solve used; the others add nothing to any row.
-        y_noise: The error of each multiplier.
+        posed: The program that it is for.
+        y_errors: The estimated error of each multiplier.
         errors: Random samples of the error in x, as columns.
         null: A random direction along which the optimality conditions do not change.
-        residual: The largest relative violation that the check found.
-        is_blurred: Whether it lies so far out that its value or its rows have few digits left.
+        basis: The entries of x that the solve used; the others add nothing to any row.
+        singular: The arguments that are held where their atoms are singular.
+        is_far: Whether it lies so far out that its value or its rows have few digits left.
+        drift: `errors` and `null` again, for a point that no idle constraint holds in place.
+        relaxed: The solution of a relaxation, if these are its multipliers padded with zeros. Then
+            x need not be feasible.
+        rays: The proofs for `guides` and `constant`; see `rays.py`.
         guides: Multipliers to read the faces of cones from, where more is known than `ys` show.
-        constant: Scaled rows that are known to have the same values at all minimizers.
+        constant: Scaled rows that have the same values at all minimizers.
     """
 
-    program: Program
+    posed: Program
     scaling: Scaling
-    scaled: Program
-    basis: Array
     x: Array
     ys: list[Array]
-    y_noise: list[Array]
+    y_errors: list[Array]
     errors: Array
     null: Array
-    residual: float
-    is_blurred: bool = False
+    basis: Array
+    singular: Singular = ()
+    is_far: bool = False
+    drift: tuple[Array, Array] | None = None
+    relaxed: Solution | None = None
+    rays: tuple[Any, ...] = ()
     guides: list[Array] | None = None
     constant: tuple[Rows, ...] = ()
+
+    @cached_property
+    def _regular(self) -> RegularForm:
+        return regular_form(self.posed, self.singular)
+
+    @property
+    def program(self) -> Program:
+        """The program whose blocks have the multipliers."""
+        return self._regular.program
+
+    @cached_property
+    def scaled(self) -> Program:
+        return self.scaling.apply(self.program)
+
+    @cached_property
+    def multipliers(self) -> list[Array]:
+        """`ys` in the program's own units."""
+        return self.scaling.multipliers(self.ys)
+
+    @cached_property
+    def residual(self) -> float:
+        """The largest relative violation of the optimality conditions, in the program's units."""
+        program, x, ys = self.program, self.point, self.multipliers
+        if self.relaxed is None:
+            return check.optimality(program, x, ys)
+        if not all(map(check.are_multipliers, program.blocks, ys)):
+            return np.inf
+        return max(self.relaxed.residual, check.stationarity(program, x, ys))
+
+    @property
+    def is_optimal(self) -> bool:
+        return self.residual <= check.ROUNDING and (
+            not self.singular
+            or self._regular.is_confirmed_by(
+                self.multipliers, self.scaling.multipliers(self.y_noise)
+            )
+        )
+
+    @cached_property
+    def y_noise(self) -> list[Array]:
+        """The error of each `guide`. It is at least what the optimality conditions cannot show."""
+        noises = list(map(np.maximum, self.y_errors, lost_in_check(self.state, self.ys)))
+        for index, guide in enumerate(self.guides or ()):
+            width = self.program.blocks[index].atom.width
+            noises[index] *= mx.by_group(1.0 * (guide != self.ys[index]), width) == 0
+        return noises
 
     @cached_property
     def state(self) -> State:
@@ -105,7 +158,7 @@ class Solution:
 
     @cached_property
     def cost_noise(self) -> float:
-        return check.cost_noise(self.program, self.point, self.scaling.multipliers(self.ys))
+        return check.cost_noise(self.program, self.point, self.multipliers)
 
     @property
     def resolution(self) -> float:
@@ -119,9 +172,9 @@ class Solution:
         """
         if np.array_equal(point, self.point):
             return True
-        noise = check.cost_noise(self.program, point, self.scaling.multipliers(self.ys))
-        allowed = FEASIBILITY * self.scaling.cost + SURELY_NONZERO * (noise + self.cost_noise)
-        return self.program.cost(point) - self.cost <= allowed
+        noise = check.cost_noise(self.program, point, self.multipliers)
+        noise += self.cost_noise + EPS * self.scaling.cost
+        return not is_positive(self.posed.cost(point) - self.posed.cost(self.point), noise)
 
     def noise(self, rows: Rows) -> Array:
         """The error in the values of scaled `rows`."""
@@ -137,19 +190,15 @@ class Solution:
         sizes, noise = (mx.by_group(v, width) for v in (np.abs(y), self.y_noise[index]))
         return noise * (sizes > 0) / mx.nonzero(sizes)
 
-    @property
-    def blur(self) -> float:
-        """The largest of the `tilts` of any cone."""
-        cones = (k for k, block in enumerate(self.scaled.blocks) if block.atom.curved)
-        return max((mx.largest(self.tilts(k)) for k in cones), default=0.0)
-
     @cached_property
     def is_ill_conditioned(self) -> bool:
         """Whether rounding hides where the minimizer is, in a direction that fixes the set.
 
         A move along the face is harmless. One that changes what the face holds fixed is not.
         """
-        if self.is_blurred:
+        if self.relaxed is not None:
+            return self.relaxed.is_ill_conditioned
+        if self.is_far:
             return True
         null = self.null / (mx.largest(self.null) or 1.0)
         for index, (block, y) in enumerate(zip(self.scaled.blocks, self.ys, strict=True)):
@@ -168,19 +217,21 @@ class Solution:
                 if mx.largest(fixed(block.rows.linear(null))) > NULL_SLOPE:
                     return True
                 size = mx.largest(block.rows.terms(self.x) + np.abs(block.rows.shift))
-                blur = mx.largest(mx.rms(block.rows.linear(self.errors)))
-                if len(fixed) and blur > POINT_ERROR * max(size, 1.0):
+                error = mx.rms(block.rows.linear(self.errors))
+                if len(fixed) and is_displaced(error, max(size, 1.0)).any():
                     return True
                 if self._may_tilt(index):
                     return True
             firm = y if block.is_sum else y * (y > NONZERO * noise)
             for term, z, _ in self.state.terms(index):
-                if self._drifts(term, z, np.repeat(term.pull(firm) > 0, term.atom.width), null):
+                if self._moves_argument(
+                    term, z, np.repeat(term.pull(firm) > 0, term.atom.width), null
+                ):
                     return True
         return False
 
     def _may_tilt(self, index: int) -> bool:
-        """Whether a cone's face hangs on a multiplier that is blurred, or could slide along
+        """Whether a cone's face hangs on a multiplier that is not known well, or could slide along
         the dual cone's edge.
 
         A slide of √ε passes the check, and turns the face by as much. An argument inside the face
@@ -220,7 +271,7 @@ class Solution:
         )
         return both < rest + most
 
-    def _drifts(self, term: Term, z: Array, active: Array, null: Array) -> bool:
+    def _moves_argument(self, term: Term, z: Array, active: Array, null: Array) -> bool:
         atom, rows = term.atom, term.rows
         rounding = rows.rounding(self.x)
         on_ray = isinstance(atom, Homogeneous)
@@ -232,20 +283,8 @@ class Solution:
         if atom.degree is None:  # its argument has no unit, however far the point is from 0
             size = 1 + NONZERO * mx.largest(rounding) / POINT_ERROR
         moves = active[:, None] * rows.linear(np.column_stack([self.errors, null]))
-        if not moves[:, -1].any() and mx.largest(moves) <= POINT_ERROR * size:
+        if not moves[:, -1].any() and not is_displaced(moves, size).any():
             return False
         moves = atom.face(z, rounding, Judge()).fixed(moves)
         slope = mx.largest(moves[:, -1]) / (mx.largest(rows.norms) or 1.0)
-        return slope > NULL_SLOPE or mx.largest(moves[:, :-1]) > POINT_ERROR * (size or 1.0)
-
-
-@dataclass(frozen=True)
-class SoundSolution(Solution):
-    """A solution whose conditioning and `cost_noise` were worked out as it was found."""
-
-    known_noise: float = 0.0
-    is_ill_conditioned = False
-
-    @cached_property
-    def cost_noise(self) -> float:
-        return self.known_noise
+        return slope > NULL_SLOPE or bool(is_displaced(moves[:, :-1], size or 1.0).any())

@@ -5,13 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
 
-from icl_opt.certificates.solution import Anchor
+from icl_opt.atoms import LogSumExp
+from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import CURVED_ZERO, EPS, SURELY_NONZERO
 
 
 def lone_columns(rows: Rows) -> Array:
@@ -51,7 +54,53 @@ def substituted(program: Program, is_known: Array, at: Anchor) -> Program:
     return program.with_blocks(blocks)
 
 
-def held(is_known: Array, at: Anchor) -> Block:
+def at_values(is_known: Array, at: Anchor) -> Block:
     """The equations that hold the known unknowns at their values."""
     rows = Rows.declared(mx.diagonal(np.ones(len(at.x)))[is_known])
     return Block.equations(rows.through(at.x, mx.rms(at.errors[is_known])))
+
+
+def agreed_unknowns(solution: Solution) -> Array:
+    """The unknowns on which all minimizers plainly agree: those alone in a row of a strictly
+    convex term that counts, or all if such rows have full rank by far."""
+    is_known, parts = np.zeros(len(solution.x), dtype=bool), []
+    for block, y in zip(solution.program.blocks, solution.ys, strict=True):
+        for term in block.terms:
+            counts = (
+                (term.pull(y) > 0).reshape(-1, term.rows.columns // term.atom.width).all(axis=1)
+            )
+            if term.atom.strict and counts.any():
+                parts.append(term.rows.main[counts])
+                is_known |= lone_columns(replace(term.rows, main=parts[-1]))
+    return is_known | _have_full_rank(parts, ~is_known[:: solution.program.terms[0].rows.columns])
+
+
+def _have_full_rank(parts: list[Matrix], is_left: Array) -> bool:
+    """Whether some columns of these matrices, stacked, are independent by far."""
+    if not (parts and is_left.any()):
+        return False
+    rows = mx.stack([part[:, np.flatnonzero(is_left)] for part in parts])
+    rows = mx.scale_columns(rows, 1 / mx.nonzero(mx.column_norms(rows)))
+    rank = la.lapack.dpstrf(mx.dense(rows.T @ rows), tol=CURVED_ZERO**2 * SURELY_NONZERO)[2]
+    return bool(rank == is_left.sum())
+
+
+def shift_equations(program: Program, is_known: Array, anchor: Anchor) -> Block | None:
+    """The equations for the other unknowns, if all that is free is to shift whole rows of them.
+
+    That is so if they enter only softmax terms, whose rows have full rank.
+    """
+    columns = program.terms[0].rows.columns
+    is_left = ~is_known[::columns]
+    seen = [t for t in program.terms if mx.column_norms(t.rows.main)[is_left].any()]
+    if program.constraints or not all(isinstance(t.atom, LogSumExp) for t in seen):
+        return None
+    if not (
+        all(t.pull(np.ones(1)).all() for t in seen)
+        and _have_full_rank([t.rows.main for t in seen], is_left)
+    ):
+        return None
+    steps = sp.hstack([-np.ones((columns - 1, 1)), sp.eye_array(columns - 1)])
+    matrix = sp.kron(sp.eye_array(len(is_left)).tocsr()[is_left], steps, "csr")
+    rows = Rows.declared(mx.cheapest(matrix))
+    return Block.equations(rows.through(anchor.x, anchor.noise(rows)))

@@ -72,6 +72,11 @@ class AffineSet:
         return AffineSet(origin, basis, np.zeros(height), probes, drift)
 
     @staticmethod
+    def from_svd(origin: Array, basis: Basis, probes: Array, drift: Array) -> AffineSet:
+        """A set from an SVD, whose error is the same in every entry, however small its column."""
+        return AffineSet(origin, basis, np.ones(len(origin)), probes, drift)
+
+    @staticmethod
     def near(point: Array) -> AffineSet:
         """One point, which was computed and so may miss a constraint by rounding."""
         affine = AffineSet.through(point[:, None], Basis(len(point), np.zeros((0, len(point)))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from icl_opt.tolerances import EPS
 
 # Matrix products reach their full speed from about this many rows on.
 _BLOCK = 96
+
+
+def random_rows(size: int) -> Array:
+    """The same two random rows for every basis of a space."""
+    return gaussian(2, size, 6)
 
 
 def _positive(units: Array) -> Array:
@@ -72,6 +78,11 @@ class Basis:
         """The projection of each row onto the free directions."""
         return self.outside(self.deflate(self.deflate(self.inside(rows))[0])[0])
 
+    @cached_property
+    def samples(self) -> Array:
+        """Random free directions as rows: the `free_part` of `random_rows`."""
+        return self.free_part(random_rows(self.size))
+
     def spread(self, errors: Array) -> Array:
         """The size of each entry's error after `free_part`, given its size before."""
         if self.dim == self.size:
@@ -126,7 +137,8 @@ class Basis:
         buffer.used = count
         buffer.rows[held:count] = rows
         basis = Basis(self.size, self.frame, buffer.rows[:count])
-        basis._buffer = buffer
+        new = self.outside(rows)  # an update reads far less of the basis than a projection
+        basis._buffer, basis.samples = buffer, self.samples - np.dot(self.samples @ new.T, new)
         return basis
 
     def repeated(self, columns: int) -> Basis:

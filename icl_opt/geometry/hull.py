@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -31,7 +32,7 @@ _LARGE = 200
 # So many rounds of peeling cost about as much as a sparse factorization.
 _LINKS = 30
 # The most by which the noise of an equation counts against it.
-_BLUR = 1e5
+_NOISIEST = 1e5
 
 
 def _singletons(
@@ -60,7 +61,7 @@ def _singletons(
 def _factored(main: Array, sizes: Array, judge: Judge) -> tuple[Reduction, Array]:
     """The reduction of rows whose entries have these magnitudes, and the columns' divisors in it.
 
-    The error of a blurred entry can be charged to its column or to its row. Either overstates the
+    The error of an inexact entry can be charged to its column or to its row. Either overstates the
     error of the other entries there, so a pivot is real if one of the two shows it.
     """
     by_columns, by_rows = mx.row_weights(main, sizes), 1 / mx.nonzero(mx.row_norms(sizes))
@@ -115,10 +116,10 @@ class _SparseCore:
         # Rounding changes a solution by as much as itself if the matrix is singular.
         values = mx.gaussian(main.shape[0], _SAMPLES) * mx.row_norms(sizes)[:, None]
         moves = self._basis.meet(values)
-        blur = mx.rms(self._basis.errors(moves, sizes, values))
+        error = mx.rms(self._basis.errors(moves, sizes, values))
         directions, errors = self.samples(mx.gaussian(main.shape[1], _SAMPLES))
         noise = mx.rms(sizes @ np.abs(errors)) + EPS * mx.rms(sizes @ np.abs(directions))
-        is_regular = np.all(SURELY_ZERO * SURELY_NONZERO * blur <= mx.rms(moves))
+        is_regular = np.all(SURELY_ZERO * SURELY_NONZERO * error <= mx.rms(moves))
         if not (is_regular and np.all(mx.rms(main @ directions) <= SURELY_ZERO * noise)):
             raise np.linalg.LinAlgError("sparse elimination leaves the rank in doubt")
 
@@ -198,8 +199,8 @@ class NullSpace:
             reaches = np.abs(equations.shift / lengths)[equations.shift != 0]
             rounding = EPS * lengths * (np.median(reaches) if len(reaches) else 1.0)
             noise = equations.noise + EPS * np.abs(equations.shift)
-            blur = np.minimum(1 + noise / rounding, _BLUR)
-            found = Reduction((main / (lengths * blur)[:, None]).T, 1 / blur)
+            error = np.minimum(1 + noise / rounding, _NOISIEST)
+            found = Reduction((main / (lengths * error)[:, None]).T, 1 / error)
             if found.rank == self.rank:
                 return np.sort(found.basic)
         return np.sort(np.concatenate([self._peeled, self._core_rows[self._factors.independent]]))
@@ -237,3 +238,13 @@ class NullSpace:
         directions, errors = self.samples()
         noise = mx.rms(rows.linear(errors)) + EPS * mx.rms(rows.terms(directions))
         return judge.positive(mx.rms(rows.linear(directions)), noise, "a row's slope")
+
+
+def null_space(equations: Rows, judge: Judge) -> NullSpace:
+    """`NullSpace`, which is factored only once for the same rows."""
+    if (key := (NullSpace, judge.level)) not in equations.memo:
+        own = Judge(judge.level)
+        equations.memo[key] = NullSpace(replace(equations), own), own.close
+    hull, close = equations.memo[key]
+    judge.close += [what for what in close if what not in judge.close]
+    return hull

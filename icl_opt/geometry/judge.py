@@ -1,4 +1,9 @@
-"""Deciding whether a computed quantity is zero, and noticing when that is a close call."""
+"""The one place that decides what is zero.
+
+Every quantity is compared with its own error, or *noise*, so no decision depends on units. A `Judge`
+makes the decisions that shape a set, such as a rank, and notes the close calls. The functions serve
+where one side of a decision is safe.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +12,29 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from icl_opt.geometry.matrices import Array
-from icl_opt.tolerances import NONZERO, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import CONFLICT, NONZERO, POINT_ERROR, SURELY_NONZERO, SURELY_ZERO
 
 NEARLY_FLAT = "rounding hides where the minimizer lies: the loss is nearly flat there"
+
+
+def is_zero(values: Array | float, noise: Array | float) -> Array:
+    """Which values are surely rounding."""
+    return np.less_equal(np.abs(values), SURELY_ZERO * noise)
+
+
+def is_positive(values: Array | float, noise: Array | float) -> Array:
+    """Which values are surely more than rounding."""
+    return np.greater(values, SURELY_NONZERO * noise)
+
+
+def contradicts(gaps: Array | float, noise: Array | float) -> Array:
+    """Which gaps between two values show a conflict, or an empty set."""
+    return np.greater(gaps, CONFLICT * noise)
+
+
+def is_displaced(errors: Array | float, sizes: Array | float) -> Array:
+    """Which errors are too large, beside the size of a point, for it to be called exact."""
+    return np.greater(np.abs(errors), POINT_ERROR * sizes)
 
 
 @dataclass

@@ -37,6 +37,12 @@ class Extension:
     dropped: float = 0.0
     rough: bool = True
 
+    @staticmethod
+    def none(basis: Basis, height: int, dropped: float = 0.0) -> Extension:
+        """That of so many rows which see no free direction."""
+        inner, directions = np.zeros((0, basis.width)), np.zeros((0, basis.size))
+        return Extension(inner, directions, np.zeros((height, 0)), np.asarray, math.inf, dropped)
+
     @property
     def rank(self) -> int:
         return len(self.inner)
@@ -85,8 +91,7 @@ def extend(
     )
     left, dropped = left[:, kept], largest(values[~kept])
     if not kept.any():
-        nothing = np.zeros((0, basis.size))
-        return Extension(np.zeros((0, basis.width)), nothing, left, np.asarray, math.inf, dropped)
+        return Extension.none(basis, len(rows), dropped)
 
     q, r, pivots = graded_qr(basis.free_part(left.T @ remainder).T)
     inner = directions = q.T

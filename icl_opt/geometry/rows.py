@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -106,6 +107,11 @@ class Rows:
     def _transposed_sizes(self) -> Matrix:
         return mx.transposed(self.sizes)
 
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """Room for the results of costly functions of these rows."""
+        return {}
+
     @property
     def sizes(self) -> Matrix:
         """The magnitude of each entry of `main`."""
@@ -208,6 +214,12 @@ class Rows:
         """The rows at the increasing positions `index`."""
         return self if len(index) == len(self) else self.mapped(Pick(len(self), index))
 
+    def take_shared(self, index: Array) -> Rows:
+        """The rows that come from these rows of `main`, still shared between the columns."""
+        entries, few = members(index, self.columns), self.with_matrices(lambda m: m[index])
+        noise = np.broadcast_to(self.noise, len(self))[entries]
+        return replace(few, shift=self.shift[entries], noise=noise, origin=self.origins()[entries])
+
     def scaled(self, factors: Array) -> Rows:
         """The rows times positive factors. Columns that share their rows share the factors."""
         shared, shift, noise = factors[:: self.columns], self.shift * factors, self.noise * factors
@@ -220,6 +232,12 @@ class Rows:
     def homogeneous(self) -> Rows:
         """The rows without their shift, as they act on directions."""
         return replace(self, shift=np.zeros(len(self)), noise=0.0)
+
+    def with_noise(self, noise: Array | float) -> Rows:
+        """The same rows, and what has been worked out of their matrix, with another noise."""
+        rows = copy.copy(self)
+        vars(rows).update(vars(self), noise=noise, memo={})
+        return rows
 
     def negated(self) -> Rows:
         return replace(self, main=-self.main, shift=-self.shift)

@@ -6,7 +6,6 @@ The method is the continual truncated SVD of Peng, Elenter, Agterberg, Ribeiro a
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ import scipy.linalg as la
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import DRIFTS, PROBES, AffineSet
 from icl_opt.geometry.basis import Basis
-from icl_opt.geometry.judge import NEARLY_FLAT, Judge
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge, is_displaced
 from icl_opt.geometry.matrices import Array
 from icl_opt.tolerances import CONTAINS, EPS, POINT_ERROR, SURELY_ZERO
 
@@ -64,7 +63,7 @@ class Truncation(NamedTuple):
         left, values, axes, lost = found or self._by_svd(rows, rank, judge)
         targets = np.vstack([self.targets, targets])
         kept, rest = left.T @ targets, self.rest
-        if found is None and len(values) and _is_adrift(values, kept, targets - left @ kept):
+        if found is None and len(values) and _can_drift(values, kept, targets - left @ kept):
             judge.doubt(NEARLY_FLAT)
         if lost:
             apart = targets - left @ kept
@@ -125,20 +124,17 @@ class Truncation(NamedTuple):
         origin = (origin + (wanted.T - origin @ axes.T) @ axes).T.copy()
         height = axes.shape[1]
         basis = Basis(height, None, axes) if len(axes) < height else Basis(height, axes[:0].copy())
-        sizes = np.sqrt(np.einsum("k,kj,kj->j", self.values**2, axes, axes))
         random = ((mx.gaussian(len(axes), PROBES + DRIFTS) / values).T @ axes).T
         drift = np.kron(EPS * values[0] * mx.column_norms(origin), random[:, PROBES:])
-        top, whole = mx.largest(sizes), AffineSet.through(origin, basis)
-        return replace(whole, units=sizes / top, probes=top * random[:, :PROBES], drift=drift)
+        return AffineSet.from_svd(origin, basis, values[0] * random[:, :PROBES], drift)
 
 
-def _is_adrift(values: Array, kept: Array, apart: Array) -> bool:
+def _can_drift(values: Array, kept: Array, apart: Array) -> bool:
     """Whether rounding turns so much of the misfit `apart` into the weakest direction that the fit
     moves. A Gram matrix that is good enough to use rules that out."""
     error = EPS * mx.largest(apart) / values[-1] * (values[0] / values[-1])
-    return bool(
-        error > POINT_ERROR * max(mx.largest(kept / values[:, None]), mx.largest(apart) / values[0])
-    )
+    size = max(mx.largest(kept / values[:, None]), mx.largest(apart) / values[0])
+    return bool(is_displaced(error, size))
 
 
 def _leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:

@@ -26,8 +26,7 @@ from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.space import Point, Space, Variables
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached, unnamed_task
 from icl_opt.solvers.engines.backend import check_solver
-from icl_opt.solvers.engines.heads.head import head_over
-from icl_opt.solvers.routes.heads import least_margin
+from icl_opt.solvers.routes.heads import head_over, least_margin
 
 Limits = Sequence[tuple[Task, float]]
 
@@ -169,5 +168,5 @@ def _margin_of_head(within: ConvexSet, task: Task, limits: Limits) -> float | No
     program = declaration_of(unnamed_task(0.0, rules)).program(within.space)
     if program is None or sum(len(block.rows) for block in program.constraints) != len(limits):
         return None
-    head = head_over(region, program.with_blocks(program.constraints))
+    head = head_over(region, program.rules)
     return None if head is None else least_margin(head)

@@ -8,22 +8,28 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import cvxpy as cp
+import numpy as np
 
+from icl_opt.atoms import SQUARE
+from icl_opt.certificates.records import BasisCertificate
+from icl_opt.certificates.verdict import certify
 from icl_opt.errors import NotApplicableError, SolverError, TaskError
-from icl_opt.geometry.affine_set import AffineSet
-from icl_opt.geometry.basis import Basis
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.rows import Rows
 from icl_opt.learners.base import solve_program
 from icl_opt.learners.records import provenance_of
 from icl_opt.learners.state import LearnerState
 from icl_opt.learners.svd_recursion import Recursion
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.checked_solve import Level
-from icl_opt.modeling.sets.exact import ExactSet, region_of
+from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.solving import Advance, exceeds, minimize_over
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.regions.region import DenseRegion
+from icl_opt.program import Program, Term, plain_sum
+from icl_opt.solvers.regions.region import DenseRegion, Optimum, checked
 from icl_opt.solvers.regions.squares import Squares, completed, split_linear
+from icl_opt.tolerances import EPS
 
 
 class IdealState(NamedTuple):
@@ -192,14 +198,21 @@ class SVDForm(Form):
     def solve(self, task: Task, step: Advance) -> Solved:
         squares, state = self._squares(task), self.state
         recursion = state.carried.recursion or Recursion.start(state.space.size, squares.columns)
-        recursion = recursion.step(squares.rows, squares.targets)
-        affine = AffineSet.through(recursion.point, Basis(len(recursion.null), recursion.null.T))
-        held = region_of(step.solutions)
-        if (
-            isinstance(held, DenseRegion) and held.affine.columns == affine.columns
-        ):  # borrow its estimates of noise
-            affine = replace(held.affine, origin=affine.origin, basis=affine.basis)
-        return Solved(ExactSet.cut_from(state.domain, DenseRegion(affine), [step.value]), recursion)
+        after, inverse = recursion.step(squares.rows, squares.targets)
+        before, affine = recursion.affine_set(), after.affine_set()
+        # The SVD is backward stable in norm, so every entry of the rows has the same error.
+        main = squares.rows
+        sizes = np.broadcast_to(np.linalg.norm(main) * after.error / EPS, main.shape)
+        rows = replace(
+            Rows.factor(main, -squares.targets.ravel(), squares.columns), magnitude=sizes
+        )
+        cost = plain_sum(affine.size, Term(SQUARE, rows, np.ones((1, len(rows)))))
+        certificate = BasisCertificate(affine, inverse, Judge())
+        verdict = certify(Program(affine.size, 0, (cost,)), certificate, before)
+        found = checked(
+            Optimum(DenseRegion(affine), step.value, verdict=verdict), state.current.body
+        )
+        return Solved(ExactSet.cut_from(state.domain, found.region, [step.value]), after)
 
     def _squares(self, task: Task) -> Squares:
         program = declaration_of(task).program(self.state.space, explicit=True)

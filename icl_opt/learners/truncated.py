@@ -9,10 +9,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.certificates.records import BasisCertificate
+from icl_opt.certificates.verdict import certify
 from icl_opt.errors import NotApplicableError, SolverError, TaskError, naming
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rank import Extension
+from icl_opt.geometry.rows import Rows
 from icl_opt.geometry.truncation import Truncation
 from icl_opt.learners.base import Learner
 from icl_opt.learners.memory import squares_loss
@@ -21,7 +26,8 @@ from icl_opt.learners.summary import Brief
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.solvers.regions.region import DenseRegion
+from icl_opt.program import Block, Program
+from icl_opt.solvers.regions.region import DenseRegion, Optimum, checked
 from icl_opt.solvers.regions.squares import Squares, completed, least_of_wide, split_linear
 from icl_opt.tolerances import CONTAINS, EPS, NONZERO
 
@@ -79,8 +85,8 @@ class TruncatedLearner(Learner):
         gram = squares.rows @ squares.rows.T
         kept = self._extended(task, squares, judge, gram)
         self._replace_state(carried=kept)
-        doubts = tuple(dict.fromkeys((*self._solutions.reasons, *judge.verdict())))
-        region = DenseRegion(kept.minimizers(), doubts=doubts)
+        found = _certified(kept, squares, judge)
+        region = checked(found, self._domain.body, self._solutions.reasons).region
         solutions = ExactSet.cut_from(self._domain, region, (), (), region.inside)
         chosen = self._chosen(solutions)
         point = region.inside if chosen is None else chosen
@@ -121,6 +127,21 @@ class TruncatedLearner(Learner):
             return kept.extended(squares.rows, squares.targets, rank, judge, gram)
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
+
+
+def _certified(kept: Truncation, squares: Squares, judge: Judge) -> Optimum:
+    """The points that agree with the fit along the axes. While nothing is cut, the new rows must
+    be constant on them too."""
+    affine, axes = kept.minimizers(), kept.axes
+    parts = [axes] if kept.lost or not len(axes) or not squares.rows.any() else [axes, squares.rows]
+    rows = [Rows.declared(main, -(main @ affine.origin).ravel(), affine.columns) for main in parts]
+    program = Program(affine.size).with_blocks(map(Block.equations, rows))
+    weights = 1.0 * (np.arange(sum(map(len, rows))) < len(rows[0]))
+    certificate = BasisCertificate(
+        affine, Extension(axes, axes, None, np.asarray, 1.0), judge, weights
+    )
+    verdict = certify(program, certificate, AffineSet.whole(affine.size))
+    return Optimum(DenseRegion(affine), np.nan, verdict=verdict)
 
 
 def check_rank(rank: Any) -> int | float:

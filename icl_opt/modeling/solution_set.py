@@ -94,7 +94,8 @@ class SolutionSet:
     def contains(self, point: Point, *, tol: float | None = None) -> bool:
         """Whether the point is within distance `tol` of the set.
 
-        By default `tol` is 1e-8 of the points' size, and 1e-4 for a set that is not exact.
+        By default `tol` is 1e-8 of the points' size, and each constraint must hold to 1e-8 of its
+        own terms. For a set that is not exact, it is 1e-4 of the points' size.
         """
         with naming(_SUBJECT):
             vector = self._set.space.flatten(point)

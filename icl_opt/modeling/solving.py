@@ -12,6 +12,7 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.atoms import LogDet, Logistic, LogSumExp, OnOrthant, Semidefinite
+from icl_opt.certificates.elimination import without_caps
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import gaussian
@@ -27,7 +28,6 @@ from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
 from icl_opt.program import Program
 from icl_opt.solvers.faces.sublevel import Unchecked
-from icl_opt.solvers.faces.tidy import without_caps
 from icl_opt.solvers.regions import bases, operations
 from icl_opt.solvers.regions.operations import restrict
 from icl_opt.solvers.regions.origins import with_step
@@ -93,7 +93,7 @@ def domain_set(
 
 
 def _rules_of(program: Program) -> Program:
-    return without_caps(program.with_blocks(program.constraints)).trimmed()[0]
+    return without_caps(program.rules).trimmed()[0]
 
 
 def constrained_by(current: ConvexSet, task: Task, last: bool = True) -> ConvexSet:
@@ -156,7 +156,7 @@ def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = F
         # The constraints may have rules where the loss has none. Then they are held exactly.
         rules = declaration_of(unnamed_task(0.0, task.constraints)).program(current.space)
         if rules is not None:
-            within = restrict(region, rules.with_blocks(rules.constraints), current.solver)
+            within = restrict(region, rules.rules, current.solver)
             rest = unnamed_task(task.loss, domain_constraints(task.loss) if within.dim else ())
             search = _by_solver if within.dim else minimize_over
             return search(ExactSet.cut_from(current, within), rest)._replace(exact=None)

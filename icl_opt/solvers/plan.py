@@ -11,14 +11,11 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.program import Program
 from icl_opt.solvers.engines import backend
 from icl_opt.solvers.reductions import presolve
+from icl_opt.solvers.reductions.scaling import MANY, is_large_and_sparse
 from icl_opt.tolerances import SOLVER, SUBLEVEL
 
 # Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
 _NEWTON = 1500
-# Up to this many, a dense basis of the equations' null space takes seconds.
-_NULL_SPACE = 3000
-# From this many unknowns on, sparsity is worth more than a start.
-_MANY = 200
 # Each of the hundreds of steps of the method of multipliers goes through all terms, one by one.
 _TERMS = 50
 
@@ -27,24 +24,24 @@ class Attempt(NamedTuple):
     """One way to a guess.
 
     Attributes:
-        method: "start" for the point given, "proximal" for a step from it, "least distance"
-            for a step all the way, "simplex", "newton", or the name of a CVXPY solver.
+        method: "start" for the point given, "proximal" for a step from it, "simplex", "newton",
+            or the name of a CVXPY solver.
         form: "scaled" around the origin; "sized", which is that again if its guess has changed
             the scaling; "centered" on the best point so far, and scaled for the moves from there;
             "reduced" as well, to the null space of the equations; "declared", in the units given;
-            or "spare", which is that too, if no solver has given a point yet.
+            or "backup", which is that too, if no solver has given a point yet.
         pivots: How often the refinement may change the active set.
     """
 
     method: str
-    form: Literal["scaled", "sized", "centered", "reduced", "declared", "spare"]
+    form: Literal["scaled", "sized", "centered", "reduced", "declared", "backup"]
     pivots: int = 25
     accuracy: float = SOLVER
 
     @property
     def is_local(self) -> bool:
         """Whether its guess stays near the start, and so says nothing of where a solver ends."""
-        return self.method in ("start", "proximal", "least distance")
+        return self.method in ("start", "proximal")
 
 
 def attempts(
@@ -74,43 +71,28 @@ def attempts(
     direct |= not width
     near = quadratic and started and not (program.costs and program.is_linear)
     many = 3 * min(width, presolve.DENSE) + 25
-    plain = [Attempt(conic[0], "declared", accuracy=SUBLEVEL)]
+    plain = Attempt(conic[0], "declared", accuracy=SUBLEVEL)
     is_graded = near and inside and _is_graded(program)
     is_strict = near and not (direct or is_graded) and bool(program.terms)
-    is_small = is_strict and width <= _MANY
-    return [
-        *[Attempt("proximal", "scaled", 6)] * is_small,
-        *[Attempt("start", "scaled", many if is_graded else 6)]
-        * (direct or (near and not is_large)),
-        Attempt(methods[0], "scaled"),
-        *[Attempt(methods[0], "sized")] * is_large,
-        *plain * is_large,
-        # Its held rows are independent, however many are tight.
-        *[Attempt("least distance", "scaled")] * (is_strict and _MANY < width <= _NULL_SPACE),
-        *(Attempt(method, "reduced") for method in methods if width <= presolve.DENSE),
-        *(
-            Attempt(method, "centered", many)
-            for method in methods
-            if not has_large_matrices(program)
-        ),
-        *([Attempt("start", "centered", many)] if near else []),
-        *plain * (not is_large),
-        *(Attempt(name, "spare", accuracy=SUBLEVEL) for name in conic[1:]),
+    table = [
+        (Attempt("proximal", "scaled", 6), is_strict and width <= MANY),
+        (Attempt("start", "scaled", many if is_graded else 6), direct or (near and not is_large)),
+        (Attempt(methods[0], "scaled"), True),
+        (Attempt(methods[0], "sized"), is_large),
+        (plain, is_large),
+        *((Attempt(method, "reduced"), width <= presolve.DENSE) for method in methods),
+        *((Attempt(m, "centered", many), not has_large_matrices(program)) for m in methods),
+        (Attempt("start", "centered", many), near),
+        (plain, not is_large),
+        *((Attempt(name, "backup", accuracy=SUBLEVEL), True) for name in conic[1:]),
     ]
+    return [attempt for attempt, applies in table if applies]
 
 
 def has_large_matrices(program: Program) -> bool:
     """Whether it is semidefinite, and one step of a refinement costs as much as a whole solve."""
     is_semidefinite = any(isinstance(block.atom, Semidefinite) for block in program.blocks)
     return is_semidefinite and program.width > presolve.DENSE
-
-
-def is_large_and_sparse(program: Program) -> bool:
-    """Whether a solver's whole run costs no more than a few changes of the active set."""
-    if program.width <= _MANY or program.has_determinant:
-        return False
-    entries = sum(mx.row_counts(rows.main).sum() for rows in program.all_rows())
-    return bool(entries < program.width**2 / 8)
 
 
 def _is_graded(program: Program) -> bool:

@@ -57,7 +57,7 @@ class Conditions:
     @cached_property
     def _domain(self) -> Program:
         program = self._program(unnamed_task(0.0, self._run.rules))
-        return program.with_blocks(program.constraints)
+        return program.rules
 
     def _program(self, task: Task) -> Program:
         program = declaration_of(task).program(self._run.space)

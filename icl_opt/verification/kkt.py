@@ -31,7 +31,6 @@ from icl_opt.verification.findings import RouteClosed
 def minimizer(domain: Program, program: Program) -> Solution:
     """One checked minimizer of a program over the domain, with its multipliers."""
     found = solve(domain.joined(program), None, for_face=False, feasible=True)
-    assert found is not None
     return found
 
 
@@ -56,7 +55,7 @@ def common_minimizers(domain: Program, solutions: Sequence[Solution], start: Arr
         y, noise = units * np.sum(pairs, axis=0)
         own = domain.with_blocks(_complementary(block, units, y, noise))
         blocks += own.placed(shared, size, extra).blocks
-    return Outline(Program(size, extra, tuple(blocks)), np.concatenate(point), size)
+    return Outline(Program(size, extra, tuple(blocks)), np.concatenate(point), size, doubts=())
 
 
 def _multipliers(solution: Solution, index: int) -> tuple[Array, Array]:

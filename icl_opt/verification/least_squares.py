@@ -86,12 +86,12 @@ def _against(
         # The triangular factor has the same minimizers, and the SVD then needs no rows × rows U.
         factor = np.asarray(np.linalg.qr(np.column_stack([data[0] / units, data[1]]), mode="r"))
         step = _Step(
-            state, state.step(factor[:, :-1], factor[:, -1:]), factor[:, :-1], factor[:, -1]
+            state, state.step(factor[:, :-1], factor[:, -1:])[0], factor[:, :-1], factor[:, -1]
         )
         state = step.after
         blocks = [Block.equations(r.with_matrices(lambda m: m * units)) for r in equations(step)]
         point, dim = state.point[:, 0] / units, state.null.shape[1]
-        region = RowRegion(Program(len(point)).with_blocks(blocks), point, dim)
+        region = RowRegion(Program(len(point)).with_blocks(blocks), point, dim, doubts=())
         gap, tolerance, witness, _ = inclusion(ideal, ExactSet(run.space, region), climbs=0)
         fault = f"after {run.name(number)} the set has a point outside {name}"
         if witness is not None:

@@ -10,7 +10,6 @@ from icl_opt.certificates import check
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.solvers.faces.tidy import tidy
 from icl_opt.tolerances import EPS
 from tests import degenerate_cones, models, total_variation
 

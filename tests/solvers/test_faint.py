@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from icl_opt.certificates.multipliers import lost_in_check
 from icl_opt.certificates.state import State
-from icl_opt.solvers.refinement.multipliers import lost_in_check
 from tests.solvers.build import array, at_most, equal, linear, program
 
 

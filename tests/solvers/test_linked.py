@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import icl_opt as icl
-from icl_opt.solvers.regions.linked import linked_part
 
 x = cp.Variable(5)
 # A disc in x₀ and x₁, and a ball in x₂, x₃ and x₄.

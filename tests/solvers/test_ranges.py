@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from icl_opt.solvers.regions.ranges import least_values, without_redundant
+from icl_opt.solvers.regions.ranges import least_values
 from icl_opt.solvers.regions.region import RowRegion
 from tests.solvers.build import array, at_most, ball, equal, program
 

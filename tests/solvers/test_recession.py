@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from icl_opt import InfeasibleError, NoMinimizerError, SolverError, argmin
 from icl_opt.atoms import SQUARE, Exponential, Logistic
 from icl_opt.certificates import check
-from icl_opt.solvers.infeasibility.recession import solve_or_refute
+from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from tests.solvers.build import at_most, linear, program, smooth
 
 

@@ -2,10 +2,10 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from icl_opt.atoms import SecondOrder
+from icl_opt.certificates.elimination import without_caps, without_radii
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.program import Block, Constraints
-from icl_opt.solvers.faces.tidy import tidy, without_caps, without_radii
 from tests.solvers.build import array, at_most, equal, program, rows
 
 

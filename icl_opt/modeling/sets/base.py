@@ -164,7 +164,7 @@ class ConvexSet(ABC):
         """The infimum of `row @ w`. With `rough`, a solver's accuracy is enough."""
         value = self.system.infimum(row @ self.space.vector(), (), self.solver)
         if self.exact and not rough:
-            cause = "has a solver's accuracy" if math.isfinite(value) else "may not be infinite"
+            cause = "may lie further out" if math.isfinite(value) else "may not be infinite"
             warn(f"a bound could not be refined, and {cause}.", InexactWarning)
         return value
 

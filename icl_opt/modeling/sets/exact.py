@@ -20,6 +20,7 @@ from icl_opt.solvers.regions import queries
 from icl_opt.solvers.regions.operations import intersect, projection
 from icl_opt.solvers.regions.ranges import least_values
 from icl_opt.solvers.regions.region import Region
+from icl_opt.tolerances import CONTAINS, EPS, SURELY_ZERO
 
 Body: TypeAlias = Region | ConstraintSystem
 
@@ -66,23 +67,50 @@ class ExactSet(ConvexSet):
         point, is_checked, _ = queries.nearest(self.body, vector, self.solver)
         if not is_checked:
             warn("a projection lies in the set, but may not be its nearest point.", InexactWarning)
-        return point
+        return point[: len(vector)]
+
+    def contains(self, vector: Array, tol: float | None = None) -> bool:
+        """By default, each constraint must also hold to that share of its own terms. Otherwise one
+        large entry would excuse a miss in all the others."""
+        if tol is not None or not self.exact:
+            return super().contains(vector, tol)
+        size = self.size_beside(vector)
+        sizes = np.abs(vector) + min(size, 1.0) + SURELY_ZERO * EPS * size / CONTAINS
+        if np.all(np.abs(self.vector - vector) <= CONTAINS * sizes / np.sqrt(len(vector))):
+            return True
+        near = self._nearest_within(vector, CONTAINS * size)
+        return near is not None and queries.meets(self.body, vector, near, CONTAINS * sizes)
 
     def _is_near(self, vector: Array, tol: float) -> bool:
+        return self._nearest_within(vector, tol) is not None
+
+    def _nearest_within(self, vector: Array, tol: float) -> Array | None:
+        """The nearest point with its extra coordinates, if it is no further off than `tol`."""
         point, is_checked, gap = queries.nearest(self.body, vector, self.solver)
-        near = bool(np.linalg.norm(point - vector) <= tol)
-        if not (near or is_checked or gap > tol):
+        if np.linalg.norm(point[: len(vector)] - vector) <= tol:
+            return point
+        if not (is_checked or gap > tol):
             raise SolverError("no solver could tell how far the point is from the set.")
-        return near
+        return None
 
     def least(self, row: Array, *, rough: bool = False) -> float:
         cost = Program(len(row), 0, (plain_sum(len(row), linear=row),))
         try:
-            value, is_blurred = queries.least_value(self.body, cost, self.solver)
+            value, is_vague = queries.least_value(self.body, cost, self.solver)
         except SolverError:
+            # A polyhedron's bound always has an exact certificate, which only rounding can hide.
+            # A solver's tolerance hides far more, so its answer could be anywhere.
+            if self.exact and self.body.program.is_linear and not rough:
+                raise SolverError(
+                    "no bound passed the check, since the constraints are too ill conditioned. "
+                    "Write them in a better basis, such as orthogonal polynomials."
+                ) from None
             return super().least(row, rough=rough)
-        if is_blurred and self.exact and not rough:
-            warn("rounding blurs a bound. Some constraints may be nearly parallel.", InexactWarning)
+        if is_vague and self.exact and not rough:
+            warn(
+                "rounding leaves a bound with few digits. Some constraints may be nearly parallel.",
+                InexactWarning,
+            )
         return value
 
     def _least_values(self, costs: Matrix) -> Array:
@@ -122,7 +150,7 @@ class ExactSet(ConvexSet):
     def _varying(self, rows: Rows) -> Array:
         judge = Judge()
         moving = self.body.varies(rows, judge)
-        if judge.close:
+        if judge.verdict():
             warn(
                 "some entries vary so little over the set that it may be rounding.", InexactWarning
             )

@@ -14,14 +14,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from icl_opt.atoms import Semidefinite
-from icl_opt.certificates.solution import Solution, SoundSolution
+from icl_opt.certificates.solution import Solution
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick
 from icl_opt.program import Block, Program
 from icl_opt.solvers.engines import backend
-from icl_opt.solvers.faces.sensitivity import is_adrift
+from icl_opt.solvers.faces.sensitivity import with_drift
 from icl_opt.solvers.one_minimizer import solve
 from icl_opt.solvers.plan import has_large_matrices
 from icl_opt.solvers.reductions.scaling import scale, uniform
@@ -51,18 +51,14 @@ def compressed_solutions(program: Program, solver: str | None) -> Iterator[Solut
             found = solve(relaxed, solver, feasible=True)
         except SolverError:
             continue
-        if found is None or len(found.ys) > len(relaxed.blocks):
-            continue
-        if found.is_ill_conditioned or is_adrift(found, NONZERO):
+        if found.singular or found.is_ill_conditioned:
             continue
         ys, noises = (
             _padded(parts, found.scaling.multipliers(v)) for v in (found.ys, found.y_noise)
         )
-        x, errors = found.anchor
-        noises, every = [np.abs(noise) for noise in noises], np.arange(len(x))
-        yield SoundSolution(
-            program, scaling, scaled, every, x, ys, noises, errors, 0 * x, found.residual
-        )
+        (x, errors), noises = found.anchor, [np.abs(noise) for noise in noises]
+        found, every = with_drift(found, NONZERO), np.arange(len(x))
+        yield Solution(program, scaling, x, ys, noises, errors, 0 * x, every, relaxed=found)
 
 
 def _padded(parts: list[tuple[Block, Pick]], values: list[Array]) -> list[Array]:

@@ -10,9 +10,12 @@ import numpy as np
 
 from icl_opt.atoms import Kink
 from icl_opt.certificates import check
+from icl_opt.certificates.records import Emptiness
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.state import Guess
-from icl_opt.errors import SolverError, empty_set
+from icl_opt.certificates.units import Scaling
+from icl_opt.certificates.verdict import refuse_if_proved
+from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
@@ -22,9 +25,8 @@ from icl_opt.solvers.engines.backend import by_cvxpy, candidates
 from icl_opt.solvers.engines.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.engines.least_distance import least_distance
 from icl_opt.solvers.one_minimizer import refined_from, solve
-from icl_opt.solvers.plan import is_large_and_sparse
 from icl_opt.solvers.reductions.presolve import DENSE
-from icl_opt.solvers.reductions.scaling import RANGE, Scaling, scale, uniform
+from icl_opt.solvers.reductions.scaling import RANGE, is_large_and_sparse, scale, uniform
 from icl_opt.tolerances import FEASIBILITY, NONZERO, SUBLEVEL
 
 
@@ -36,14 +38,12 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
     solution = _nearest_feasible(linear, start)
     if solution is None and not all(block.is_equality for block in linear.blocks):
         relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
-        assert relaxed is not None
         refuse_if_empty(linear, relaxed)
         # A point could then pass the check only by lying so far out that rounding hides the gap.
         if relaxed.point[-1] > max(relaxed.cost_noise, FEASIBILITY):
             raise SolverError("the constraints seem to leave no point, and no certificate shows it")
         solution = refined_from(linear, Guess.at(linear, relaxed.point[:-1]), 50)
     solution = solution or solve(linear, solver, start)
-    assert solution is not None
     return solution.anchor
 
 
@@ -53,7 +53,7 @@ def central_guess(program: Program, start: Array | None) -> Array | None:
     With no cost, an interior-point method ends inside the set. From a vertex, the way there would
     take many pivots for each row.
     """
-    rules = program.with_blocks(program.constraints).with_rows(Rows.expanded)
+    rules = program.rules.expanded()
     if not is_large_and_sparse(rules) or all(block.is_equality for block in rules.blocks):
         return start
     if start is not None and check.infeasibility(rules, start) <= check.ROUNDING:
@@ -85,7 +85,7 @@ def quick_point(linear: Program, start: Array) -> Array | None:
 
 def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
     """A feasible point near `start`, where a solver would give a vertex that may be far away."""
-    equations = linear.with_blocks(block for block in linear.blocks if block.is_equality)
+    equations = linear.equalities
     if equations.blocks:
         solution = refined_from(equations, Guess.at(equations, start), 6)
         if solution is None:
@@ -109,7 +109,7 @@ def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
 def _refuse_if_inconsistent(program: Program, start: Array) -> None:
     """An equation that the others imply with another value has a Farkas certificate: its
     multipliers, when it is taken as a cost over them."""
-    parts = Constraints.of(program.with_rows(Rows.expanded))
+    parts = Constraints.of(program.expanded())
     rows, few = parts.equations, Block.equations(parts.independent(Judge()).equations)
     part = program.with_blocks([few])
     if (met := refined_from(part, Guess.at(part, start), 0)) is None:
@@ -119,9 +119,9 @@ def _refuse_if_inconsistent(program: Program, start: Array) -> None:
     cost = Block(Kink.linear(), worst.mapped(Pick(1, None, signs)))
     part = program.with_blocks([few, cost])
     if (found := refined_from(part, Guess.at(part, met.point), 0)) is not None:
-        ys = [*found.scaling.multipliers(found.ys)[:-1], signs]
-        if check.proves_empty(program.with_blocks([few, Block.equations(worst)]), found.point, ys):
-            raise empty_set()
+        ys = [*found.multipliers[:-1], signs]
+        part = program.with_blocks([few, Block.equations(worst)])
+        refuse_if_proved(program, Emptiness(part, found.point, ys))
 
 
 def with_margin(program: Program, center: Array, least: Sequence[Array] = ()) -> Program:
@@ -130,7 +130,7 @@ def with_margin(program: Program, center: Array, least: Sequence[Array] = ()) ->
     Args:
         least: For each block, the least unit in which its rows are loosened.
     """
-    program = program.with_rows(Rows.expanded)
+    program = program.expanded()
     width, units = program.width + 1, scale(program, center).rows
     units = tuple(map(np.maximum, units, least)) if least else units
     wide = program.placed(np.arange(program.width), program.size, program.extra + 1)
@@ -151,9 +151,9 @@ def with_margin(program: Program, center: Array, least: Sequence[Array] = ()) ->
 
 def refuse_if_empty(program: Program, relaxed: Solution) -> None:
     """The multipliers of a positive margin are a Farkas certificate."""
-    ys = relaxed.scaling.multipliers(relaxed.ys)[: len(program.blocks)]
-    if check.proves_empty(program, relaxed.point[:-1], ys):
-        raise empty_set(binding_rows(program, relaxed))
+    ys = relaxed.multipliers[: len(program.blocks)]
+    certificate = Emptiness(program, relaxed.point[:-1], ys)
+    refuse_if_proved(program, certificate, binding_rows(program, relaxed))
 
 
 def binding_rows(program: Program, relaxed: Solution) -> Array:

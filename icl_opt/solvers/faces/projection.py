@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +13,10 @@ import numpy as np
 
 from icl_opt.atoms import SQUARE
 from icl_opt.certificates import check
+from icl_opt.certificates.records import Optimality
 from icl_opt.certificates.state import Guess
+from icl_opt.certificates.units import Scaling
+from icl_opt.certificates.verdict import certify
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
@@ -23,9 +27,9 @@ from icl_opt.program import Block, Constraints, Program, Term, plain_sum
 from icl_opt.solvers.engines.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.faces.feasibility import feasible_point
 from icl_opt.solvers.faces.sublevel import feasible_near
-from icl_opt.solvers.one_minimizer import refined_from, solve
+from icl_opt.solvers.one_minimizer import Search, refined_from
 from icl_opt.solvers.reductions.presolve import DENSE, with_fixed
-from icl_opt.solvers.reductions.scaling import RANGE, Scaling, scale
+from icl_opt.solvers.reductions.scaling import RANGE, scale
 from icl_opt.tolerances import CONTAINS, FEASIBILITY, POINT_ERROR
 
 _FEW = 20
@@ -53,14 +57,18 @@ class Projection:
     def __init__(
         self, program: Program, inside: Array, target: Array, weights: Array, solver: str | None
     ) -> None:
-        self.declared = program.with_rows(Rows.expanded)
+        self.declared = program.expanded()
         self.inside, self.target, self.weights, self.solver = inside, target, weights, solver
         self.guesses: list[Array] = []
         self.parts = Constraints.of(self.declared)
         self.hull = NullSpace(self.parts.equations, Judge())
         seen = np.flatnonzero(weights)
         rows = Rows.declared(mx.cheapest(mx.diagonal(weights)[seen]), -(weights * target)[seen])
-        self.distance = plain_sum(len(weights), Term(SQUARE, rows, np.ones((1, len(seen)))))
+        self._cost = plain_sum(len(weights), Term(SQUARE, rows, np.ones((1, len(seen)))))
+
+    def _with_distance(self, blocks: Iterable[Block]) -> Program:
+        metric = Rows.declared(np.where(self.weights > 0, self.weights, self.weights.max())[None])
+        return replace(self.program.with_blocks([*blocks, self._cost]), metric=metric)
 
     @cached_property
     def program(self) -> Program:
@@ -124,11 +132,6 @@ class Projection:
     def _distance(self, x: Array) -> float:
         return float(np.linalg.norm(self.weights * (x - self.target)))
 
-    def _floor(self, x: Array) -> Array:
-        """A distance is a norm, in which an entry below the rounding of the largest is lost."""
-        weights = np.where(self.weights > 0, self.weights, self.weights.max())
-        return 2 * self._length(x - self.target) * weights
-
     def _on_all_rows(self, x: Array) -> Array:
         """The point with the rounding shared among all equations, the dependent ones too."""
         linear = self.parts.linear.program(self.declared)
@@ -175,23 +178,14 @@ class Projection:
         linear = tuple(block for block in every if not block.is_curved)
         # The linear constraints are far easier, and often enough.
         for blocks in (linear, every)[len(linear) == len(every) :]:
-            with suppress(SolverError):
-                solution = solve(
-                    self.program.with_blocks([*blocks, self.distance]),
-                    self.solver,
-                    self.inside,
-                    enough=self._note,
-                    for_face=False,
-                    feasible=True,
-                    floor=self._floor,
-                )
-                assert solution is not None
-                x, errors = solution.anchor
-                yield x, self._length(np.abs(errors).max(axis=1))
-
-    def _note(self, x: Array) -> bool:
-        self.guesses.append(x)
-        return False
+            program = self._with_distance(blocks)
+            search = Search(program, self.solver, self.inside, feasible=True, stays_near=True)
+            with np.errstate(all="ignore"):
+                solution = next(filter(None, map(search.solution, search.attempts())), None)
+            self.guesses += [guess.point for guess in search.failure.guesses]
+            if solution is not None:
+                self.guesses.append(solution.point)
+                yield solution.point, self._length(np.abs(solution.anchor.errors).max(axis=1))
 
     def _guess(self, program: Program) -> tuple[Guess, Scaling] | None:
         """The dual active-set method's answer, if it suits the program; and the scaling of the
@@ -214,15 +208,15 @@ class Projection:
         if (found := self._guess(self.program)) is None:
             return None
         (x, ys, _), scaling = found
-        ready = self.program.with_blocks([*self.program.blocks, self.distance])
+        ready = self._with_distance(self.program.blocks)
         # The check is relative, and huge multipliers would let any point pass it.
         distance = self._distance(x)
         size = distance + self._length(self.target) + self._length(scaling.columns)
         is_sharp = check.cost_noise(ready, x, ys) <= POINT_ERROR * distance * size
-        if is_sharp and check.optimality(ready, x, ys, self._floor(x)) <= check.ROUNDING:
+        if is_sharp and certify(ready, Optimality(x, ys)).holds:
             return x, 0.0
         self.guesses.append(x)
-        solution = refined_from(ready, found[0], 25, scaling, self._floor)
+        solution = refined_from(ready, found[0], 25, scaling)
         if solution is None:
             return None
         # The guess takes for 0 what cancels, so rounding cannot have misled it in the same way.

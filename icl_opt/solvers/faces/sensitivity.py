@@ -1,9 +1,4 @@
-"""Whether rounding can move a set of minimizers.
-
-Rows that are independent by δ fix a direction along which the loss curves by only δ², so rounding
-in its gradient moves the minimizer by ε/δ² (Golub and Wilkinson, Numerische Mathematik 9, 1966).
-The rows' values hardly change, so the errors must be compared with the set's own directions.
-"""
+"""The errors of a minimizer when no idle constraint holds it in place, for `can_drift` to judge."""
 
 from __future__ import annotations
 
@@ -12,80 +7,29 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt.atoms import SQUARE, Kink
-from icl_opt.certificates.face import conditions
 from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import is_displaced
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Pick, Rows, group_rows
-from icl_opt.program import Block, Constraints
+from icl_opt.geometry.rows import Pick, Rows
+from icl_opt.program import Block
 from icl_opt.solvers.reductions.presolve import with_columns
-from icl_opt.solvers.refinement.errors import step_at_rest
-from icl_opt.tolerances import EPS, NONZERO, POINT_ERROR, SURELY_ZERO
+from icl_opt.solvers.refinement.errors import error_step
+from icl_opt.tolerances import NONZERO
 
 
-def is_adrift(solution: Solution, level: float) -> bool:
-    """Whether an error of the point, or a direction in which the loss is flat to rounding, leads
-    off the equations of its face. `level` is that of the `Judge` who reads the face."""
+def with_drift(solution: Solution, level: float) -> Solution:
+    """The solution with its `drift`, where its own errors may not show all of that."""
     if solution.program.is_linear:
-        return False
-    errors, null, x = solution.errors, solution.null, np.abs(solution.x)
-    harmless = POINT_ERROR * x.min(where=x > 0, initial=1.0)
+        return solution
     # A tight row that bears nothing may only have stopped a point that was sliding.
     idle, hidden = _idle(solution, level), _hidden_terms(solution)
     is_stopped = any(np.any(marks & _is_tight(solution, k)) for k, marks in enumerate(idle))
-    if is_stopped or hidden.any() or mx.largest(errors) > POINT_ERROR * (x.max(initial=0.0) or 1.0):
-        errors, null = _afresh(solution, idle, hidden) or (errors, null)
-    sizes = _sizes(solution) if mx.largest(errors) > harmless else np.ones(len(x))
-    moves = np.column_stack([errors, null / (mx.largest(null / sizes) or 1.0)])
-    moves = moves[:, np.any(np.abs(moves) > POINT_ERROR * sizes[:, None], axis=0)]
-    if not moves.size:
-        return False
-    # What the inequalities hold constant is none the worse for a flat loss.
-    face, width = conditions(replace(solution, constant=()), Judge(level))[0], len(moves)
-    rows = Constraints.of(face).equations.expanded()
-    moves = solution.scaling.columns[:, None] * moves
-    # The coordinates of curved faces have orthogonal columns.
-    own = rows.main[:, width:]
-    along = own.T @ (rows.main[:, :width] @ moves) / mx.nonzero(mx.column_norms(own))[:, None] ** 2
-    moves = np.vstack([moves, -along])
-    if np.all(np.abs(rows.linear(moves)) <= SURELY_ZERO * EPS * rows.terms(moves)):
-        return False
-    across = (moves - NullSpace(rows, Judge(level)).matching(moves))[:width]
-    return bool(np.any(mx.rms(across) > POINT_ERROR * sizes * solution.scaling.columns))
-
-
-def _sizes(solution: Solution) -> Array:
-    """For each unknown, the largest of those that loaded rows link it with. If all are near 0, it
-    is the size that those rows' constants suggest, or else their unit."""
-    links, reaches, width = [], [], len(solution.x)
-
-    def add(rows: Rows, count: int, is_loaded: Array, least: float = 0.0) -> None:
-        rows, groups = rows.expanded(), np.flatnonzero(is_loaded)
-        total = group_rows(np.ones((len(groups), count)), groups, len(rows))
-        shift = np.abs(rows.shift) * (np.abs(rows.shift) > NONZERO * rows.noise)
-        reach = np.minimum(total @ shift / mx.nonzero(total @ rows.norms), 1.0)
-        links.append(total @ mx.sparse(rows.absolute))
-        reaches.append(np.maximum(reach, least / (mx.largest(rows.norms) or np.inf)))
-
-    for index, (block, y) in enumerate(zip(solution.scaled.blocks, solution.ys, strict=True)):
-        if not block.is_sum:
-            count = block.atom.width
-            is_loaded = (mx.group_maxima(np.abs(y), count) > 0) | block.is_equality
-            add(solution.state.jacobian(index), count, is_loaded)
-        for term in block.terms:
-            # An argument with no unit is of size 1. A factor's constants may be dust of its misfit.
-            misfit = mx.largest(term.rows.shift[term.rows.norms == 0])
-            least = 1.0 if term.atom.degree is None else misfit
-            add(term.rows, term.atom.width, term.pull(y) > 0, least)
-    of_row, of_column = mx.components(mx.sparse_stack(links))
-    tops, suggested = np.zeros((2, len(of_row) + width))
-    np.maximum.at(tops, of_column, np.abs(solution.x))
-    np.maximum.at(suggested, of_row, np.concatenate(reaches))
-    suggested[suggested <= SURELY_ZERO * EPS] = 1.0
-    return np.maximum(tops, suggested)[of_column]
+    is_rough = is_displaced(solution.errors, mx.largest(solution.x) or 1.0).any()
+    if is_stopped or hidden.any() or is_rough:
+        return replace(solution, drift=_afresh(solution, idle, hidden))
+    return solution
 
 
 def _hidden_terms(solution: Solution) -> Array:
@@ -141,7 +85,7 @@ def _afresh(solution: Solution, idle: list[Array], hidden: Array) -> tuple[Array
     push = Block(Kink.linear(), Rows(slope, np.zeros(1), 1, 0.0, np.abs(slope) + hidden))
     program = with_columns(solution.scaled.with_blocks([*blocks, push]), solution.basis)
     kept = Pick(len(solution.x), solution.basis)
-    if (found := step_at_rest(program, Guess(kept(solution.x), [*ys, np.ones(1)]))) is None:
+    if (found := error_step(program, Guess(kept(solution.x), [*ys, np.ones(1)]))) is None:
         return None
     move = found[0]
     return kept.adjoint(move.errors), kept.adjoint(move.null)

@@ -10,15 +10,16 @@ import numpy as np
 
 from icl_opt.atoms import Kink, SecondOrder
 from icl_opt.certificates import check
+from icl_opt.certificates.records import Approximation, ScaledGuess
+from icl_opt.certificates.verdict import lower_bound
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.faces.feasibility import feasible_point
-from icl_opt.solvers.faces.tops import tops_of
+from icl_opt.solvers.faces.norm_bounds import norm_bounds
 from icl_opt.solvers.reductions.scaling import scale
-from icl_opt.tolerances import FEASIBILITY
 
 
 class Unchecked(SolverError):
@@ -30,7 +31,7 @@ def feasible_near(
 ) -> Iterator[Array]:
     """For each guess, the nearest feasible point on the way from it to one `inside` the set."""
     linear = program.with_blocks(block for block in program.constraints if not block.is_curved)
-    tops = tops_of(program)
+    norms = norm_bounds(program)
     for guess in guesses:
         with suppress(SolverError, InfeasibleError):
             end = (
@@ -38,7 +39,7 @@ def feasible_near(
                 if check.infeasibility(linear, guess) <= check.ROUNDING
                 else feasible_point(linear, guess, solver).x
             )
-            end = end if tops is None else tops.raised(end)
+            end = end if norms is None else norms.raised(end)
             points = (end + share * (inside - end) for share in (0.0, *np.logspace(-12, 0, 25)))
             found = next(
                 (x for x in points if check.infeasibility(program, x) <= check.ROUNDING), None
@@ -48,30 +49,36 @@ def feasible_near(
 
 
 def near_optimum(
-    program: Program, guesses: list[tuple[float, Array]], inside: Array, solver: str | None
-) -> tuple[Array, float]:
-    """A feasible point, and how far its cost may lie above the least.
+    program: Program, guesses: list[ScaledGuess], inside: Array, solver: str | None
+) -> Approximation:
+    """The best feasible point that the guesses lead to, with the best bound that they give.
 
-    Args:
-        guesses: Points that passed the check at a solver's accuracy, each after the share of the
-            cost that this accuracy stands for.
+    A bound that a feasible point contradicts came from units in which the solver saw nothing.
     """
-    for accuracy, guess in sorted(guesses, key=lambda pair: pair[0]):
-        for x in feasible_near(program, [guess], inside, solver):
-            gap = accuracy + max(program.cost(x) - program.cost(guess), 0.0)
-            if gap <= accuracy / FEASIBILITY**0.5:
-                return x, gap
-    raise Unchecked(
-        "no solver's answer passed the check. Bound the variables, or install another solver and "
-        "name it in solver=."
-    )
+    best, least = None, np.inf
+    costs = [
+        np.nan_to_num(program.cost(guess.point), nan=np.inf, posinf=np.inf) for guess in guesses
+    ]
+    for place in np.argsort(costs):
+        if costs[place] < least:
+            for x in feasible_near(program, [guesses[place].point], inside, solver):
+                best, least = (x, cost) if (cost := program.cost(x)) < least else (best, least)
+    bounds = np.array([lower_bound(program, guess) for guess in guesses])
+    bounds[bounds > least] = -np.inf
+    if best is None or bounds.max() == -np.inf:
+        raise Unchecked(
+            "no solver's answer passed the check. Bound the variables, or install another solver "
+            "and name it in solver=."
+        )
+    place = bounds.argmax()
+    return Approximation(best, max(least, costs[place]) - bounds[place], guesses[place])
 
 
 def variation(program: Program, x: Array) -> float:
     """About how much the cost varies near a solver's point.
 
-    The scaling around x goes by typical values of the rows, and a solver leaves dust in all that
-    should be 0. The mean value of the rows in kinks and norms is not misled by that.
+    The scaling around x goes by typical values of the rows, and a solver leaves 1e-9 where 0 is
+    meant. The mean value of the rows in kinks and norms is not misled by that.
     """
     scaling = scale(program)
     pairs = zip(program.blocks, scaling.rows, strict=True)
@@ -87,9 +94,9 @@ def variation(program: Program, x: Array) -> float:
 def sublevel_set(program: Program, x: Array, slack: float) -> tuple[Program, Array]:
     """The constraints and `cost ≤ cost(x) + slack`; and x, with a coordinate for each kink."""
     kinks = [(b.atom, b.rows) for b in program.costs if isinstance(b.atom, Kink) and not b.is_sum]
-    tops = np.concatenate([np.zeros(0), *(atom.value(rows.at(x)) for atom, rows in kinks)])
-    wide = program.placed(np.arange(len(x)), program.size, program.extra + len(tops))
-    wide = wide.with_rows(Rows.expanded)
+    norms = np.concatenate([np.zeros(0), *(atom.value(rows.at(x)) for atom, rows in kinks)])
+    wide = program.placed(np.arange(len(x)), program.size, program.extra + len(norms))
+    wide = wide.expanded()
     own, start, blocks = mx.diagonal(np.ones(wide.width)), len(x), list(wide.constraints)
     for block in wide.costs:
         rows, atom = block.rows, block.atom
@@ -109,4 +116,4 @@ def sublevel_set(program: Program, x: Array, slack: float) -> tuple[Program, Arr
             blocks.append(
                 Block.inequalities(Rows.declared(main, slopes * rows.shift, origin=rows.origin))
             )
-    return replace(wide.with_blocks(blocks), constrained=False, root=None), np.append(x, tops)
+    return replace(wide.with_blocks(blocks), constrained=False, root=None), np.append(x, norms)

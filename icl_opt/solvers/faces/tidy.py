@@ -1,137 +1,127 @@
-"""The shortest description of a face that takes no arithmetic, and its dimension."""
+"""Leaving out the rows of a face that others imply. The checker tests each such claim."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from icl_opt.atoms import SecondOrder
+from icl_opt.certificates.face import conditions
+from icl_opt.certificates.identity import fingerprints
+from icl_opt.certificates.linear import Implication
+from icl_opt.certificates.records import FaceCertificate, ProofStep
+from icl_opt.certificates.row_sets import dimension
+from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.hull import NullSpace, null_space
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.reduction import Reduction
+from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Constraints, Program
+from icl_opt.solvers.engines.simplex import Simplex
+from icl_opt.solvers.reductions.scaling import scale
 from icl_opt.stages import stage
-from icl_opt.tolerances import EPS
 
-_CHAIN = 200
-
-
-def tidy(program: Program, x: Array, judge: Judge) -> tuple[Program, Array, int]:
-    """Constraints with an interior, without those that say nothing; their point; the dimension.
-
-    With E the equations, and U their columns of extra coordinates, the set of w has the dimension
-    n − rank(E) + rank(U).
-    """
-    program = without_caps(program)
-    parts = _without_idle_extras(Constraints.of(program), program)
-    equations = parts.equations.take(np.flatnonzero(parts.equations.norms))
-    with stage("rank", program.width, len(equations)):
-        hull = NullSpace(equations, judge)
-    dim = program.size - hull.rank
-    if program.extra:
-        extras = equations.expanded().with_matrices(lambda m: m[:, program.size :])
-        dim += NullSpace(extras, judge).rank
-    # A few rows too many do no harm, and share the rounding.
-    if len(equations) > 2 * hull.rank:
-        equations = equations.take(hull.independent)
-    if not dim:
-        parts = Constraints(equations, parts.inequalities.take(np.arange(0)), [])
-    program, kept = _trimmed(parts._replace(equations=equations).program(program), x)
-    return program, x[kept], dim
+# From this many steps on, a stream's set is cleared of redundant inequalities.
+_LONG = 16
+# Inequalities are worth sorting out from this many for each unknown on.
+_MANY = 4
+_SAMPLE = 16
 
 
-def _trimmed(program: Program, x: Array) -> tuple[Program, Array]:
-    """`Program.trimmed`. A dropped entry is a computed 0, whose error at x stays as noise."""
-    if program.extra and not (used := program.used())[program.size :].all():
-        lost = x * (~used & (np.arange(program.width) >= program.size))
-        program = program.with_rows(lambda r: replace(r, noise=r.noise + EPS * r.terms(lost)))
-    return program.trimmed()
+class Interior(NamedTuple):
+    """Constraints with all implicit equalities marked, a point inside the others, and the proof."""
+
+    program: Program
+    anchor: Anchor
+    steps: tuple[ProofStep, ...]
+
+    def after(self, *earlier: ProofStep) -> Interior:
+        return self._replace(steps=(*earlier, *self.steps))
 
 
-def without_caps(program: Program) -> Program:
-    """The constraints with a·x ≤ c in place of a·x ≤ t and t ≤ c, where no other row holds t down.
-
-    This is the case of Fourier-Motzkin elimination that makes no new row.
-    """
-    if not program.extra:
-        return program
-    parts = Constraints.of(program)
-    rows = parts.inequalities.expanded()
-    others = program.with_blocks([Block.equations(parts.equations), *parts.curved]).used()
-    free = ~others & (np.arange(program.width) >= program.size)
-    above = rows.main > 0
-    free &= np.ones(len(rows)) @ above == 1
-    caps = np.flatnonzero((mx.row_counts(rows.sizes) == 1) & (above @ (1.0 * free) > 0))
-    if not len(caps):
-        return program
-    limits, tops = rows.take(caps), np.zeros((2, program.width))
-    places = (above[caps] @ np.arange(float(program.width))).astype(int)
-    tops[:, places] = [-limits.shift, limits.noise + EPS * np.abs(limits.shift)]
-    tops[:, places] /= limits.linear(np.ones(program.width))
-    rows = rows.take(np.delete(np.arange(len(rows)), caps))
-    rows = replace(rows, shift=rows.at(tops[0]), noise=rows.noise + rows.terms(tops[1]))
-    kept = 1.0 * np.isin(np.arange(program.width), places, invert=True)
-    rows = rows.with_matrices(lambda m: mx.without_zeros(mx.scale_columns(m, kept)))
-    return replace(parts._replace(inequalities=rows).program(program), doubts=program.doubts)
+def face_of(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
+    """`conditions`, with a few of the many rows of a loss in place of them all."""
+    face, anchor = conditions(solution, judge)
+    if face.width > solution.program.width or solution.constant:
+        return face, anchor
+    is_affine = all(block.is_equality for block in face.blocks)
+    declared = [block.rows for block in solution.program.blocks]
+    blocks = [
+        Block.equations(_spanning(block.rows, solution.basis))
+        if block.is_equality
+        and all(block.rows is not rows for rows in declared)
+        and (is_affine or np.any(block.rows.noise))
+        else block
+        for block in face.blocks
+    ]
+    return face.with_blocks(blocks), anchor
 
 
-def without_radii(program: Program) -> Program:
-    """The constraints with ‖x‖ ≤ r in place of ‖x‖ ≤ t and t ≤ r, where nothing else holds t."""
-    cones = [block for block in program.blocks if isinstance(block.atom, SecondOrder)]
-    if not cones or not program.extra:
-        return program
-    parts = Constraints.of(program)
-    bounds = parts.inequalities.expanded()
-    counts = sum(mx.row_counts(rows.matrix.T) for rows in program.all_rows())
-    lone = (counts == 2) & (mx.row_counts(bounds.main.T > 0) == 1)
-    lone[: program.size] = False
-    extras = mx.row_counts(bounds.main[:, program.size :])
-    curved = []
-    used: list[int] = []
-    for block in parts.curved:
-        if isinstance(block.atom, SecondOrder):
-            heads = np.arange(0, len(block.rows), block.atom.width)
-            tops = mx.sparse(block.rows.main[heads] @ mx.diagonal(1.0 * lone)).tocoo()
-            limits = mx.sparse(bounds.main[:, tops.col]).tocsc()
-            good = (tops.data > 0) & (extras[limits.indices] == 1)
-            entries = (
-                (-tops.data / limits.data)[good],
-                (heads[tops.row[good]], limits.indices[good]),
-            )
-            mixture = sp.csr_array(entries, shape=(len(block.rows), len(bounds)))
-            main = mx.scale_columns(
-                mx.add(block.rows.main, mixture @ bounds.main),
-                1.0 - np.isin(np.arange(len(lone)), tops.col[good]),
-            )
-            if block.rows.magnitude is None and bounds.magnitude is None:
-                rows = replace(
-                    block.rows, main=main, shift=block.rows.shift + mixture @ bounds.shift
-                )
-                block, used = replace(block, rows=rows), [*used, *limits.indices[good]]
-        curved.append(block)
-    rest = bounds.take(np.delete(np.arange(len(bounds)), used))
-    return replace(
-        Constraints(parts.equations, rest, curved).program(program), doubts=program.doubts
+def _spanning(rows: Rows, basis: Array) -> Rows:
+    """Of many dense rows, a well-conditioned few that span the same, given independent columns."""
+    count = rows.columns
+    basis = basis[::count] // count
+    if rows.main.shape[0] <= 2 * len(basis) or not (mx.is_dense(rows.main) or count > 1):
+        return rows
+    sizes = mx.dense(rows.sizes[:, basis])
+    units = mx.nonzero(mx.column_norms(sizes))
+    lengths = mx.nonzero(mx.row_norms(sizes / units))
+    matrix = (mx.dense(rows.main[:, basis]) / units / lengths[:, None]).T
+    # As many rows as unknowns are kept, so that the rank is not decided here.
+    reduction = Reduction(matrix, np.ones(len(lengths)))
+    return rows.take_shared(
+        np.sort(np.concatenate([reduction.basic, reduction.free])[: len(basis)])
     )
 
 
-def _without_idle_extras(parts: Constraints, program: Program) -> Constraints:
-    """Leave out the rows that an extra coordinate can always meet, at no cost to any other."""
-    if not program.extra:
-        return parts
-    free = ~program.with_blocks(parts.curved).used() & (np.arange(program.width) >= program.size)
-    equations, inequalities = parts.equations.expanded(), parts.inequalities.expanded()
-    while True:
-        patterns = equations.main != 0, inequalities.main > 0, inequalities.main < 0
-        held, up, down = (np.ones(pattern.shape[0]) @ pattern for pattern in patterns)
-        defined = patterns[0] @ (1.0 * (free & (held == 1) & (up + down == 0))) > 0
-        one_way = 1.0 * (free & (held == 0) & (up * down == 0))
-        slack = patterns[1] @ one_way + patterns[2] @ one_way > 0
-        # A long chain of running sums would go one link at a time, and does no harm.
-        if not slack.any() and defined.sum() <= len(defined) // _CHAIN:
-            return Constraints(equations, inequalities, parts.curved)
-        equations = equations.take(np.flatnonzero(~defined))
-        inequalities = inequalities.take(np.flatnonzero(~slack))
+def described(interior: Interior, step: int, judge: Judge) -> FaceCertificate:
+    """The certificate for a set with few dependent equations, which is that of a stream's `step`."""
+    (program, anchor, steps), parts = interior, Constraints.of(interior.program)
+    with stage("rank", program.width, len(parts.equations)):
+        hull, dim = null_space(parts.equations, judge), dimension(parts.equations, program, judge)
+    # A few rows too many do no harm, and share the rounding.
+    if np.count_nonzero(parts.equations.norms) > 2 * hull.rank:
+        parts = parts._replace(equations=parts.equations.take(hull.independent))
+    implied = None
+    # Whenever a stream has doubled, so that it costs no more than the steps between.
+    if step >= _LONG and step.bit_count() == 1 and program.is_linear:
+        parts, implied = _without_redundant(parts, program, hull, anchor.x)
+    return FaceCertificate(steps, parts.program(program), anchor, dim, judge, implied)
+
+
+def _without_redundant(
+    parts: Constraints, like: Program, hull: NullSpace, x: Array
+) -> tuple[Constraints, Implication | None]:
+    """A polyhedron without its repeated inequalities, and those that are slack on all of it.
+
+    That takes a linear program for each, and so is done only if a sample shows many.
+    """
+    if len(parts.inequalities) <= _MANY * like.width:
+        return parts, None
+    firsts = np.unique(fingerprints(Block.inequalities(parts.inequalities)), return_index=True)[1]
+    rows = parts.inequalities.expanded().take(np.sort(firsts))
+    parts = parts._replace(inequalities=rows)
+    scaling = scale(program := parts.program(like).expanded())
+    simplex = Simplex(scaling.apply(program), warm=True)
+
+    def implication(index: Array) -> Implication:
+        weights = np.zeros((len(index), len(rows)))
+        for row, cost in zip(weights, -mx.dense(rows.main[index]) * scaling.columns, strict=True):
+            if (vertex := simplex.optimum(cost / mx.largest(cost))) is not None:
+                row[:] = vertex.ys[-1] * mx.largest(cost) / scaling.rows[-1]
+        return Implication(rows.take(index), rows, mx.sparse(weights))
+
+    with stage("redundant rows", like.width, len(rows)):
+        if (
+            implication(np.arange(0, len(rows), 1 + len(rows) // _SAMPLE)).holds(hull, x).mean()
+            <= 1 / 3
+        ):
+            return parts, None
+        weights = (every := implication(np.arange(len(rows)))).weights
+        is_gone = every.holds(hull, x)
+    is_gone &= weights.T @ (1.0 * is_gone) == 0
+    gone, kept = np.flatnonzero(is_gone), np.flatnonzero(~is_gone)
+    found = Implication(rows.take(gone), rows.take(kept), weights[gone][:, kept])
+    return parts._replace(inequalities=found.premises), found

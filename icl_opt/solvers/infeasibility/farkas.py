@@ -16,7 +16,7 @@ from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.faces.feasibility import binding_rows, feasible_point, with_margin
-from icl_opt.solvers.infeasibility.recession import interior_or_refute
+from icl_opt.solvers.infeasibility.refute import interior_or_refute
 from icl_opt.solvers.one_minimizer import solve
 from icl_opt.solvers.reductions.scaling import scale
 from icl_opt.tolerances import SUBLEVEL
@@ -24,7 +24,7 @@ from icl_opt.tolerances import SUBLEVEL
 
 def _constraints(program: Program) -> Program:
     """The constraints, over the unknowns that they hold."""
-    rules = program.with_blocks(program.constraints).with_rows(Rows.expanded)
+    rules = program.rules.expanded()
     return replace(rules, size=1, extra=rules.width - 1, root=None).trimmed()[0]
 
 
@@ -113,5 +113,4 @@ def support(program: Program, solver: str | None) -> Array:
         blocks += split if block.is_equality else [block]
     loosened = with_margin(rules.with_blocks(blocks), np.zeros(rules.width))
     solution = solve(loosened, solver, for_face=False)
-    assert solution is not None
     return binding_rows(rules.with_blocks(blocks), solution)

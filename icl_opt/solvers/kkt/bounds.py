@@ -130,9 +130,9 @@ class _Bounded:
         dy = self._completed(step.dy, balance)
         # A row in fixed unknowns alone could have borne the errors as well as their bounds.
         idle = np.flatnonzero(mx.row_norms(self._rows[:, free]) == 0)
-        loudness = 1 / np.maximum(mx.rms(balance[:, 1:]), np.finfo(float).tiny ** 0.5)
-        heard = mx.row_maxima(mx.scale_columns(abs(self._rows[idle]), loudness))
-        dy[others[idle], 1:] = np.where(heard > 0, 1 / mx.nonzero(heard), 0.0)[:, None]
+        per_noise = 1 / np.maximum(mx.rms(balance[:, 1:]), np.finfo(float).tiny ** 0.5)
+        shares = mx.row_maxima(mx.scale_columns(abs(self._rows[idle]), per_noise))
+        dy[others[idle], 1:] = np.where(shares > 0, 1 / mx.nonzero(shares), 0.0)[:, None]
         return Step(
             dx,
             dy,

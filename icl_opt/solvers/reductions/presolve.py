@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import lsmr
 
+from icl_opt.certificates.records import ScaledGuess
 from icl_opt.certificates.state import Guess, State
+from icl_opt.certificates.units import Scaling
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
-from icl_opt.geometry.rows import Rows, members, stack_rows
+from icl_opt.geometry.rows import Pick, Rows, members, stack_rows
 from icl_opt.program import Block, Constraints, Program
-from icl_opt.solvers.reductions.scaling import RANGE, per_column, shared_columns
+from icl_opt.solvers.reductions.scaling import (
+    RANGE,
+    adds_up,
+    is_large_and_sparse,
+    per_column,
+    scale,
+    shared_columns,
+)
 from icl_opt.tolerances import DEPENDENT, EPS
 
 # Beyond this many unknowns, a dense basis of a sparse program costs more than it saves.
@@ -203,7 +213,7 @@ class Model:
                 np.outer(noise / EPS, np.ones(axes.shape[1])),
             )
 
-        moved = _moved(program.with_rows(Rows.expanded), center)
+        moved = _moved(program.expanded(), center)
         places = [place for place, block in enumerate(program.blocks) if not block.is_equality]
         inner = moved.with_blocks(moved.blocks[place] for place in places)
         inner = inner.with_rows(restricted, size=axes.shape[1], extra=0)
@@ -262,3 +272,49 @@ def _whitening(program: Program) -> Array:
     _, values, right = mx.svd(mx.shortened(main))
     seen = values > DEPENDENT * EPS * math.sqrt(main.shape[0])
     return right[seen].T * (np.linalg.norm(values) / math.sqrt(len(values)) / values[seen])
+
+
+@dataclass
+class Presolved:
+    """A program after scaling and"""
+
+    program: Program
+    scaling: Scaling
+    basis: Array | None = None
+
+    @cached_property
+    def scaled(self) -> Program:
+        return self.scaling.apply(self.program)
+
+    @cached_property
+    def kept(self) -> Pick:
+        basis = independent_columns(self.scaled) if self.basis is None else self.basis
+        return Pick(self.program.width, basis)
+
+    @cached_property
+    def small(self) -> Program:
+        assert self.kept.index is not None
+        return with_columns(self.scaled, self.kept.index)
+
+    def sized(self, point: Array | None) -> Presolved:
+        """The same; or, if a point shows that a chain of equations needs it, with larger units."""
+        program = self.program
+        if point is None or program.is_linear or not is_large_and_sparse(program):
+            return self
+        if not adds_up(program, self.scaling, point):
+            return self
+        return Presolved(program, scale(program, point=point))
+
+    def point(self, guess: Guess) -> Array:
+        """A guess for the small program, as a point of the whole one in its own units."""
+        return self.scaling.columns * self.kept.adjoint(guess.x)
+
+    def widened(self, guess: Guess) -> ScaledGuess:
+        return ScaledGuess(self.scaling, self.kept.adjoint(guess.x), guess.ys)
+
+    def placed(self, point: Array) -> Array:
+        """A point of the small program at which all rows have the same values as at `point`."""
+        x = point / self.scaling.columns
+        if len(self.kept) == len(x) or np.array_equal(self.kept.adjoint(self.kept(x)), x):
+            return self.kept(x)
+        return equivalent(self.scaled, self.small, x)

@@ -9,63 +9,25 @@ of two, so the scaled program is the same program, with no rounding.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp, SecondOrder
+from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp
+from icl_opt.certificates.units import Scaling
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import Ties, column_scales, power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows, members
 from icl_opt.program import Block, Program, Term
-from icl_opt.tolerances import CONFLICT, FAR_OUT, SOLVER
+from icl_opt.tolerances import BALANCED, CONFLICT, FAR_OUT, SOLVER
 
 # The weight of what only limits a size from above: a bound that is met, or a penalty.
 _WEAK = 1e-3
 # No row's constant, and no cost, is left more than this many times the rest.
 RANGE = 2.0**20
-# Fewer bounds than this do not tell a drift from unknowns that are small in truth.
-_CHAIN = 50
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """x = `columns` · x′; each block's rows are divided by `rows`, and the cost by `cost`."""
-
-    columns: Array
-    rows: tuple[Array, ...]
-    cost: float
-
-    @staticmethod
-    def none(program: Program, cost: float = 1.0) -> Scaling:
-        """The units as declared, but for that of the cost."""
-        rows = tuple(np.full(len(b.rows), cost if b.is_sum else 1.0) for b in program.blocks)
-        return Scaling(np.ones(program.width), rows, cost)
-
-    def apply(self, program: Program) -> Program:
-        blocks = []
-        for block, unit in zip(program.blocks, self.rows, strict=True):
-            block, atom = block.with_rows(lambda rows: rows.in_units(self.columns)), block.atom
-            if isinstance(atom, Kink) and not atom.is_constraint:
-                atom = atom.scaled(unit / self.cost)
-            terms = [Term(t.atom, t.rows, mx.scale_rows(1 / unit, t.weights)) for t in block.terms]
-            terms = [_balanced(t) if isinstance(t.atom, GeometricMean) else t for t in terms]
-            blocks.append(Block(atom, block.rows.scaled(1 / unit), tuple(terms)))
-        return replace(program, blocks=tuple(blocks))
-
-    def multipliers(self, ys: list[Array]) -> list[Array]:
-        """Those of the program as it was, from those of the scaled one."""
-        return [y * self.cost / unit for y, unit in zip(ys, self.rows, strict=True)]
-
-
-def _balanced(mean: Term) -> Term:
-    """The same geometric means, with the unit of each entry moved into the weights."""
-    lengths = mean.rows.norms
-    units = power_of_two(np.where(lengths > 0, lengths, np.abs(mean.rows.shift)))
-    weights = mx.scale_columns(mean.weights, -mean.atom.value(units))
-    return Term(mean.atom, mean.rows.scaled(1 / units), weights)
+# From this many unknowns on, sparsity is worth more than a start.
+MANY = 200
 
 
 def shared_columns(program: Program) -> int:
@@ -81,7 +43,7 @@ def shared_columns(program: Program) -> int:
 
 def uniform(program: Program) -> Program:
     """The program with its columns shared by all terms or by none."""
-    return program if shared_columns(program) > 1 else program.with_rows(Rows.expanded)
+    return program if shared_columns(program) > 1 else program.expanded()
 
 
 def per_column(matrix: Matrix, rows: Rows, count: int) -> Matrix:
@@ -95,6 +57,20 @@ def _offset(rows: Rows, center: Array) -> Array:
         return np.where(np.abs(rows.shift) > CONFLICT * rows.noise, rows.shift, 0.0)
     values = rows.at(center)
     return np.where(np.abs(values) > CONFLICT * rows.rounding(center), values, 0.0)
+
+
+def _without_negligible(sizes: Matrix) -> Matrix:
+    """The entries of one cost, but for those that are negligible in both their row and their column.
+
+    A fit of logarithms heeds a tiny entry as much as a large one, so the tails of a kernel would
+    drag it far from the entries that make the loss.
+    """
+    across, down = BALANCED**2 * mx.row_maxima(sizes), BALANCED**2 * mx.column_maxima(sizes)
+    if mx.is_dense(sizes):
+        return sizes * ((sizes >= across[:, None]) | (sizes >= down))
+    sizes = mx.sparse(sizes)
+    is_kept = sizes.data >= np.minimum(across[mx.entry_rows(sizes)], down[sizes.indices])
+    return mx.with_entries(sizes, sizes.data * is_kept)
 
 
 class _Cost(NamedTuple):
@@ -111,7 +87,6 @@ class _Evidence:
 
     def __init__(self, program: Program, center: Array, point: Array | None) -> None:
         self.count, self.center, self.point, self.units = shared_columns(program), center, point, 1
-        self.constraints = program.constraints
         self.matrices: list[Matrix] = []
         self.ties: list[tuple[Array, ...]] = []
         self.links = [np.zeros((0, 5))]
@@ -186,7 +161,11 @@ class _Evidence:
         level = float(logs.mean())
         offsets = (level - logs) / degree if degree and degree >= 1 else np.zeros(len(logs))
         self._add(
-            rows.absolute, (np.full(len(logs), unit),) * 2, values, np.ones(len(logs)), offsets
+            _without_negligible(rows.absolute),
+            (np.full(len(logs), unit),) * 2,
+            values,
+            np.ones(len(logs)),
+            offsets,
         )
         self.links.append(np.array([[unit, degree or 0, 0, level, 1 if values.any() else _WEAK]]))
         if penalty:
@@ -230,45 +209,14 @@ class _Evidence:
         ties = Ties(*map(np.concatenate, zip(*self.ties, strict=True)), np.vstack(self.links))  # type: ignore[call-arg]
         sizes = mx.stack(self.matrices)
         scales = column_scales(sizes, ties)
-        if (exceeded := self._exceeded(sizes, ties, scales)).any():
-            ties = ties._replace(trust=np.where(exceeded, 1.0, ties.trust))
-            scales = column_scales(sizes, ties)
         # A fit takes up a part of what is far off, so that is judged by a fit that hardly heeds it.
-        if self._dust(sizes, ties, scales, SOLVER**0.5).any():
+        if self._negligible(sizes, ties, scales, SOLVER**0.5).any():
             plain = column_scales(sizes, ties._replace(trust=_WEAK * ties.trust))
-            if (dust := self._dust(sizes, ties, plain, SOLVER)).any():
-                scales = column_scales(sizes, ties._replace(trust=ties.trust * ~dust))
+            if (negligible := self._negligible(sizes, ties, plain, SOLVER)).any():
+                scales = column_scales(sizes, ties._replace(trust=ties.trust * ~negligible))
         return np.repeat(np.minimum(scales, self._affordable()), self.count)
 
-    def _exceeded(self, sizes: Matrix, ties: Ties, scales: Array) -> Array:
-        """The bounds of unknowns that have one on each side, if the fit leaves them far behind.
-
-        Along a chain of rows with no constants, such as differences, a fit drifts by some factor at
-        each link, and bounds that are weakly trusted do not stop it.
-        """
-        is_box = np.zeros(len(ties.trust), dtype=bool)
-        for start, met in self.limits:
-            is_box[start : start + len(met)] = met
-        if np.count_nonzero(is_box) >= _CHAIN:
-            is_box &= (mx.row_counts(sizes) == 1) & (sizes @ (1.0 * self._boxed()) > 0)
-        if np.count_nonzero(is_box) < _CHAIN:
-            return np.zeros(len(is_box), dtype=bool)
-        excess = np.log2((sizes @ scales)[is_box]) - ties.targets[is_box]
-        return is_box & (np.mean(np.maximum(excess, 0)) > math.log2(FAR_OUT) / 2)
-
-    def _boxed(self) -> Array:
-        """The unknowns that have a bound on each side. The top of a cone is at least 0."""
-        parts = [
-            -block.rows.main[:: block.atom.width] if block.is_curved else block.rows.main
-            for block in self.constraints
-            if isinstance(block.atom, SecondOrder) or not block.is_curved
-        ]
-        bounds = mx.stack([part[mx.row_counts(part) == 1] for part in parts])
-        return (mx.column_maxima(1.0 * (bounds > 0)) > 0) & (
-            mx.column_maxima(1.0 * (bounds < 0)) > 0
-        )
-
-    def _dust(self, sizes: Matrix, ties: Ties, scales: Array, share: float) -> Array:
+    def _negligible(self, sizes: Matrix, ties: Ties, scales: Array, share: float) -> Array:
         """The linear constraints whose constants are this small a share of one that forces a move.
 
         Computed data have 1e-16 where 0 is meant, and that says nothing of any size.
@@ -382,3 +330,11 @@ def _row_units(block: Block, sizes: Array, offsets: Array) -> Array:
     units = np.where(units > 0, units, mx.largest(sizes) or 1.0)
     roots = power_of_two(np.sqrt(units))
     return roots[first] * roots[second]
+
+
+def is_large_and_sparse(program: Program) -> bool:
+    """Whether a solver's whole run costs no more than a few changes of the active set."""
+    if program.width <= MANY or program.has_determinant:
+        return False
+    entries = sum(mx.row_counts(rows.main).sum() for rows in program.all_rows())
+    return bool(entries < program.width**2 / 8)

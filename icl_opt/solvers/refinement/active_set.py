@@ -9,13 +9,12 @@ Robust and Nonlinear Control 18, 2008). The first few changes are made in blocks
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from icl_opt.atoms import SQUARE, Kink, LogDet
+from icl_opt.atoms import SQUARE, LogDet
 from icl_opt.certificates import check
 from icl_opt.certificates.state import Guess, State
 from icl_opt.deadline import time_left
@@ -24,12 +23,12 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers import kkt
 from icl_opt.solvers.refinement.crossover import crossover
-from icl_opt.solvers.refinement.multipliers import lost_in_check
+from icl_opt.solvers.refinement.sides import ActiveSet
 from icl_opt.solvers.refinement.step import Move, Stepper
 from icl_opt.tolerances import CONFLICT, CURVED_ZERO, EPS, SOLVER, SURELY_NONZERO, SURELY_ZERO
 
 # So many changes of the active set may each switch every row that asks for it.
-_BOLD = 6
+_BLOCK_CHANGES = 6
 # Near a solution, one change in so many is left to the simplex method.
 _PATIENCE = 3
 # So many steps in a row may fail to bring the conditions closer.
@@ -37,13 +36,13 @@ _STALLS = 4
 # An active set that comes up more often than this is part of a cycle.
 _VISITS = 3
 # Once an answer passes, the search for a better one stops at this many steps.
-_SPARE = 3
+_EXTRA_STEPS = 3
 # Newton's method has this many steps for one active set.
 _STEPS = 40
-
-
-# Gives the `floor` of the check at a point.
-Floor = Callable[[Array], Array | float]
+# Within this share of the solution's size, its active set is worth a test.
+_NEAR = 1e-4
+# A step of this share leaves the Hessian good enough to use again.
+_SAME_HESSIAN = 1e-7
 
 
 class Refined(NamedTuple):
@@ -63,228 +62,277 @@ class Contradiction(NamedTuple):
     ys: list[Array]
 
 
-class _ActiveSet:
-    """The multipliers of all blocks in one vector, and the side of its kink that each row is on.
+class Trial(NamedTuple):
+    """Where a step leads, before any change of the active set.
 
     Attributes:
-        sides: −1 or 1 for a row whose multiplier is at its low or high end, and otherwise 0.
+        is_whole: Whether the step was taken in full, and not cut short by the edge of a domain.
+        x_noise: The error of each entry of x, and `y_noise` that of each multiplier.
+        crossed: The rows that it takes across their kinks.
+        slipped: The held rows whose multipliers it takes out of their ranges.
+        is_dual_feasible: Whether no multiplier leaves its range by more than its error.
     """
 
-    def __init__(self, state: State, guess: Guess) -> None:
-        blocks = state.program.blocks
-        self.ends = np.cumsum([len(block.rows) for block in blocks])[:-1]
-        ranges = [b.atom if isinstance(b.atom, Kink) else Kink.zero(len(b.rows)) for b in blocks]
-        self.low = np.concatenate([kink.low for kink in ranges])
-        self.high = np.concatenate([kink.high for kink in ranges])
-        counts = [len(block.rows) for block in blocks]
-        self.kinked = np.repeat([not (b.atom.curved or b.is_sum) for b in blocks], counts)
-        y, z = np.clip(np.concatenate(guess.ys), self.low, self.high), np.concatenate(state.z)
-        if guess.held is None:
-            u = y + np.minimum(1.0, self.high - self.low) * z
-            held = (self.low < u) & (u < self.high)
-            upper = u >= self.high
-        else:
-            held = np.concatenate(guess.held) | ((self.low < y) & (y < self.high))
-            upper = y == self.high
-        self.sides = np.where(held | np.isinf(self.low), 0, np.where(upper, 1, -1)) * self.kinked
-        self.y = self.at_ends(y)
-
-    def split(self, values: Array) -> list[Array]:
-        return np.split(values, self.ends)
+    move: Move
+    is_whole: bool
+    dx: Array
+    dy: Array
+    state: State
+    y: Array
+    x_noise: Array
+    y_noise: Array
+    crossed: Array
+    slipped: Array
+    is_dual_feasible: bool
 
     @property
-    def held(self) -> Array:
-        return self.kinked & (self.sides == 0)
+    def is_short(self) -> bool:
+        pairs = (self.dx, self.state.x), (self.dy, self.y)
+        return all(mx.largest(step) <= _NEAR * mx.largest(end) for step, end in pairs)
 
-    def at_ends(self, y: Array) -> Array:
-        y = np.clip(y, self.low, self.high)
-        return np.where(self.sides > 0, self.high, np.where(self.sides < 0, self.low, y))
+    @property
+    def is_noise(self) -> bool:
+        return mx.largest(self.dx) <= mx.largest(self.x_noise)
 
-    def snapped(self, y: Array, noise: Array) -> Array:
-        """The multipliers, with those that are within `noise` of an end or of 0 put there."""
-        y = np.where(np.abs(y) <= noise, 0.0, y)
-        near = np.where(y - self.low <= self.high - y, self.low, self.high)
-        return self.at_ends(np.where(np.abs(y - near) <= noise, near, y))
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self.crossed.any() or self.slipped.any())
 
-    def idle(self, z: Array, noise: Array) -> Array:
-        """The held rows that would be optimal as they are, on one side of their kink."""
-        ends = np.where(z > 0, self.high, self.low)
-        return self.held & (np.abs(z) > SURELY_ZERO * noise) & (self.y == ends)
-
-    def dual_steps(self, dy: Array) -> Array:
-        """How far along `dy` each multiplier reaches an end of its range."""
-        room = np.where(dy > 0, self.high - self.y, self.y - self.low)
-        return np.where(self.held & (dy != 0), room / mx.nonzero(np.abs(dy)), np.inf)
-
-    def primal_steps(self, z: Array, dz: Array) -> Array:
-        """How far along `dz` each row that is not held reaches its kink."""
-        closing = -self.sides * dz
-        return np.where(closing > 0, np.maximum(self.sides * z, 0) / mx.nonzero(closing), np.inf)
-
-    def switch(self, rows: Array, dy: Array) -> None:
-        """Hold those of `rows` that were not held, and release the others the way `dy` goes."""
-        self.sides = np.where(rows, np.where(self.sides, 0, np.sign(dy)), self.sides).astype(int)
-        self.y = self.at_ends(self.y)
+    @property
+    def y_rounding(self) -> float:
+        """The error that the step's own arithmetic leaves in a multiplier."""
+        return SURELY_NONZERO * EPS * mx.largest(self.dy)
 
 
-def refine(
-    program: Program, guess: Guess, pivots: int, floor: Floor
-) -> Refined | Contradiction | Guess:
-    """The solution near `guess`, if it is found within so many changes of the active set; or else
-    the last point at which Newton's method came to rest, which has not passed the check."""
-    state = State(program, guess.x)
-    if not program.blocks:
-        return Refined(guess.x, [], [], np.zeros((len(guess.x), 1)), guess.x)
-    active, stepper = _ActiveSet(state, guess), Stepper()
-    stepper.is_blunt = not np.any(floor(guess.x))
-    quadratic = not program.is_curved and all(term.atom == SQUARE for term in program.terms)
-    # A dense factorization shares out the rounding by itself.
-    entries = sum(rows.main.size * rows.columns**2 for rows in program.all_rows())
-    is_sparse = quadratic and not kkt.suits_dense(program.width, entries)
-    found, fresh, changes, steps, stalls, best = None, True, 0, 0, 0, np.inf
-    bold, calm, spare, reserve = True, False, -1, None
-    visits: Counter[bytes] = Counter()
-    while steps < _STEPS and stalls <= _STALLS and changes <= pivots:
-        time_left()
-        held = active.split(active.held)
-        move = stepper.step(state, active.split(active.y), held, fresh=fresh, calm=calm)
+class Refinement:
+    """The state of the method for one program.
+
+    Attributes:
+        guess: The last point at which Newton's method stopped, though it did not pass the check.
+        found: The latest answer that passed.
+    """
+
+    def __init__(self, program: Program, guess: Guess) -> None:
+        self.program, self.guess, self.state = program, guess, State(program, guess.x)
+        self.active = ActiveSet(self.state, guess)
+        self.found: Refined | None = None
+        self._reserve: Refined | None = None
+        self._stepper = Stepper(truncates=program.metric is None)
+        self._is_quadratic = not program.is_curved and all(t.atom == SQUARE for t in program.terms)
+        self._changes, self._in_blocks, self._skips_noise = 0, True, False
+        self._restart()
+
+    def _restart(self) -> None:
+        """Begin Newton's method afresh, on a new active set."""
+        self._is_fresh, self._steps, self._stalls, self._best = True, 0, 0, np.inf
+
+    def run(self, pivots: int) -> Refined | Contradiction | Guess:
+        visits: Counter[bytes] = Counter()
+        extra_steps = 0
+        while self._steps < _STEPS and self._stalls <= _STALLS and self._changes <= pivots:
+            time_left()
+            if (trial := self.step()) is None or self.is_finished(trial):
+                break
+            if (extra_steps := extra_steps + (self.found is not None)) == _EXTRA_STEPS:
+                break
+            if self.found is not None or not self.change_active_set(trial):
+                self.accept(trial)
+                if not self._needs_ray(trial):
+                    continue
+                if not self.follow_ray(trial.move):
+                    if (contradiction := self._contradiction(trial.move)) is not None:
+                        return contradiction
+                    continue
+            visits[self.active.sides.tobytes()] += 1
+            if visits[self.active.sides.tobytes()] > _VISITS:
+                break
+            self._changes += 1
+            self._restart()
+        return self.found or self._reserve or self.guess
+
+    def step(self) -> Trial | None:
+        """Newton's step on the active set; `None` where a derivative is not finite."""
+        state, active, held = self.state, self.active, self.active.split(self.active.held)
+        move = self._stepper.step(
+            state, active.split(active.y), held, fresh=self._is_fresh, skips_noise=self._skips_noise
+        )
         if move is None:
-            break
-        if found is not None:  # this close to the solution, the noise is seen for what it is
-            y_noise = np.maximum(np.concatenate(found.y_noise), move.y_noise)
-            found = found._replace(y_noise=active.split(y_noise))
+            return None
+        if self.found is not None:  # this close to the solution, the noise is seen for what it is
+            y_noise = np.maximum(np.concatenate(self.found.y_noise), move.y_noise)
+            self.found = self.found._replace(y_noise=active.split(y_noise))
         x_noise, y_noise = SURELY_ZERO * mx.rms(move.errors), SURELY_ZERO * move.y_noise
         length = _inside_domains(state, held, move.dx)
         dx, dy = length * move.dx, length * (move.y - active.y)
-        # What the step's own rounding leaves of a true zero is no number.
-        x_dust = SURELY_NONZERO * EPS * mx.largest(dx)
-        y_dust = SURELY_NONZERO * EPS * mx.largest(dy)
-        x = mx.chopped(state.x + dx, np.minimum(x_noise + EPS * np.abs(dx), x_dust))
-        trial, y = State(program, x), active.y + dy
-
-        z, new = np.concatenate(state.z), np.concatenate(trial.z)
-        crossed = active.sides * new < -SURELY_ZERO * np.concatenate(trial.z_noise)
-        outside = active.held & ((y < active.low) | (y > active.high))
-        slipped = outside & (np.abs(y - np.clip(y, active.low, active.high)) > y_noise)
-        settled, slipped = not slipped.any(), outside if calm else slipped
-        small = mx.largest(dx) <= 1e-4 * mx.largest(x) and mx.largest(dy) <= 1e-4 * mx.largest(y)
-        # Far along a ray, the rounding in the point is enough to hide that the cost still falls.
-        falling = move.descent is not None and not stepper.is_blunt
-        # On an exponential tail the conditions hold to rounding long before Newton's method stops.
-        arrived = quadratic or mx.largest(dx) <= CONFLICT * mx.largest(x_noise)
-        if not quadratic:
+        # Set to zero the entries that are smaller than the step's rounding error.
+        rounding = np.minimum(x_noise + EPS * np.abs(dx), SURELY_NONZERO * EPS * mx.largest(dx))
+        end, y = State(self.program, mx.chopped(state.x + dx, rounding)), active.y + dy
+        crossed = active.sides * np.concatenate(end.z) < -SURELY_ZERO * np.concatenate(end.z_noise)
+        excess = active.held * np.abs(y - np.clip(y, active.low, active.high))
+        slipped = excess > (0.0 if self._skips_noise else y_noise)
+        if not self._is_quadratic:  # the step counts among the errors
             move = move._replace(errors=np.column_stack([move.errors, dx]))
-        if tried := length == 1 and (small or steps > 0) and settled and not falling and arrived:
-            cleaned = mx.chopped(x, x_noise), active.snapped(y, y_noise)
-            error, answer = _judged(program, floor, active, move, x, *cleaned)
-            if error <= check.ROUNDING and _is_spoiled(program, floor, answer, x):
-                other = _judged(program, floor, active, move, x, x, cleaned[1])
-                error, answer = other if other[0] <= check.ROUNDING else (error, answer)
-            if error > check.ROUNDING and is_sparse and move.farkas is None:
-                fair = _shared(program, active, move, *cleaned)
-                error, answer = _judged(program, floor, active, move, x, *fair)
-            if error > check.ROUNDING and not (crossed.any() or slipped.any()):
-                rough = active.snapped(y, np.minimum(y_noise, y_dust))
-                options = (x, cleaned[1]), (cleaned[0], rough), (x, rough)
-                error, answer = min(
-                    (_judged(program, floor, active, move, x, *option) for option in options),
-                    key=lambda pair: max(pair[0], check.ROUNDING),
-                )
-            if error <= check.ROUNDING:
-                # The step counts as an error, so one that is beyond the noise is worth another.
-                is_sharp = error <= 2 * EPS and (quadratic or mx.largest(dx) <= mx.largest(x_noise))
-                if found is not None or (is_sharp and not stepper.is_blunt):
-                    return with_check_noise(program, answer)
-                found, spare = answer, _SPARE
-            elif not crossed.any():
-                guess = Guess(x, answer.ys)
+        facts = x_noise, y_noise, crossed, slipped, not np.any(excess > y_noise)
+        return Trial(move, length == 1, dx, dy, end, y, *facts)
 
-        elif length == 1 and not crossed.any() and np.any(floor(x)):
-            # The multipliers that still want a change may weigh nothing beside the floor.
-            error, answer = _judged(program, floor, active, move, x, x, active.snapped(y, 0 * y))
-            reserve = answer if error <= check.ROUNDING else reserve
+    def _has_converged(self, trial: Trial) -> bool:
+        """On an exponential tail the conditions hold to rounding long before the steps shrink."""
+        return self._is_quadratic or mx.largest(trial.dx) <= CONFLICT * mx.largest(trial.x_noise)
 
-        # Chasing rounding would only stir up more of it.
-        calm = (
-            calm
-            or stalls > 1
-            or (tried and found is None and mx.largest(dx) <= mx.largest(x_noise))
+    def is_finished(self, trial: Trial) -> bool:
+        """Check the end of a step that may be the solution, and tell whether no step is worth more."""
+        # Far along a ray, the rounding in the point is enough to hide that the cost still falls.
+        is_falling = trial.move.descent is not None and not self._stepper.truncates
+        is_near = (
+            trial.is_whole and (trial.is_short or self._steps > 0) and self._has_converged(trial)
         )
-        spare -= 1
-        if not spare:
-            break
-        idle = active.idle(z, np.concatenate(state.z_noise))
-        is_stuck = move.farkas is not None or move.descent is not None
-        is_due = quadratic and changes % _PATIENCE == _PATIENCE - 1 and move.distance < 1e-4
-        turn = None
-        if found is None and is_due and (is_stuck or crossed.any() or slipped.any()):
-            base, ys = (trial, y) if small else (state, active.y)
-            sides, falls = active.split(active.sides), move.descent is not None
-            turn = crossover(base, active.split(active.at_ends(ys)), sides, falls)
-        if turn is not None:
-            state, calm = State(program, turn.x), move.distance < SOLVER
-            active = _ActiveSet(state, turn)
-        elif found is None and bold and move.farkas is not None and idle.any():
-            # Too many rows were held at once.
+        if is_near and trial.is_dual_feasible and not is_falling:
+            residual, answer = self._best_rounding(trial)
+            if residual <= check.ROUNDING:
+                is_sharp = residual <= 2 * EPS and (self._is_quadratic or trial.is_noise)
+                is_last = self.found is not None or (is_sharp and not self._stepper.truncates)
+                self.found = answer
+                if is_last:
+                    return True
+            elif not trial.crossed.any():
+                self.guess = Guess(trial.state.x, answer.ys)
+            self._skips_noise |= self.found is None and trial.is_noise
+        elif trial.is_whole and not trial.crossed.any() and self.program.metric is not None:
+            # The multipliers that still want a change may weigh nothing in a distance.
+            y = self.active.rounded(trial.y, 0 * trial.y)
+            residual, answer = self._checked(trial, trial.state.x, y)
+            self._reserve = answer if residual <= check.ROUNDING else self._reserve
+        self._skips_noise |= self._stalls > 1
+        return False
+
+    def _checked(self, trial: Trial, x: Array, y: Array) -> tuple[float, Refined]:
+        """The residual at x, which is the end of the step with some entries set to 0."""
+        move, split = trial.move, self.active.split
+        ys = [b.atom.project(part) for b, part in zip(self.program.blocks, split(y), strict=True)]
+        errors = move.errors + (x - trial.state.x)[:, None]
+        answer = Refined(x, ys, split(move.y_noise), errors, move.null)
+        return check.optimality(self.program, x, ys), answer
+
+    def _best_rounding(self, trial: Trial) -> tuple[float, Refined]:
+        """The end of the step, with those entries set to 0 that let it pass the check."""
+        program, end = self.program, trial.state.x
+        x, y = mx.chopped(end, trial.x_noise), self.active.rounded(trial.y, trial.y_noise)
+        best = self._checked(trial, x, y)
+        if best[0] <= check.ROUNDING:
+            return best
+        entries = sum(rows.main.size * rows.columns**2 for rows in program.all_rows())
+        # A dense factorization shares out the rounding by itself.
+        is_sparse = self._is_quadratic and not kkt.suits_dense(program.width, entries)
+        if is_sparse and trial.move.farkas is None:
+            best = self._checked(trial, *_shared(program, self.active, trial.move, x, y))
+        if best[0] <= check.ROUNDING or trial.is_blocked:
+            return best
+        rough = self.active.rounded(trial.y, np.minimum(trial.y_noise, trial.y_rounding))
+        options = (self._checked(trial, *pair) for pair in ((end, y), (x, rough), (end, rough)))
+        return min(options, key=lambda pair: max(pair[0], check.ROUNDING))
+
+    def change_active_set(self, trial: Trial) -> bool:
+        """Make the change that the step asks for, if it asks for one."""
+        move, active = trial.move, self.active
+        has_ray = move.farkas is not None or move.descent is not None
+        is_due = self._is_quadratic and self._changes % _PATIENCE == _PATIENCE - 1
+        if is_due and move.distance < _NEAR and (has_ray or trial.is_blocked):
+            state, y = (trial.state, trial.y) if trial.is_short else (self.state, active.y)
+            ys, sides = active.split(active.at_ends(y)), active.split(active.sides)
+            if (vertex := crossover(state, ys, sides, move.descent is not None)) is not None:
+                self.state, self._skips_noise = (
+                    State(self.program, vertex.x),
+                    move.distance < SOLVER,
+                )
+                self.active = ActiveSet(self.state, vertex)
+                return True
+        z = np.concatenate(self.state.z)
+        idle = active.idle(z, np.concatenate(self.state.z_noise))
+        if self._in_blocks and move.farkas is not None and idle.any():  # too many rows were held
             active.switch(idle, z)
-            bold = False
-        elif found is None and (crossed.any() or slipped.any()):
-            lengths = np.where(crossed, np.minimum(active.primal_steps(z, new - z), 1), np.inf)
-            limits = np.where(slipped, active.dual_steps(dy), np.inf)
-            if crossed.any():  # a multiplier that is at its end already can wait
-                limits[limits == 0] = np.inf
-            lengths = np.minimum(lengths, limits)
-            length = float(lengths.min())
-            state = State(program, state.x + length * dx) if crossed.any() else trial
-            active.y = active.y + length * dy
-            all_at_once = bold and changes < _BOLD and move.descent is None and move.farkas is None
-            active.switch(np.isfinite(lengths) if all_at_once else _first(lengths, new - z, dy), dy)
+            self._in_blocks = False
+            return True
+        if trial.is_blocked:
+            self._pivot(trial, self._in_blocks and self._changes < _BLOCK_CHANGES and not has_ray)
+        return trial.is_blocked
+
+    def _pivot(self, trial: Trial, all_at_once: bool) -> None:
+        """Go as far as the first row or multiplier that stops the step, and switch that."""
+        active, z = self.active, np.concatenate(self.state.z)
+        dz, is_crossed = np.concatenate(trial.state.z) - z, trial.crossed.any()
+        lengths = np.where(trial.crossed, np.minimum(active.primal_steps(z, dz), 1), np.inf)
+        limits = np.where(trial.slipped, active.dual_steps(trial.dy), np.inf)
+        if is_crossed:  # a multiplier that is at its end already can wait
+            limits[limits == 0] = np.inf
+        lengths = np.minimum(lengths, limits)
+        length = float(lengths.min())
+        self.state = (
+            State(self.program, self.state.x + length * trial.dx) if is_crossed else trial.state
+        )
+        active.y = active.y + length * trial.dy
+        active.switch(
+            np.isfinite(lengths) if all_at_once else _first(lengths, dz, trial.dy), trial.dy
+        )
+
+    def accept(self, trial: Trial) -> None:
+        """Take the whole step, and note whether it has brought the conditions closer."""
+        program, distance = self.program, trial.move.distance
+        is_tiny = mx.largest(trial.dx) <= _SAME_HESSIAN * min(mx.largest(trial.state.x), 1.0)
+        has_pieces = not all(term.atom.strict or term.atom.fades for term in program.terms)
+        self._is_fresh = not (self._is_quadratic or is_tiny) or program.is_curved or has_pieces
+        self._is_fresh |= _is_near_edge(self.state, trial.dx)
+        rounding = np.minimum(trial.y_noise + EPS * np.abs(trial.dy), trial.y_rounding)
+        self.state, self.active.y = trial.state, self.active.rounded(trial.y, rounding)
+        self._steps, self._stalls = self._steps + 1, self._stalls + 1
+        if distance < (0.7 if self._is_quadratic else 0.95) * self._best:
+            self._stalls, self._best = 0, distance
+        if distance <= SOLVER**0.5 and not self._has_converged(trial):
+            self._stalls = 0
+
+    def _needs_ray(self, trial: Trial) -> bool:
+        """Whether the system has no solution, and Newton's method has done what it can."""
+        if self.found is not None or (trial.move.farkas is None and trial.move.descent is None):
+            return False
+        if not (self._is_quadratic or trial.is_short or self._stalls):
+            return False
+        if self._stepper.truncates:  # the ray may be a direction that was taken for flat
+            self._stepper.truncates, self._is_fresh, self._stalls = False, True, 0
+            return False
+        return True
+
+    def follow_ray(self, move: Move) -> bool:
+        """Go along a ray of the multipliers or of the point to the first kink, if there is one."""
+        active = self.active
+        if move.farkas is not None:
+            rates, lengths = move.farkas, active.dual_steps(move.farkas)
         else:
-            fresh = not quadratic and not mx.largest(dx) <= 1e-7 * min(mx.largest(x), 1.0)
-            fresh |= program.is_curved or not all(
-                t.atom.strict or t.atom.fades for t in program.terms
-            )
-            fresh |= _is_near_edge(state, dx)
-            state = trial
-            active.y = active.snapped(y, np.minimum(y_noise + EPS * np.abs(dy), y_dust))
-            stalls, best = (
-                (0, move.distance)
-                if move.distance < (0.7 if quadratic else 0.95) * best
-                else (stalls + 1, best)
-            )
-            stalls *= arrived or move.distance > SOLVER**0.5
-            steps += 1
-            if found is not None or (move.farkas is None and move.descent is None):
-                continue
-            if not quadratic and not small and not stalls:  # Newton's method is still on its way
-                continue
-            if stepper.is_blunt:
-                stepper.is_blunt, fresh, stalls = False, True, 0
-                continue
-            if move.farkas is not None:
-                lengths = active.dual_steps(move.farkas)
-                if np.isinf(lengths).all():
-                    pairs = zip(program.blocks, active.split(move.farkas), strict=True)
-                    ys = [y for block, y in pairs if block.atom.is_constraint]
-                    if check.proves_empty(program.with_blocks(program.constraints), state.x, ys):
-                        return Contradiction(state.x, active.split(move.farkas))
-                    continue
-                active.y = active.y + lengths.min() * move.farkas
-                active.switch(_first(lengths, move.farkas, move.farkas), move.farkas)
-            else:
-                assert move.descent is not None
-                slopes = _slopes(state, move.descent)
-                lengths = active.primal_steps(new, slopes)
-                if np.isinf(lengths).all():
-                    continue
-                state = State(program, state.x + lengths.min() * move.descent)
-                active.switch(_first(lengths, slopes, slopes), slopes)
-        visits[active.sides.tobytes()] += 1
-        if visits[active.sides.tobytes()] > _VISITS:
-            break
-        fresh, changes, steps, stalls, best = True, changes + 1, 0, 0, np.inf
-    found = found or reserve
-    return guess if found is None else with_check_noise(program, found)
+            assert move.descent is not None
+            rates = _slopes(self.state, move.descent)
+            lengths = active.primal_steps(np.concatenate(self.state.z), rates)
+        if np.isinf(lengths).all():
+            return False
+        if move.farkas is not None:
+            active.y = active.y + lengths.min() * move.farkas
+        else:
+            self.state = State(self.program, self.state.x + lengths.min() * move.descent)
+        active.switch(_first(lengths, rates, rates), rates)
+        return True
+
+    def _contradiction(self, move: Move) -> Contradiction | None:
+        if move.farkas is None:
+            return None
+        rays = self.active.split(move.farkas)
+        ys = [y for b, y in zip(self.program.blocks, rays, strict=True) if b.atom.is_constraint]
+        is_proof = check.proves_empty(self.program.rules, self.state.x, ys)
+        return Contradiction(self.state.x, rays) if is_proof else None
+
+
+def refine(program: Program, guess: Guess, pivots: int) -> Refined | Contradiction | Guess:
+    """The solution near `guess`, if it is found within so many changes of the active set; or else
+    the last point at which Newton's method stopped, which has not passed the check."""
+    if not program.blocks:
+        return Refined(guess.x, [], [], np.zeros((len(guess.x), 1)), guess.x)
+    return Refinement(program, guess).run(pivots)
 
 
 def _is_near_edge(state: State, dx: Array) -> bool:
@@ -296,30 +344,8 @@ def _is_near_edge(state: State, dx: Array) -> bool:
     )
 
 
-def _judged(
-    program: Program, floor: Floor, active: _ActiveSet, move: Move, end: Array, x: Array, y: Array
-) -> tuple[float, Refined]:
-    """The check's verdict on x, which is the `end` of the move with some entries set to 0."""
-    errors = move.errors + (x - end)[:, None]
-    ys = [b.atom.project(part) for b, part in zip(program.blocks, active.split(y), strict=True)]
-    answer = Refined(x, ys, active.split(move.y_noise), errors, move.null)
-    return check.optimality(program, x, ys, floor(x)), answer
-
-
-def _is_spoiled(program: Program, floor: Floor, cleaned: Refined, end: Array) -> bool:
-    """Whether setting entries of `end` to 0 has cost digits that only the allowance for computed
-    rows hides from the check. Such an entry was within its noise, and yet was needed."""
-    if np.array_equal(cleaned.x, end) or all(rows.bare is rows for rows in program.all_rows()):
-        return False
-    bare = program.with_rows(lambda rows: rows.bare)
-    after = check.optimality(bare, cleaned.x, cleaned.ys, floor(end))
-    return after > check.ROUNDING and after > SURELY_ZERO * check.optimality(
-        bare, end, cleaned.ys, floor(end)
-    )
-
-
 def _shared(
-    program: Program, active: _ActiveSet, move: Move, x: Array, y: Array
+    program: Program, active: ActiveSet, move: Move, x: Array, y: Array
 ) -> tuple[Array, Array]:
     """The point and multipliers of a quadratic program, with its tight rows and its gradient as
     near to 0 as each one's terms ask."""
@@ -336,12 +362,6 @@ def _shared(
     values, y = kkt.shared(matrix, residuals, sizes, np.append(x, y[loose])), y.copy()
     y[loose] = values[len(x) :]
     return values[: len(x)], y
-
-
-def with_check_noise(program: Program, answer: Refined) -> Refined:
-    """A row's multiplier that the check cannot tell from 0 is noise, whatever the samples say."""
-    least = lost_in_check(State(program, answer.x), answer.ys)
-    return answer._replace(y_noise=list(map(np.maximum, answer.y_noise, least)))
 
 
 def _first(lengths: Array, dz: Array, dy: Array) -> Array:

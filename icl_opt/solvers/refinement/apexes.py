@@ -16,29 +16,23 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers.plan import has_large_matrices
-from icl_opt.solvers.refinement.active_set import (
-    Contradiction,
-    Floor,
-    Refined,
-    refine,
-    with_check_noise,
-)
-from icl_opt.solvers.refinement.errors import step_at_rest
+from icl_opt.solvers.refinement.active_set import Contradiction, Refined, refine
+from icl_opt.solvers.refinement.errors import error_step
 from icl_opt.solvers.refinement.path import path_ends
 from icl_opt.tolerances import BALANCED, CURVED_ZERO
 
 
 def refine_with_apexes(
-    program: Program, guess: Guess, pivots: int, floor: Floor
+    program: Program, guess: Guess, pivots: int
 ) -> Refined | Contradiction | Guess:
     """`refine`, or else the end of the central path. That comes first if the guess, which is
     scaled, shows such cones."""
     cones = [k for k, block in enumerate(program.blocks) if isinstance(block.atom, SecondOrder)]
     if any(_is_degenerate(program.blocks[k], guess.x, guess.ys[k]) for k in cones):
-        return _along_path(program, guess, floor) or refine(program, guess, pivots, floor)
-    found = refine(program, guess, pivots, floor)
+        return _along_path(program, guess) or refine(program, guess, pivots)
+    found = refine(program, guess, pivots)
     if cones and isinstance(found, Guess) and not has_large_matrices(program):
-        return _along_path(program, guess, floor) or found
+        return _along_path(program, guess) or found
     return found
 
 
@@ -48,9 +42,9 @@ def _is_degenerate(block: Block, x: Array, y: Array) -> bool:
     return bool(np.any((BALANCED * size < room) & (BALANCED * room < size) & (size < BALANCED)))
 
 
-def _along_path(program: Program, guess: Guess, floor: Floor) -> Refined | None:
+def _along_path(program: Program, guess: Guess) -> Refined | None:
     for end in path_ends(program, guess):
-        if check.optimality(program, end.x, end.ys, floor(end.x)) <= check.ROUNDING:
+        if check.optimality(program, end.x, end.ys) <= check.ROUNDING:
             is_plain = all(map(_is_plain, program.blocks, end.ys))
             return _with_errors(program, end) if is_plain else None
     return None
@@ -68,8 +62,8 @@ def _is_plain(block: Block, y: Array) -> bool:
 
 def _with_errors(program: Program, end: Guess) -> Refined | None:
     """A checked answer with the errors that a Newton step shows, if that finds no way down."""
-    found = step_at_rest(program, end)
+    found = error_step(program, end)
     if found is None or found[0].descent is not None:
         return None
     move, noises = found
-    return with_check_noise(program, Refined(end.x, end.ys, noises, move.errors, move.null))
+    return Refined(end.x, end.ys, noises, move.errors, move.null)

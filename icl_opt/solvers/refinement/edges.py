@@ -16,10 +16,10 @@ from icl_opt.atoms import Homogeneous
 from icl_opt.certificates.state import Guess
 from icl_opt.program import Block, Program
 from icl_opt.solvers.refinement.active_set import Refined, refine
-from icl_opt.solvers.refinement.singular import FAINT, NEAR
+from icl_opt.solvers.refinement.singular import NEAR, NEGLIGIBLE
 
 
-def on_edges(program: Program, guess: Guess, pivots: int) -> Iterator[Guess]:
+def edge_guesses(program: Program, guess: Guess, pivots: int) -> Iterator[Guess]:
     """For each way to tell which arguments a scaled guess has on an edge, a guess that is on it."""
     seen = {0}
     is_restricted = any(t.atom.restricted for block in program.constraints for t in block.terms)
@@ -35,7 +35,7 @@ def on_edges(program: Program, guess: Guess, pivots: int) -> Iterator[Guess]:
                     # An apex has subgradients, so its constraint may keep a multiplier.
                     is_apex = (counts == atom.width) & isinstance(atom, Homogeneous)
                     is_free = term.weights @ (1.0 * (counts > 0) * ~is_apex) > 0
-                    is_free |= (term.weights @ (1.0 * is_apex) > 0) & (ys[place] < FAINT)
+                    is_free |= (term.weights @ (1.0 * is_apex) > 0) & (ys[place] < NEGLIGIBLE)
                     ys[place] = ys[place] * ~is_free
                     edges.append(Block.equations(rows.expanded().take(np.flatnonzero(zeros))))
                     term = term.take(np.flatnonzero(counts == 0))
@@ -46,5 +46,5 @@ def on_edges(program: Program, guess: Guess, pivots: int) -> Iterator[Guess]:
             continue
         seen.add(count)
         start = Guess(guess.x, [*ys, *(np.zeros(len(edge.rows)) for edge in edges)])
-        found = refine(program.with_blocks([*blocks, *edges]), start, pivots, lambda x: 0.0)
+        found = refine(program.with_blocks([*blocks, *edges]), start, pivots)
         yield Guess(found.x if isinstance(found, Refined) else guess.x, ys)

@@ -18,7 +18,7 @@ from icl_opt.solvers.refinement.step import Move, Stepper
 from icl_opt.tolerances import CURVED_ZERO
 
 
-def step_at_rest(program: Program, answer: Guess) -> tuple[Move, list[Array]] | None:
+def error_step(program: Program, answer: Guess) -> tuple[Move, list[Array]] | None:
     """The step, and the noise in each block's multipliers; `None` where a slope is not finite.
 
     It holds the rows of kinks whose multipliers are not at an end of their ranges. The step is
@@ -28,10 +28,9 @@ def step_at_rest(program: Program, answer: Guess) -> tuple[Move, list[Array]] | 
     parts = [part for k, (block, y) in pairs for part in _regular_parts(block, k, answer.x, y)]
     regular = program.with_blocks(part.block for part in parts)
     ys = [part.entries(answer.ys[part.owner]) for part in parts]
-    stepper = Stepper()
-    stepper.is_blunt = False
+    stepper = Stepper(truncates=False)
     held = list(map(_held_rows, regular.blocks, ys))
-    move = stepper.step(State(regular, answer.x), ys, held, fresh=True, calm=True)
+    move = stepper.step(State(regular, answer.x), ys, held, fresh=True, skips_noise=True)
     if move is None:
         return None
     noises, ends = [np.zeros(len(y)) for y in answer.ys], np.cumsum([len(y) for y in ys])[:-1]

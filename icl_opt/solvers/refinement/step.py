@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from icl_opt.certificates.multipliers import least_visible
 from icl_opt.certificates.state import State
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
@@ -21,7 +22,6 @@ from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Mix, Pick, Rows, Transform, stack_rows
 from icl_opt.program import Block
 from icl_opt.solvers import kkt
-from icl_opt.solvers.refinement import multipliers
 from icl_opt.tolerances import BALANCED, CURVED_ZERO, EPS, FAR_OUT, SURELY_NONZERO, SURELY_ZERO
 
 SAMPLES = 4
@@ -70,7 +70,7 @@ def _balanced(block: Block, y: Array, z: Array) -> tuple[Array, Array]:
     It holds for any c > 0. With c = 1, the larger of y and z would drown the other.
     """
     atom, width = block.atom, block.atom.width
-    # A solver leaves a faint multiplier on a slack cone, which c would make as loud as any.
+    # A solver leaves a tiny multiplier on a slack cone, which c would make as large as any.
     y = y * (atom.margin(y + z) <= 0).repeat(width)
     sizes, lengths = (mx.by_group(np.abs(v), width) for v in (y, z))
     c = mx.nonzero(sizes / mx.nonzero(mx.by_group(np.abs(z) + block.rows.norms, width)))
@@ -122,11 +122,11 @@ def _moved(block: Block, y: Array, change: Array) -> Array:
     return y * (size >= np.where(is_stray, BALANCED, CURVED_ZERO) * step)
 
 
-def _bent_by(side: _Side, felt: Array) -> _Side:
-    if felt.all() or not len(side.stiffness):
+def _bent_by(side: _Side, visible: Array) -> _Side:
+    if visible.all() or not len(side.stiffness):
         return side
-    is_felt = side.frame.spread(1.0 * felt)[~side.held] > 0
-    return side._replace(stiffness=side.stiffness * is_felt)
+    is_visible = side.frame.spread(1.0 * visible)[~side.held] > 0
+    return side._replace(stiffness=side.stiffness * is_visible)
 
 
 def _nothing(width: int) -> Rows:
@@ -137,14 +137,14 @@ class Stepper:
     """Takes steps for one program, and keeps a factorization for as long as it fits.
 
     Attributes:
-        is_blunt: Whether a singular value as small as the distance to the solution counts as 0.
+        truncates: Whether a singular value as small as the distance to the solution counts as 0.
             On an active curved constraint, true zeros are that large.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, truncates: bool) -> None:
         self._system: kkt.System | None = None
         self._pivots: dict[bytes, float] = {}
-        self.is_blunt = True
+        self.truncates = truncates
 
     def _weakest(self, parts: list[Rows]) -> float:
         """The least pivot of the held linear rows, which is real however small it is."""
@@ -160,14 +160,14 @@ class Stepper:
         return self._pivots[key]
 
     def step(
-        self, state: State, ys: list[Array], held: list[Array], *, fresh: bool, calm: bool
+        self, state: State, ys: list[Array], held: list[Array], *, fresh: bool, skips_noise: bool
     ) -> Move | None:
         """The step from a state; `None` where a derivative is not finite.
 
         Args:
             fresh: Whether the held rows or the derivatives have changed since the last step.
-            calm: Whether to leave alone what is within its noise, so that the rest can be heard.
-                What is left alone counts as an error.
+            skips_noise: Whether to take residuals that are within their noise for 0, so that they
+                do not drown smaller, real ones. They count among the errors.
         """
         program, width, seeds = state.program, len(state.x), itertools.count(1)
         if not all(np.isfinite(z).all() for z in state.z):
@@ -175,22 +175,22 @@ class Stepper:
 
         def columns(first: Array, noise: Array) -> Array:
             errors = mx.gaussian(len(first), SAMPLES, next(seeds)) * noise[:, None]
-            kept = mx.chopped(first, SURELY_ZERO * noise) if calm else first
+            kept = mx.chopped(first, SURELY_ZERO * noise) if skips_noise else first
             return np.column_stack([kept, errors + (first - kept)[:, None]])
 
         sides = [_side(state, k, y, mask) for k, (y, mask) in enumerate(zip(ys, held, strict=True))]
         ys = [side.y for side in sides]
         gradient, g_noise = state.gradient(ys), state.gradient_rounding(ys)
         # The curvature of a multiplier that is only rounding would turn noise into long steps.
-        felt = multipliers.felt(state, ys, g_noise)
-        parts = state.curvatures([y * mask for y, mask in zip(ys, felt, strict=True)])
+        visible = _visible(state, ys, g_noise)
+        parts = state.curvatures([y * mask for y, mask in zip(ys, visible, strict=True)])
         g = columns(gradient, g_noise)
         for root, rows in parts:
             noise = rows.rounding(state.x)
             g += rows.adjoint(root.adjoint(root(columns(np.zeros(len(rows)), noise))))
         cost = state.gradient([y * ~mask for y, mask in zip(ys, held, strict=True)])
         fixed, targets, pushes, distance = [], [], [], mx.largest(gradient)
-        sides = [_bent_by(side, mask) for side, mask in zip(sides, felt, strict=True)]
+        sides = [_bent_by(side, mask) for side, mask in zip(sides, visible, strict=True)]
         for side, z in zip(sides, state.z, strict=True):
             firm, bent = np.flatnonzero(side.held), np.flatnonzero(~side.held)
             noise, values = side.frame.spread(side.noise), side.frame(z)[firm]
@@ -209,10 +209,10 @@ class Stepper:
             return None
         r, r_noise = np.vstack(targets), np.concatenate([noise for _, noise, _ in fixed])
         if fresh or self._system is None:
-            self.is_blunt &= any(
+            self.truncates &= any(
                 y.any() and block.has_rays for block, y in zip(program.blocks, ys, strict=True)
             )
-            floor = 0.03 * distance**0.5 if self.is_blunt and distance < 1 else 0.0
+            floor = 0.03 * distance**0.5 if self.truncates and distance < 1 else 0.0
             if floor:
                 pairs = zip(program.blocks, fixed, strict=True)
                 floor = min(floor, self._weakest([f[0] for b, f in pairs if not b.is_curved]) / 10)
@@ -225,24 +225,12 @@ class Stepper:
                 floor,
             )
         ends = [
-            (side.frame(side.y) == 0)[side.held] & (not block.is_equality and not block.atom.curved)
+            (side.frame(side.y) == 0)[side.held] & (not (block.is_equality or block.atom.curved))
             for block, side in zip(program.blocks, sides, strict=True)
         ]
-        first = g[:, 0] if calm else cost
+        first = g[:, 0] if skips_noise else cost
         step = self._system.solve(kkt.Right(g, r, first, g_noise, r_noise, np.concatenate(ends)))
-
-        changes, rays, start = [], [], 0
-        for side, push in zip(sides, pushes, strict=True):
-            change, stop = np.zeros((len(side.held), 2 + SAMPLES)), start + int(side.held.sum())
-            change[side.held, :-1] = step.dy[start:stop]
-            change[side.held, -1] = 0.0 if step.farkas is None else step.farkas[start:stop]
-            if len(push):
-                turn, rows = side.bent
-                moved = turn(rows.linear(step.dx))
-                change[~side.held, :-1] = push + side.stiffness[:, None] * moved
-            change, start = side.frame.adjoint(change), stop
-            changes.append(change[:, :-1])
-            rays.append(change[:, -1])
+        changes, rays = _multiplier_changes(sides, pushes, step)
         change = np.vstack(changes)
         bearing = [
             mask | block.atom.curved for mask, block in zip(held, program.blocks, strict=True)
@@ -251,9 +239,41 @@ class Stepper:
             step.dx[:, 0],
             np.concatenate(list(map(_moved, program.blocks, ys, (part[:, 0] for part in changes)))),
             step.dx[:, 1:],
-            mx.rms(change[:, 1:]) + np.concatenate(multipliers.unseen(state, bearing, g_noise)),
+            mx.rms(change[:, 1:]) + np.concatenate(least_visible(state, bearing, g_noise)),
             step.null,
             step.descent,
             None if step.farkas is None else np.concatenate(rays),
             distance,
         )
+
+
+def _visible(state: State, ys: list[Array], g_noise: Array) -> list[Array]:
+    """The rows of each block, but for the curved groups whose multipliers no column can show."""
+    blocks = state.program.blocks
+    masks = [(y != 0) & block.is_curved for block, y in zip(blocks, ys, strict=True)]
+    if not any(mask.any() for mask in masks):
+        return [~mask for mask in masks]
+    result = []
+    for block, y, noise in zip(blocks, ys, least_visible(state, masks, g_noise), strict=True):
+        ratios = mx.by_group(np.abs(y) / mx.nonzero(noise) * (noise > 0), block.atom.width)
+        result.append((ratios == 0) | (ratios > SURELY_ZERO))
+    return result
+
+
+def _multiplier_changes(
+    sides: list[_Side], pushes: list[Array], step: kkt.Step
+) -> tuple[list[Array], list[Array]]:
+    """For each block, the change of its multipliers with their errors, and its part of a ray."""
+    changes, rays, start = [], [], 0
+    for side, push in zip(sides, pushes, strict=True):
+        change, stop = np.zeros((len(side.held), 2 + SAMPLES)), start + int(side.held.sum())
+        change[side.held, :-1] = step.dy[start:stop]
+        change[side.held, -1] = 0.0 if step.farkas is None else step.farkas[start:stop]
+        if len(push):
+            turn, rows = side.bent
+            moved = turn(rows.linear(step.dx))
+            change[~side.held, :-1] = push + side.stiffness[:, None] * moved
+        change, start = side.frame.adjoint(change), stop
+        changes.append(change[:, :-1])
+        rays.append(change[:, -1])
+    return changes, rays

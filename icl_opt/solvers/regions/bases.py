@@ -9,25 +9,20 @@ import numpy as np
 
 from icl_opt.atoms import SQUARE
 from icl_opt.certificates import check
+from icl_opt.certificates.affine_sets import constant_row
+from icl_opt.certificates.records import BasisCertificate, Emptiness
+from icl_opt.certificates.verdict import certify
 from icl_opt.errors import SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
-from icl_opt.geometry.judge import NEARLY_FLAT, Judge
+from icl_opt.geometry.judge import Judge, contradicts, is_positive
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.solvers.regions.region import DenseRegion, Optimum, Region
-from icl_opt.solvers.regions.squares import Squares, as_squares
-from icl_opt.tolerances import (
-    BALANCED,
-    CONFLICT,
-    EPS,
-    FAR_OUT,
-    NONZERO,
-    POINT_ERROR,
-    SURELY_NONZERO,
-)
+from icl_opt.solvers.regions.region import DenseRegion, Optimum, Region, checked
+from icl_opt.solvers.regions.squares import as_squares
+from icl_opt.tolerances import BALANCED, EPS, FAR_OUT, NONZERO
 
 # From this many entries on, rows that are not sparse are worth a basis whatever their sizes.
 _LARGE = 20_000
@@ -69,7 +64,7 @@ def _stay_sparse(affine: AffineSet, parts: list[Rows]) -> bool:
     return entries > max(100 * _LARGE, affine.basis.nbytes, 100 * sum(r.main.nnz for r in parts))
 
 
-def _has_faint_rows(rows: Matrix) -> bool:
+def _has_tiny_rows(rows: Matrix) -> bool:
     """Whether a row is in such small units that a basis would take it for rounding."""
     if not 1 < rows.shape[0] <= 2 * rows.shape[1]:
         return False
@@ -78,7 +73,7 @@ def _has_faint_rows(rows: Matrix) -> bool:
     return bool(shares.min(where=shares > 0, initial=np.inf) < BALANCED**6 * shares.max())
 
 
-def _is_lopsided(before: AffineSet, after: AffineSet, extension: Extension, rows: Array) -> bool:
+def _loses_digits(before: AffineSet, after: AffineSet, extension: Extension, rows: Array) -> bool:
     """Whether unequal units have cost a basis too many digits in a step.
 
     It keeps them while the unknowns with the largest columns are fixed first. Where those columns
@@ -93,16 +88,6 @@ def _is_lopsided(before: AffineSet, after: AffineSet, extension: Extension, rows
     move = after.origin - before.origin
     length = np.linalg.norm(mx.column_norms(rows)[:, None] * move)
     return bool(extension.weakest * length > FAR_OUT**2 * np.linalg.norm(rows @ move))
-
-
-def _is_adrift(affine: AffineSet, squares: Squares) -> bool:
-    """Whether rounding can move the least-norm point by more than `POINT_ERROR` of its size, or of
-    the size that the targets suggest."""
-    units = affine.units[:, None]
-    error = mx.largest(units * affine.drift) / POINT_ERROR
-    if error <= mx.largest(units * affine.origin):
-        return False
-    return error * mx.largest(squares.rows) > mx.largest(squares.targets)
 
 
 class Fit(NamedTuple):
@@ -124,7 +109,7 @@ def least_squares(region: Region, program: Program, domain: Region) -> Fit | Non
         return None
     if len(program.blocks) != 1 or _stay_sparse(region.affine, [t.rows for t in program.terms]):
         return None
-    if any(t.atom != SQUARE or _has_faint_rows(t.rows.main) for t in program.terms):
+    if any(t.atom != SQUARE or _has_tiny_rows(t.rows.main) for t in program.terms):
         return None
     if (squares := as_squares(program, short=False)) is None:
         return None
@@ -134,13 +119,11 @@ def least_squares(region: Region, program: Program, domain: Region) -> Fit | Non
         return None
     judge = Judge()
     affine, extension = squares.minimize(affine, judge)
-    if _is_lopsided(region.affine, affine, extension, squares.rows):
+    if _loses_digits(region.affine, affine, extension, squares.rows):
         return None
-    residual = _stationarity(affine, program, region.affine)
-    if residual > check.ROUNDING:
+    verdict = certify(program, BasisCertificate(affine, extension, judge), region.affine)
+    if not verdict.holds:
         return None
-    if _is_adrift(affine, squares):
-        judge.doubt(NEARLY_FLAT)
     cost = least = squares.cost(affine.point)
     excess = None
     # With a new direction for every row, the task is fitted exactly, whatever came before.
@@ -154,45 +137,12 @@ def least_squares(region: Region, program: Program, domain: Region) -> Fit | Non
             return None
         if gap is not None:
             excess = gap if program.root is None else program.value(cost) - program.value(least)
-    result = DenseRegion(
-        affine,
-        doubts=tuple(dict.fromkeys(region.doubts + program.doubts + judge.verdict())),
-        steps=region.steps + 1,
-        residual=max(region.residual, residual),
-    )
     equations = squares.equations(affine) if region is domain else None
     value = program.value(cost)
     rounding = check.cost_noise(program, affine.point, [np.ones(1)]) if equations else 0.0
     resolution = program.rise(cost, NONZERO * rounding)
-    return Fit(
-        Optimum(result, value, equations, resolution=resolution), program.value(least), excess
-    )
-
-
-def _constant_row(affine: AffineSet, row: Array) -> Rows:
-    """The equation that an affine set makes of the part of a row that it fixes."""
-    part = row.reshape(affine.origin.shape).T - affine.basis.free_part(
-        row.reshape(affine.origin.shape).T
-    )
-    sizes = np.outer(affine.amplification(part), affine.units) + np.abs(part)
-    sizes = np.array([affine.basis.spread(size) for size in sizes])
-    noise = np.trace(affine.noise(part))
-    main = part.T.reshape(1, -1)
-    return Rows(main, -(main @ affine.point), 1, noise, sizes.T.reshape(1, -1))
-
-
-def _stationarity(affine: AffineSet, program: Program, before: AffineSet) -> float:
-    """The check's verdict on the set's point, as a minimizer over the set that was `before`."""
-    ones = [np.ones(1)]
-    residual = check.optimality(program, affine.point, ones)
-    if residual <= check.ROUNDING or before.is_whole:
-        return residual
-    gradient = check.lagrangian_gradient(program, affine.point, ones).values
-    before = before.with_columns(affine.columns)
-    held = Block.equations(_constant_row(before, gradient))
-    return check.optimality(
-        program.with_blocks([*program.blocks, held]), affine.point, [*ones, -ones[0]]
-    )
+    found = Optimum(DenseRegion(affine), value, equations, resolution=resolution, verdict=verdict)
+    return Fit(checked(found, region, program.doubts), program.value(least), excess)
 
 
 def _disagreement(
@@ -213,33 +163,35 @@ def _disagreement(
     missed = rows @ affine.origin - targets
     noise = noise + mx.column_norms(affine.noise(rows) + EPS * np.abs(targets))
     levels = mx.ratios(mx.column_norms(missed), noise)
-    if levels.max() <= CONFLICT:
+    if not contradicts(levels.max(), 1.0):
         return None
-    if judge is not None and levels.max() <= SURELY_NONZERO:
+    if judge is not None and not is_positive(levels.max(), 1.0):
         # A multiplier that was rightly taken for 0 can still have moved a minimizer this far.
         judge.doubt("some equations disagree by too little to tell from rounding")
         return None
     y = missed * (np.arange(affine.columns) == levels.argmax())
     y -= extension.left @ extension.reach(y)
     own = Block.equations(Rows.declared(rows, -targets.ravel(), affine.columns))
-    held = Block.equations(replace(_constant_row(affine, (rows.T @ y).ravel()), noise=0.0))
+    held = Block.equations(replace(constant_row(affine, (rows.T @ y).ravel()), noise=0.0))
     both = Program(affine.size).with_blocks([own, held])
-    if not check.proves_empty(both, affine.point, [y.ravel(), -np.ones(1)]):
+    if not certify(both, Emptiness(both, affine.point, [y.ravel(), -np.ones(1)])).holds:
         raise SolverError("the equations seem to disagree, and no certificate shows it")
     return float(np.sum(missed**2))
 
 
-def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> tuple[AffineSet, float] | None:
-    """The part of the set where equations hold, and the check's residual; `None` if a basis is
-    not the way to hold them.
+def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> Optimum | None:
+    """The part of the set where equations hold; `None` if a basis is not the way to hold them.
 
     Raises:
         InfeasibleError: With a checked certificate.
     """
     rows = rows if affine.shares(rows.columns) else rows.expanded()
-    columns = rows.columns
+    columns, judge = rows.columns, Judge(judge.level)
     if not len(rows):
-        return affine, 0.0
+        same = BasisCertificate(affine, Extension.none(affine.basis, 0), judge, np.zeros(0))
+        return Optimum(
+            DenseRegion(affine), np.nan, rows, verdict=certify(Program(affine.size), same, affine)
+        )
     affine = affine.with_columns(columns)
     spans = mx.column_norms(rows.sizes)
     units = mx.nonzero(np.maximum(affine.units, spans / (mx.largest(spans) or 1.0)))
@@ -254,7 +206,7 @@ def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> tuple[AffineSet, floa
         main, targets = factor[:, :-columns], factor[:, -columns:]
     main, column_sizes = mx.dense(main), mx.column_norms(scaled.sizes)
     result, extension = affine.fit(main, targets, judge, column_sizes, noise)
-    if _is_lopsided(affine, result, extension, main):
+    if _loses_digits(affine, result, extension, main):
         return None
     noise = noise + EPS * mx.column_norms(column_sizes[:, None] * result.origin)
     try:
@@ -262,8 +214,7 @@ def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> tuple[AffineSet, floa
             raise empty_set()
     except SolverError:
         return None
-    known = replace(scaled, noise=scaled.noise + result.noise(scaled.main).ravel())
-    residual = check.infeasibility(Program(affine.size, 0, (Block.equations(known),)), result.point)
-    if residual > check.ROUNDING:
-        return None
-    return result, residual
+    program = Program(affine.size, 0, (Block.equations(rows),))
+    weights = (1 / mx.nonzero(lengths)).repeat(columns) ** 2
+    verdict = certify(program, BasisCertificate(result, extension, judge, weights), affine)
+    return Optimum(DenseRegion(result), np.nan, rows, verdict=verdict) if verdict.holds else None

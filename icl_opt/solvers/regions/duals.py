@@ -8,9 +8,9 @@ from icl_opt.certificates.solution import Solution
 from icl_opt.errors import InfeasibleError, SolverError, TimeLimitError
 from icl_opt.geometry.rows import LOSS
 from icl_opt.program import Program
-from icl_opt.solvers.one_minimizer import give_up, solve
+from icl_opt.solvers.one_minimizer import solve
 from icl_opt.solvers.regions.operations import start_in
-from icl_opt.solvers.regions.origins import keys_of, with_step
+from icl_opt.solvers.regions.origins import declared_keys, keys_of, with_step
 from icl_opt.solvers.regions.region import Duals, Optimum, Region
 from icl_opt.tolerances import CONFLICT, EPS, SURELY_ZERO
 
@@ -18,7 +18,7 @@ from icl_opt.tolerances import CONFLICT, EPS, SURELY_ZERO
 def duals_of(solution: Solution, step: int) -> Duals:
     """Those of the rows that a step declared. A row that the solution lacks has 0."""
     program, keys, values = solution.program, [np.zeros(0, dtype=int)], [np.zeros(0)]
-    for block, y in zip(program.blocks, solution.scaling.multipliers(solution.ys), strict=True):
+    for block, y in zip(program.blocks, solution.multipliers, strict=True):
         if block.atom.is_constraint:
             own = keys_of(block.rows, step)
             keys.append(own[own >> 32 > LOSS])
@@ -39,14 +39,14 @@ def solved_for_duals(
     joined = region.program.joined(with_step(program, region.steps + 1).unshared())
     start = start_in(region, joined)
     start[: joined.size] = known.region.inside[: joined.size]
-    diagnose = None if joined.is_linear else give_up
     try:
-        solution = solve(joined, solver, start, diagnose=diagnose, for_face=False, feasible=True)
+        solution = solve(
+            joined, solver, start, for_face=False, feasible=True, persists=joined.is_linear
+        )
     except TimeLimitError:
         raise
     except (SolverError, InfeasibleError, np.linalg.LinAlgError):
         return None
-    assert solution is not None
     has_curves = any(block.is_curved for block in joined.blocks)
     allowed = SURELY_ZERO * known.resolution + CONFLICT * EPS * solution.scaling.cost
     if (
@@ -56,3 +56,11 @@ def solved_for_duals(
     ):
         return None
     return duals_of(solution, region.steps + 1)
+
+
+def numbered_multipliers(duals: Duals, joined: Program, step: int) -> dict[int, float]:
+    """Those of the step's declared inequalities, numbered in order."""
+    declared = declared_keys(joined, step)
+    known = np.isin(duals.keys, declared)
+    numbers = np.searchsorted(declared, duals.keys[known], side="right") - 1
+    return dict(zip(numbers.tolist(), duals.values[known].tolist(), strict=True))

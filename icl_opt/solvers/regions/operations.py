@@ -5,33 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from icl_opt.certificates import check
+from icl_opt.certificates.elimination import simplified, without_radii
+from icl_opt.certificates.records import FaceCertificate
 from icl_opt.certificates.solution import Anchor, Solution
-from icl_opt.errors import ICLError, InfeasibleError
+from icl_opt.certificates.verdict import certify
+from icl_opt.errors import ICLError, InfeasibleError, SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Constraints, Program
-from icl_opt.solvers.faces.tidy import tidy, without_radii
-from icl_opt.solvers.infeasibility.recession import interior_or_refute
+from icl_opt.solvers.faces.tidy import Interior, described
+from icl_opt.solvers.infeasibility.refute import interior_or_refute
 from icl_opt.solvers.regions import bases
 from icl_opt.solvers.regions.origins import by_origin, steps_of, with_step, without
-from icl_opt.solvers.regions.ranges import without_redundant
 from icl_opt.solvers.regions.region import (
     DenseRegion,
     Optimum,
     Outline,
     Region,
     RowRegion,
+    checked,
     whole_space,
 )
 from icl_opt.tolerances import SURELY_NONZERO, SURELY_ZERO
-
-# From this many steps on, a stream's set is cleared of redundant rows.
-_LONG = 16
 
 
 def suits_outline(constraints: Program) -> bool:
@@ -39,11 +37,10 @@ def suits_outline(constraints: Program) -> bool:
     return constraints.is_linear and not all(block.is_equality for block in constraints.blocks)
 
 
-def outlined(region: Region, constraints: Program, point: Array | None = None) -> Outline:
-    """The `Outline` of constraints that were cut from `region`, and that `point` meets."""
-    inside = start_in(region, constraints) if point is None else point
-    facts: dict[str, Any] = {"steps": region.steps + 1, "residual": region.residual}
-    return Outline(constraints, inside, constraints.size, point is not None, **facts)
+def outlined(region: Region, constraints: Program) -> Outline:
+    """The `Outline` of declared constraints on the whole space, which may have no point."""
+    inside = start_in(region, constraints)
+    return Outline(constraints, inside, constraints.size, False, steps=region.steps + 1, doubts=())
 
 
 def restrict(region: Region, constraints: Program, solver: str | None, known: int = -1) -> Region:
@@ -57,10 +54,10 @@ def restrict(region: Region, constraints: Program, solver: str | None, known: in
         if (found := _absorbed(region, constraints, judge)) is not None:
             return found
         joined = region.program.joined(constraints)
-        program, anchor = interior_or_refute(joined, start_in(region, joined), solver, judge)
-        return region_from(region, program, anchor, judge)
+        interior = interior_or_refute(joined, start_in(region, joined), solver, judge)
+        return region_from(region, joined, described(interior, region.steps + 1, judge))
 
-    return decided(run, region.doubts + constraints.doubts).region
+    return decided(run, region, constraints.doubts).region
 
 
 def intersect(region: Region, other: Region, solver: str | None) -> Region:
@@ -97,73 +94,52 @@ def projection(region: Region, kept: Array) -> Region:
     opened = program.placed(np.argsort(order), len(kept), program.width - len(kept))
     anchor = Anchor(region.inside[order], np.zeros((program.width, 1)))
     start = replace(whole_space(len(kept)), steps=region.steps, residual=region.residual)
-    return decided(lambda judge: region_from(start, opened, anchor, judge), region.doubts).region
+
+    def run(judge: Judge) -> Optimum:
+        return region_from(start, opened, described(Interior(opened, anchor, ()), 0, judge))
+
+    return decided(run, start, region.doubts).region
 
 
 def _absorbed(region: Region, constraints: Program, judge: Judge) -> Optimum | None:
     """The dense region that more equations make of one, if they suit it."""
-    if not isinstance(region, DenseRegion) or constraints.extra:
+    is_affine = not constraints.extra and all(block.is_equality for block in constraints.blocks)
+    if not (isinstance(region, DenseRegion) and is_affine):
         return None
-    if not all(block.is_equality for block in constraints.blocks):
-        return None
-    equations, trial = Constraints.of(constraints).equations, Judge(judge.level)
-    found = bases.absorb(region.affine, equations, trial)
-    if found is None:
-        return None
-    judge.close += trial.close
-    judge.doubts += trial.doubts
-    residual = max(region.residual, found[1])
-    return Optimum(
-        DenseRegion(found[0], steps=region.steps + 1, residual=residual), np.nan, equations
-    )
+    return bases.absorb(region.affine, Constraints.of(constraints).equations, judge)
 
 
 def region_from(
-    region: Region, program: Program, anchor: Anchor, judge: Judge, solution: Solution | None = None
+    region: Region, program: Program, certificate: FaceCertificate, as_rows: bool = False
 ) -> Optimum:
-    """The region of constraints that have an interior, and were cut from `region`."""
-    found = None
-    if isinstance(region, DenseRegion) and all(block.is_equality for block in program.blocks):
-        # The region's own rows have the number 0.
-        whole = region.affine.is_whole
-        new = [b if whole else b.take(np.flatnonzero(steps_of(b))) for b in program.blocks]
+    """The part of a region that a certificate for a program claims, as a basis if that suits it.
+
+    Raises:
+        SolverError: If the certificate does not hold.
+    """
+    if not (verdict := certify(program, certificate)).holds:
+        raise SolverError(verdict.flaw)
+    face, x, dim = certificate.constraints, certificate.inside.x, certificate.dim
+    if dim is None:
+        return Optimum(Outline(face, x, face.size), np.nan, verdict=verdict)
+    is_whole = isinstance(region, DenseRegion) and region.affine.is_whole
+    if isinstance(region, DenseRegion) and not as_rows:
+        # The region's own rows have the step 0.
+        new = face.with_blocks(
+            b if is_whole else b.take(np.flatnonzero(steps_of(b))) for b in face.blocks
+        )
         with suppress(InfeasibleError):
-            found = _absorbed(region, program.with_blocks(new), judge)
-    if found is None:
-        program, x, dim = tidy(program, anchor.x, judge)
-        held = RowRegion(program, x, dim, steps=region.steps + 1)
-        # Whenever a stream has doubled, so that it costs no more than the steps between.
-        if held.steps >= _LONG and held.steps.bit_count() == 1:
-            held = without_redundant(held)
-        found = Optimum(held, np.nan)
-    residuals = [
-        region.residual,
-        found.region.residual,
-        check.infeasibility(program, x) if found.equations is None else 0.0,
-    ]
-    result = replace(found.region, residual=max(residuals))
-    if solution is None:
-        return replace(found, region=result)
-    return replace(with_value(result, solution), equations=found.equations)
+            found = _absorbed(region, new, Judge(verdict.judge.level))
+            if found and found.verdict and not found.verdict.reasons and found.region.dim == dim:
+                residual = max(verdict.residual, found.verdict.residual)
+                return replace(found, verdict=verdict._replace(residual=residual))
+    return Optimum(RowRegion(*simplified(face, x, dim), dim), np.nan, verdict=verdict)
 
 
-def with_basis(region: Region, optimum: Optimum) -> Optimum:
-    """Minimizers that independent equations cut from `region`, as a basis if that suits them."""
-    rows, judge = optimum.region, Judge()
-    found = _absorbed(region, rows.program, judge)
-    if found is None or judge.verdict() or found.region.dim != rows.dim:
-        return replace(optimum, equations=None)
-    return replace(optimum, region=_with_facts(replace(found.region, doubts=rows.doubts), rows))
-
-
-def with_value(region: Region, solution: Solution) -> Optimum:
+def with_value(found: Optimum, solution: Solution) -> Optimum:
     """The minimizers, with what one of them shows."""
-    return Optimum(
-        replace(region, residual=max(region.residual, solution.residual)),
-        solution.program.value(solution.cost),
-        resolution=solution.resolution,
-        point=solution.point[: solution.program.size],
-    )
+    value, point = solution.program.value(solution.cost), solution.point[: solution.program.size]
+    return replace(found, value=value, resolution=solution.resolution, point=point)
 
 
 def _with_facts(region: Region, other: Region) -> Region:
@@ -174,19 +150,11 @@ def start_in(region: Region, joined: Program) -> Array:
     return np.append(region.inside, np.zeros(joined.width - len(region.inside)))
 
 
-def decided(run: Callable[[Judge], Optimum], doubts: tuple[str, ...]) -> Optimum:
-    """Run a step. After a close call, run it at both ends, and doubt it unless they agree."""
-    judge = Judge()
-    result = run(judge)
-    if judge.close:
+def decided(run: Callable[[Judge], Optimum], within: Region, doubts: tuple[str, ...]) -> Optimum:
+    """Run a step. After a close call, run it at both ends too, and doubt it unless they agree."""
+    found = run(Judge())
+    if found.verdict is not None and found.verdict.judge.close:
         with suppress(ICLError):
-            ends = [Judge(SURELY_ZERO), Judge(SURELY_NONZERO)]
-            # A sublevel set may have the same dimension by chance.
-            if all(
-                run(end).region.dim == result.region.dim and set(end.doubts) <= set(judge.doubts)
-                for end in ends
-            ):
-                judge.close.clear()
-    doubts = tuple(dict.fromkeys(doubts + judge.verdict()))
-    point = result.point if doubts else None
-    return replace(result, region=replace(result.region, doubts=doubts), point=point)
+            ends = (run(Judge(level)).verdict for level in (SURELY_ZERO, SURELY_NONZERO))
+            found = replace(found, verdict=found.verdict.confirmed_by(filter(None, ends)))
+    return checked(found, within, doubts)

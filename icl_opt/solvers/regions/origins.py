@@ -42,12 +42,8 @@ def keys_in(blocks: Iterable[Block], step: int) -> Array:
 
 def declared_keys(program: Program, step: int) -> Array:
     """The rows of a step's declared inequalities, in order."""
-    keys = keys_in(filter(is_inequality, program.blocks), step)
+    keys = keys_in((block for block in program.blocks if block.is_inequality), step)
     return np.sort(keys[keys >> 32 > LOSS])
-
-
-def is_inequality(block: Block) -> bool:
-    return block.atom.is_constraint and not block.atom.curved and not block.is_equality
 
 
 def by_origin(block: Block, size: int) -> dict[tuple[int, ...], list[int]]:

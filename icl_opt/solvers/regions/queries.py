@@ -6,7 +6,9 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.certificates import check
+from icl_opt.certificates.records import Orthogonality
 from icl_opt.certificates.solution import Anchor
+from icl_opt.certificates.verdict import certify
 from icl_opt.errors import NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import DRIFTS
@@ -15,29 +17,53 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.faces.feasibility import feasible_point, with_margin
 from icl_opt.solvers.faces.projection import Nearest, Projection
-from icl_opt.solvers.infeasibility.recession import solve_or_refute
+from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import solve
-from icl_opt.solvers.regions.linked import linked_part
 from icl_opt.solvers.regions.region import DenseRegion, Region
-from icl_opt.solvers.whole_set import prepared
+from icl_opt.solvers.routes.general import prepared
 from icl_opt.stages import stage
-from icl_opt.tolerances import EPS, POINT_ERROR, SURELY_ZERO
+from icl_opt.tolerances import CONTAINS, EPS, POINT_ERROR, SURELY_ZERO
 
 
 def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
-    """The point of the region nearest to `point`, in the user's units."""
+    """The point of the region nearest to `point`, in the user's units, with its extra coordinates."""
     if isinstance(region, DenseRegion):
-        return Nearest(region.affine.project(point) if point.any() else region.inside)
+        if not point.any():
+            return Nearest(region.inside)
+        claim = Orthogonality(region.affine.project(point), point)
+        return Nearest(claim.point, certify(Program(len(point)), claim, region.affine).holds)
     program, size = region.program, len(point)
     if not region.dim:
-        return Nearest(region.inside[:size])
+        return Nearest(region.inside)
     if not program.extra and check.infeasibility(program, point) <= EPS:
         return Nearest(point)
     seen = program.used() & (np.arange(program.width) < size)
     target = np.append(point, region.inside[size:])
     with stage("projection", program.width, program.height):
         found = Projection(program, region.inside, target, 1.0 * seen, solver).nearest()
-    return found._replace(point=np.where(seen, found.point, target)[:size])
+    return found._replace(point=np.where(seen, found.point, target))
+
+
+def meets(region: Region, point: Array, near: Array, errors: Array) -> bool:
+    """Whether these errors in a point's entries explain all by which it misses each constraint.
+
+    Args:
+        near: A point of the region near it, which gives the extra coordinates.
+    """
+    if np.all(np.abs(near[: len(point)] - point) <= errors):
+        return True
+    if not region.dim:
+        return False
+    extras = near[len(point) :]
+    x, errors = np.append(point, extras), np.append(errors, CONTAINS * np.abs(extras))
+    for block in region.program.blocks:
+        # The errors enter as the noise of the rows, which is passed on through any terms.
+        noisy = block.with_rows(lambda rows: rows.with_noise(rows.noise + rows.bare.terms(errors)))
+        z, terms = check.argument(noisy, x)
+        z = z if np.isfinite(z).all() else block.at(near)  # just outside the domain of a term
+        if np.any(block.atom.margin(z) < -EPS * terms[:: block.atom.width]):
+            return False
+    return True
 
 
 def tidied(region: Region, point: Array) -> Array:
@@ -61,7 +87,6 @@ def _center(region: Region, solver: str | None) -> Array | None:
         solution = solve(with_margin(region.program, region.inside), solver, for_face=False)
     except SolverError:
         return None
-    assert solution is not None
     x = solution.point[:-1]
     return x if check.is_interior(region.program, x) else None
 
@@ -76,7 +101,7 @@ def anchor(region: Region, is_central: bool, solver: str | None) -> Anchor:
         return Anchor(x, affine.drift.reshape(len(x), DRIFTS) + rounding)
     center = _center(region, solver) if is_central and not region.is_affine else None
     x, program = region.inside if center is None else center, region.program
-    equations = program.with_blocks(block for block in program.blocks if block.is_equality)
+    equations = program.equalities
     found = feasible_point(equations, x, solver)
     return Anchor(found.x[: program.size], found.errors[: program.size])
 
@@ -84,9 +109,8 @@ def anchor(region: Region, is_central: bool, solver: str | None) -> Anchor:
 def least_value(region: Region, program: Program, solver: str | None) -> tuple[float, bool]:
     """The infimum of a program over the region, and whether rounding can move it by more than
     `POINT_ERROR` of its terms, as where two rows are nearly parallel."""
-    region = linked_part(region, program.used()[: program.size])
     joined = region.program.joined(program)
-    ready, start, feasible = prepared(region, joined, solver, Judge())
+    ready, start, feasible, _ = prepared(region, joined, solver, Judge())
     try:
         solution = solve_or_refute(
             ready, solver, start, feasible=feasible, for_face=not ready.is_linear

@@ -7,37 +7,33 @@ optimal vertex to the next (Gudmundsson and Thiele, BMC Bioinformatics 11, 2010)
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from icl_opt.certificates import check
+from icl_opt.certificates.records import Optimality
 from icl_opt.certificates.state import Guess
+from icl_opt.certificates.units import Scaling
+from icl_opt.certificates.verdict import certify
 from icl_opt.errors import InfeasibleError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Constraints, Program, plain_sum
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.one_minimizer import refined_from
 from icl_opt.solvers.reductions.presolve import with_fixed
-from icl_opt.solvers.reductions.scaling import Scaling, scale
-from icl_opt.solvers.regions.region import Region, RowRegion
-from icl_opt.stages import stage
-from icl_opt.tolerances import CANCELLED, CONFLICT, EPS, FAR_OUT, FEASIBILITY, INCLUDED, SURELY_ZERO
-
-# Inequalities are worth sorting out from this many for each unknown on.
-_MANY = 4
-_SAMPLE = 16
+from icl_opt.solvers.reductions.scaling import scale
+from icl_opt.solvers.regions.region import Region
+from icl_opt.tolerances import CANCELLED, EPS, FAR_OUT, SURELY_ZERO
 
 
 def least_values(region: Region, costs: Matrix) -> Array:
     """The least of each row of `costs @ w`; NaN where no vertex passed the check with its digits,
     and for a region that is no polyhedron."""
-    program, values = region.program.with_rows(Rows.expanded), np.full(costs.shape[0], np.nan)
+    program, values = region.program.expanded(), np.full(costs.shape[0], np.nan)
     if not (program.is_linear and len(values)):
         return values
     rows, fixed = Constraints.of(program).equations, region.inside.copy()
@@ -59,28 +55,6 @@ def least_values(region: Region, costs: Matrix) -> Array:
     for index, unit in enumerate(units):
         values[index] = unit * vertices.least(mx.dense(slopes[[index]])[0] / unit)
     return values + costs @ fixed
-
-
-def without_redundant(region: RowRegion) -> RowRegion:
-    """A polyhedron without its repeated inequalities, and those that are slack on all of it.
-
-    That takes a linear program for each, and so is done only if a sample shows many.
-    """
-    parts = Constraints.of(region.program)
-    if not region.program.is_linear or len(parts.inequalities) <= _MANY * region.program.width:
-        return region
-    rows = parts.inequalities.expanded()
-    data = np.column_stack([mx.dense(rows.main), rows.shift])
-    rows = rows.take(np.sort(np.unique(data, axis=0, return_index=True)[1]))
-
-    def is_slack(part: Rows) -> Array:
-        slack = least_values(region, -part.main) - part.shift
-        return slack > FEASIBILITY * (part.rounding(region.inside) / EPS + np.abs(slack))
-
-    with stage("redundant rows", region.program.width, len(rows)):
-        if is_slack(rows.take(np.arange(0, len(rows), 1 + len(rows) // _SAMPLE))).mean() > 1 / 3:
-            rows = rows.take(np.flatnonzero(~is_slack(rows)))
-    return replace(region, constraints=parts._replace(inequalities=rows).program(region.program))
 
 
 class _Vertices:
@@ -125,24 +99,11 @@ class _Vertices:
         return constraints.with_blocks([*constraints.blocks, plain_sum(len(cost), linear=cost)])
 
     def _passed(self, cost: Array, guess: Guess) -> tuple[Array, list[Array]] | None:
-        """The vertex and its multipliers, if they pass the check as they are.
-
-        Only the value is wanted. So a row whose terms vanish at this vertex may keep the rounding
-        of those that it has elsewhere on the set, as long as that leaves no duality gap.
-        """
+        """The vertex and its multipliers, if they pass the check as they are."""
         x = mx.chopped(guess.x, np.array(SURELY_ZERO * EPS * mx.largest(guess.x)))
         ys = [*(mx.chopped(y, np.array(CANCELLED)) for y in guess.ys), np.ones(1)]
-        blocks = self._constraints.blocks
-        gap = sum(np.abs(y) @ np.abs(block.at(x)) for block, y in zip(blocks, ys, strict=False))
-        program = self._program(self._constraints, cost)
-        if gap > max(INCLUDED * abs(cost @ x), CONFLICT * check.cost_noise(program, x, ys)):
-            return None
-        floors = [
-            np.minimum(FAR_OUT**2 * block.rows.terms(self._reach), mx.largest(x))
-            for block in blocks
-        ]
-        is_passed = check.optimality(program, x, ys, row_floors=floors) <= check.ROUNDING
-        return (x, ys) if is_passed else None
+        verdict = certify(self._program(self._constraints, cost), Optimality(x, ys, self._reach))
+        return (x, ys) if verdict.holds else None
 
     @staticmethod
     def _refined(program: Program, guess: Guess) -> tuple[Array, list[Array]] | None:

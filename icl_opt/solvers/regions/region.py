@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from icl_opt.certificates.verdict import Verdict
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.hull import NullSpace
@@ -25,12 +26,12 @@ class Region(ABC):
     The constraints that are not equations have an interior, so the equations give the dimension.
 
     Attributes:
-        doubts: Why the set is not to be called exact, if it is not.
+        doubts: Why the set is not to be called exact. Only `checked` takes the default away.
         steps: How many programs have cut it out. The rows of each carry its number.
         residual: The largest relative violation that the check found in any of them.
     """
 
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ("the set has not been checked",)
     steps: int = 0
     residual: float = 0.0
 
@@ -136,13 +137,6 @@ class RowRegion(Region):
     def _hull(self) -> NullSpace:
         return NullSpace(Constraints.of(self.constraints).equations, Judge())
 
-    @cached_property
-    def unfixed(self) -> Array | None:
-        """The entries that the equations leave free; `None` if their rank is in doubt."""
-        judge = Judge()
-        entries = NullSpace(Constraints.of(self.constraints).equations, judge).unfixed
-        return None if judge.verdict() else entries
-
     def along(self, random: Array) -> Array:
         padded = np.append(random, mx.gaussian(1, self.constraints.extra) * random[0])
         return self._hull.samples(padded[:, None])[0][: len(random), 0] * (self.dim > 0)
@@ -170,7 +164,7 @@ class Outline(RowRegion):
 
 
 def whole_space(size: int) -> DenseRegion:
-    return DenseRegion(AffineSet.whole(size))
+    return DenseRegion(AffineSet.whole(size), doubts=())
 
 
 class Duals(NamedTuple):
@@ -199,6 +193,7 @@ class Optimum:
         resolution: How far from `value` another must be, to differ from it.
         point: For a set that is not exact, the point of it that was checked.
         duals: The multipliers of all declared rows, if they were found for the rows as declared.
+        verdict: What `certify` made of the certificate for the set.
     """
 
     region: Region
@@ -209,3 +204,29 @@ class Optimum:
     resolution: float = 0.0
     point: Array | None = None
     duals: Duals | None = None
+    verdict: Verdict | None = None
+
+
+def checked(found: Optimum, within: Region, doubts: tuple[str, ...] = ()) -> Optimum:
+    """The minimizers as their verdict allows: no more exact than the region that they were cut from,
+    or than a program with these `doubts`."""
+    assert found.verdict is not None
+    doubts = tuple(dict.fromkeys((*within.doubts, *doubts, *found.verdict.reasons)))
+    residual = max(within.residual, found.verdict.residual)
+    region = replace(found.region, doubts=doubts, steps=within.steps + 1, residual=residual)
+    return replace(found, region=region, point=found.point if doubts else None)
+
+
+class Problem(NamedTuple):
+    """A program to minimize over a region.
+
+    Attributes:
+        is_last: Whether it is the last of some ranked goals. If not, its set may be an `Outline`.
+        as_rows: Whether its set serves only to cut another region, and so needs no basis.
+    """
+
+    region: Region
+    program: Program
+    solver: str | None
+    is_last: bool = True
+    as_rows: bool = False

@@ -17,7 +17,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program, Term
 from icl_opt.solvers.engines.heads.head import Head
-from icl_opt.solvers.engines.heads.newton import Answer, solved
+from icl_opt.solvers.engines.heads.newton import Answer, Iteration
 from icl_opt.tolerances import CONFLICT
 
 # An argument this far along its tail leaves exactly nothing of an exponential.
@@ -32,10 +32,12 @@ def refuse_tails(answer: Answer) -> None:
         head = Head(rest)
         x, ys = np.zeros(rest.size), head.split(1.0 * (np.arange(head.count) == 0))
         if check.optimality(rest, x, ys) > check.ROUNDING:
-            limit = solved(head, on_rest=refuse_tails, start=answer)
-            if limit.residual > check.ROUNDING and rest.constraints:
+            for limit in Iteration(head, start=answer):
+                if limit.status == "flat":
+                    refuse_tails(limit)
+            if limit.status != "optimal" and rest.constraints:
                 return  # there may be no point at all
-            if limit.residual > check.ROUNDING:
+            if limit.status != "optimal":
                 raise SolverError(
                     "there is no minimizer, and no solver found the value that the loss "
                     "approaches. Add a penalty on all the variables."
@@ -51,10 +53,11 @@ def least_at_infinity(margin: Answer) -> Answer:
 
     A limit is nowhere above its bound, and is approached, so the least margin is the same.
     """
-    rest = None if margin.residual <= check.ROUNDING else next(_limits(margin), None)
+    rest = None if margin.status == "optimal" else next(_limits(margin), None)
     if rest is None:
         return margin
-    return least_at_infinity(solved(Head(rest[0], margin.point.head.hard), True, start=margin))
+    *_, answer = Iteration(Head(rest[0], margin.point.head.hard), True, margin)
+    return least_at_infinity(answer)
 
 
 def _limits(answer: Answer, must_fall: bool = False) -> Iterator[tuple[Program, Array]]:

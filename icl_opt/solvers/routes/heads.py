@@ -1,4 +1,8 @@
-"""From Newton's answer for a head to all its minimizers, or to a checked refusal."""
+"""The route for large smooth losses on `X @ W`, with bounds on a few more of them.
+
+Newton's method of `engines/heads/` gives the minimizer and its errors. The face and the certificate
+are those of the general route.
+"""
 
 from __future__ import annotations
 
@@ -6,148 +10,169 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg as la
-import scipy.sparse as sp
 
 from icl_opt.atoms import LogSumExp
 from icl_opt.certificates import check
-from icl_opt.certificates.face import conditions
-from icl_opt.certificates.solution import Anchor, Solution
-from icl_opt.certificates.substitution import held, lone_columns, substituted
+from icl_opt.certificates.records import Emptiness
+from icl_opt.certificates.solution import Solution
+from icl_opt.certificates.units import Scaling
+from icl_opt.certificates.verdict import certify
 from icl_opt.errors import InfeasibleError, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.hull import NullSpace
-from icl_opt.geometry.judge import Judge
-from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge, is_displaced
+from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
-from icl_opt.program import Block, Constraints, Program
-from icl_opt.solvers.engines.heads.head import Head, suits
-from icl_opt.solvers.engines.heads.newton import solved
+from icl_opt.program import Program
+from icl_opt.solvers.engines.heads.curvature import Curvature
+from icl_opt.solvers.engines.heads.head import Head, Point, suits
+from icl_opt.solvers.engines.heads.newton import Answer, Iteration
+from icl_opt.solvers.engines.heads.system import BoundedSystem
 from icl_opt.solvers.faces.interior import relative_interior
-from icl_opt.solvers.regions.operations import region_from
-from icl_opt.solvers.regions.region import Optimum, Region
-from icl_opt.solvers.routes.head_errors import with_errors
+from icl_opt.solvers.faces.tidy import described, face_of
+from icl_opt.solvers.regions.duals import duals_of, numbered_multipliers
+from icl_opt.solvers.regions.operations import region_from, with_value
+from icl_opt.solvers.regions.origins import with_step
+from icl_opt.solvers.regions.region import DenseRegion, Optimum, Problem, Region, checked
 from icl_opt.solvers.routes.head_tails import least_at_infinity, refuse_tails
 from icl_opt.stages import stage
-from icl_opt.tolerances import CURVED_ZERO, SURELY_NONZERO
+from icl_opt.tolerances import EPS, NONZERO
+
+# The residual of the solve for a random error. A direction's share of that is far larger.
+_SAMPLE = 1e-4
 
 
-def minimizers(
-    region: Region, head: Head, solver: str | None, judge: Judge
-) -> tuple[Optimum, Solution] | None:
-    """All minimizers of a head over its region; `None` if this way finds no answer that passes
-    the check.
+def minimizers(problem: Problem) -> Optimum | None:
+    """All minimizers; `None` if the program is no head, or this way finds no certificate.
 
     Raises:
         InfeasibleError: With a checked certificate, and its `min_slack`.
         NoMinimizerError: With a checked direction.
     """
-    program = head.program
-
-    def refuse_empty() -> None:
-        if head.is_soft.any() and suits(bounds := program.with_blocks(program.constraints)):
-            margin = least_margin(Head(bounds, head.hard))
-            if margin is not None and margin > 0:
-                raise InfeasibleError(str(empty_set()), margin)
-
-    with stage("head", program.width, program.height), np.errstate(all="ignore"):
-        answer = solved(head, False, refuse_empty, refuse_tails)
-        solution = with_errors(answer, judge) if answer.residual <= check.ROUNDING else None
-        if solution is None:
-            refuse_tails(answer)
-            refuse_empty()
+    region, step, judge = problem.region, problem.region.steps + 1, Judge()
+    if problem.solver is not None or not suits(problem.program):
+        return None
+    if (head := head_over(region, with_step(problem.program, step))) is None:
+        return None
+    with stage("head", head.program.width, head.program.height), np.errstate(all="ignore"):
+        if (solution := _solution(head, judge)) is None:
             return None
     with suppress(SolverError):
-        return _face(region, solution, solver, judge), solution
+        interior = relative_interior(*face_of(solution, judge), None, judge).after(solution)
+        found = with_value(
+            region_from(region, head.program, described(interior, step, judge)), solution
+        )
+        duals = duals_of(solution, step)
+        found = replace(
+            found, multipliers=numbered_multipliers(duals, head.program, step), duals=duals
+        )
+        return checked(found, region, problem.program.doubts)
+    return None
+
+
+def head_over(region: Region, program: Program) -> Head | None:
+    """The program over a region that is everything, or has only such bounds itself."""
+    if not suits(program):
+        return None
+    if isinstance(region, DenseRegion):
+        return Head(program) if region.affine.is_whole else None
+    columns, own = program.terms[0].rows.columns, region.program
+    blocks = (
+        replace(b, terms=tuple(replace(t, rows=t.rows.shared(columns)) for t in b.terms))
+        for b in own.blocks
+    )
+    joined = own.with_blocks(blocks).joined(program)
+    return Head(joined, sum(len(block.rows) for block in own.blocks)) if suits(joined) else None
+
+
+def _solution(head: Head, judge: Judge) -> Solution | None:
+    for answer in Iteration(head):
+        if answer.status == "optimal" and (solution := _with_errors(answer, judge)) is not None:
+            return solution
+        if answer.status != "growing":
+            refuse_tails(answer)
+        may_be_empty = answer.status != "flat" and head.is_soft.any() and suits(head.program.rules)
+        if may_be_empty and (margin := least_margin(Head(head.program.rules, head.hard))):
+            raise InfeasibleError(str(empty_set()), margin)
     return None
 
 
 def least_margin(head: Head) -> float | None:
     """The least amount by which all soft bounds must rise to admit a point, if it is found."""
-    bounds = head.program
-    with stage("margin of a head", bounds.width, bounds.height), np.errstate(all="ignore"):
-        point, y, _, residual, *_ = least_at_infinity(solved(head, is_margin=True))
-    head, bounds = point.head, point.head.program
-    if (margin := float(point.values[head.is_soft].max())) < 0 and check.is_interior(
-        bounds, point.x
+    with (
+        stage("margin of a head", head.program.width, head.program.height),
+        np.errstate(all="ignore"),
     ):
+        *_, answer = Iteration(head, is_margin=True)
+        status, point, y, *_ = least_at_infinity(answer)
+    head, bounds = point.head, point.head.program
+    margin = float(point.values[head.is_soft].max())
+    if margin < 0 and check.is_interior(bounds, point.x):
         return 0.0
-    is_proved = residual <= check.ROUNDING and check.proves_empty(bounds, point.x, head.split(y))
+    is_proved = (
+        status == "optimal" and certify(bounds, Emptiness(bounds, point.x, head.split(y))).holds
+    )
     return margin if is_proved else None
 
 
-def _settled(solution: Solution) -> Array:
-    """The unknowns on which all minimizers plainly agree: those alone in a row of a strictly
-    convex term that counts, or all if such rows have full rank by far."""
-    is_known, parts = np.zeros(len(solution.x), dtype=bool), []
-    for block, y in zip(solution.program.blocks, solution.ys, strict=True):
-        for term in block.terms:
-            counts = (
-                (term.pull(y) > 0).reshape(-1, term.rows.columns // term.atom.width).all(axis=1)
-            )
-            if term.atom.strict and counts.any():
-                parts.append(term.rows.main[counts])
-                is_known |= lone_columns(replace(term.rows, main=parts[-1]))
-    return is_known | _have_full_rank(parts, ~is_known[:: solution.program.terms[0].rows.columns])
+def _with_errors(answer: Answer, judge: Judge) -> Solution | None:
+    """The solution, with what rounding does to it; `None` if that hides a prediction or a multiplier."""
+    _, point, y, blocks, _ = answer
+    head, x = point.head, point.x
+    program, active = head.program, (y > 0) & (np.arange(head.count) > 0)
+    system, sizes = BoundedSystem(point, y, active, 0.0, False, blocks), np.zeros(head.count)
+    for block, own in zip(program.blocks, head.split(sizes), strict=True):
+        own += check.argument_terms(block, x)
+    misses = EPS * sizes * mx.gaussian(head.count, 1)[:, 0]
+    slope_errors, sum_errors = _gradient_errors(point, y)
+    error, dy, is_done = system.step(slope_errors, misses, 0 * y, _SAMPLE)
+    y_noise = EPS * y * active
+    y_noise[active] += np.abs(dy)
+    if not is_done or is_displaced(y_noise, y).any():
+        return None
+    if _overlooks(point, y, system.hessian):
+        judge.doubt(NEARLY_FLAT)
+    # One sample can be near 0 by chance, so each entry gets that of its row of the unknowns too.
+    spread = mx.rms(error.reshape(-1, head.columns)).repeat(head.columns) + EPS * np.abs(x)
+    errors = np.column_stack([error, spread[:, None] * mx.gaussian(len(x), 2, 1)])
+    reach = np.max([mx.column_maxima(part.rows.absolute) for part in head.parts], axis=0)
+    columns, units = 1 / power_of_two(reach).repeat(head.columns), power_of_two(sizes)
+    scaling = Scaling(columns, tuple(head.split(units)), float(units[0]))
+    ys, noises = (head.split(v * units / units[0]) for v in (y, y_noise))
+    drift = system.hessian.inverse(sum_errors[:, None]) / columns[:, None], 0 * x
+    found = x / columns, ys, noises, errors / columns[:, None], 0 * x, np.arange(len(x))
+    solution = Solution(program, scaling, *found, drift=drift)
+    return None if solution.is_ill_conditioned else solution
 
 
-def _have_full_rank(parts: list[Matrix], is_left: Array) -> bool:
-    """Whether some columns of these matrices, stacked, are independent by far."""
-    if not (parts and is_left.any()):
+def _gradient_errors(point: Point, y: Array) -> tuple[Array, Array]:
+    """Random errors of the gradient: that of the terms' slopes, which lies in the span of their
+    rows; and that of its sums, which meets little resistance along nearly dependent features."""
+    (of_slopes, of_sums), columns = np.zeros((2, len(point.x))), point.head.columns
+    for seed, (part, z) in enumerate(point.zs.items()):
+        slopes, weights = np.abs(point.slopes[part]), part.pull(y).repeat(part.atom.width)
+        moved = part.atom.gradient_spread(z, NONZERO * part.rows.rounding(point.x)) / NONZERO
+        random = (moved + EPS * (slopes + slopes.mean())) * np.random.default_rng(seed).normal(
+            size=len(z)
+        )
+        if isinstance(part.atom, LogSumExp):
+            random -= random.reshape(-1, columns).mean(axis=1).repeat(columns)
+        of_slopes += part.rows.adjoint(weights * random)
+        of_sums += EPS * part.rows.adjoint_terms(weights * slopes)
+    return of_slopes, of_sums * mx.gaussian(len(of_sums), 1)[:, 0]
+
+
+def _overlooks(point: Point, y: Array, hessian: Curvature) -> bool:
+    """Whether Newton's method took features for dependent that are not. It saw only their Gram
+    matrix, which has half their digits."""
+    features, parts = len(point.x) // point.head.columns, []
+    if hessian.blocks.rank == features:
         return False
-    rows = mx.stack([part[:, np.flatnonzero(is_left)] for part in parts])
-    rows = mx.scale_columns(rows, 1 / mx.nonzero(mx.column_norms(rows)))
-    rank = la.lapack.dpstrf(mx.dense(rows.T @ rows), tol=CURVED_ZERO**2 * SURELY_NONZERO)[2]
-    return bool(rank == is_left.sum())
-
-
-def _shifts(program: Program, is_known: Array, anchor: Anchor) -> Block | None:
-    """The equations for the other unknowns, if all that is free is to shift whole rows of them.
-
-    That is so if they enter only softmax terms, whose rows have full rank.
-    """
-    columns = program.terms[0].rows.columns
-    is_left = ~is_known[::columns]
-    seen = [t for t in program.terms if mx.column_norms(t.rows.main)[is_left].any()]
-    if program.constraints or not all(isinstance(t.atom, LogSumExp) for t in seen):
-        return None
-    if not (
-        all(t.pull(np.ones(1)).all() for t in seen)
-        and _have_full_rank([t.rows.main for t in seen], is_left)
-    ):
-        return None
-    steps = sp.hstack([-np.ones((columns - 1, 1)), sp.eye_array(columns - 1)])
-    matrix = sp.kron(sp.eye_array(len(is_left)).tocsr()[is_left], steps, "csr")
-    rows = Rows.declared(mx.cheapest(matrix))
-    return Block.equations(rows.through(anchor.x, anchor.noise(rows)))
-
-
-def _face(region: Region, solution: Solution, solver: str | None, judge: Judge) -> Optimum:
-    is_known, anchor, program = _settled(solution), solution.anchor, solution.program
-    face = program.with_blocks([held(is_known, anchor)])
-    if (shifts := _shifts(program, is_known, anchor)) is not None:
-        face = face.with_blocks([*face.blocks, shifts])
-    elif not is_known.all():
-        rest = substituted(program, is_known, anchor) if is_known.any() else program
-        basis = np.flatnonzero(~is_known)
-        narrow = replace(solution, program=rest, scaled=solution.scaling.apply(rest), basis=basis)
-        face = _without_idle_bounds(narrow, judge).beside(face)
-    face, anchor = relative_interior(face, anchor, solver, judge)
-    if not solution.is_tied_with(anchor.x[: program.width]):
-        raise SolverError("a point inside the face is no minimizer")
-    return region_from(region, face, anchor, judge, solution)
-
-
-def _without_idle_bounds(solution: Solution, judge: Judge) -> Program:
-    """The conditions on the minimizers, without the slack bounds if those are constant on them."""
-    face = conditions(solution, judge)[0]
-    if not any(block.is_curved for block in face.blocks):
-        return face
-    # They are constant just if, were they active, their conditions would say nothing new.
-    ys = [np.where(y > 0, y, 1.0) for y in solution.ys]
-    tight = conditions(replace(solution, ys=ys), judge)[0]
-    if all(block.is_equality for block in tight.blocks):
-        ranks = {NullSpace(Constraints.of(each).equations, judge).rank for each in (face, tight)}
-        if len(ranks) == 1:
-            return face.with_blocks(block for block in face.blocks if not block.is_curved)
-    return face
+    for part, z in point.zs.items():
+        weights = part.pull(y).repeat(part.atom.width)
+        if not (part.atom.strict or isinstance(part.atom, LogSumExp)):
+            weights = part.atom.curvature(z, weights)(np.ones(len(z)))
+        parts.append(part.rows.main[weights.reshape(-1, point.head.columns).any(axis=1)])
+    rows = mx.stack(parts)
+    return NullSpace(Rows.declared(rows), Judge()).rank > hessian.blocks.rank

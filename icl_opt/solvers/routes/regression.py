@@ -1,77 +1,78 @@
 """Regressions on dense data, whose minimizers plainly agree on every prediction.
 
 Such a set is affine, and needs neither an active-set method nor facial reduction. Newton's or the
-simplex method runs on independent columns. One factorization then gives the last correction, the
-errors, and the proof that no prediction can move. The answer goes through the same check as any
-other, and where anything is not plain the general stages take over.
+simplex method runs on independent columns. One factorization then gives the last correction and
+the errors. If the certificate does not hold, the general route takes over.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg as la
 
 from icl_opt.atoms import Kink, Smooth
-from icl_opt.certificates import check
+from icl_opt.certificates.records import FaceCertificate
+from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess, State
+from icl_opt.certificates.units import Scaling
+from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.balance import power_of_two
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import Judge, is_positive
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows, stack_rows
+from icl_opt.geometry.rows import Pick, Rows, stack_rows
 from icl_opt.geometry.skeleton import skeleton
 from icl_opt.program import Block, Program
 from icl_opt.solvers.engines import newton
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.reductions import presolve
-from icl_opt.solvers.reductions.scaling import Scaling
 from icl_opt.solvers.refinement.step import SAMPLES
 from icl_opt.solvers.regions import bases
-from icl_opt.solvers.regions.region import DenseRegion, Duals, Optimum, Region, RowRegion
+from icl_opt.solvers.regions.operations import region_from, with_value
+from icl_opt.solvers.regions.origins import with_step
+from icl_opt.solvers.regions.region import DenseRegion, Duals, Optimum, Problem, checked
 from icl_opt.stages import stage
-from icl_opt.tolerances import CONFLICT, EPS, PLAIN, SOLVER, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import EPS, PLAIN, SOLVER, SURELY_ZERO
 
 _NO_DUALS = Duals(np.zeros(0, dtype=int), np.zeros(0))
 
 
 class _Answer(NamedTuple):
-    """A minimizer, its multipliers, and random samples of its error as columns."""
+    """The parts of a `Solution`."""
 
     x: Array
     ys: list[Array]
+    y_errors: list[Array]
     errors: Array
 
 
-def minimizers(region: Region, program: Program) -> Optimum | None:
+def minimizers(problem: Problem) -> Optimum | None:
     """All minimizers over the whole space, as independent equations; `None` if the program is no
     regression, or they are not plain to see."""
-    if not (isinstance(region, DenseRegion) and region.affine.is_whole and _is_regression(program)):
+    region, program = problem.region, problem.program
+    is_whole = isinstance(region, DenseRegion) and region.affine.is_whole
+    if problem.solver is not None or not (is_whole and _is_regression(program)):
         return None
-    data = _data(program)
-    if not bases.suits(region.affine, data.main):
+    if not bases.suits(AffineSet.whole(program.size), (data := _data(program)).main):
         return None
     with stage("regression", program.width, len(data)), np.errstate(all="ignore"):
         if (found := _solved(program, data)) is None:
             return None
-    chosen, x, ys, noise = found
-    if (residual := check.optimality(program, x, ys)) > check.ROUNDING:
-        return None
-    main, origin, step = data.main[chosen], data.origins()[chosen], region.steps + 1
-    origin[:, 0] = step
-    rows = Rows(main, -(main @ x), 1, noise[chosen], None, origin)
-    held = RowRegion(
-        Program(program.size, 0, (Block.equations(rows),)),
-        x,
-        program.size - len(rows),
-        doubts=region.doubts,
-        steps=step,
-        residual=max(region.residual, residual),
-    )
-    cost = program.cost(x)
-    resolution = program.rise(cost, CONFLICT * check.cost_noise(program, x, ys))
-    return Optimum(held, program.value(cost), rows, resolution=resolution, duals=_NO_DUALS)
+    solution, chosen, noise = found
+    anchor, rows = solution.anchor, data.take(chosen)
+    rows = rows.through(anchor.x, noise[chosen])
+    face = with_step(Program(program.size, 0, (Block.equations(rows),)), region.steps + 1)
+    certificate = FaceCertificate((solution,), face, anchor, program.size - len(rows), Judge())
+    with suppress(SolverError):
+        minimum = with_value(region_from(region, program, certificate, problem.as_rows), solution)
+        if minimum.verdict and not minimum.verdict.reasons:
+            return checked(replace(minimum, duals=_NO_DUALS), region)
+    return None
 
 
 def _is_regression(program: Program) -> bool:
@@ -110,8 +111,8 @@ def _data(program: Program) -> Rows:
     return stack_rows(_parts(program))
 
 
-def _solved(program: Program, data: Rows) -> tuple[Array, Array, list[Array], Array] | None:
-    """Rows that span the data; a minimizer, its multipliers, and the noise in its predictions."""
+def _solved(program: Program, data: Rows) -> tuple[Solution, Array, Array] | None:
+    """A minimizer, rows that span the data, and the noise in its predictions."""
     columns = 1 / power_of_two(mx.column_maxima(data.absolute))
     if (spanning := skeleton(data.main * columns)) is None:
         return None
@@ -124,11 +125,11 @@ def _solved(program: Program, data: Rows) -> tuple[Array, Array, list[Array], Ar
     small = scaling.apply(presolve.with_columns(program, basic))
     if (found := _by_newton(small, unit) if small.terms else _by_simplex(small)) is None:
         return None
-    x, errors = np.zeros(program.width), scaling.columns[:, None] * found.errors
-    x[basic] = scaling.columns * found.x
-    noise = EPS * data.terms(x) + mx.rms(data.main[:, basic] @ errors)
-    is_sharp = noise.max() <= PLAIN * unit
-    return (chosen, x, scaling.multipliers(found.ys), noise) if is_sharp else None
+    kept, scaling = Pick(program.width, basic), replace(scaling, columns=unit * columns)
+    x, errors = kept.adjoint(found.x), kept.adjoint(found.errors)
+    solution = Solution(program, scaling, x, found.ys, found.y_errors, errors, 0 * x, basic)
+    noise = EPS * data.terms(solution.point) + mx.rms(data.linear(solution.anchor.errors))
+    return (solution, chosen, noise) if noise.max() <= PLAIN * unit else None
 
 
 def _units(program: Program, data: Rows) -> tuple[float, float]:
@@ -160,16 +161,7 @@ def _by_newton(program: Program, unit: float) -> _Answer | None:
     # though the optimality conditions hold to rounding.
     if moves is None or not mx.largest(data.linear(moves[:, 0])) <= EPS**0.5 * unit:
         return None
-    x, errors, judge, curved = x + moves[:, 0], moves[:, 1:], Judge(), []
-    for term in program.terms:
-        curved.append(np.ones(len(term.rows)))
-        if not term.atom.strict:
-            noise = term.rows.rounding(x) + mx.rms(term.rows.linear(errors))
-            fixed = term.atom.face(term.rows.at(x), noise, judge).fixed
-            curved[-1] = fixed.adjoint(fixed(curved[-1]))
-    if judge.verdict() or roots[np.concatenate(curved) == 0].any():
-        return None
-    return _Answer(x, ys, errors)
+    return _Answer(x + moves[:, 0], ys, [0 * y for y in ys], moves[:, 1:])
 
 
 def _by_simplex(program: Program) -> _Answer | None:
@@ -186,9 +178,9 @@ def _by_simplex(program: Program) -> _Answer | None:
     inverse, singular = la.lapack.dgetri(*la.lapack.dgetrf(data.main[held])[:2])
     y, inner = np.concatenate(guess.ys), np.flatnonzero(is_data)[held]
     y[inner] -= state.gradient(guess.ys) @ inverse
-    room = np.minimum(y - kinks.low, kinks.high - y)[inner]
-    y_noise = state.gradient_rounding(guess.ys) @ np.abs(inverse)
-    if singular or not (room > SURELY_NONZERO * y_noise).all():
+    room, y_errors = np.minimum(y - kinks.low, kinks.high - y), np.zeros(len(y))
+    y_errors[inner] = state.gradient_rounding(guess.ys) @ np.abs(inverse)
+    if singular or not is_positive(room, y_errors)[inner].all():
         return None
     # Exact data put many more rows at 0, and together they place the point more sharply.
     x = guess.x - inverse @ data.at(guess.x)[held]
@@ -199,7 +191,8 @@ def _by_simplex(program: Program) -> _Answer | None:
     slopes[:, 0] = data.adjoint(roots**2 * z)
     if (moves := _moves(data, roots, x, slopes)) is None:
         return None
-    return _Answer(x + moves[:, 0], np.split(y, np.cumsum(sizes)[:-1]), moves[:, 1:])
+    ends = np.cumsum(sizes)[:-1]
+    return _Answer(x + moves[:, 0], np.split(y, ends), np.split(y_errors, ends), moves[:, 1:])
 
 
 def _moves(data: Rows, roots: Array, x: Array, slopes: Array) -> Array | None:

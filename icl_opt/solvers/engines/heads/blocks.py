@@ -82,10 +82,10 @@ class Blocks:
         scaled = slopes[kept] / units
         size = mx.largest(scaled) or 1.0
         # What single precision would lose, such as the slope of a dead feature, gets the diagonal.
-        loud = mx.chopped(scaled / size, np.array(EPS))
-        faint = np.where(loud == 0, scaled, 0.0) * np.einsum("kii->ik", self._blocks)
+        large = mx.chopped(scaled / size, np.array(EPS))
+        small = np.where(large == 0, scaled, 0.0) * np.einsum("kii->ik", self._blocks)
         moves[kept] = (
-            size * (self._blocks @ loud.T.astype(np.float32)[..., None])[..., 0].T + faint
+            size * (self._blocks @ large.T.astype(np.float32)[..., None])[..., 0].T + small
         ) / units
         return moves
 

@@ -30,9 +30,9 @@ class _Product(NamedTuple):
         rows, units = (
             part.single if is_single else (part.rows.main, np.ones(part.rows.main.shape[1]))
         )
-        size, dust = mx.largest(bends) or 1.0, np.array(EPS * is_single)
+        size, least = mx.largest(bends) or 1.0, np.array(EPS * is_single)
         # Subnormal numbers would slow the products down.
-        bends = mx.chopped(bends / size, dust).astype(rows.dtype)
+        bends = mx.chopped(bends / size, least).astype(rows.dtype)
         totals = mx.nonzero(bends.sum(axis=1, keepdims=True)).astype(rows.dtype)
         odds = bends / totals if is_shared else None
         return _Product(rows, units[:, None], bends, odds, size)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,6 @@ from icl_opt.atoms import SQUARE, Kink, LogSumExp
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.program import Block, Program, Term
-from icl_opt.solvers.regions.region import DenseRegion, Region
 
 # More bounds than this are no few.
 _BOUNDS = 200
@@ -38,21 +36,6 @@ def suits(program: Program) -> bool:
     return (columns > 1 and program.size > _UNKNOWNS) or (
         bounds > 0 and entries * columns > _ENTRIES
     )
-
-
-def head_over(region: Region, program: Program) -> Head | None:
-    """The program over a region that is everything, or has only such bounds itself."""
-    if not suits(program):
-        return None
-    if isinstance(region, DenseRegion):
-        return Head(program) if region.affine.is_whole else None
-    columns, own = program.terms[0].rows.columns, region.program
-    blocks = (
-        replace(b, terms=tuple(replace(t, rows=t.rows.shared(columns)) for t in b.terms))
-        for b in own.blocks
-    )
-    joined = own.with_blocks(blocks).joined(program)
-    return Head(joined, sum(len(block.rows) for block in own.blocks)) if suits(joined) else None
 
 
 def _is_sum_or_bound(block: Block) -> bool:

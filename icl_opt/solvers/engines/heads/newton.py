@@ -1,19 +1,18 @@
 """Newton's method with conjugate gradients for a head, and the method of multipliers on top.
 
-Each bound adds one row to a Newton system. Those few are eliminated exactly, in the space of their
-multipliers, so the iteration converges as fast as it would with none (Gould, Hribar and Nocedal,
-SIAM Journal on Scientific Computing 23, 2001). Once the active bounds are known, the multipliers
-are part of Newton's step.
+The iteration has three phases. It minimizes the Lagrangian for fixed multipliers; then an augmented
+Lagrangian, in which the bounds are springs; and once the active bounds are known, it holds them, and
+their multipliers are part of Newton's step.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg as la
 
 from icl_opt.certificates import check
 from icl_opt.deadline import time_left
@@ -22,16 +21,14 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.solvers.engines.heads.blocks import Blocks
 from icl_opt.solvers.engines.heads.curvature import Curvature
 from icl_opt.solvers.engines.heads.head import Head, Part, Point
-from icl_opt.solvers.kkt import conjugate_gradients
-from icl_opt.tolerances import EPS, NONZERO
+from icl_opt.solvers.engines.heads.system import BoundedSystem
+from icl_opt.tolerances import EPS
 
 _STEPS = 150
 # So many Newton steps may pass with no gain.
 _STALLS = 8
 # A step that moves no argument by more than this is near enough for the next to be taken whole.
 _NEAR = 0.3
-# An exact inverse of the Hessian leaves less than this share of a residual.
-_LOOSE = 1e-3
 # A step that takes more products than this is worth a better preconditioner.
 _SLOW = 12
 # The multipliers have grown this much when it is time to ask whether the bounds can be met.
@@ -40,219 +37,232 @@ _GROWN = 30.0
 _TRUST, _DAMPED = 6.0, 6
 
 
+class Phase(Enum):
+    FIXED, SPRINGS, HELD = range(3)
+
+
 class Answer(NamedTuple):
-    """Where the iteration ended, and its last step.
+    """Where the iteration stands.
 
     Attributes:
+        status: "optimal" if it has passed the check, and "failed" if it has given up. Before that,
+            "growing" if the multipliers grow as they do when no point is feasible, and "flat" if
+            the cost has all but stopped falling.
         y: The weight of the cost, and the multipliers.
-        residual: What the check found; infinite if it was not near enough to ask.
         scale: The size of the first step, in the Hessian's norm.
     """
 
+    status: str
     point: Point
     y: Array
-    dx: Array
-    residual: float
     blocks: Blocks | bool
     scale: float
 
 
-class System:
-    """Newton's system at a point, with the bounds `active` as springs of this `softness`.
+class Direction(NamedTuple):
+    """Newton's step.
 
-    With `is_margin`, the soft ones are held level, and their multipliers keep their sum.
+    Attributes:
+        dzs: How it changes the arguments of the terms.
+        size: Its squared length in the Hessian's norm.
+        reach: The most that it changes an argument that has no unit.
     """
 
-    def __init__(
-        self,
-        point: Point,
-        y: Array,
-        active: Array,
-        damping: float,
-        is_margin: bool,
-        blocks: Blocks | bool = False,
-    ) -> None:
-        self.hessian, self.active = Curvature(point, y, damping, blocks), np.flatnonzero(active)
-        level = 1.0 * point.head.is_soft[None, self.active]
-        self._is_direct = isinstance(blocks, bool) and not self.hessian.is_iterative
-        self._frame = la.null_space(level) if is_margin else np.eye(level.size)
-        self.rows = self._frame.T @ point.gradients[self.active]
-        self._moves = self.hessian.inverse(self.rows.T) if len(self.rows) else self.rows.T
-        self.coupling = self.rows @ self._moves
-
-    def step(
-        self, gradient: Array, misses: Array, softness: Array, share: float
-    ) -> tuple[Array, Array, bool]:
-        """The step that removes a gradient and the active bounds' `misses`; the change of their
-        multipliers; and whether the residual fell to this share."""
-        frame, rows, moves, hessian = self._frame, self.rows, self._moves, self.hessian
-        soft = frame.T @ (softness[self.active, None] * frame)
-        units = mx.nonzero(np.sqrt(np.abs(self.coupling + soft).diagonal()))[:, None]
-        dual = np.linalg.pinv(
-            (self.coupling + soft) / (units * units.T), NONZERO * EPS, hermitian=True
-        )
-        dual, size = dual / (units * units.T), len(gradient)
-
-        # The unknowns are the step and the stretch of each spring, held together by the rows.
-        def times(v: Array) -> Array:
-            return np.vstack([hessian.times(v[:size]), soft @ v[size:]])
-
-        def borne(r: Array) -> Array:
-            return dual @ (moves.T @ r[:size] - r[size:])
-
-        def reduced(r: Array) -> Array:
-            dy = borne(r)
-            return r - np.vstack([rows.T @ dy, -soft @ dy])
-
-        def inverse(r: Array) -> Array:
-            stretch = np.linalg.solve(soft, r[size:]) if soft.any() else 0 * r[size:]
-            return np.vstack([hessian.inverse(r[:size]), stretch])
-
-        first = dual @ (frame.T @ misses[self.active])
-        v = np.append(-moves @ first, first)[:, None]
-        slopes = np.append(gradient, 0 * first)[:, None]
-        start = reduced(slopes + times(v)) if first.any() else reduced(slopes)
-        if self._is_direct and share >= _LOOSE:
-            rest, is_done = inverse(start), True
-        else:
-            rest, is_done = conjugate_gradients(
-                lambda v: reduced(times(v)), inverse, start, share, 400
-            )
-        v = v - rest
-        dy = -borne(slopes + times(v))[:, 0] if len(rows) else first
-        return v[:size, 0], frame @ dy, is_done
+    system: BoundedSystem
+    dx: Array
+    dy: Array
+    dzs: dict[Part, Array]
+    size: float
+    reach: float
 
 
-def solved(
-    head: Head,
-    is_margin: bool = False,
-    on_growth: Callable[[], None] | None = None,
-    on_rest: Callable[[Answer], None] | None = None,
-    start: Answer | None = None,
-) -> Answer:
-    """A minimizer of the cost under the bounds; or, if `is_margin`, of the largest soft bound.
+class Iteration:
+    """Minimizes the cost under the bounds; or, if `is_margin`, the largest soft bound.
 
     Args:
-        on_growth: Is called once, if the multipliers grow as they do when no point is feasible.
-        on_rest: Is called once, when the cost has all but stopped falling.
         start: An answer for a head that is nearly the same.
     """
-    point, bounds = Point(head, np.zeros(head.program.size), True), np.arange(head.count) > 0
-    y = np.where(bounds, 1 / max(head.is_soft.sum(), 1), 1.0 - is_margin)
-    if start is not None:
-        point, y = Point(head, start.point.x, True), start.y.copy()
-    elif (weighed := bounds & ~(head.is_soft & is_margin)).any():
-        # As much weight as makes each slope that of the cost.
-        sizes = np.einsum(
-            "ij,ji->i", point.gradients, Curvature(point, y, 1.0).inverse(point.gradients.T)
-        )
-        cost = y[~weighed] @ sizes[~weighed]
-        y[weighed] *= np.sqrt(mx.nonzero(cost) / mx.nonzero(sizes[weighed]))
-    first, last, softness = y.copy(), y.copy(), np.full(head.count, np.inf)
-    dx, best, stalls, stage, scale = 0 * point.x, np.inf, 0, 0, start.scale if start else 0.0
-    blocks: Blocks | bool = False
-    damped = 0
-    for _ in range(_STEPS):
-        time_left()
-        # Stage 0 keeps the multipliers, stage 1 has springs, and stage 2 holds the active bounds.
-        pulled = _pulled(y, point, softness, is_margin) if stage == 1 else y
-        active = bounds & (pulled > 0) & (stage > 0)
-        progress = min(best / scale, 1.0) if scale else 1.0
-        system = System(
-            point, pulled, active, max(1e-3 * progress, EPS), is_margin and stage > 0, blocks
-        )
-        gradient, misses = pulled @ point.gradients, point.values * (stage == 2)
+
+    def __init__(self, head: Head, is_margin: bool = False, start: Answer | None = None) -> None:
+        self.head, self.is_margin, self.phase = head, is_margin, Phase.FIXED
+        self.point = Point(head, start.point.x if start else np.zeros(head.program.size), True)
+        self.y = start.y.copy() if start else _first_multipliers(self.point, is_margin)
+        self._first, self._last, self._softness = self.y, self.y, np.full(head.count, np.inf)
+        self._scale, self._best, self._stalls = start.scale if start else 0.0, np.inf, 0
+        self._blocks: Blocks | bool = False
+        self._damped, self._has_grown = 0, False
+
+    def __iter__(self) -> Iterator[Answer]:
+        """The answers "growing" and "flat", at most once each, and then the last one."""
+        told: set[str] = set()
+        for _ in range(_STEPS):
+            time_left()
+            if not np.isfinite((step := self.direction()).size):
+                break
+            status = self.advance(step)
+            if self._has_grown and "growing" not in told:
+                told.add("growing")
+                yield self._answer("growing")
+            if status == "optimal":
+                yield self._answer(status)
+                return
+            if status in ("flat", "stuck") and "flat" not in told:
+                told.add("flat")
+                yield self._answer("flat")
+            if status in ("failed", "stuck"):
+                break
+        yield self._answer("failed")
+
+    def _answer(self, status: str) -> Answer:
+        return Answer(status, self.point, self.y, self._blocks, self._scale)
+
+    def direction(self) -> Direction:
+        """Newton's step for the phase, solved the more exactly the nearer the end is."""
+        point, phase, y = self.point, self.phase, self.y
+        pulled = _pulled(y, point, self._softness, self.is_margin) if phase is Phase.SPRINGS else y
+        active = (np.arange(len(y)) > 0) & (pulled > 0) & (phase is not Phase.FIXED)
+        progress = min(self._best / self._scale, 1.0) if self._scale else 1.0
+        is_level, damping = self.is_margin and phase is not Phase.FIXED, max(1e-3 * progress, EPS)
+        system = BoundedSystem(point, pulled, active, damping, is_level, self._blocks)
+        misses = point.values * (phase is Phase.HELD)
+        softness = self._softness if phase is Phase.SPRINGS else 0 * y
         share = float(np.clip(progress**0.25, 1e-3, 0.3) if progress > EPS else 1e-2)
-        dx, dy, _ = system.step(gradient, misses, softness if stage == 1 else 0 * y, share)
+        dx, dy, _ = system.step(pulled @ point.gradients, misses, softness, share)
         dzs = {part: part.rows.linear(dx) for part in point.zs}
+        reach = max((mx.largest(dz) for p, dz in dzs.items() if p.atom.degree is None), default=0.0)
         size = float(dx @ system.hessian.times(dx[:, None])[:, 0])
-        if not np.isfinite(size):
-            break
-        scale = scale or size
-        is_rough = point.is_rough and size > EPS**0.75 * scale and stalls < 2
-        reach = max(
-            (mx.largest(dz) for p, dz in dzs.items() if p.atom.degree is None),
-            default=0.0,
+        return Direction(system, dx, dy, dzs, size, reach)
+
+    def advance(self, step: Direction) -> str:
+        """Take a step and choose the next phase. The result is a status; "stuck" if that is both
+        flat and failed; or empty."""
+        self._scale = self._scale or step.size
+        self._blocks = self._preconditioner(step)
+        is_rough = self.point.is_rough and step.size > EPS**0.75 * self._scale and self._stalls < 2
+        if self.phase is Phase.HELD:
+            length = 1.0
+            if not self.take_whole(step, is_rough):
+                return ""
+        else:
+            length = self.line_search(step)
+            self.point = Point(self.head, self.point.x + length * step.dx, is_rough)
+        if step.size < self._best / 2:
+            self._stalls, self._best = 0, step.size
+        else:
+            self._stalls += step.reach < _NEAR or self.phase is Phase.HELD
+        if self.phase is Phase.HELD or self.head.count == 1:
+            return self.convergence(step)
+        if self.phase is Phase.SPRINGS:
+            return self.update_multipliers(step, length)
+        if step.size < 1e-2 * self._scale or not step.reach:
+            # Where each step solves the Lagrangian, Newton's method on the dual is worth a try.
+            self.phase, self._best = Phase.HELD, self._scale
+            if step.system.hessian.is_iterative:
+                self.phase, self._softness = (
+                    Phase.SPRINGS,
+                    _softness(self.point, self.y, self.is_margin),
+                )
+        return ""
+
+    def _preconditioner(self, step: Direction) -> Blocks | bool:
+        """The one to go on with; or, for a new one, whether it has a block for each column."""
+        hessian, is_last_phase = (
+            step.system.hessian,
+            self.phase is Phase.HELD or self.head.count == 1,
         )
-        is_still = (
-            reach < EPS**0.25 and stage != 1 and np.all(np.abs(dy) <= EPS**0.25 * y[system.active])
-        )
-        is_still &= bool(stage) or not bounds.any()
-        blocks, is_slow = system.hessian.blocks, system.hessian.products > _SLOW
+        blocks, is_slow = hessian.blocks, hessian.products > _SLOW
         if is_slow and not blocks.is_apart:
-            blocks = True
-        elif not (system.hessian.is_iterative or is_still) or (
-            reach > _NEAR and (is_slow or not blocks.is_apart)
+            return True
+        is_still = is_last_phase and step.reach < EPS**0.25
+        is_still &= bool(np.all(np.abs(step.dy) <= EPS**0.25 * self.y[step.system.active]))
+        is_stale = step.reach > _NEAR and (is_slow or not blocks.is_apart)
+        return blocks.is_apart if is_stale or not (hessian.is_iterative or is_still) else blocks
+
+    def line_search(self, step: Direction) -> float:
+        """The step is exact for squares; and a slope below the rounding cannot guide a search."""
+        is_fixed = self.phase is Phase.FIXED
+        if (is_fixed and not step.dzs) or step.size < EPS * self._scale:
+            return 1.0
+        softness = None if is_fixed else self._softness
+        return _length(self.point, step.dx, step.dzs, self.y, softness, self.is_margin)
+
+    def take_whole(self, step: Direction, is_rough: bool) -> bool:
+        """Move the point and the multipliers, or else go back to an earlier phase."""
+        y, moved = self.y.copy(), Point(self.head, self.point.x + step.dx, is_rough)
+        y[step.system.active] += step.dy
+        is_far = np.any(y < 0) or np.any(y > _GROWN * self._last)
+        if (
+            is_far
+            and self._damped < _DAMPED
+            and not (step.system.hessian.is_iterative or self.is_margin)
         ):
-            blocks = blocks.is_apart
-        if stage == 2:
-            new = y.copy()
-            new[system.active] += dy
-            moved = Point(head, point.x + dx, is_rough)
-            is_far = np.any(new < 0) or np.any(new > _GROWN * last)
-            if is_far and damped < _DAMPED and not (system.hessian.is_iterative or is_margin):
-                # A multiplier that has shrunk this often belongs to a bound that does not bind.
-                y = np.clip(new, y / _TRUST, y * _TRUST)
-                y[(new < 0) & (y < first / _TRUST**3)] = 0.0
-                stage, last, damped = 0, y, damped + 1
-                if on_growth is not None and np.mean(y[1:] / mx.nonzero(first[1:])) > _GROWN:
-                    on_growth()
-                    on_growth = None
-                continue
-            if is_far or reach > 10 * _NEAR or stalls > 2 or _is_broken(moved, new, is_margin):
-                softness = softness if softness[1] < np.inf else _softness(point, y, is_margin)
-                stage, softness, stalls = 1, softness / 3, 0
-                continue
-            point, y = moved, new
+            damped = np.clip(y, self.y / _TRUST, self.y * _TRUST)
+            # A multiplier that has shrunk this often belongs to a bound that does not bind.
+            damped[(y < 0) & (damped < self._first / _TRUST**3)] = 0.0
+            self.phase, self._damped = Phase.FIXED, self._damped + 1
+            self._set_multipliers(damped)
+            return False
+        if (
+            is_far
+            or step.reach > 10 * _NEAR
+            or self._stalls > 2
+            or _is_broken(moved, y, self.is_margin)
+        ):
+            if self._softness[1] == np.inf:
+                self._softness = _softness(self.point, self.y, self.is_margin)
+            self.phase, self._softness, self._stalls = Phase.SPRINGS, self._softness / 3, 0
+            return False
+        self.point, self.y = moved, y
+        return True
+
+    def _set_multipliers(self, y: Array) -> float:
+        """Take them, and tell by how much they have grown since the start."""
+        self.y = self._last = y
+        growth = float(np.mean(y[1:] / mx.nonzero(self._first[1:])))
+        self._has_grown |= growth > _GROWN
+        return growth
+
+    def update_multipliers(self, step: Direction, length: float) -> str:
+        """A step of the method of multipliers, once the augmented Lagrangian is nearly least."""
+        old, y = self.y, _pulled(self.y, self.point, self._softness, self.is_margin)
+        gap = float(np.sum(self._softness[1:] * (y - old)[1:] ** 2))
+        if step.size > max(gap, EPS * self._scale) or length <= 0.3:
+            return "failed" if step.reach > _NEAR and step.size < EPS**0.5 * self._scale else ""
+        if np.array_equal(y > 0, old > 0) and np.all(np.abs(y - old) <= 0.05 * y):
+            self.phase = Phase.HELD
         else:
-            # The step is exact for squares; and a slope this small is rounding.
-            is_lost = (not stage and not dzs) or size < EPS * scale
-            length = (
-                1.0
-                if is_lost
-                else _length(point, dx, dzs, y, softness if stage else None, is_margin)
-            )
-            point = Point(head, point.x + length * dx, is_rough)
-        stalls, best = (
-            (0, size) if size < best / 2 else (stalls + (reach < _NEAR or stage == 2), best)
+            self._softness = self._softness / 5
+        self._best, self._stalls = max(step.size, gap), 0
+        # Beyond that growth, the cost is lost in the rounding of the bounds.
+        return "failed" if self._set_multipliers(y) > 1 / EPS else ""
+
+    def convergence(self, step: Direction) -> str:
+        if step.size <= EPS * self._scale and not self.point.is_rough:
+            for point in _cleaned(self.point, step.dx):
+                if _residual(point, self.y, self.is_margin) <= check.ROUNDING:
+                    self.point = point
+                    return "optimal"
+        if step.size <= EPS**0.5 * self._scale:
+            return "stuck" if self._stalls > _STALLS or step.reach > _NEAR else "flat"
+        return "failed" if self._stalls > _STALLS else ""
+
+
+def _first_multipliers(point: Point, is_margin: bool) -> Array:
+    """As much weight on each bound as makes its slope that of the cost."""
+    head, is_bound = point.head, np.arange(point.head.count) > 0
+    y = np.where(is_bound, 1 / max(head.is_soft.sum(), 1), 1.0 - is_margin)
+    if (weighed := is_bound & ~(head.is_soft & is_margin)).any():
+        moves = Curvature(point, y, 1.0).inverse(point.gradients.T)
+        sizes = np.einsum("ij,ji->i", point.gradients, moves)
+        y[weighed] *= np.sqrt(
+            mx.nonzero(y[~weighed] @ sizes[~weighed]) / mx.nonzero(sizes[weighed])
         )
-        if stage == 2 or not bounds.any():
-            if size <= EPS * scale and not is_rough:
-                for trial in _cleaned(point, dx):
-                    if (residual := _residual(trial, y, is_margin)) <= check.ROUNDING:
-                        return Answer(trial, y, dx, residual, blocks, scale)
-            if on_rest is not None and size <= EPS**0.5 * scale:
-                on_rest(Answer(point, y, dx, np.inf, blocks, scale))
-                on_rest = None
-            if stalls > _STALLS or (reach > _NEAR and size < EPS**0.5 * scale):
-                break
-        elif stage == 0:
-            if size < 1e-2 * scale or not reach:
-                if system.hessian.is_iterative:
-                    softness = _softness(point, y, is_margin)
-                # Where each step solves the Lagrangian, Newton's method on the dual is worth a try.
-                stage, best = 1 if system.hessian.is_iterative else 2, scale
-        else:
-            new = _pulled(y, point, softness, is_margin)
-            gap = float(np.sum(softness[1:] * (new - y)[1:] ** 2))
-            if size <= max(gap, EPS * scale) and length > 0.3:
-                is_steady = np.array_equal(new > 0, y > 0) and np.all(np.abs(new - y) <= 0.05 * new)
-                stage, y, best, stalls = 2 if is_steady else 1, new, max(size, gap), 0
-                last, softness = y, softness if is_steady else softness / 5
-                growth = np.mean(y[1:] / mx.nonzero(first[1:]))
-                if on_growth is not None and growth > _GROWN:
-                    on_growth()
-                    on_growth = None
-                if growth > 1 / EPS:  # the cost is lost in the bounds' rounding
-                    break
-            elif reach > _NEAR and size < EPS**0.5 * scale:
-                break
-    return Answer(point, y, dx, np.inf, blocks, scale)
+    return y
 
 
 def _softness(point: Point, y: Array, is_margin: bool) -> Array:
     """Springs that are a few times stiffer than the Lagrangian is across each bound."""
-    coupling = System(point, y, np.arange(len(y)) > 0, 1e-3, False).coupling.diagonal()
+    coupling = BoundedSystem(point, y, np.arange(len(y)) > 0, 1e-3, False).coupling.diagonal()
     if is_margin:
         is_soft = point.head.is_soft[1:]
         coupling = np.where(is_soft, coupling[is_soft].mean(), coupling)

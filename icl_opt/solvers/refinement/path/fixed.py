@@ -9,7 +9,6 @@ from icl_opt.certificates.state import Guess, State
 from icl_opt.certificates.substitution import substituted
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program
 
 
@@ -22,7 +21,7 @@ class Fixed:
     """
 
     def __init__(self, program: Program, x: Array) -> None:
-        self._program, self.x = program.with_rows(Rows.expanded), x.copy()
+        self._program, self.x = program.expanded(), x.copy()
         self._bounds: list[tuple[int, Array, Array, Array]] = []
         is_known = np.zeros(len(x), dtype=bool)
         for index, block in enumerate(self._program.blocks):

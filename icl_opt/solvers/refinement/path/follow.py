@@ -21,7 +21,7 @@ from icl_opt.program import Program
 from icl_opt.solvers.refinement.path.fixed import Fixed
 from icl_opt.solvers.refinement.path.pairs import least_gaps, product
 from icl_opt.solvers.refinement.path.point import Point
-from icl_opt.solvers.refinement.path.system import Change, System
+from icl_opt.solvers.refinement.path.system import Change, PathSystem
 from icl_opt.tolerances import EPS, SURELY_ZERO
 
 _STEPS = 50
@@ -54,7 +54,7 @@ def _last_changes(point: Point) -> Iterator[Guess]:
     with suppress(RuntimeError, np.linalg.LinAlgError):
         for _ in range(_STEPS):
             time_left()
-            if point.gap < EPS**3 or (change := _step(point, System(point))) is None:
+            if point.gap < EPS**3 or (change := _step(point, PathSystem(point))) is None:
                 break
             waiting = change
             if SURELY_ZERO * point.gap < check.ROUNDING**2 and not point.is_undecided:
@@ -64,7 +64,7 @@ def _last_changes(point: Point) -> Iterator[Guess]:
         yield waiting
 
 
-def _series(point: Point, system: System, floors: list[Array]) -> list[Change]:
+def _series(point: Point, system: PathSystem, floors: list[Array]) -> list[Change]:
     """The coefficients of t, t² and so on in the change along the path."""
     series: list[Change] = []
     squares = [product(pairs.s, pairs.s) for pairs in point.pairs]
@@ -80,7 +80,7 @@ def _series(point: Point, system: System, floors: list[Array]) -> list[Change]:
     return series
 
 
-def _step(point: Point, system: System) -> Guess | None:
+def _step(point: Point, system: PathSystem) -> Guess | None:
     """Move as far as the pairs stay near the path. The result is the change, if there is one."""
     floors, exponents = point.floors(), np.arange(1 + _DEGREE)
     series = _series(point, system, floors)

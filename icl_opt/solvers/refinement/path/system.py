@@ -27,7 +27,7 @@ class Change(NamedTuple):
     v: list[Array]
 
 
-class System:
+class PathSystem:
     """The factored system at a point.
 
     Raises:

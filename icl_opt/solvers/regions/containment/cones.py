@@ -12,13 +12,13 @@ import scipy.linalg
 
 from icl_opt.atoms import SQUARE, SecondOrder, Semidefinite
 from icl_opt.certificates import check
+from icl_opt.certificates.elimination import without_radii
 from icl_opt.certificates.solution import Anchor
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Mix, Pick, Rows, stack_rows
 from icl_opt.program import Block
-from icl_opt.solvers.faces.tidy import without_radii
 from icl_opt.solvers.regions.containment.extent import Extent, slope_noise
 from icl_opt.solvers.regions.containment.s_procedure import suspects
 from icl_opt.tolerances import EPS, INCLUDED, NONZERO
@@ -83,7 +83,7 @@ class Cones:
         if isinstance(own.atom, SecondOrder):
             if self._is_same(other.rows, own.rows):
                 return True
-            points = suspects(self._extent.span, own.rows, other.rows)
+            points = suspects(self._extent.hull, own.rows, other.rows)
             self.hints += [point[: self._extent.program.size] for point in points or ()]
             return points is None and self._holds(other.rows.take(np.arange(1)).negated())
         if isinstance(own.atom, Semidefinite):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.linalg
 
+from icl_opt.certificates.elimination import without_radii
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
@@ -12,7 +13,6 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Mix, Rows
 from icl_opt.program import Constraints, Program
-from icl_opt.solvers.faces.tidy import without_radii
 from icl_opt.tolerances import EPS, NONZERO
 
 # Substitution makes the rows dense, and is done up to this many entries.
@@ -21,12 +21,12 @@ _ENTRIES = 10**7
 _ROWS = 2100
 
 
-def substituted(program: Program) -> tuple[Program, Array]:
+def without_defined_extras(program: Program) -> tuple[Program, Array]:
     """The constraints without the extras that equations or radii give; and the entries left."""
     (program, left), size = without_radii(program).trimmed(), program.size
     if not program.extra or program.height * program.width > _ENTRIES:
         return program, left
-    parts = Constraints.of(program.with_rows(Rows.expanded))
+    parts = Constraints.of(program.expanded())
     equations = parts.equations.with_matrices(mx.dense)
     chosen = NullSpace(equations.with_matrices(lambda m: m[:, size:]), Judge()).independent
     if not len(chosen):
@@ -42,7 +42,7 @@ def substituted(program: Program) -> tuple[Program, Array]:
         main, sizes = mx.dense(rows.main), mx.dense(rows.sizes)
         weights = main[:, basic] @ inverse
         sizes = sizes + np.abs(weights) @ pivots.sizes
-        # What rounding leaves of a slope on a substituted coordinate is passed on with it.
+        # What rounding leaves of a slope on a without_defined_extras coordinate is passed on with it.
         magnitude = sizes[:, kept] + sizes[:, basic] @ slopes
         noise = rows.noise + np.abs(weights) @ pivots.rounding(np.zeros(program.width))
         noise = noise + EPS * (np.abs(rows.shift) + sizes[:, basic] @ shifts)
@@ -62,7 +62,7 @@ def projected(program: Program) -> Program | None:
     This is Fourier-Motzkin elimination with Chernikov's rule: after k steps, a sum of more than
     k + 1 rows is redundant (Schrijver, "Theory of Linear and Integer Programming", 12.2).
     """
-    parts, size = Constraints.of(program.with_rows(Rows.expanded)), program.size
+    parts, size = Constraints.of(program.expanded()), program.size
     rows = parts.inequalities
     others = parts._replace(inequalities=rows.take(np.arange(0))).program(program)
     if others.used()[size:].any() or len(rows) > _ROWS:

@@ -24,7 +24,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Block, Constraints, Program, Term, plain_sum
 from icl_opt.solvers.one_minimizer import solve
-from icl_opt.solvers.regions.containment.hulls import OrthogonalSpan, RowSpan, Span
+from icl_opt.solvers.regions.containment.hulls import Hull, OrthogonalHull, RowHull
 from icl_opt.solvers.regions.ranges import least_values
 from icl_opt.solvers.regions.region import DenseRegion, Region
 from icl_opt.tolerances import CONTAINS, EPS, FAR_OUT, INCLUDED, NONZERO
@@ -61,12 +61,12 @@ class Extent:
         self.region, self.program, self.failures = region, region.program, 0
         self._solver, self._distance = solver, distance
         units = np.append(_units(others), np.zeros(self.program.extra))
-        self.span: Span = (
-            OrthogonalSpan(self.program, region.inside, units)
+        self.hull: Hull = (
+            OrthogonalHull(self.program, region.inside, units)
             if isinstance(region, DenseRegion)
-            else RowSpan(self.program, region.inside if self.program.extra else near, units, solver)
+            else RowHull(self.program, region.inside if self.program.extra else near, units, solver)
         )
-        self.anchor, self.moves = self.span.anchor, self.span.directions()
+        self.anchor, self.moves = self.hull.anchor, self.hull.directions()
 
     def varies(self, rows: Rows) -> Array:
         """Which rows change on the hull."""
@@ -154,8 +154,8 @@ class Extent:
         cap = replace(row, shift=row.shift - self._plain_miss(row))
         found = self._solved(plain_sum(width, linear=-slopes), cap, self.anchor.x)
         value = float(row.at(found.x)[0])
-        is_faint = value < FAR_OUT * CONTAINS * row.norms[0] * np.linalg.norm(found.x)
-        if is_faint and value > NONZERO * self.anchor.noise(row)[0]:
+        is_slight = value < FAR_OUT * CONTAINS * row.norms[0] * np.linalg.norm(found.x)
+        if is_slight and value > NONZERO * self.anchor.noise(row)[0]:
             # Far along a face, a point is large beside what it misses by. A near one is not.
             weights = (slopes / row.norms[0]) ** 2 + CONTAINS
             size = Term(SQUARE, Rows.declared(mx.diagonal(np.ones(width))), weights[None])
@@ -167,7 +167,6 @@ class Extent:
     def _solved(self, cost: Block, bound: Rows, start: Array) -> Anchor:
         program = self.program.with_blocks([*self.program.blocks, Block.inequalities(bound), cost])
         found = solve(program, self._solver, start, for_face=False, feasible=True)
-        assert found is not None
         return found.anchor
 
     def _has(self, rows: Rows) -> Array:

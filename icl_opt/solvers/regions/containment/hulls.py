@@ -28,7 +28,7 @@ from icl_opt.tolerances import EPS
 SAMPLES = 4
 
 
-class Span(ABC):
+class Hull(ABC):
     """The solutions of some equations.
 
     Attributes:
@@ -54,7 +54,7 @@ class Span(ABC):
         return units.reshape(self._height, -1).max(axis=1)
 
 
-class OrthogonalSpan(Span):
+class OrthogonalHull(Hull):
     """The equations of a dense region, which are orthogonal once each unknown has its unit.
 
     Args:
@@ -94,7 +94,7 @@ class OrthogonalSpan(Span):
         return moves, self._solved(noise * mx.gaussian(len(noise), noise.shape[1], 5))
 
 
-class RowSpan(Span):
+class RowHull(Hull):
     """Equations as they were declared.
 
     Raises:

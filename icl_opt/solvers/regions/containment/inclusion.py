@@ -15,9 +15,13 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers.regions.containment import lifting
 from icl_opt.solvers.regions.containment.cones import Cones
-from icl_opt.solvers.regions.containment.elimination import on_unknowns, projected, substituted
+from icl_opt.solvers.regions.containment.elimination import (
+    on_unknowns,
+    projected,
+    without_defined_extras,
+)
 from icl_opt.solvers.regions.containment.extent import Excess, Extent
-from icl_opt.solvers.regions.containment.hulls import OrthogonalSpan
+from icl_opt.solvers.regions.containment.hulls import OrthogonalHull
 from icl_opt.solvers.regions.containment.vertices import vertices
 from icl_opt.solvers.regions.region import DenseRegion, Region
 from icl_opt.tolerances import INCLUDED
@@ -52,9 +56,9 @@ class Inclusion:
         self._curved: list[Block] | None = None
 
     def __iter__(self) -> Iterator[Excess]:
-        extent, program = self._extent, substituted(self._program)[0]
+        extent, program = self._extent, without_defined_extras(self._program)[0]
         if isinstance(self._outer, DenseRegion) and program.blocks:
-            span = OrthogonalSpan(program, self._outer.inside, np.ones(program.size))
+            span = OrthogonalHull(program, self._outer.inside, np.ones(program.size))
             normal = Block.equations(span.normal(extent.anchor.x[: program.size]))
             program = program.with_blocks([*program.blocks, normal])
         plain, rest = _split(program)

@@ -19,7 +19,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Constraints, Program
 from icl_opt.solvers.reductions.scaling import scale
-from icl_opt.solvers.regions.containment.elimination import substituted
+from icl_opt.solvers.regions.containment.elimination import without_defined_extras
 from icl_opt.tolerances import CONTAINS, EPS, SOLVER, SURELY_ZERO
 
 # The linear program for a rule has a copy of the inner polyhedron for each outer row, and is
@@ -29,7 +29,7 @@ _ENTRIES = 500_000
 
 def by_likeness(inner: Program, outer: Program) -> Program | None:
     """The outer constraints with the inner extra coordinates that stand in like rows."""
-    reduced, kept = substituted(inner)
+    reduced, kept = without_defined_extras(inner)
     free: defaultdict[tuple[float, ...], deque[int]] = defaultdict(deque)
     for place, key in zip(kept[inner.size :], _signatures(reduced), strict=True):
         free[key].append(place)
@@ -70,7 +70,7 @@ def by_affine_rule(inner: Program, outer: Program) -> Rule | None:
     This is its dual: each outer row gets a weight and an inner point, so that the weighted sum of
     the rows is free of extra coordinates, and greatest. The rule is the multipliers.
     """
-    inner, outer = (each.with_rows(Rows.expanded) for each in (inner, outer))
+    inner, outer = (each.expanded() for each in (inner, outer))
     entries = sum(int(mx.row_counts(block.rows.main).sum()) + 1 for block in inner.blocks)
     if not (inner.is_linear and outer.is_linear) or entries * outer.height > _ENTRIES:
         return None

@@ -13,11 +13,11 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.solvers.regions.containment.extent import slope_noise
-from icl_opt.solvers.regions.containment.hulls import SAMPLES, Span
+from icl_opt.solvers.regions.containment.hulls import SAMPLES, Hull
 from icl_opt.tolerances import EPS, INCLUDED, NONZERO
 
 
-def suspects(span: Span, own: Rows, other: Rows) -> list[Array] | None:
+def suspects(span: Hull, own: Rows, other: Rows) -> list[Array] | None:
     """`None` if there is such a λ. Else points of the span that may meet `own` and not `other`."""
     anchor, parts, blur = span.anchor, [], 0.0
     moves = span.directions(min(len(own) + len(other), len(anchor.x)) + SAMPLES)

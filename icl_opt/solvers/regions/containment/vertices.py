@@ -29,7 +29,7 @@ def vertices(extent: Extent) -> Array | None:
         return None
     rows = Constraints.of(program).inequalities
     rows = rows.take(np.flatnonzero(extent.varies(rows)))
-    room, moves = -rows.at(center), extent.span.directions(2 * _DIMENSIONS)
+    room, moves = -rows.at(center), extent.hull.directions(2 * _DIMENSIONS)
     if not len(rows) or np.any(room * CONTAINS <= rows.rounding(center)):
         return None
     left, values, right = mx.svd(rows.linear(moves.x) / room[:, None])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import icl_opt as icl
 from icl_opt.atoms import SecondOrder
 from icl_opt.program import Block
-from icl_opt.solvers.faces.tops import tops_of
+from icl_opt.solvers.faces.norm_bounds import norm_bounds
 from tests.solvers.build import array, at_most, linear, program, rows
 
 # ‖(x, y)‖ ≤ 2t, at the cost t.
@@ -16,14 +16,14 @@ CONE, COST = Block(SecondOrder(3), rows([[0, 0, 2], [1, 0, 0], [0, 1, 0]])), lin
 
 
 def test_a_top_is_raised_only_if_it_is_too_low():
-    tops = tops_of(program(COST, CONE, at_most([[1, 1, 0]], 7), extra=1))
+    tops = norm_bounds(program(COST, CONE, at_most([[1, 1, 0]], 7), extra=1))
     assert_allclose(tops.raised(array([3, 4, 2])), [3, 4, 3])
     assert_allclose(tops.raised(array([3, 4, 9])), [3, 4, 9])
 
 
 def test_an_unknown_or_a_bounded_coordinate_is_no_top():
-    assert tops_of(program(COST, CONE)) is None
-    assert tops_of(program(COST, CONE, at_most([[0, 0, 1]], 7), extra=1)) is None
+    assert norm_bounds(program(COST, CONE)) is None
+    assert norm_bounds(program(COST, CONE, at_most([[0, 0, 1]], 7), extra=1)) is None
 
 
 def test_linear_rows_beside_norms_may_be_implicit_equalities_or_have_no_point():

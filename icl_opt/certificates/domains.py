@@ -1,0 +1,81 @@
+"""What follows where equations hold the arguments of a term on the edge of its domain.
+
+An entropy or a root is 0 there, and infinitely steep, so it is left out. A logarithm is infinite
+there, which shows that the set is empty.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from icl_opt.atoms import LogDet
+from icl_opt.certificates.solution import Anchor
+from icl_opt.errors import InfeasibleError
+from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Block, Constraints, Program, Term
+from icl_opt.tolerances import NONZERO
+
+
+def _on_edge(term: Term, equations: Rows, anchor: Anchor, judge: Judge) -> Array:
+    """The arguments that equations hold on the edge of the term's domain."""
+    rows = term.rows
+    edge = (rows.at(anchor.x) <= NONZERO * anchor.noise(rows)) & term.atom.restricted
+    if edge.any():
+        edge &= ~NullSpace(equations, judge, rows.expanded().sizes).moves(rows, judge)
+    return edge
+
+
+def forced_zeros(
+    blocks: Sequence[Block], equations: Rows, anchor: Anchor, judge: Judge
+) -> list[Block]:
+    """Equations for the arguments that must be 0 because others of their group are."""
+    found = []
+    for term in (
+        t for block in blocks for t in block.terms if t.atom.restricted and t.atom.width > 1
+    ):
+        edge = _on_edge(term, equations, anchor, judge)
+        if len(entries := np.flatnonzero(term.atom.zeros_with(edge) & ~edge)):
+            found.append(Block.equations(term.rows.expanded().take(entries)))
+    return found
+
+
+def folded(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> Block:
+    """The block without the terms that equations hold on the edge of their domain, at the value 0.
+
+    Raises:
+        InfeasibleError: If one is infinite there.
+    """
+    terms = []
+    for term in block.terms:
+        if (atom := term.atom).restricted:
+            edge = _on_edge(term, equations, anchor, judge)
+            stuck = edge.reshape(-1, atom.width).any(axis=1)
+            with np.errstate(all="ignore"):
+                if np.isinf(atom.value(1.0 * ~edge)[stuck]).any():
+                    raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
+            term = term.take(np.flatnonzero(~stuck))
+        elif isinstance(atom, LogDet) and np.isinf(atom.value(term.rows.at(anchor.x))).any():
+            rows = term.rows.expanded()
+            if not NullSpace(equations, judge, rows.sizes).moves(rows, judge).any():
+                raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
+        terms += [term] if len(term.rows) else []
+    return Block(block.atom, block.rows, tuple(terms))
+
+
+def on_edges(program: Program, of_costs: bool, anchor: Anchor, judge: Judge) -> Program | None:
+    """The program with the `forced_zeros` of its costs or of its constraints; if there are none,
+    with those blocks `folded`; and `None` if that changes nothing either."""
+    blocks = [b for b in program.blocks if b.terms and b.atom.is_constraint != of_costs]
+    if not any(t.atom.restricted or isinstance(t.atom, LogDet) for b in blocks for t in b.terms):
+        return None
+    equations = Constraints.of(program).equations
+    if forced := forced_zeros(blocks, equations, anchor, judge):
+        return program.with_blocks([*program.blocks, *forced])
+    new = {id(block): folded(block, equations, anchor, judge) for block in blocks}
+    result = program.with_blocks(new.get(id(block), block) for block in program.blocks)
+    return result if result.height < program.height else None

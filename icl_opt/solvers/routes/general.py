@@ -1,0 +1,277 @@
+"""The route for any program: find one minimizer, read its face, and reduce that.
+
+Where no face can be certified, the answer is a sublevel set, which is not exact.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt.atoms import SQUARE
+from icl_opt.certificates import check
+from icl_opt.certificates.domains import on_edges
+from icl_opt.certificates.elimination import simplified
+from icl_opt.certificates.records import Approximation, Edges, Emptiness, FaceCertificate, ProofStep
+from icl_opt.certificates.row_sets import dimension
+from icl_opt.certificates.solution import Anchor, Solution
+from icl_opt.certificates.substitution import lone_columns, substituted
+from icl_opt.certificates.verdict import certify, cost_range
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
+from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.matrices import Array
+from icl_opt.program import Constraints, Program
+from icl_opt.solvers.engines.heads.head import suits
+from icl_opt.solvers.faces.compression import compressed_solutions
+from icl_opt.solvers.faces.feasibility import feasible_point, quick_point
+from icl_opt.solvers.faces.interior import relative_interior
+from icl_opt.solvers.faces.norm_bounds import norm_bounds
+from icl_opt.solvers.faces.sensitivity import with_drift
+from icl_opt.solvers.faces.sublevel import Unchecked, near_optimum, sublevel_set, variation
+from icl_opt.solvers.faces.tidy import described, face_of
+from icl_opt.solvers.infeasibility.refute import interior_or_refute, solve_or_refute
+from icl_opt.solvers.one_minimizer import Unrefined
+from icl_opt.solvers.reductions.factors import shortened
+from icl_opt.solvers.reductions.scaling import is_far, is_large_and_sparse, scale, uniform
+from icl_opt.solvers.regions.duals import duals_of, numbered_multipliers
+from icl_opt.solvers.regions.operations import (
+    decided,
+    region_from,
+    start_in,
+    suits_outline,
+    with_value,
+)
+from icl_opt.solvers.regions.origins import declared_keys, keys_in, with_step
+from icl_opt.solvers.regions.region import Optimum, Outline, Problem, Region, RowRegion
+from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
+
+
+class Prepared(NamedTuple):
+    """A program in a form that has multipliers, a point to start from, and the proof of that form.
+
+    Attributes:
+        is_feasible: Whether its constraints are known to have a point.
+    """
+
+    program: Program
+    start: Array
+    is_feasible: bool
+    steps: tuple[ProofStep, ...] = ()
+
+
+def prepared(region: Region, joined: Program, solver: str | None, judge: Judge) -> Prepared:
+    """A region's program with a task's.
+
+    Linear constraints always have multipliers. Curved ones, and the domains of atoms, need an
+    interior, which the cones of norms in the cost are sure to have.
+    """
+    start = start_in(region, joined)
+    restricted = any(term.atom.restricted for term in joined.terms)
+    if not joined.constrained:
+        return Prepared(joined, start, True)
+    if not restricted and (not any(b.is_curved for b in joined.blocks) or norm_bounds(joined)):
+        return Prepared(joined, start, False)
+    inner, anchor, steps = interior_or_refute(joined, start, solver, judge)
+    costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
+    whole = costs.with_blocks([*inner.blocks, *costs.costs])
+    try:
+        smaller = on_edges(whole, True, anchor, judge)
+    except InfeasibleError:
+        if certify(joined, Emptiness(None, anchor.x, [], (*steps, Edges(True, anchor)))).holds:
+            raise
+        raise SolverError("the loss seems to be infinite, and no certificate shows it") from None
+    if smaller is None:
+        return Prepared(whole, anchor.x, True, steps)
+    ready = Prepared(smaller, anchor.x, True)
+    if len(smaller.constraints) > len(whole.constraints):
+        ready = prepared(region, smaller, solver, judge)
+    return ready._replace(steps=(*steps, Edges(True, anchor), *ready.steps))
+
+
+def minimizers(problem: Problem) -> Optimum:
+    region, program = problem.region, with_step(problem.program, problem.region.steps + 1)
+    joined = region.program.joined(_narrowed(region, program).unshared())
+    if isinstance(region, Outline) and not region.is_met:
+        joined = replace(joined, constrained=True)
+    short = shortened(joined)
+    found = decided(_Route(problem, short.program).run, region, program.doubts)
+    if short.is_faithful(found.region.inside[: joined.size]):
+        return found
+    return decided(_Route(problem, joined).run, region, program.doubts)
+
+
+def _narrowed(region: Region, program: Program) -> Program:
+    """A head without the rows of its unknowns that the region fixes, as a ridge penalty does."""
+    if not (isinstance(region, RowRegion) and suits(program)):
+        return program
+    equations, columns = Constraints.of(region.program).equations, program.terms[0].rows.columns
+    is_known = lone_columns(equations)[: program.size].reshape(-1, columns).all(axis=1)
+    x = region.inside[: program.size]
+    at = Anchor(x, (EPS * x)[:, None])
+    return substituted(program, is_known.repeat(columns), at) if is_known.any() else program
+
+
+class _Route:
+    """The work on one program, which a close call repeats at other levels of the judge."""
+
+    def __init__(self, problem: Problem, joined: Program) -> None:
+        self.region, self.solver, self.joined = problem.region, problem.solver, uniform(joined)
+        self.step = self.region.steps + 1
+        self._is_last = problem.is_last or bool(self.region.doubts + problem.program.doubts)
+        self._solution: Solution | None = None
+
+    def run(self, judge: Judge) -> Optimum:
+        try:
+            ready = prepared(self.region, self.joined, self.solver, judge)
+        except SolverError as error:
+            judge.doubt(str(error))
+            ready = Prepared(self.joined, start_in(self.region, self.joined), False)
+        found = self._without_inequalities(ready, judge) or self._by_multipliers(ready, judge)
+        return self._with_valid_duals(found, ready.program)
+
+    def _by_multipliers(self, ready: Prepared, judge: Judge) -> Optimum:
+        program, start, is_feasible, _ = ready
+        try:
+            if self._solution is None or program is not self.joined:
+                self._solution = solve_or_refute(program, self.solver, start, feasible=is_feasible)
+        except Unrefined as error:
+            if (found := self._by_compression(ready, judge)) is not None:
+                return found
+            claim = near_optimum(uniform(program), error.guesses, start, self.solver)
+            return self._sublevel(program, claim, error, judge)
+        solution = with_drift(self._solution, judge.level)
+        try:
+            if solution.is_ill_conditioned and any(block.is_curved for block in program.blocks):
+                raise SolverError("rounding hides the face of a curved constraint")
+            face, anchor = face_of(solution, judge)
+            return self._certified(ready, solution, face, anchor, judge)
+        except SolverError as error:
+            if (found := self._by_compression(ready, judge)) is not None:
+                return found
+            x, cost = solution.point, scale(solution.program, solution.point).cost
+            gap = (
+                SUBLEVEL * min(cost, cost_range(program, x) or cost)
+                + CONFLICT * solution.cost_noise
+            )
+            rough = self._sublevel(uniform(program), Approximation(x, gap, solution), error, judge)
+            return replace(rough, resolution=solution.resolution)
+
+    def _certified(
+        self,
+        ready: Prepared,
+        solution: Solution,
+        face: Program,
+        start: Anchor | Array,
+        judge: Judge,
+    ) -> Optimum:
+        """The set from a face, with the value and the multipliers of the solution that it is of."""
+        steps = (*ready.steps, solution)
+        if (
+            isinstance(start, Anchor)
+            and not (self._is_last or judge.verdict())
+            and suits_outline(face)
+        ):
+            found = region_from(
+                self.region, self.joined, FaceCertificate(steps, face, start, None, judge)
+            )
+            if found.verdict and not found.verdict.reasons:
+                return with_value(found, solution)
+        interior = relative_interior(face, start, self.solver, judge).after(*steps)
+        found = region_from(self.region, self.joined, described(interior, self.step, judge))
+        found, duals = with_value(found, solution), duals_of(solution, self.step)
+        if solution.posed.height < ready.program.height or solution.relaxed is not None:
+            found = replace(found, point=interior.anchor.x[: face.size])
+        return replace(
+            found, multipliers=numbered_multipliers(duals, self.joined, self.step), duals=duals
+        )
+
+    def _without_inequalities(self, ready: Prepared, judge: Judge) -> Optimum | None:
+        """The minimizers, if the inequalities admit some that the cost has without them.
+
+        Their multipliers are then 0. Newton's method would be slow on a curved one that is tight,
+        and a solver would square the condition number of a sum of squares.
+        """
+        program, trial = ready.program, Judge(judge.level, [*judge.close], [*judge.doubts])
+        if not _may_ignore_inequalities(program):
+            return None
+        free = program.with_blocks([*program.equalities.blocks, *program.costs])
+        with suppress(InfeasibleError, NoMinimizerError, SolverError):
+            solution = solve_or_refute(free, self.solver, ready.start, feasible=True)
+            if solution.is_unique and check.infeasibility(program, solution.point) > FEASIBILITY:
+                return None
+            face, anchor = face_of(solution := with_drift(solution, judge.level), trial)
+            face = face.beside(
+                program.with_blocks(b for b in program.constraints if not b.is_equality)
+            )
+            start: Anchor | Array | None = anchor
+            if check.infeasibility(face, anchor.x) > check.ROUNDING:
+                start = quick_point(face, anchor.x) if face.is_linear else anchor.x
+                if start is not None and face.is_linear and not self._is_last:
+                    start = feasible_point(face, start, self.solver)
+            if start is None or (
+                isinstance(start, Anchor)
+                and is_far(face, start.x, FAR_OUT**2)
+                and start is not anchor
+            ):
+                return None
+            found = self._certified(ready, solution, face, start, trial)
+            return found if found.verdict and found.verdict.reasons == judge.verdict() else None
+        return None
+
+    def _by_compression(self, ready: Prepared, judge: Judge) -> Optimum | None:
+        """The minimizers, if some of those with compressed matrices meet all the constraints."""
+        for solution in compressed_solutions(ready.program, self.solver):
+            trial = Judge(judge.level, [*judge.close], [*judge.doubts])
+            with suppress(InfeasibleError, SolverError):
+                face, anchor = face_of(solution, trial)
+                found = self._certified(ready, solution, face, anchor.x, trial)
+                if found.verdict and found.verdict.reasons == judge.verdict():
+                    return replace(found, multipliers={}, duals=None)
+        return None
+
+    def _sublevel(
+        self, program: Program, claim: Approximation, cause: SolverError, judge: Judge
+    ) -> Optimum:
+        """The points whose cost is at most the claim's gap above that of its point."""
+        (x, gap, _), verdict = claim, certify(program, claim)
+        # Far from the origin, a solver's accuracy can exceed all that the cost varies by nearby.
+        if not verdict.holds or gap > variation(program, x):
+            raise Unchecked(
+                "no solver's answer is accurate enough to tell the minimizers from the points "
+                "around them. Subtract any large offset from the variables."
+            )
+        judge.doubt(f"{cause}, so the set is held as a sublevel set")
+        cost, (constraints, inside) = program.cost(x), sublevel_set(program, x, gap)
+        dim = dimension(Constraints.of(constraints).equations, constraints, Judge(SURELY_NONZERO))
+        region, value = RowRegion(*simplified(constraints, inside, dim), dim), program.value(cost)
+        facts = program.rise(cost, 10 * gap), x[: program.size], None, verdict._replace(judge=judge)
+        return Optimum(region, value, None, None, False, *facts)
+
+    def _with_valid_duals(self, found: Optimum, ready: Program) -> Optimum:
+        """A declared constraint that facial reduction made an equation has no multiplier of its own."""
+        marked, joined, step = keys_in(ready.equalities.blocks, self.step), self.joined, self.step
+        if np.isin(declared_keys(joined, step), marked).any():
+            found = replace(found, multipliers=None)
+        if np.isin(
+            keys_in((b for b in joined.constraints if not b.is_equality), step), marked
+        ).any():
+            found = replace(found, duals=None)
+        curved = keys_in((block for block in joined.constraints if block.terms), step)
+        return replace(found, slater_fails=bool(np.isin(curved, marked).any()))
+
+
+def _may_ignore_inequalities(program: Program) -> bool:
+    costs = program.with_blocks(program.costs)
+    if not costs.terms or not costs.is_smooth or costs.used()[program.size :].any():
+        return False
+    if all(b.is_equality for b in program.constraints) or any(
+        t.atom.restricted for t in costs.terms
+    ):
+        return False
+    squares = all(t.atom == SQUARE for t in costs.terms) and not costs.blocks[0].rows.norms.any()
+    return any(b.is_curved for b in program.blocks) or (
+        squares and not is_large_and_sparse(program)
+    )
