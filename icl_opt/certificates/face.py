@@ -24,7 +24,7 @@ from icl_opt.certificates.substitution import (
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
-from icl_opt.geometry.judge import NEARLY_FLAT, Judge
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge, is_zero
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows, group_rows, members
 from icl_opt.program import Block, Constraints, Program, Term
@@ -41,8 +41,12 @@ class _Conditions:
 
     def fix(self, rows: Rows) -> None:
         """Hold the rows at their values."""
+        x = self.solution.x
+        # A linear solve leaves the rounding of the largest entry in one that should be 0.
+        values = np.abs(rows.at(x))
+        stray = values * is_zero(values, EPS * rows.norms * mx.largest(x))
         self.blocks.append(
-            Block.equations(rows.through(self.solution.x, self.solution.noise(rows)))
+            Block.equations(rows.through(x, np.maximum(self.solution.noise(rows), stray)))
         )
 
     def keep(self, rows: Rows, kept: tuple[Kept, ...]) -> None:

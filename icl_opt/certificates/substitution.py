@@ -17,9 +17,9 @@ from icl_opt.program import Block, Program
 from icl_opt.tolerances import CURVED_ZERO, EPS, SURELY_NONZERO
 
 
-def lone_columns(rows: Rows) -> Array:
-    """Which unknowns are alone in some row."""
-    alone = rows.main[np.flatnonzero(mx.row_counts(rows.main) == 1)]
+def lone_columns(rows: Rows, among: Array | bool = True) -> Array:
+    """Which unknowns are alone in one of these rows of `main`. A computed 0 is no 0."""
+    alone = rows.significant[np.flatnonzero((mx.row_counts(rows.sizes) == 1) & among)]
     return (mx.row_counts(alone.T) > 0).repeat(rows.columns)
 
 
@@ -71,7 +71,7 @@ def agreed_unknowns(solution: Solution) -> Array:
             )
             if term.atom.strict and counts.any():
                 parts.append(term.rows.main[counts])
-                is_known |= lone_columns(replace(term.rows, main=parts[-1]))
+                is_known |= lone_columns(term.rows, counts)
     return is_known | _have_full_rank(parts, ~is_known[:: solution.program.terms[0].rows.columns])
 
 

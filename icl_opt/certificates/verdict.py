@@ -157,7 +157,7 @@ def lower_bound(program: Program, witness: Solution | ScaledGuess) -> float:
 
 
 def cost_range(program: Program, x: Array) -> float:
-    """The terms of the cost at x. If those vanish, its terms at a point of size 1."""
+    """The terms of the cost at x, or after a move of x's size or of 1, as they may vanish at x."""
 
     def terms(point: Array) -> float:
         total = 0.0
@@ -168,10 +168,7 @@ def cost_range(program: Program, x: Array) -> float:
             )
         return float(np.nan_to_num(total, posinf=0.0))
 
-    is_at_zero = mx.largest(x) <= FEASIBILITY**0.5 and not any(
-        rows.shift.any() for block in program.costs for rows in block.all_rows()
-    )
-    return terms(x + is_at_zero)
+    return max(terms(x), terms(x + max(mx.largest(x), 1.0)))
 
 
 def _check_emptiness(program: Program, certificate: Emptiness, judge: Judge) -> float:

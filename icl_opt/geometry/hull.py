@@ -139,9 +139,7 @@ class NullSpace:
         equations = equations.expanded()
         height, width = equations.main.shape
         # A computed 0 is as uncertain as any entry, and a triangular factor may be singular.
-        clear = equations.main
-        if equations.magnitude is not None:
-            clear = mx.chopped(clear, SURELY_NONZERO * EPS * equations.magnitude)
+        clear = equations.significant
         pattern, sure = (equations.sizes != 0).astype(float), (clear != 0).astype(float)
         self._equations, self._clear = equations, clear
         self._factors: _DenseCore | _SparseCore
@@ -171,7 +169,7 @@ class NullSpace:
 
         self._scales = np.ones(len(columns))
         if len(self._core) or others is not None:
-            known = abs(self._clear if others is None else mx.stack([self._clear, others]))
+            known = self._clear if others is None else mx.stack([self._clear, abs(others)])
             self._scales[self._moving] = column_scales(known[:, self._moving])
         main, sizes = (
             mx.scale_columns(matrix[self._core_rows][:, self._core], self._scales[self._core])
@@ -191,7 +189,7 @@ class NullSpace:
         if self.rank == len(equations):
             return np.arange(self.rank)
         if len(equations) * len(self._scales) <= _SMALL and isinstance(self._factors, _DenseCore):
-            used, scales = mx.column_norms(equations.sizes) > 0, column_scales(abs(self._clear))
+            used, scales = mx.column_norms(equations.sizes) > 0, column_scales(self._clear)
             main, sizes = (
                 mx.dense(m)[:, used] * scales[used] for m in (equations.main, equations.sizes)
             )

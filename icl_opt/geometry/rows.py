@@ -17,7 +17,7 @@ from icl_opt.geometry.congruence import Congruence
 from icl_opt.geometry.innovations import Innovations
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.summation import for_products
-from icl_opt.tolerances import EPS, SURELY_ZERO
+from icl_opt.tolerances import EPS, SURELY_NONZERO, SURELY_ZERO
 
 # In an origin, the place of a row of the loss. Constraint k's own rows have k, and the rows that
 # an atom inside it brings have LOSS − 1 − k.
@@ -94,6 +94,13 @@ class Rows:
     @cached_property
     def absolute(self) -> Matrix:
         return mx.absolute(self.main)
+
+    @cached_property
+    def significant(self) -> Matrix:
+        """`absolute`, with 0 for the computed entries that may be only rounding."""
+        if self.magnitude is None:
+            return self.absolute
+        return mx.chopped(self.absolute, SURELY_NONZERO * EPS * self.magnitude)
 
     @cached_property
     def _transposed(self) -> Matrix:

@@ -14,7 +14,7 @@ from icl_opt.certificates.verdict import certify
 from icl_opt.errors import NotApplicableError, SolverError, TaskError, naming
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import Judge, contradicts
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
@@ -87,13 +87,14 @@ class TruncatedLearner(Learner):
         self._replace_state(carried=kept)
         found = _certified(kept, squares, judge)
         region = checked(found, self._domain.body, self._solutions.reasons).region
+        assert isinstance(region, DenseRegion)
         solutions = ExactSet.cut_from(self._domain, region, (), (), region.inside)
         chosen = self._chosen(solutions)
         point = region.inside if chosen is None else chosen
         value = squares.cost(point)
         optimum = least_of_wide(squares, gram)
         optimum = self._alone(task)[0] if optimum is None else optimum
-        conflict = _has_slope(squares, point)
+        conflict = _has_slope(squares, point, region.affine)
         solutions = solutions.restated([value], (), region.inside)
         return Outcome(solutions, value, optimum, conflict, None, chosen)
 
@@ -170,10 +171,11 @@ def _samples(task: Task, squares: Squares) -> int:
     return sum(len(term.rows) for term in terms) // squares.columns
 
 
-def _has_slope(squares: Squares, point: Array) -> bool:
-    """Whether the point fails to minimize the squares."""
+def _has_slope(squares: Squares, point: Array, held: AffineSet) -> bool:
+    """Whether a point of the set fails to minimize the squares, by more than the set's error."""
     point = point.reshape(-1, squares.columns)
     sizes = mx.column_norms(squares.rows)[:, None]
     terms = mx.column_norms(sizes * point) + mx.column_norms(squares.targets)
     slope = squares.rows.T @ (squares.rows @ point - squares.targets)
-    return bool(np.any(np.abs(slope) > CONTAINS * sizes * terms))
+    noise = sizes * mx.column_norms(held.noise(squares.rows))
+    return bool(contradicts(np.abs(slope) - CONTAINS * sizes * terms, noise).any())

@@ -122,17 +122,18 @@ class Search:
             if attempt.form != "sized" or not (self._first is self._initial or self._stays_near):
                 yield attempt
 
-    def solution(self, attempt: Attempt) -> Solution | None:
-        """The first of an attempt's guesses that can be refined to pass the check."""
-        began, found = (
-            time.perf_counter(),
-            next(filter(None, map(self.refined, self.candidates(attempt))), None),
-        )
-        outcome, seconds = "checked" if found else "failed", time.perf_counter() - began
-        logger.debug(
-            "%s, %s, %d unknowns: %s in %.3f s", *attempt[:2], self.program.width, outcome, seconds
-        )
-        return found
+    def solutions(self, attempt: Attempt) -> Iterator[Solution]:
+        """An attempt's guesses that can be refined to pass the check."""
+        began, outcome = time.perf_counter(), "failed"
+        try:
+            for solution in filter(None, map(self.refined, self.candidates(attempt))):
+                outcome = "checked"
+                yield solution
+                if attempt.method == "newton":  # its later rounds would end at the same point
+                    return
+        finally:
+            facts = self.program.width, outcome, time.perf_counter() - began
+            logger.debug("%s, %s, %d unknowns: %s in %.3f s", *attempt[:2], *facts)
 
     def candidates(self, attempt: Attempt) -> Iterator[Candidate]:
         presolved, origin = self._presolved(attempt)
@@ -229,10 +230,10 @@ def solve(
     """
     search, doubtful = Search(program, solver, start, feasible=feasible), None
     for attempt in search.attempts():
-        solution = search.solution(attempt)
-        if solution is not None and not (for_face and solution.is_ill_conditioned):
-            return solution
-        doubtful = doubtful or solution
+        for solution in search.solutions(attempt):
+            if not (for_face and solution.is_ill_conditioned):
+                return solution
+            doubtful = doubtful or solution
         if search.is_telling and not persists:
             break
     if doubtful is None:

@@ -3,8 +3,13 @@
 import numpy as np
 
 from icl_opt.atoms import SQUARE, Kink, SecondOrder
+from icl_opt.certificates.solution import Anchor
+from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program, Term, plain_sum
+from icl_opt.solvers.faces.tidy import Interior, described
+from icl_opt.solvers.regions.operations import region_from
+from icl_opt.solvers.regions.region import whole_space
 
 
 def array(values):
@@ -76,3 +81,13 @@ class Vertex:
 
     def multipliers(self, plain):
         return [np.ones(1), self.worth * array(plain) / self.across]
+
+
+def tidy(constraints, x, step=0):
+    """The short description of constraints that x is inside, its point and its dimension."""
+    inside = Interior(constraints, Anchor(array(x), np.zeros((len(x), 1))), ())
+    certificate = described(inside, step, Judge())
+    region = region_from(
+        whole_space(constraints.size), constraints, certificate, as_rows=True
+    ).region
+    return region.program, region.inside, region.dim

@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose
 
 import icl_opt as icl
 from icl_opt.certificates import check
-from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.tolerances import EPS
 from tests import degenerate_cones, models, total_variation
+from tests.solvers.build import tidy
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
@@ -99,7 +99,7 @@ def test_a_ray_that_rounding_turns_onto_an_axis_keeps_its_point(tilt):
     """The rows a = s and b = 0·s hold (a, b) on a ray, whose second entry is known to `tilt`."""
     main, sizes = np.array([[1.0, 0, -1], [0, 1, 0]]), np.array([[1, 0, 1], [0, 1, tilt / EPS]])
     ray = Program(2, 1).with_blocks([Block.equations(Rows(main, np.zeros(2), 1, 0.0, sizes))])
-    short, point, dim = tidy(ray, np.array([1.0, tilt, 1.0]), Judge())
+    short, point, dim = tidy(ray, np.array([1.0, tilt, 1.0]))
     assert (short.extra, dim) == (0, 1)
     assert check.infeasibility(short, point) <= check.ROUNDING
     assert check.infeasibility(short, point * [1, 1e3]) > check.ROUNDING

@@ -37,7 +37,7 @@ def log(caplog):
 def test_the_cheapest_method_is_first_and_the_unscaled_program_last(problem, first):
     listed = attempts(problem, None, started=False)
     assert listed[0][:2] == (first, "scaled")
-    assert [a[:2] for a in listed if a.form != "spare"][-1] == ("CLARABEL", "declared")
+    assert [a[:2] for a in listed if a.form != "backup"][-1] == ("CLARABEL", "declared")
     assert len(set(listed)) == len(listed)
 
 
@@ -77,11 +77,11 @@ def test_a_refinement_that_is_wrong_is_not_believed(monkeypatch, log):
     monkeypatch.setattr(module, "refine_with_apexes", shifted)
     with pytest.raises(Unrefined) as caught:
         solve(Vertex().program, None)
-    listed = [a for a in attempts(Vertex().program, None, started=False) if a.form != "spare"]
+    listed = [a for a in attempts(Vertex().program, None, started=False) if a.form != "backup"]
     assert log() == [(a.method, a.form, "failed") for a in listed]
     assert caught.value.guesses
-    for _, x in caught.value.guesses:
-        assert_allclose(x, [1.6, 1.2], rtol=1e-6)
+    for guess in caught.value.guesses:
+        assert_allclose(guess.point, [1.6, 1.2], rtol=1e-6)
 
 
 def test_a_refinement_that_stops_short_of_rounding_still_improves_the_guess(monkeypatch):
@@ -94,8 +94,7 @@ def test_a_refinement_that_stops_short_of_rounding_still_improves_the_guess(monk
     monkeypatch.setattr(check, "optimality", lambda *_: 1.0)
     with pytest.raises(Unrefined) as caught:
         solve(problem, None)
-    ((_, x),) = caught.value.guesses
-    assert_allclose(x, [1.6, 1.2], rtol=1e-12)
+    assert_allclose(caught.value.guesses[-1].point, [1.6, 1.2], rtol=1e-12)
 
 
 def test_a_cone_without_strict_complementarity_is_as_close_as_its_gap():

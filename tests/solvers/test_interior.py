@@ -15,7 +15,7 @@ from tests.solvers.build import Vertex, array, at_most, ball, equal, program
 def reduced(*blocks):
     """The dimension, the constraints by kind, and an interior point."""
     judge = Judge()
-    found, anchor = relative_interior(program(*blocks), None, None, judge)
+    found, anchor, _ = relative_interior(program(*blocks), None, None, judge)
     assert not judge.verdict() and check.is_interior(found, anchor.x)
     parts = Constraints.of(found)
     main = mx.dense(parts.equations.main)

@@ -23,7 +23,7 @@ def test_a_face_that_was_read_too_large_is_not_called_exact(monkeypatch):
     def every_feasible_point(solution, judge):
         return solution.program.with_blocks(solution.program.constraints), solution.anchor
 
-    monkeypatch.setattr("icl_opt.solvers.whole_set.conditions", every_feasible_point)
+    monkeypatch.setattr("icl_opt.solvers.routes.general.face_of", every_feasible_point)
     box = at_most([[1, 0], [0, 1], [-1, 0], [0, -1]], [2, 2, -1, -1])
     found = minimize(whole_space(2), program(linear([1, 0]), box), None)
     assert "no minimizer" in found.region.doubts[0] and found.point[0] == 1

@@ -11,7 +11,7 @@ from tests.solvers.build import array, at_most, program, squares
 def recentered_from(problem, x):
     far = refined_from(problem, Guess.at(problem, array(x)), 5)
     assert np.abs(far.point).max() > 0.1 * max(x)
-    return recentered(problem, None, far, scale(problem))
+    return recentered(far, scale(problem), None)
 
 
 def test_a_far_minimizer_gives_way_to_a_near_one():

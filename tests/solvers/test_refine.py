@@ -23,7 +23,7 @@ from tests.solvers.build import (
 def refined(problem, x, *ys, pivots=25):
     guess = Guess(array(x), [array(y) for y in ys]) if ys else Guess.at(problem, array(x))
     with np.errstate(all="ignore"):
-        return refine(problem, guess, pivots, lambda x: 0.0)
+        return refine(problem, guess, pivots)
 
 
 def test_four_digits_become_all():

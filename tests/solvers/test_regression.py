@@ -11,7 +11,7 @@ import icl_opt as icl
 from icl_opt import families
 from icl_opt.atoms import Huber, Logistic
 from icl_opt.certificates.state import Guess
-from icl_opt.solvers.regions.region import whole_space
+from icl_opt.solvers.regions.region import Problem, whole_space
 from icl_opt.solvers.routes import regression
 from tests import planted
 from tests.solvers.build import absolute, program, smooth
@@ -32,7 +32,9 @@ def answers(monkeypatch):
 
 
 def short_way(*blocks):
-    return regression.minimizers(whole_space(blocks[0].rows.main.shape[1]), program(*blocks))
+    return regression.minimizers(
+        Problem(whole_space(blocks[0].rows.main.shape[1]), program(*blocks), None)
+    )
 
 
 @pytest.mark.parametrize("kind", ["huber", "absolute", "logistic", "poisson"])

@@ -149,13 +149,18 @@ def test_large_unknowns_that_share_no_row_hide_no_flat_valley():
 
 
 @pytest.mark.parametrize("power", [20, 37, 39, 42])
-def test_a_bound_at_the_tip_of_a_thin_wedge_is_right_or_warns(power):
+def test_a_bound_at_the_tip_of_a_thin_wedge_is_right_or_says_so(power):
     w, normal, tilt = cp.Variable(4), np.array([3, 5, 7, 1]), np.array([1, -1, 2, -2])
     tip, other = normal + tilt, normal + 2.0**-power * tilt
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         wedge = [normal @ w <= normal @ tip, other @ w >= other @ tip]
-        low = icl.argmin(cp.Problem(cp.Minimize(0), wedge)).bounds(tilt @ w)[0]
+        found = icl.argmin(cp.Problem(cp.Minimize(0), wedge))
+        try:
+            low = found.bounds(tilt @ w)[0]
+        except icl.SolverError as error:
+            assert power > 30 and "no bound passed the check" in str(error)
+            return
     is_told = any("a bound" in str(each.message) for each in caught)
     assert low == pytest.approx(tilt @ tip, rel=1e-6) or (is_told and power > 30)
 

@@ -1,7 +1,5 @@
 """What is left where no face can be read. The minimizers are x₀ = x₁ in offset + [1, 3]."""
 
-import importlib
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -19,7 +17,7 @@ def unreadable(monkeypatch):
     def fail(*_):
         raise icl.SolverError("no face")
 
-    monkeypatch.setattr(importlib.import_module("icl_opt.solvers.whole_set"), "conditions", fail)
+    monkeypatch.setattr("icl_opt.solvers.routes.general.face_of", fail)
 
 
 def segment(x, offset):
@@ -42,7 +40,7 @@ def test_a_sublevel_set_that_would_be_mostly_other_points_is_refused():
         icl.argmin(segment(cp.Variable(2), 1e15))
 
 
-def test_a_solver_s_dust_in_many_flat_parts_is_no_large_offset():
+def test_a_solver_s_rounding_in_many_flat_parts_is_no_large_offset():
     """Ten cones ‖(w, 0)‖ ≤ t are 1e-10 from their apexes, and one has the length 1."""
     targets = np.append(np.zeros(10), 1)
     tails = (np.eye(12)[[k + 1, 0, 0]] * [[1], [1], [0]] for k in range(11))

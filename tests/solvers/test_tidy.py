@@ -4,13 +4,12 @@ from numpy.testing import assert_array_equal
 from icl_opt.atoms import SecondOrder
 from icl_opt.certificates.elimination import without_caps, without_radii
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.judge import Judge
 from icl_opt.program import Block, Constraints
-from tests.solvers.build import array, at_most, equal, program, rows
+from tests.solvers.build import at_most, equal, program, rows, tidy
 
 
 def tidied(x, *blocks, extra=0):
-    found, point, dim = tidy(program(*blocks, extra=extra), array(x), Judge())
+    found, point, dim = tidy(program(*blocks, extra=extra), x)
     assert_array_equal(point[: found.size], x[: found.size])
     parts = Constraints.of(found)
     return dim, len(parts.equations), len(parts.inequalities), found.extra

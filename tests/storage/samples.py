@@ -55,7 +55,8 @@ def _sets():
         "set-second-order": lambda: _argmin(level, [cp.SOC(cp.Constant(1.3), w)]),
         "set-semidefinite": lambda: _argmin(X[0, 0], [cp.trace(X) == 1]),
         "set-close-call": lambda: _argmin(cp.sum_squares(np.array([[1, 1], [1, 1 + 1e-12]]) @ w)),
-        "set-inexact": lambda: _argmin(cp.tr_inv(X), [cp.trace(X) == 3]),
+        # The least tr_inv(X) with trace(X) = 3, from when that atom was left to the fallback.
+        "set-inexact": lambda: icl.load(file("set-inexact", 1)),
     }
 
 

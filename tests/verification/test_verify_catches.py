@@ -9,13 +9,14 @@ from icl_opt.atoms import Huber, SecondOrder
 from icl_opt.atoms.base import Face, Smooth
 from icl_opt.atoms.kink import Kink
 from icl_opt.atoms.log_sum_exp import LogSumExp
+from icl_opt.certificates import verdict
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import affine_set
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.learners import base, ideal
 from icl_opt.modeling.solving import Advance, minimize_over
 from icl_opt.program import Block
-from icl_opt.solvers import whole_set as minimize
+from icl_opt.solvers.routes import general
 from icl_opt.verification.conditions import Conditions
 from icl_opt.verification.reference_run import ReferenceRun
 from tests import planted
@@ -129,9 +130,7 @@ def test_a_wrong_rank_decision(monkeypatch, fault):
         return extend(basis, left * values @ right, *rest)
 
     monkeypatch.setattr(affine_set, "extend", wrong)
-    monkeypatch.setattr(
-        "icl_opt.certificates.check.optimality", lambda *_: 0.0
-    )  # or it would catch the fault
+    monkeypatch.setattr(verdict, "check_basis", lambda *_: 0.0)  # or it would catch the fault
     w, tasks = squares()
     report = icl.verify(w, tasks[:1])
     assert statuses(report, 1, 2, 3, 4, 5, 6, 10) == {"fails"}, str(report)
@@ -151,7 +150,7 @@ def test_a_face_rule_that_fixes_too_much(monkeypatch):
     monkeypatch.setattr(LogSumExp, "face", lambda self, z, *_: Face(Pick(len(z))))
     # Either of these would doubt the set.
     monkeypatch.setattr(Solution, "is_ill_conditioned", False)
-    monkeypatch.setattr("icl_opt.solvers.whole_set.is_adrift", lambda *_: False)
+    monkeypatch.setattr("icl_opt.certificates.row_sets.can_drift", lambda *_: False)
     w = cp.Variable(3)
     # The minimizers are the line log p + s·1, along which the atom's argument does change.
     loss = cp.log_sum_exp(w) - np.array([0.2, 0.3, 0.5]) @ w
@@ -230,7 +229,7 @@ def test_a_form_that_is_off_in_one_of_thirty_directions(place):
 
 
 def test_a_face_rule_that_loses_a_corner_is_caught_by_the_conditions_alone(monkeypatch):
-    w, conditions = cp.Variable(30), minimize.conditions
+    w, conditions = cp.Variable(30), general.face_of
 
     def cut(solution, judge):
         face, center = conditions(solution, judge)[0], np.zeros(30)
@@ -239,7 +238,8 @@ def test_a_face_rule_that_loses_a_corner_is_caught_by_the_conditions_alone(monke
             center, center[:, None]
         )
 
-    monkeypatch.setattr(minimize, "conditions", cut)
+    monkeypatch.setattr(general, "face_of", cut)
+    monkeypatch.setattr(verdict, "check_face", lambda *_: 0.0)  # or it would catch the fault
     task = icl.Task(cp.sum(cp.pos(w - 1) + cp.pos(-w - 1)))
     report = icl.verify(w, [task])
     assert statuses(report, 1, 2, 4, 10) == {"fails"}, str(report)

@@ -90,17 +90,17 @@ def _search(
     """The first guess that leads to a point inside; or else the least margin."""
     search, doubtful = Search(loosened, solver, np.append(anchor.x, 0.0), stays_near=True), None
     for attempt in search.attempts():
-        solution = None
         for candidate in search.candidates(attempt):
             if inner := _inner(program, anchor, candidate.point[:-1], solver):
                 return inner
-            if (solution := search.refined(candidate)) is not None:
+            if (refined := search.refined(candidate)) is None:
+                continue
+            solution = recentered(refined, search.plain.scaling, solver)
+            if solution is not None and not solution.is_ill_conditioned:
+                return _inner(program, anchor, solution.point[:-1], solver) or solution
+            doubtful = doubtful or solution
+            if solution is None or attempt.method == "newton":
                 break
-        solution = solution and recentered(solution, search.plain.scaling, solver)
-        doubtful = doubtful or solution
-        if solution is not None and not solution.is_ill_conditioned:
-            doubtful = solution
-            break
     if doubtful is None:
         raise search.failure
     return _inner(program, anchor, doubtful.point[:-1], solver) or doubtful

@@ -181,7 +181,9 @@ class Projection:
             program = self._with_distance(blocks)
             search = Search(program, self.solver, self.inside, feasible=True, stays_near=True)
             with np.errstate(all="ignore"):
-                solution = next(filter(None, map(search.solution, search.attempts())), None)
+                solution = next(
+                    (s for each in search.attempts() for s in search.solutions(each)), None
+                )
             self.guesses += [guess.point for guess in search.failure.guesses]
             if solution is not None:
                 self.guesses.append(solution.point)

@@ -57,8 +57,9 @@ def solve_or_refute(
     search, doubtful, is_due = Search(program, solver, start, feasible=feasible), None, True
     refuter = _Refuter(program, solver, start, feasible, room)
     for attempt in search.attempts():
-        found = search.solution(attempt)
-        if found and (found := refuter.improved(found, search.plain.scaling, for_face)):
+        for solution in search.solutions(attempt):
+            if (found := refuter.improved(solution, search.plain.scaling, for_face)) is None:
+                break
             if not (for_face and found.is_ill_conditioned):
                 return found
             search.latest, is_due, doubtful = found.point, is_due or not doubtful, doubtful or found

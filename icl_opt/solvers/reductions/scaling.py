@@ -138,7 +138,9 @@ class _Evidence:
         """Its rows have the units of a congruence, and its weight is a unit of the cost."""
         first, second = self.units + np.array(np.triu_indices(math.isqrt(2 * len(rows))))
         values = _offset(rows, self.center)
-        self._add(rows.absolute, (first, second), values, np.ones(len(rows)), np.zeros(len(rows)))
+        self._add(
+            rows.significant, (first, second), values, np.ones(len(rows)), np.zeros(len(rows))
+        )
         self.links.append(np.array([[first[0], 0, 0, np.log2(weight), len(rows)]]))
 
     def _mean(self, term: Term, units: Array) -> None:
@@ -151,7 +153,7 @@ class _Evidence:
         logs = np.log2(mx.nonzero(entries.data)).repeat(width)
         shares = _WEAK**2 * np.tile(term.atom.shares, entries.nnz)
         self.links.append(np.column_stack([own[places], ones[places], units[row], logs, shares]))
-        self._add(rows.absolute, (own, own), _offset(rows, self.center), ones, 0 * ones)
+        self._add(rows.significant, (own, own), _offset(rows, self.center), ones, 0 * ones)
 
     def _cost(self, rows: Rows, weights: Array, degree: float | None, penalty: bool) -> None:
         """Rows of one cost share a unit, but for what their weights say."""
@@ -161,7 +163,7 @@ class _Evidence:
         level = float(logs.mean())
         offsets = (level - logs) / degree if degree and degree >= 1 else np.zeros(len(logs))
         self._add(
-            _without_negligible(rows.absolute),
+            _without_negligible(rows.significant),
             (np.full(len(logs), unit),) * 2,
             values,
             np.ones(len(logs)),
@@ -181,7 +183,11 @@ class _Evidence:
         if not block.is_curved:
             self.limits.append((sum(len(tie[0]) for tie in self.ties), met))
         self._add(
-            rows.absolute, (first, second), values, np.where(met, _WEAK, 1.0), np.zeros(len(rows))
+            rows.significant,
+            (first, second),
+            values,
+            np.where(met, _WEAK, 1.0),
+            np.zeros(len(rows)),
         )
         self.forced |= rows.adjoint_terms(values * ~met) > 0
         for term in block.terms:
@@ -203,7 +209,7 @@ class _Evidence:
             )
             self.links.append(np.column_stack(link))
             values = np.ones(count) if degree is None else _offset(term.rows, self.center)
-            self._add(term.rows.absolute, (own, own), values, np.ones(count), np.zeros(count))
+            self._add(term.rows.significant, (own, own), values, np.ones(count), np.zeros(count))
 
     def columns(self) -> Array:
         ties = Ties(*map(np.concatenate, zip(*self.ties, strict=True)), np.vstack(self.links))  # type: ignore[call-arg]

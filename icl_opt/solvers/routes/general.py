@@ -152,10 +152,7 @@ class _Route:
             if (found := self._by_compression(ready, judge)) is not None:
                 return found
             x, cost = solution.point, scale(solution.program, solution.point).cost
-            gap = (
-                SUBLEVEL * min(cost, cost_range(program, x) or cost)
-                + CONFLICT * solution.cost_noise
-            )
+            gap = SUBLEVEL * min(cost, cost_range(program, x)) + CONFLICT * solution.cost_noise
             rough = self._sublevel(uniform(program), Approximation(x, gap, solution), error, judge)
             return replace(rough, resolution=solution.resolution)
 
