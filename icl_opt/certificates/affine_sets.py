@@ -96,7 +96,7 @@ def _squared_changes(
 
 
 def _can_drift(affine: AffineSet, parts: list[Rows]) -> bool:
-    """Whether rounding can move the point far beside its size, and that which the targets suggest."""
+    """Whether rounding can move the point far, beside both its size and that of the targets."""
     error = mx.largest(affine.units[:, None] * affine.drift)
     if not is_displaced(error, mx.largest(affine.units[:, None] * affine.origin)):
         return False

@@ -80,7 +80,7 @@ def _sizes(solution: Solution) -> Array:
             is_loaded = (mx.group_maxima(np.abs(y), count) > 0) | block.is_equality
             add(solution.state.jacobian(index), count, is_loaded)
         for term in block.terms:
-            # An argument with no unit is of size 1. A factor's constants err by eps times its misfit.
+            # An argument with no unit has size 1. A factor's constants err by eps times its misfit.
             misfit = mx.largest(term.rows.shift[term.rows.norms == 0])
             least = 1.0 if term.atom.degree is None else misfit
             add(term.rows, term.atom.width, term.pull(y) > 0, least)

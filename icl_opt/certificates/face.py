@@ -86,6 +86,10 @@ def conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
 
     Both are in the program's own units. A curved face adds extra coordinates at the end.
     """
+    return judge.once(solution.memo, conditions, lambda own: _conditions(solution, own))
+
+
+def _conditions(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
     if solution.is_ill_conditioned:
         judge.doubt(NEARLY_FLAT)
     program = solution.program

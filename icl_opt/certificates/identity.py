@@ -7,6 +7,7 @@ shared rows, and for rows over more unknowns. It takes no floating-point arithme
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from zlib import crc32
 
 import numpy as np
@@ -48,6 +49,7 @@ def _mixed(bits: Array) -> Array:
     return bits
 
 
+@lru_cache(maxsize=16)
 def _keys(count: int) -> Array:
     return _mixed(_mixed(np.arange(1, count + 1, dtype=np.uint64))) | np.uint64(1)
 
@@ -60,6 +62,8 @@ def _of_rows(rows: Rows) -> Array:
 
 
 def _of_groups(entries: Array, atom: Smooth | Nonsmooth) -> Array:
+    if isinstance(atom, Kink) and atom.is_constraint:
+        return entries + np.uint64(atom.is_equality)
     if isinstance(atom, Kink):
         return _mixed(_mixed(entries + _bits(atom.low)) + _bits(atom.high))
     kind = np.uint64(crc32(repr(atom).encode()))
@@ -75,8 +79,10 @@ def fingerprints(block: Block) -> Array:
 
 
 def not_among(blocks: Iterable[Block], others: Iterable[Block]) -> list[Block]:
-    """The groups of some blocks that the others do not have."""
+    """The groups of some constraints that the others do not have."""
     others = list(others)
+    own = {(id(other.rows), other.is_equality) for other in others if not other.is_curved}
+    blocks = [b for b in blocks if b.is_curved or (id(b.rows), b.is_equality) not in own]
     blocks = [block for block in blocks if all(block is not other for other in others)]
     if not blocks:
         return []

@@ -2,7 +2,7 @@
 
 At an apex, a multiplier on the edge of the polar cone can slide along it by √ε and pass the check,
 which turns its ray by as much. So that ray is widened to a thin polyhedral cone that is sure to
-hold the true one. Just off an apex, rounding hides the ray's direction, and the cone is left out altogether.
+hold the true one. Just off an apex, rounding hides the ray's direction, and the cone is left out.
 What remains holds all minimizers. An argument that cannot move even there is the same at them all.
 """
 

@@ -93,7 +93,7 @@ def _require_redundant(
 
 
 def _meets(point: Anchor, blocks: Iterable[Block]) -> bool:
-    """Whether a point meets constraints within its errors, as far as an exact point can have them."""
+    """Whether a point meets constraints within its errors, capped at those of an exact point."""
     most = POINT_ERROR / SURELY_NONZERO * mx.largest(point.x)
     point = point._replace(errors=np.clip(point.errors, -most, most))
     return not any(is_positive(-margins, noise).any() for margins, noise in map(point.room, blocks))
@@ -137,7 +137,7 @@ def _minimized(program: Program, solution: Solution, judge: Judge) -> Program:
         is_curved = any(block.is_curved for block in posed.blocks)
         require(not is_curved, "rounding hides the face of a curved constraint")
         judge.doubt(NEARLY_FLAT)
-    return face.beside(program.with_blocks(rest))
+    return face.beside(program.with_blocks(rest)) if rest else face
 
 
 def _checked_face(solution: Solution, judge: Judge) -> tuple[Solution, Program]:

@@ -21,7 +21,7 @@ from icl_opt.program import Block, Program, Term
 
 
 class Marks(NamedTuple):
-    """Of one term: the groups that are held, and the entries of a p-norm that are held on an axis."""
+    """The groups of a term that are held, and the entries of a p-norm that are held at 0."""
 
     groups: Array
     entries: Array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -89,6 +90,17 @@ class Solution:
     constant: tuple[Rows, ...] = ()
 
     @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """Room for the results of costly functions of it."""
+        return {}
+
+    def with_drift(self, drift: tuple[Array, Array] | None) -> Solution:
+        """`replace`, which keeps what has been worked out, since none of it depends on `drift`."""
+        other = copy.copy(self)
+        vars(other)["drift"] = drift
+        return other
+
+    @cached_property
     def _regular(self) -> RegularForm:
         return regular_form(self.posed, self.singular)
 
@@ -138,12 +150,12 @@ class Solution:
     def state(self) -> State:
         return State(self.scaled, self.x)
 
-    @property
+    @cached_property
     def point(self) -> Array:
         """x in the program's own units."""
         return self.scaling.columns * self.x
 
-    @property
+    @cached_property
     def anchor(self) -> Anchor:
         return Anchor(self.point, self.scaling.columns[:, None] * self.errors)
 

@@ -66,7 +66,7 @@ def agreed_unknowns(solution: Solution) -> Array:
     is_known, parts = np.zeros(len(solution.x), dtype=bool), []
     for block, y in zip(solution.program.blocks, solution.ys, strict=True):
         for term in block.terms:
-            counts = (
+            counts = np.asarray(
                 (term.pull(y) > 0).reshape(-1, term.rows.columns // term.atom.width).all(axis=1)
             )
             if term.atom.strict and counts.any():

@@ -76,8 +76,8 @@ def _without_drift(sizes: Matrix, ties: Ties, fitted: Array) -> Array | None:
     links = np.count_nonzero(counts > 1)
     if links < _LINKS or 4 * counts.sum() > math.prod(sizes.shape):
         return None
-    tops, span = mx.row_maxima(sizes), np.ptp(fitted)
-    known = np.log2(tops[tops > 0]), ties.targets[ties.trust > 0]
+    maxima, span = mx.row_maxima(sizes), np.ptp(fitted)
+    known = np.log2(maxima[maxima > 0]), ties.targets[ties.trust > 0]
     if any(np.ptp(part) >= span for part in known if len(part)):
         return None
     sums = mx.without_zeros(mx.sparse(sizes[counts > 1]))

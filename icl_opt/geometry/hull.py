@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -205,7 +206,8 @@ class NullSpace:
 
     def samples(self, random: Array | None = None) -> tuple[Array, Array]:
         """Random directions as columns, and a random error of the size that each may have."""
-        random = mx.gaussian(len(self._scales), _SAMPLES) if random is None else random
+        if random is None:
+            return self._own_samples
         directions, errors = np.zeros((2, *random.shape))
         directions[self._moving] = (self._scales[:, None] * random)[self._moving]
         core = self._scales[self._core, None] * self._factors.samples(random[self._core])
@@ -218,6 +220,10 @@ class NullSpace:
             noise = EPS * rows.terms(directions) * mx.gaussian(len(rows), random.shape[1], 2)
             errors[self._solved] = solve(noise - rows.linear(errors))
         return directions, errors
+
+    @cached_property
+    def _own_samples(self) -> tuple[Array, Array]:
+        return self.samples(mx.gaussian(len(self._scales), _SAMPLES))
 
     def matching(self, moves: Array) -> Array:
         """The directions that agree with the columns of `moves` in the entries that are free."""
@@ -240,9 +246,4 @@ class NullSpace:
 
 def null_space(equations: Rows, judge: Judge) -> NullSpace:
     """`NullSpace`, which is factored only once for the same rows."""
-    if (key := (NullSpace, judge.level)) not in equations.memo:
-        own = Judge(judge.level)
-        equations.memo[key] = NullSpace(replace(equations), own), own.close
-    hull, close = equations.memo[key]
-    judge.close += [what for what in close if what not in judge.close]
-    return hull
+    return judge.once(equations.memo, NullSpace, lambda own: NullSpace(replace(equations), own))

@@ -1,19 +1,22 @@
 """The one place that decides what is zero.
 
-Every quantity is compared with its own error, or *noise*, so no decision depends on units. A `Judge`
-makes the decisions that shape a set, such as a rank, and notes the close calls. The functions serve
-where one side of a decision is safe.
+Every quantity is compared with its own error, or *noise*, so no decision depends on units. A
+`Judge` makes the decisions that shape a set, such as a rank, and notes the close calls. The
+functions serve where one side of a decision is safe.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
 from icl_opt.geometry.matrices import Array
 from icl_opt.tolerances import CONFLICT, NONZERO, POINT_ERROR, SURELY_NONZERO, SURELY_ZERO
 
+T = TypeVar("T")
 NEARLY_FLAT = "rounding hides where the minimizer lies: the loss is nearly flat there"
 
 
@@ -63,6 +66,15 @@ class Judge:
     def doubt(self, reason: str) -> None:
         if reason not in self.doubts:
             self.doubts.append(reason)
+
+    def once(self, memo: dict[Any, Any], key: Any, work: Callable[[Judge], T]) -> T:
+        """The result of some work that is done only once at each level, with what it noted."""
+        if (key, self.level) not in memo:
+            memo[key, self.level] = work(own := Judge(self.level)), own
+        result, own = memo[key, self.level]
+        self.close += [what for what in own.close if what not in self.close]
+        self.doubts += [reason for reason in own.doubts if reason not in self.doubts]
+        return result
 
     def verdict(self) -> tuple[str, ...]:
         """Every reason not to call the result exact, with the close calls among them."""

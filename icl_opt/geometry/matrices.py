@@ -217,8 +217,8 @@ def row_argmax(matrix: Matrix) -> Array:
         return matrix.argmax(axis=1)
     matrix, result = sparse(matrix), np.zeros(matrix.shape[0], dtype=int)
     rows = entry_rows(matrix)
-    tops = np.flatnonzero(matrix.data == row_maxima(matrix)[rows])[::-1]
-    result[rows[tops]] = matrix.indices[tops]
+    places = np.flatnonzero(matrix.data == row_maxima(matrix)[rows])[::-1]
+    result[rows[places]] = matrix.indices[places]
     return result
 
 
@@ -452,15 +452,8 @@ def complement(rows: Array, units: Array | None = None, frame: Array | None = No
     """
     rank, size = rows.shape
     require_room(size - rank, size)
-    result = None
-    is_even = units is None or units.max() < 10 * units.min()
-    # An unknown that no row holds has no rounding to be measured by, so it must get none.
-    if 50 < rank < size and is_even and rows.any(axis=0).all():
-        result = _reflected(rows, frame)
-    if result is None:
-        result = _by_qr(rows, units) if 0 < rank < size else np.eye(size - rank, size)
-        result = result if frame is None else result @ frame
-    return result
+    result = _by_qr(rows, units) if 0 < rank < size else np.eye(size - rank, size)
+    return result if frame is None else result @ frame
 
 
 def _by_qr(rows: Array, units: Array | None) -> Array:
@@ -477,24 +470,3 @@ def _by_qr(rows: Array, units: Array | None) -> Array:
         (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
         tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
     return np.take(tail.T, np.argsort(order), axis=1)
-
-
-def _reflected(rows: Array, frame: Array | None) -> Array | None:
-    """The complement of `rows` = [A B] by one block reflection, if I + A is well conditioned.
-
-    It is [0 I] − K([I 0] + rows) with K = Bᵀ(I + Aᵀ)⁻¹: two large products, where QR has many.
-    """
-    rank, size = rows.shape
-    shifted = rows.copy()
-    shifted[np.arange(rank), np.arange(rank)] += 1
-    factor, pivots, singular = la.lapack.dgetrf(shifted[:, :rank])
-    weights = la.lapack.dgetrs(factor, pivots, rows[:, rank:])[0]
-    # The result errs by a rounding for each unit of K, so K must be small in every row.
-    if singular or not column_norms(weights).max() < 4:
-        return None
-    if frame is not None:  # the reflection is applied as it is, since it has a low rank
-        moved = weights.T @ (shifted @ frame)
-        return np.subtract(frame[rank:], moved, out=moved)
-    result = np.negative(weights, out=weights).T @ shifted
-    result[np.arange(size - rank), np.arange(rank, size)] += 1
-    return result

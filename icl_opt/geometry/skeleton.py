@@ -1,4 +1,4 @@
-"""Rows and columns that span a dense matrix, where its rank is plain to see.
+"""Columns that span a dense matrix, where its rank is plain to see.
 
 Cholesky's method with pivoting, on the smaller Gram matrix, stops at the rank (Higham, "Accuracy
 and Stability of Numerical Algorithms", section 10.3). It cannot see what is below the root of the
@@ -17,8 +17,8 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.tolerances import EPS, PLAIN, SURELY_ZERO
 
 
-def skeleton(matrix: Array) -> tuple[Array, Array] | None:
-    """As many rows and columns as the rank, each in order; `None` unless every singular value is
+def plain_columns(matrix: Array) -> Array | None:
+    """As many columns as the rank, in order; `None` unless every singular value is
     either large or surely rounding. The columns must be of comparable sizes."""
     matrix = matrix / mx.nonzero(mx.row_norms(matrix))[:, None]
     matrix /= mx.nonzero(mx.column_norms(matrix))
@@ -35,9 +35,11 @@ def skeleton(matrix: Array) -> tuple[Array, Array] | None:
         axes = la.blas.dtrsm(1.0, factor[:rank, :rank], span, side=1)
         if not _spans(axes, tall, SURELY_ZERO * EPS * math.sqrt(matrix.shape[1])):
             return None
-    others = la.lapack.dgeqp3(span.T, lwork=34 * (len(span) + 1), overwrite_a=True)[1][:rank] - 1
-    chosen, others = np.sort(chosen), np.sort(others)
-    return (chosen, others) if is_wide else (others, chosen)
+    if is_wide:  # those are rows
+        chosen = (
+            la.lapack.dgeqp3(span.T, lwork=34 * (len(span) + 1), overwrite_a=True)[1][:rank] - 1
+        )
+    return np.sort(chosen)
 
 
 def _spans(axes: Array, matrix: Array, rounding: float) -> bool:

@@ -53,8 +53,8 @@ def _pivots(matrix: Matrix) -> tuple[Array, Array]:
     basis.row_status = [highspy.HighsBasisStatus.kLower] * height
     basis.alien = True
     model.setBasis(basis)
-    columns, spare = basic_in(model)
-    return np.flatnonzero(~spare), np.flatnonzero(columns)
+    columns, is_dependent = basic_in(model)
+    return np.flatnonzero(~is_dependent), np.flatnonzero(columns)
 
 
 class SparseBasis:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from icl_opt.atoms import Norm
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.solvers import kkt
-from icl_opt.solvers.kkt.basic import BasicSystem, NullSpaceSystem
+from icl_opt.solvers.kkt.basic import BasicSystem
 from icl_opt.solvers.kkt.dense import DenseSystem
 from icl_opt.solvers.kkt.sparse import SparseSystem
 from icl_opt.tolerances import EPS
@@ -112,14 +112,10 @@ def test_few_free_directions_give_the_step_of_the_dense_system():
     rng = np.random.default_rng(0)
     A, g, r = rng.normal(size=(5, 8)), rng.normal(size=(8, 2)), rng.normal(size=(5, 2))
     root = rng.normal(size=(3, 8))
-    hessian = kkt.Hessian([(Pick(3), rows(root))], 8)
     expected = np.linalg.solve(np.block([[root.T @ root, A.T], [A, np.zeros((5, 5))]]), [*-g, *r])
     right = kkt.Right(g, r, g[:, 0], np.zeros(8), np.zeros(5))
-    for system in NullSpaceSystem(hessian, A), BasicSystem(A, root):
-        step = system.solve(right)
-        assert_allclose(np.vstack([step.dx, step.dy]), expected, rtol=1e-10)
-    with pytest.raises(np.linalg.LinAlgError, match="flat"):
-        NullSpaceSystem(hessian, A[:4])
+    step = BasicSystem(A, root).solve(right)
+    assert_allclose(np.vstack([step.dx, step.dy]), expected, rtol=1e-10)
 
 
 def test_roundings_that_add_up_over_many_rows_are_no_contradiction():

@@ -1,4 +1,4 @@
-"""Taking state files apart and forging them, by the description in docs/state-files.md alone."""
+"""Taking state files apart and forging them, by the description in docs/file-format.md alone."""
 
 import hashlib
 import io

@@ -59,8 +59,8 @@ class _Clarabel(CLARABEL):
         hessian = sp.triu(data.get("P", sp.csc_array((size, size))), format="csc")
         settings = self.parse_solver_opts(verbose, solver_opts)
         solver = clarabel.DefaultSolver(hessian, data["c"], data["A"], data["b"], cones, settings)
-        with interrupts() as heard:
-            solver.set_termination_callback(lambda progress: bool(heard))
+        with interrupts() as signals:
+            solver.set_termination_callback(lambda progress: bool(signals))
             return solver.solve()
 
 

@@ -181,9 +181,9 @@ class _Tableau:
         move makes it violated."""
         normals = np.array([cut.normal for cut in cuts])
         rows, excess = self.reduced(normals), normals @ move + [cut.value for cut in cuts]
-        blur = np.abs(rows) @ (np.abs(self.normals) @ noise)
+        excess_noise = np.abs(rows) @ (np.abs(self.normals) @ noise)
         reach = mx.row_maxima(np.abs(rows[:, self.free]) / self._units)
-        return np.where(excess > blur, mx.ratios(excess, reach), 0.0)
+        return np.where(excess > excess_noise, mx.ratios(excess, reach), 0.0)
 
 
 class _Separator:

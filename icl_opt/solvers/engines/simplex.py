@@ -61,11 +61,11 @@ def _run(model: Any) -> tuple[_Side, _Side] | None:
         weak.setOptionValue("time_limit", min(end, weak.getRunTime() + patience))
 
     renew()
-    with interrupts() as heard:
+    with interrupts() as signals:
 
         def listen(kind: int, message: str, progress: Any, reply: Any, data: None) -> None:
             renew()
-            if heard:
+            if signals:
                 reply.user_interrupt = True
 
         model.setCallback(listen, None)

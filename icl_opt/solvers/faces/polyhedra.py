@@ -84,7 +84,7 @@ def reduce_linear(
 def _moved_inside(
     rows: Rows, tight: Array, opened: Array, anchor: Anchor, direction: Anchor, pattern: Matrix
 ) -> Anchor:
-    """A step along a direction that opens some rows clearly, and stays well inside the slack ones."""
+    """A step along a direction that makes some tight rows slack, and keeps the others so."""
     rates, slack = rows.linear(direction.x), -rows.at(anchor.x)
     closing = np.setdiff1d(np.flatnonzero(rates > 0), tight)
     room = np.maximum(rows.rounding(anchor.x) / (NONZERO * EPS), CLEAR * anchor.noise(rows))

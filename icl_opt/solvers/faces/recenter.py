@@ -34,7 +34,7 @@ def recentered(solution: Solution, scaling: Scaling, solver: str | None) -> Solu
     if (program := solution.posed).is_smooth and solution.is_unique:
         return solution
     with suppress(SolverError, InfeasibleError):
-        # A polyhedral face is read without arithmetic, and so has more digits to spare.
+        # A polyhedral face is read without arithmetic, and so needs fewer digits.
         if is_far(program, solution.point, FAR_OUT ** (1 + program.is_linear), scaling):
             solution = _nearer(program, solution, scaling.columns, solver)
     noise, size = solution.cost_noise, max(scaling.cost, abs(solution.cost))

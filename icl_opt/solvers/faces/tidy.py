@@ -42,28 +42,29 @@ class Interior(NamedTuple):
 
 
 def face_of(solution: Solution, judge: Judge) -> tuple[Program, Anchor]:
-    """`conditions`, with a few of the many rows of a loss in place of them all."""
+    """`conditions`, with a few of the many dense rows of a loss in place of them all."""
     face, anchor = conditions(solution, judge)
     if face.width > solution.program.width or solution.constant:
         return face, anchor
-    is_affine = all(block.is_equality for block in face.blocks)
-    declared = [block.rows for block in solution.program.blocks]
-    blocks = [
-        Block.equations(_spanning(block.rows, solution.basis))
-        if block.is_equality
-        and all(block.rows is not rows for rows in declared)
-        and (is_affine or np.any(block.rows.noise))
-        else block
-        for block in face.blocks
-    ]
-    return face.with_blocks(blocks), anchor
+    declared = {id(block.rows) for block in solution.program.blocks}
+
+    def thinned(block: Block) -> Block:
+        rows = block.rows
+        is_tall = len(rows) > 2 * len(solution.basis) and (
+            mx.is_dense(rows.main) or rows.columns > 1
+        )
+        if is_tall and block.is_equality and id(rows) not in declared:
+            return Block.equations(spanning(rows, solution.basis))
+        return block
+
+    return face.with_blocks(map(thinned, face.blocks)), anchor
 
 
-def _spanning(rows: Rows, basis: Array) -> Rows:
+def spanning(rows: Rows, basis: Array) -> Rows:
     """Of many dense rows, a well-conditioned few that span the same, given independent columns."""
     count = rows.columns
     basis = basis[::count] // count
-    if rows.main.shape[0] <= 2 * len(basis) or not (mx.is_dense(rows.main) or count > 1):
+    if rows.main.shape[0] <= len(basis):
         return rows
     sizes = mx.dense(rows.sizes[:, basis])
     units = mx.nonzero(mx.column_norms(sizes))
@@ -77,7 +78,7 @@ def _spanning(rows: Rows, basis: Array) -> Rows:
 
 
 def described(interior: Interior, step: int, judge: Judge) -> FaceCertificate:
-    """The certificate for a set with few dependent equations, which is that of a stream's `step`."""
+    """The certificate for the set of a stream's `step`, with few dependent equations left."""
     (program, anchor, steps), parts = interior, Constraints.of(interior.program)
     with stage("rank", program.width, len(parts.equations)):
         hull, dim = null_space(parts.equations, judge), dimension(parts.equations, program, judge)

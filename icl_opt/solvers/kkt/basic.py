@@ -1,8 +1,7 @@
 """Sparse KKT systems from the LU factors of a basis, as in the simplex method.
 
 A Hessian JᵀJ fits too, if the rows of J and the held ones are independent: J dx is then one more
-multiplier. So it does if the held rows leave few directions, by the null-space method (Nocedal and
-Wright, "Numerical Optimization", section 16.2). Neither squares the condition number of the rows.
+multiplier. That does not square the condition number of the rows.
 """
 
 from __future__ import annotations
@@ -12,11 +11,8 @@ import numpy as np
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.sparse_basis import SparseBasis
-from icl_opt.solvers.kkt.system import Hessian, Right, Step
-from icl_opt.tolerances import BALANCED, DEPENDENT, EPS, SURELY_ZERO
-
-# A dense basis of this many directions costs about as much as the sparse factors.
-FEW = 16
+from icl_opt.solvers.kkt.system import Right, Step
+from icl_opt.tolerances import DEPENDENT, EPS, SURELY_ZERO
 
 
 class BasicSystem:
@@ -48,28 +44,6 @@ class BasicSystem:
             _cleaned(rays[:, 1]) if slopes.any() else None,
             None if farkas is None else _cleaned(farkas),
         )
-
-
-class NullSpaceSystem:
-    """Raises `LinAlgError` unless the rows leave `FEW` directions, and all are plainly curved."""
-
-    def __init__(self, hessian: Hessian, rows: Matrix) -> None:
-        self._hessian, self._flat, width = hessian, BasicSystem(rows), rows.shape[1]
-        count = width - self._flat.basis.rank
-        if count > FEW:
-            raise np.linalg.LinAlgError("the rows leave many directions")
-        free = np.linalg.qr(self._flat.basis.null(mx.gaussian(width, count)))[0]
-        _, values, turn = mx.svd(mx.triangle(hessian.root_times(free)))
-        if np.count_nonzero(values > BALANCED * mx.largest(hessian.lengths())) < count:
-            raise np.linalg.LinAlgError("a direction is nearly flat")
-        self._conjugate = free @ turn.T / values
-
-    def solve(self, right: Right) -> Step:
-        dx = self._flat.basis.meet(right.r)
-        for _ in range(2):
-            dx -= self._conjugate @ (self._conjugate.T @ (right.g + self._hessian.times(dx)))
-        step = self._flat.solve(right._replace(g=right.g + self._hessian.times(dx)))
-        return Step(dx, step.dy, np.zeros(len(dx)), None, step.farkas)
 
 
 def _beyond(left: Array, noise: Array, terms: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.solvers.kkt.basic import FEW, BasicSystem, NullSpaceSystem
+from icl_opt.solvers.kkt.basic import BasicSystem
 from icl_opt.solvers.kkt.conjugate import ConjugateSystem
 from icl_opt.solvers.kkt.dense import DenseSystem
 from icl_opt.solvers.kkt.sparse import SparseSystem
@@ -64,8 +64,6 @@ def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> Sys
             root, links = hessian.lifted
             if not links.shape[0]:
                 return BasicSystem(rows, root)
-        if hessian.parts and rows.shape[0] >= width - FEW:
-            return NullSpaceSystem(hessian, rows)
     return SparseSystem(hessian, rows)
 
 

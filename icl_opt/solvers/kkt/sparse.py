@@ -15,7 +15,7 @@ from icl_opt.geometry.symmetric import sparse_gram, symmetric_inverse
 from icl_opt.solvers.kkt.system import Hessian, Right, Step
 from icl_opt.tolerances import DEPENDENT, EPS, NULL_SLOPE, REGULARIZATION, SURELY_ZERO
 
-# Beside Δ, this gain leaves only curvatures at the rounding unseen. More would blur the rows.
+# Beside Δ, this gain leaves only curvatures at the rounding unseen. More would perturb the rows.
 _FINE = 2.0**8
 
 

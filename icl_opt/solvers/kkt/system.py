@@ -98,9 +98,6 @@ class Hessian:
         parts = parts or [(Pick(0), np.zeros((0, self.width)))]
         return parts if self.kept is None else [(root, rows[:, self.kept]) for root, rows in parts]
 
-    def root_times(self, x: Array) -> Array:
-        return np.concatenate([root(rows @ x) for root, rows in self._on_kept])
-
     @cached_property
     def lifted(self) -> tuple[Matrix, Matrix]:
         """A sparse J and links L over (x, s), for which J(x, s) is `root @ x` where L(x, s) = 0.

@@ -78,7 +78,7 @@ def _factor(term: Term, size: int) -> Term | None:
     roots = np.sqrt(_weights(term))[:, None]
     factor = mx.triangle(roots * rows.main[:, used], roots * rows.shift[:, None])
     lengths = mx.column_norms(factor)
-    # A factor knows its errors by columns, and would lose a direction that only faint rows see.
+    # A factor knows its errors by columns, and would lose a direction that only small rows see.
     if not lengths[:-1].all() or np.linalg.cond(factor[:-1, :-1] / lengths[:-1]) > 1 / BALANCED:
         return None
     main, magnitude = np.zeros((2, len(factor), rows.main.shape[1]))

@@ -60,7 +60,7 @@ def _offset(rows: Rows, center: Array) -> Array:
 
 
 def _without_negligible(sizes: Matrix) -> Matrix:
-    """The entries of one cost, but for those that are negligible in both their row and their column.
+    """The entries of one cost, without those that are negligible in both row and column.
 
     A fit of logarithms heeds a tiny entry as much as a large one, so the tails of a kernel would
     drag it far from the entries that make the loss.
@@ -144,7 +144,7 @@ class _Evidence:
         self.links.append(np.array([[first[0], 0, 0, np.log2(weight), len(rows)]]))
 
     def _mean(self, term: Term, units: Array) -> None:
-        """Each entry of a geometric mean has its own unit. Faint links make their mean that of
+        """Each entry of a geometric mean has its own unit. Weak links make their mean that of
         the block's row, whose `units` these are, and yet leave them free to differ."""
         assert isinstance(term.atom, GeometricMean)
         rows, width, entries = term.rows, term.atom.width, mx.sparse(term.weights).tocoo()

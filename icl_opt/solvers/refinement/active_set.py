@@ -180,7 +180,7 @@ class Refinement:
         return self._is_quadratic or mx.largest(trial.dx) <= CONFLICT * mx.largest(trial.x_noise)
 
     def is_finished(self, trial: Trial) -> bool:
-        """Check the end of a step that may be the solution, and tell whether no step is worth more."""
+        """Whether to stop. The end of a step that may be the solution is checked first."""
         # Far along a ray, the rounding in the point is enough to hide that the cost still falls.
         is_falling = trial.move.descent is not None and not self._stepper.truncates
         is_near = (

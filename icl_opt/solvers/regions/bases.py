@@ -48,11 +48,11 @@ def suits(affine: AffineSet, rows: Matrix) -> bool:
     if rows.shape[1] != affine.basis.size:
         return False
     sizes = np.abs(rows)
-    tops = sizes.max(axis=0)
-    units = np.maximum(affine.units, tops / (tops.max() or 1.0))
+    maxima = sizes.max(axis=0)
+    units = np.maximum(affine.units, maxima / (maxima.max() or 1.0))
     if units.min() <= BALANCED**2:
         return False
-    least = BALANCED * (tops / units).max() * units
+    least = BALANCED * (maxima / units).max() * units
     return bool(np.count_nonzero(sizes > least) >= 0.9 * entries)
 
 

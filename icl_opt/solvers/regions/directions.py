@@ -21,7 +21,7 @@ from icl_opt.solvers.regions.region import Region
 from icl_opt.tolerances import CONTAINS, INCLUDED
 
 # Random directions beyond the dimension, which keep their span well conditioned.
-_SPARE = 8
+_OVERSAMPLING = 8
 # One direction is compared with others that have at most this many entries in all.
 _COMPARED = 20_000
 
@@ -32,11 +32,11 @@ def sparse_directions(region: Region, judge: Judge) -> Array:
     size, equations = program.size, Constraints.of(program).equations
     if not dim:
         return np.zeros((0, size))
-    mx.require_room(dim + _SPARE, size)
+    mx.require_room(dim + _OVERSAMPLING, size)
     moving = np.flatnonzero(region.varies(Rows.declared(mx.diagonal(np.ones(size))), judge))
     basis = np.eye(dim)
     if len(moving) > dim:
-        span = _spanning(equations, dim + _SPARE)[moving]
+        span = _spanning(equations, dim + _OVERSAMPLING)[moving]
         units = mx.nonzero(mx.row_norms(span))
         triangle, order = la.qr((span / units[:, None]).T, mode="r", pivoting=True)
         rest = la.solve_triangular(triangle[:dim, :dim], triangle[:dim, dim:])

@@ -26,7 +26,7 @@ from icl_opt.tolerances import CONTAINS, EPS, POINT_ERROR, SURELY_ZERO
 
 
 def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
-    """The point of the region nearest to `point`, in the user's units, with its extra coordinates."""
+    """The region's point nearest to `point` in the user's units, with its extra coordinates."""
     if isinstance(region, DenseRegion):
         if not point.any():
             return Nearest(region.inside)

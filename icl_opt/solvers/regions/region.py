@@ -208,8 +208,8 @@ class Optimum:
 
 
 def checked(found: Optimum, within: Region, doubts: tuple[str, ...] = ()) -> Optimum:
-    """The minimizers as their verdict allows: no more exact than the region that they were cut from,
-    or than a program with these `doubts`."""
+    """The minimizers, with the doubts of their verdict, of the region that they were cut from, and
+    of their program."""
     assert found.verdict is not None
     doubts = tuple(dict.fromkeys((*within.doubts, *doubts, *found.verdict.reasons)))
     residual = max(within.residual, found.verdict.residual)

@@ -87,16 +87,18 @@ def as_squares(costs: Program, *, short: bool = True) -> Squares | None:
         return None
     if costs.extra:
         return None
-    columns, spare = terms[0].rows.columns, 0 if short else _FEW
+    columns, most_entries = terms[0].rows.columns, 0 if short else _FEW
     if columns > 1 and not all(_shares(term, columns) for term in terms):
         columns = 1
-    parts = [_weighted(term, columns, spare) for term in terms]
+    parts = [_weighted(term, columns, most_entries) for term in terms]
     if len(parts) > 1:
         sizes = [float(mx.row_norms(rows).max()) for rows, _ in parts]
         if max(sizes) > _SPREAD * min(filter(None, sizes), default=np.inf):
             return None
         parts = [parts[index] for index in np.argsort(sizes)[::-1]]
-    rows, targets = _short(mx.stack([p[0] for p in parts]), mx.stack([p[1] for p in parts]), spare)
+    rows, targets = _short(
+        mx.stack([p[0] for p in parts]), mx.stack([p[1] for p in parts]), most_entries
+    )
     constant = sum(float(block.rows.shift[0]) for block in blocks)
     is_factor = targets.size < sum(len(term.rows) for term in terms)
     roundings = max(float(is_factor), *(_roundings(term.rows) for term in terms))
@@ -166,20 +168,20 @@ def _shares(term: Term, columns: int) -> bool:
     return bool((weights == weights[:, :1]).all())
 
 
-def _weighted(term: Term, columns: int, spare: int) -> tuple[Matrix, Array]:
+def _weighted(term: Term, columns: int, most_entries: int) -> tuple[Matrix, Array]:
     rows = term.rows if columns > 1 else term.rows.expanded()
     roots = np.sqrt(mx.dense(term.weights)[0, ::columns])
     main, targets = rows.main, -rows.shift.reshape(-1, columns)
     if roots.min() < roots.max():
-        return _short(mx.scale_rows(roots, main), roots[:, None] * targets, spare)
-    main, targets = _short(main, targets, spare)
+        return _short(mx.scale_rows(roots, main), roots[:, None] * targets, most_entries)
+    main, targets = _short(main, targets, most_entries)
     return (main, targets) if roots[0] == 1 else (roots[0] * main, roots[0] * targets)
 
 
-def _short(rows: Matrix, targets: Array, spare: int) -> tuple[Array, Array]:
+def _short(rows: Matrix, targets: Array, most_entries: int) -> tuple[Array, Array]:
     """A triangular factor in place of many rows, with the residual in one last row."""
     height = rows.shape[1]
-    if rows.shape[0] <= height + 1 or rows.shape[0] * height <= spare:
+    if rows.shape[0] <= height + 1 or rows.shape[0] * height <= most_entries:
         return mx.dense(rows), targets
     factor = mx.triangle(rows, targets)
     residual = mx.column_norms(factor[height:, height:])

@@ -248,7 +248,7 @@ class _Route:
         return Optimum(region, value, None, None, False, *facts)
 
     def _with_valid_duals(self, found: Optimum, ready: Program) -> Optimum:
-        """A declared constraint that facial reduction made an equation has no multiplier of its own."""
+        """Drop the multipliers if facial reduction made a declared constraint an equation."""
         marked, joined, step = keys_in(ready.equalities.blocks, self.step), self.joined, self.step
         if np.isin(declared_keys(joined, step), marked).any():
             found = replace(found, multipliers=None)

@@ -117,7 +117,7 @@ def least_margin(head: Head) -> float | None:
 
 
 def _with_errors(answer: Answer, judge: Judge) -> Solution | None:
-    """The solution, with what rounding does to it; `None` if that hides a prediction or a multiplier."""
+    """The solution with its errors; `None` if they hide a prediction or a multiplier."""
     _, point, y, blocks, _ = answer
     head, x = point.head, point.x
     program, active = head.program, (y > 0) & (np.arange(head.count) > 0)

@@ -15,6 +15,7 @@ import numpy as np
 import scipy.linalg as la
 
 from icl_opt.atoms import Kink, Smooth
+from icl_opt.certificates.face import conditions
 from icl_opt.certificates.records import FaceCertificate
 from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess, State
@@ -26,10 +27,11 @@ from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.judge import Judge, is_positive
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows, stack_rows
-from icl_opt.geometry.skeleton import skeleton
-from icl_opt.program import Block, Program
+from icl_opt.geometry.skeleton import plain_columns
+from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.engines import newton
 from icl_opt.solvers.engines.simplex import Simplex
+from icl_opt.solvers.faces.tidy import spanning
 from icl_opt.solvers.reductions import presolve
 from icl_opt.solvers.refinement.step import SAMPLES
 from icl_opt.solvers.regions import bases
@@ -60,18 +62,18 @@ def minimizers(problem: Problem) -> Optimum | None:
         return None
     if not bases.suits(AffineSet.whole(program.size), (data := _data(program)).main):
         return None
+    program = with_step(program, region.steps + 1)
     with stage("regression", program.width, len(data)), np.errstate(all="ignore"):
-        if (found := _solved(program, data)) is None:
+        if (solution := _solved(program, data)) is None:
             return None
-    solution, chosen, noise = found
-    anchor, rows = solution.anchor, data.take(chosen)
-    rows = rows.through(anchor.x, noise[chosen])
-    face = with_step(Program(program.size, 0, (Block.equations(rows),)), region.steps + 1)
-    certificate = FaceCertificate((solution,), face, anchor, program.size - len(rows), Judge())
     with suppress(SolverError):
-        minimum = with_value(region_from(region, program, certificate, problem.as_rows), solution)
-        if minimum.verdict and not minimum.verdict.reasons:
-            return checked(replace(minimum, duals=_NO_DUALS), region)
+        face, anchor = conditions(solution, judge := Judge())
+        rows = spanning(Constraints.of(face).equations, solution.basis)
+        claim = face.with_blocks([Block.equations(rows)])
+        certificate = FaceCertificate((solution,), claim, anchor, program.size - len(rows), judge)
+        found = with_value(region_from(region, program, certificate, problem.as_rows), solution)
+        if found.verdict and not found.verdict.reasons:
+            return checked(replace(found, duals=_NO_DUALS), region)
     return None
 
 
@@ -111,12 +113,11 @@ def _data(program: Program) -> Rows:
     return stack_rows(_parts(program))
 
 
-def _solved(program: Program, data: Rows) -> tuple[Solution, Array, Array] | None:
-    """A minimizer, rows that span the data, and the noise in its predictions."""
+def _solved(program: Program, data: Rows) -> Solution | None:
+    """A minimizer in independent columns, if it gives all predictions far from any close call."""
     columns = 1 / power_of_two(mx.column_maxima(data.absolute))
-    if (spanning := skeleton(data.main * columns)) is None:
+    if (basic := plain_columns(data.main * columns)) is None:
         return None
-    chosen, basic = spanning
     unit, cost = _units(program, data)
     rows = tuple(
         np.full(len(block.rows), cost if block.is_sum else unit) for block in program.blocks
@@ -129,7 +130,7 @@ def _solved(program: Program, data: Rows) -> tuple[Solution, Array, Array] | Non
     x, errors = kept.adjoint(found.x), kept.adjoint(found.errors)
     solution = Solution(program, scaling, x, found.ys, found.y_errors, errors, 0 * x, basic)
     noise = EPS * data.terms(solution.point) + mx.rms(data.linear(solution.anchor.errors))
-    return (solution, chosen, noise) if noise.max() <= PLAIN * unit else None
+    return solution if noise.max() <= PLAIN * unit else None
 
 
 def _units(program: Program, data: Rows) -> tuple[float, float]:

@@ -1,8 +1,8 @@
 """Newton's method with conjugate gradients for a head, and the method of multipliers on top.
 
 The iteration has three phases. It minimizes the Lagrangian for fixed multipliers; then an augmented
-Lagrangian, in which the bounds are springs; and once the active bounds are known, it holds them, and
-their multipliers are part of Newton's step.
+Lagrangian, in which the bounds are penalties; and once the active bounds are known, it holds them,
+and their multipliers are part of Newton's step.
 """
 
 from __future__ import annotations

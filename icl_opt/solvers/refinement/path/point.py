@@ -93,7 +93,7 @@ class Point:
         return pulls
 
     def floors(self) -> list[Array]:
-        """The gaps at which the pairs stop, since rounding would blur any less."""
+        """The gaps at which the pairs stop, since smaller ones would be lost in rounding."""
         return [
             SURELY_ZERO**2 * EPS * (self.state.z_noise[index] * pairs.dual)[:: pairs.s.shape[1]]
             for index, pairs in zip(self.owners, self.pairs, strict=True)
@@ -144,5 +144,5 @@ def _if_true(carried: Array, afresh: Array, noise: Array) -> Array:
 
 
 def _without_vanishing(values: Array, change: Array, start: Array) -> Array:
-    dust = EPS * mx.largest(values - start)
-    return mx.chopped(values, np.minimum(SURELY_ZERO * (np.abs(change) + dust), SOLVER))
+    rounding = EPS * mx.largest(values - start)
+    return mx.chopped(values, np.minimum(SURELY_ZERO * (np.abs(change) + rounding), SOLVER))

@@ -118,7 +118,7 @@ class Cones:
 
         The two determinants are then one polynomial, as for two bases of one face.
         """
-        extent, spectra, blur = self._extent, [], 0.0
+        extent, spectra, error = self._extent, [], 0.0
         inner = Anchor(extent.region.inside, extent.anchor.errors)
         if check.infeasibility(extent.program, inner.x) > check.ROUNDING:
             return False
@@ -130,10 +130,10 @@ class Cones:
             middle, slopes = block.at(inner.x).reshape(shape), block.rows.linear(extent.moves.x)
             spectra.append([scipy.linalg.eigvalsh(s.reshape(shape), middle) for s in slopes.T])
             size = mx.largest(np.array(spectra[-1]))
-            blur += (size * noise[0] + mx.largest(slope_noise(block.rows, extent.moves))) / margin[
+            error += (size * noise[0] + mx.largest(slope_noise(block.rows, extent.moves))) / margin[
                 0
             ]
-        return mx.largest(np.diff(spectra, axis=0)) <= NONZERO * blur
+        return mx.largest(np.diff(spectra, axis=0)) <= NONZERO * error
 
     def _has_same_terms(self, own: Block, other: Block) -> bool:
         """Whether two smooth inequalities differ by a linear function that is at most 0."""

@@ -42,7 +42,7 @@ def without_defined_extras(program: Program) -> tuple[Program, Array]:
         main, sizes = mx.dense(rows.main), mx.dense(rows.sizes)
         weights = main[:, basic] @ inverse
         sizes = sizes + np.abs(weights) @ pivots.sizes
-        # What rounding leaves of a slope on a without_defined_extras coordinate is passed on with it.
+        # What rounding leaves of a slope on an eliminated coordinate is passed on with it.
         magnitude = sizes[:, kept] + sizes[:, basic] @ slopes
         noise = rows.noise + np.abs(weights) @ pivots.rounding(np.zeros(program.width))
         noise = noise + EPS * (np.abs(rows.shift) + sizes[:, basic] @ shifts)

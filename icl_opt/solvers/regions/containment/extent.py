@@ -186,10 +186,13 @@ def slope_noise(rows: Rows, moves: Anchor) -> Array:
 def _keyed(rows: Rows) -> Iterator[tuple[bytes, float]]:
     """Each row's slopes as a key, and its shift, both divided by its largest slope."""
     matrix = mx.without_zeros(mx.sparse(rows.main)).sorted_indices()
-    tops, ends = mx.nonzero(mx.row_maxima(abs(matrix))), matrix.indptr
-    for start, end, top, shift in zip(ends[:-1], ends[1:], tops, rows.shift, strict=True):
-        places, slopes = matrix.indices[start:end].astype(np.int64), matrix.data[start:end] / top
-        yield places.tobytes() + slopes.tobytes(), shift / top
+    maxima, ends = mx.nonzero(mx.row_maxima(abs(matrix))), matrix.indptr
+    for start, end, largest, shift in zip(ends[:-1], ends[1:], maxima, rows.shift, strict=True):
+        places, slopes = (
+            matrix.indices[start:end].astype(np.int64),
+            matrix.data[start:end] / largest,
+        )
+        yield places.tobytes() + slopes.tobytes(), shift / largest
 
 
 def _units(program: Program) -> Array:

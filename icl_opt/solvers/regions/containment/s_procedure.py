@@ -19,22 +19,22 @@ from icl_opt.tolerances import EPS, INCLUDED, NONZERO
 
 def suspects(span: Hull, own: Rows, other: Rows) -> list[Array] | None:
     """`None` if there is such a λ. Else points of the span that may meet `own` and not `other`."""
-    anchor, parts, blur = span.anchor, [], 0.0
+    anchor, parts, error = span.anchor, [], 0.0
     moves = span.directions(min(len(own) + len(other), len(anchor.x)) + SAMPLES)
     for rows in (own, other):
         slopes, values = rows.linear(moves.x), rows.at(anchor.x)
         size = mx.largest(slopes)
         parts.append(np.column_stack([slopes, values]) / size)
-        blur = max(blur, mx.largest(slope_noise(rows, moves)) / size)
-        blur = max(blur, mx.largest(anchor.noise(rows)) / (mx.largest(values) or np.inf))
-    if NONZERO * blur > INCLUDED**0.5:
+        error = max(error, mx.largest(slope_noise(rows, moves)) / size)
+        error = max(error, mx.largest(anchor.noise(rows)) / (mx.largest(values) or np.inf))
+    if NONZERO * error > INCLUDED**0.5:
         return []
     both = np.vstack(parts)
     unit = mx.largest(both[:, -1]) or 1.0
     both[:, -1] /= unit
     left, values, right = mx.svd(both)
-    rank = np.count_nonzero(values > NONZERO * blur)
-    vectors = _worst(left[:, :rank], len(own), INCLUDED + NONZERO * blur)
+    rank = np.count_nonzero(values > NONZERO * error)
+    vectors = _worst(left[:, :rank], len(own), INCLUDED + NONZERO * error)
     if vectors is None:
         return None
     weights = [vector / values[:rank] @ right[:rank] for vector in vectors]
