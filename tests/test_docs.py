@@ -146,7 +146,7 @@ def test_thresholds_are_only_where_the_manual_says():
 
 
 def test_the_check_and_the_judge_take_every_number_from_the_tolerances():
-    for name in ("check.py", "geometry/judge.py"):
+    for name in ("certificates/check.py", "geometry/judge.py"):
         nodes = ast.walk(ast.parse(read(ROOT / "icl_opt" / name)))
         values = {node.value for node in nodes if isinstance(node, ast.Constant)}
         assert {value for value in values if isinstance(value, int | float)} <= {0, 1}, name

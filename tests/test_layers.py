@@ -115,12 +115,12 @@ def test_importing_the_package_imports_no_extra():
 
 
 def test_the_check_imports_nothing_from_the_solvers():
-    reached, new = set(), {"icl_opt.certificates.check"}
+    reached, new = set(), {name for name in TREES if name.startswith("icl_opt.certificates")}
     while new:
         reached |= new
         new = {item.target for item in INNER if item.source in new} - reached
     parts = {part(name) for name in reached}
-    assert parts == {"check", "program", "atoms", "geometry", "errors", "tolerances"}
+    assert parts == {"certificates", "program", "atoms", "geometry", "errors", "tolerances"}
 
 
 def solves_a_problem(node):

@@ -84,8 +84,8 @@ class TruncatedLearner(Learner):
         squares, judge = self._squares(task), Judge()
         gram = squares.rows @ squares.rows.T
         kept = self._extended(task, squares, judge, gram)
+        found = _certified(self._learner_state.carried, kept, squares, judge)
         self._replace_state(carried=kept)
-        found = _certified(kept, squares, judge)
         region = checked(found, self._domain.body, self._solutions.reasons).region
         assert isinstance(region, DenseRegion)
         solutions = ExactSet.cut_from(self._domain, region, (), (), region.inside)
@@ -130,17 +130,23 @@ class TruncatedLearner(Learner):
             raise SolverError(f"a factorization failed ({error}).") from error
 
 
-def _certified(kept: Truncation, squares: Squares, judge: Judge) -> Optimum:
-    """The points that agree with the fit along the axes. While nothing is cut, the new rows must
-    be constant on them too."""
-    affine, axes = kept.minimizers(), kept.axes
-    parts = [axes] if kept.lost or not len(axes) or not squares.rows.any() else [axes, squares.rows]
-    rows = [Rows.declared(main, -(main @ affine.origin).ravel(), affine.columns) for main in parts]
+def _certified(before: Truncation, kept: Truncation, squares: Squares, judge: Judge) -> Optimum:
+    """The points that agree with the fit along the axes.
+
+    Unless the step cuts some directions, the axes must span just the earlier ones and the new rows.
+    If it does, they are the definition of the set.
+    """
+    affine, parts = kept.minimizers(), [(kept.axes, kept.values**2)]
+    if kept.lost == before.lost and squares.rows.any():
+        parts = [(before.axes, before.values**2), (squares.rows, np.ones(len(squares.rows)))]
+    parts = [(main, weights) for main, weights in parts if len(main)] or parts
+    rows = [
+        Rows.declared(main, -(main @ affine.origin).ravel(), affine.columns) for main, _ in parts
+    ]
     program = Program(affine.size).with_blocks(map(Block.equations, rows))
-    weights = 1.0 * (np.arange(sum(map(len, rows))) < len(rows[0]))
-    certificate = BasisCertificate(
-        affine, Extension(axes, axes, None, np.asarray, 1.0), judge, weights
-    )
+    weights = np.concatenate([weights for _, weights in parts]).repeat(affine.columns)
+    inverse = Extension(kept.axes, kept.axes, None, lambda v: v / kept.values[:, None], 1.0)
+    certificate = BasisCertificate(affine, inverse, judge, weights)
     verdict = certify(program, certificate, AffineSet.whole(affine.size))
     return Optimum(DenseRegion(affine), np.nan, verdict=verdict)
 

@@ -8,7 +8,7 @@ from icl_opt.atoms import Logistic
 from icl_opt.certificates import check
 from icl_opt.certificates.state import Guess
 from icl_opt.solvers import one_minimizer as module
-from icl_opt.solvers.one_minimizer import Unrefined, solve
+from icl_opt.solvers.one_minimizer import Search, Unrefined, solve
 from icl_opt.solvers.plan import Attempt, attempts
 from tests.solvers.build import Vertex, ball, equal, linear, program, smooth, squares
 
@@ -107,3 +107,26 @@ def test_a_cone_without_strict_complementarity_is_as_close_as_its_gap():
 
     assert distance(1 - root) == pytest.approx(2 * root**2)
     assert distance(1 + root) > root / 2
+
+
+def test_a_candidate_is_a_guess_in_the_programs_own_units():
+    vertex = Vertex(decades=6)
+    search = Search(vertex.program, None)
+    (candidate,) = search.candidates(Attempt("simplex", "scaled"))
+    assert_allclose([candidate.point, search.latest], [vertex.x] * 2, rtol=1e-9)
+
+
+def test_a_candidate_that_cannot_be_refined_is_kept_for_an_inexact_answer():
+    search = Search(Vertex().program, None, np.zeros(2))
+    (candidate,) = search.candidates(Attempt("start", "scaled", pivots=0))
+    with np.errstate(all="ignore"):
+        assert search.refined(candidate) is None and search.failure.guesses
+        found = search.refined(candidate._replace(attempt=Attempt("start", "scaled")))
+    assert_allclose(found.point, [1.6, 1.2], rtol=1e-13)
+
+
+def test_other_solvers_are_tried_only_while_none_has_given_a_point():
+    search = Search(Vertex().program, None)
+    assert any(attempt.form == "backup" for attempt in search.attempts())
+    list(search.candidates(Attempt("simplex", "scaled")))
+    assert not any(attempt.form == "backup" for attempt in search.attempts())

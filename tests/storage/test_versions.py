@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import math
+import re
 
 import cvxpy as cp
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import icl_opt as icl
 from icl_opt.learners.forms import FORMS
+from icl_opt.modeling.lowering.copies import roundings_of
 from icl_opt.storage.document import VERSION
 from tests.storage import forge, samples
 from tests.storage.samples import row_task
@@ -136,3 +138,27 @@ def test_version_1_file_that_overflows_in_migration_is_refused(tmp_path):
     arrays["a0"] = np.full_like(arrays["a0"], 1e308)
     forge.put(tmp_path / "state", forge.packed(header, arrays))
     assert "overflow" in forge.refusal(tmp_path / "state")[0]
+
+
+def factor_errors(learner):
+    (record,) = learner.past
+    return {
+        roundings_of(constant) for constant in record.task.loss.constants() if constant.ndim == 2
+    }
+
+
+@pytest.mark.parametrize("written", [2, VERSION])
+def test_a_tasks_factor_is_not_taken_for_data_after_loading(written, tmp_path):
+    """Version 2 has no field for its error, and tells a factor by its form."""
+    w, X = cp.Variable(2), np.array([[-2.0, 0], [0, 0], [0, 0], [-3, 2], [1, 1]])
+    learner = icl.RelaxedLearner(w, 0)
+    learner.learn(icl.families.least_squares(w, X, X @ [1, 0]))
+    learner.save(tmp_path / "state.npz")
+    header, arrays = forge.unpack(tmp_path / "state.npz")
+    if written == 2:
+        header = json.loads(re.sub(r', "roundings": [\d.e+]+', "", json.dumps(header)))
+    forge.put(tmp_path / "state.npz", forge.packed({**header, "version": written}, arrays))
+    loaded = icl.load(tmp_path / "state.npz")
+    assert min(factor_errors(learner)) >= 1 and min(factor_errors(loaded)) >= 1
+    loaded.learn(icl.families.least_squares(loaded.w, [[0, 2]], [0]))
+    assert_allclose(loaded.point, [1, 0], atol=1e-14)

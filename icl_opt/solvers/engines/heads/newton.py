@@ -38,7 +38,7 @@ _TRUST, _DAMPED = 6.0, 6
 
 
 class Phase(Enum):
-    FIXED, SPRINGS, HELD = range(3)
+    FIXED, AUGMENTED, HELD = range(3)
 
 
 class Answer(NamedTuple):
@@ -119,13 +119,15 @@ class Iteration:
     def direction(self) -> Direction:
         """Newton's step for the phase, solved the more exactly the nearer the end is."""
         point, phase, y = self.point, self.phase, self.y
-        pulled = _pulled(y, point, self._softness, self.is_margin) if phase is Phase.SPRINGS else y
+        pulled = (
+            _pulled(y, point, self._softness, self.is_margin) if phase is Phase.AUGMENTED else y
+        )
         active = (np.arange(len(y)) > 0) & (pulled > 0) & (phase is not Phase.FIXED)
         progress = min(self._best / self._scale, 1.0) if self._scale else 1.0
         is_level, damping = self.is_margin and phase is not Phase.FIXED, max(1e-3 * progress, EPS)
         system = BoundedSystem(point, pulled, active, damping, is_level, self._blocks)
         misses = point.values * (phase is Phase.HELD)
-        softness = self._softness if phase is Phase.SPRINGS else 0 * y
+        softness = self._softness if phase is Phase.AUGMENTED else 0 * y
         share = float(np.clip(progress**0.25, 1e-3, 0.3) if progress > EPS else 1e-2)
         dx, dy, _ = system.step(pulled @ point.gradients, misses, softness, share)
         dzs = {part: part.rows.linear(dx) for part in point.zs}
@@ -152,14 +154,14 @@ class Iteration:
             self._stalls += step.reach < _NEAR or self.phase is Phase.HELD
         if self.phase is Phase.HELD or self.head.count == 1:
             return self.convergence(step)
-        if self.phase is Phase.SPRINGS:
+        if self.phase is Phase.AUGMENTED:
             return self.update_multipliers(step, length)
         if step.size < 1e-2 * self._scale or not step.reach:
             # Where each step solves the Lagrangian, Newton's method on the dual is worth a try.
             self.phase, self._best = Phase.HELD, self._scale
             if step.system.hessian.is_iterative:
                 self.phase, self._softness = (
-                    Phase.SPRINGS,
+                    Phase.AUGMENTED,
                     _softness(self.point, self.y, self.is_margin),
                 )
         return ""
@@ -210,7 +212,7 @@ class Iteration:
         ):
             if self._softness[1] == np.inf:
                 self._softness = _softness(self.point, self.y, self.is_margin)
-            self.phase, self._softness, self._stalls = Phase.SPRINGS, self._softness / 3, 0
+            self.phase, self._softness, self._stalls = Phase.AUGMENTED, self._softness / 3, 0
             return False
         self.point, self.y = moved, y
         return True
@@ -261,7 +263,7 @@ def _first_multipliers(point: Point, is_margin: bool) -> Array:
 
 
 def _softness(point: Point, y: Array, is_margin: bool) -> Array:
-    """Springs that are a few times stiffer than the Lagrangian is across each bound."""
+    """The reciprocals of penalties that curve a few times more than the Lagrangian does."""
     coupling = BoundedSystem(point, y, np.arange(len(y)) > 0, 1e-3, False).coupling.diagonal()
     if is_margin:
         is_soft = point.head.is_soft[1:]
@@ -298,7 +300,7 @@ def _is_broken(point: Point, y: Array, is_margin: bool) -> bool:
 
 
 def _pulled(y: Array, point: Point, softness: Array, is_margin: bool) -> Array:
-    """The multipliers that the springs give. A margin projects the soft ones onto the simplex."""
+    """The multipliers that the penalties give. A margin projects the soft ones onto the simplex."""
     pulls = y[1:] + np.nan_to_num(point.values[1:], nan=1 / EPS, posinf=1 / EPS) / softness[1:]
     if is_margin:
         soft = pulls[point.head.hard :]

@@ -130,9 +130,8 @@ class Cones:
             middle, slopes = block.at(inner.x).reshape(shape), block.rows.linear(extent.moves.x)
             spectra.append([scipy.linalg.eigvalsh(s.reshape(shape), middle) for s in slopes.T])
             size = mx.largest(np.array(spectra[-1]))
-            error += (size * noise[0] + mx.largest(slope_noise(block.rows, extent.moves))) / margin[
-                0
-            ]
+            slope_error = mx.largest(slope_noise(block.rows, extent.moves))
+            error += (size * noise[0] + slope_error) / margin[0]
         return mx.largest(np.diff(spectra, axis=0)) <= NONZERO * error
 
     def _has_same_terms(self, own: Block, other: Block) -> bool:
