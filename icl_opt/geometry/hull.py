@@ -240,7 +240,8 @@ class NullSpace:
     def moves(self, rows: Rows, judge: Judge) -> Array:
         """Which of `rows` change along some direction."""
         directions, errors = self.samples()
-        noise = mx.rms(rows.linear(errors)) + EPS * mx.rms(rows.terms(directions))
+        sizes = np.abs(directions) + np.abs(errors)
+        noise = mx.rms(rows.linear(errors)) + EPS * mx.rms(rows.terms(sizes))
         return judge.positive(mx.rms(rows.linear(directions)), noise, "a row's slope")
 
 

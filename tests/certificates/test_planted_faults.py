@@ -69,7 +69,7 @@ def head():
     random, W = np.random.default_rng(1), cp.Variable((8, 4))
     A = random.normal(size=(7000, 4)) @ random.normal(size=(4, 8))
     loss = cp.sum(cp.huber(A @ W - A @ random.normal(size=(8, 4))))
-    bound = cp.sum(cp.logistic(random.normal(size=(300, 8)) @ W)) <= 1e5
+    bound = cp.sum(cp.logistic(random.normal(size=(3000, 8)) @ W)) <= 1e6
     return icl.argmin(cp.Problem(cp.Minimize(loss), [bound]))
 
 
@@ -91,7 +91,7 @@ def without_first(rows):
 
 
 def rows_fault(fault, claim):
-    """A false `FaceCertificate`. Its dimension is that of its own rows, unless that is the fault."""
+    """A false `FaceCertificate`. Its dimension is that of its rows, unless that is the fault."""
     program, x = claim.constraints, claim.inside.x
     parts, dim = Constraints.of(program), claim.dim
     if fault == "false equation":
@@ -177,7 +177,7 @@ def in_truncation(monkeypatch, fault):
 
 
 class Route(NamedTuple):
-    """A step with a known dimension, the module whose call of `certify` judges it, and a planter."""
+    """A step, its dimension, the module that calls `certify` for it, and how to plant a fault."""
 
     run: Callable
     dim: int

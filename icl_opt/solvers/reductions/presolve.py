@@ -276,7 +276,7 @@ def _whitening(program: Program) -> Array:
 
 @dataclass
 class Presolved:
-    """A program after scaling and"""
+    """A program in scaled units, and in a basis of its columns, with the way there and back."""
 
     program: Program
     scaling: Scaling
