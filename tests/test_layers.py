@@ -55,9 +55,9 @@ def part(module):
     return module.split(".")[1]
 
 
-def depths():
+def depths(heading="Layers"):
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    cells = re.findall(r"^\| (`[^|]+)\|", page.split("## Layers")[1].split("\n## ")[0], re.M)
+    cells = re.findall(r"^\| (`[^|]+)\|", page.split(f"## {heading}")[1].split("\n## ")[0], re.M)
     return {name: row for row, cell in enumerate(cells) for name in re.findall(r"`(\w+)`", cell)}
 
 
@@ -89,6 +89,14 @@ def test_imports_point_down():
 )
 def test_only_a_save_method_may_import_storage_from_below(code, count):
     assert len(list(imports("icl_opt.learners.base", ast.parse(code)))) == count
+
+
+def test_imports_point_down_within_the_solvers():
+    depth = depths("Inside the solvers")
+    inner = {name: name.split(".")[2] for name in TREES if name.startswith("icl_opt.solvers.")}
+    assert set(depth) == set(inner.values())
+    pairs = {(inner[a], inner[b]) for a, b in INNER if a in inner and b in inner}
+    assert [(a, b) for a, b in pairs if a != b and depth[a] >= depth[b]] == []
 
 
 def test_no_import_closes_a_cycle():

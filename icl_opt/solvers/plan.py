@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, Semidefinite
+from icl_opt.atoms import SQUARE
 from icl_opt.geometry import matrices as mx
 from icl_opt.program import Program
 from icl_opt.solvers.engines import backend
 from icl_opt.solvers.reductions import presolve
+from icl_opt.solvers.reductions.presolve import has_large_matrices
 from icl_opt.solvers.reductions.scaling import MANY, is_large_and_sparse
 from icl_opt.tolerances import SOLVER, SUBLEVEL
 
@@ -87,12 +88,6 @@ def attempts(
         *((Attempt(name, "backup", accuracy=SUBLEVEL), True) for name in conic[1:]),
     ]
     return [attempt for attempt, applies in table if applies]
-
-
-def has_large_matrices(program: Program) -> bool:
-    """Whether it is semidefinite, and one step of a refinement costs as much as a whole solve."""
-    is_semidefinite = any(isinstance(block.atom, Semidefinite) for block in program.blocks)
-    return is_semidefinite and program.width > presolve.DENSE
 
 
 def _is_graded(program: Program) -> bool:

@@ -23,7 +23,7 @@ from icl_opt.program import Block, Program
 from icl_opt.solvers.engines import backend
 from icl_opt.solvers.faces.sensitivity import with_drift
 from icl_opt.solvers.one_minimizer import solve
-from icl_opt.solvers.plan import has_large_matrices
+from icl_opt.solvers.reductions.presolve import has_large_matrices
 from icl_opt.solvers.reductions.scaling import scale, uniform
 from icl_opt.tolerances import NONZERO, SOLVER
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import lsmr
 
+from icl_opt.atoms import Semidefinite
 from icl_opt.certificates.records import ScaledGuess
 from icl_opt.certificates.state import Guess, State
 from icl_opt.certificates.units import Scaling
@@ -318,3 +319,9 @@ class Presolved:
         if len(self.kept) == len(x) or np.array_equal(self.kept.adjoint(self.kept(x)), x):
             return self.kept(x)
         return equivalent(self.scaled, self.small, x)
+
+
+def has_large_matrices(program: Program) -> bool:
+    """Whether it is semidefinite, and one step of a refinement costs as much as a whole solve."""
+    is_semidefinite = any(isinstance(block.atom, Semidefinite) for block in program.blocks)
+    return is_semidefinite and program.width > DENSE

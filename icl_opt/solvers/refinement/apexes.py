@@ -15,7 +15,7 @@ from icl_opt.certificates.state import Guess
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
-from icl_opt.solvers.plan import has_large_matrices
+from icl_opt.solvers.reductions.presolve import has_large_matrices
 from icl_opt.solvers.refinement.active_set import Contradiction, Refined, refine
 from icl_opt.solvers.refinement.errors import error_step
 from icl_opt.solvers.refinement.path import path_ends

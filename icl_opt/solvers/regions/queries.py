@@ -19,8 +19,8 @@ from icl_opt.solvers.faces.feasibility import feasible_point, with_margin
 from icl_opt.solvers.faces.projection import Nearest, Projection
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import solve
+from icl_opt.solvers.regions.preparation import prepared
 from icl_opt.solvers.regions.region import DenseRegion, Region
-from icl_opt.solvers.routes.general import prepared
 from icl_opt.stages import stage
 from icl_opt.tolerances import CONTAINS, EPS, POINT_ERROR, SURELY_ZERO
 

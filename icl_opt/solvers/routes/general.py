@@ -7,15 +7,13 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from icl_opt.atoms import SQUARE
 from icl_opt.certificates import check
-from icl_opt.certificates.domains import on_edges
 from icl_opt.certificates.elimination import simplified
-from icl_opt.certificates.records import Approximation, Edges, Emptiness, FaceCertificate, ProofStep
+from icl_opt.certificates.records import Approximation, FaceCertificate
 from icl_opt.certificates.row_sets import dimension
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.substitution import lone_columns, substituted
@@ -28,11 +26,10 @@ from icl_opt.solvers.engines.heads.head import suits
 from icl_opt.solvers.faces.compression import compressed_solutions
 from icl_opt.solvers.faces.feasibility import feasible_point, quick_point
 from icl_opt.solvers.faces.interior import relative_interior
-from icl_opt.solvers.faces.norm_bounds import norm_bounds
 from icl_opt.solvers.faces.sensitivity import with_drift
 from icl_opt.solvers.faces.sublevel import Unchecked, near_optimum, sublevel_set, variation
 from icl_opt.solvers.faces.tidy import described, face_of
-from icl_opt.solvers.infeasibility.refute import interior_or_refute, solve_or_refute
+from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import Unrefined
 from icl_opt.solvers.reductions.factors import shortened
 from icl_opt.solvers.reductions.scaling import is_far, is_large_and_sparse, scale, uniform
@@ -45,50 +42,9 @@ from icl_opt.solvers.regions.operations import (
     with_value,
 )
 from icl_opt.solvers.regions.origins import declared_keys, keys_in, with_step
+from icl_opt.solvers.regions.preparation import Prepared, prepared
 from icl_opt.solvers.regions.region import Optimum, Outline, Problem, Region, RowRegion
 from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
-
-
-class Prepared(NamedTuple):
-    """A program in a form that has multipliers, a point to start from, and the proof of that form.
-
-    Attributes:
-        is_feasible: Whether its constraints are known to have a point.
-    """
-
-    program: Program
-    start: Array
-    is_feasible: bool
-    steps: tuple[ProofStep, ...] = ()
-
-
-def prepared(region: Region, joined: Program, solver: str | None, judge: Judge) -> Prepared:
-    """A region's program with a task's.
-
-    Linear constraints always have multipliers. Curved ones, and the domains of atoms, need an
-    interior, which the cones of norms in the cost are sure to have.
-    """
-    start = start_in(region, joined)
-    restricted = any(term.atom.restricted for term in joined.terms)
-    if not joined.constrained:
-        return Prepared(joined, start, True)
-    if not restricted and (not any(b.is_curved for b in joined.blocks) or norm_bounds(joined)):
-        return Prepared(joined, start, False)
-    inner, anchor, steps = interior_or_refute(joined, start, solver, judge)
-    costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
-    whole = costs.with_blocks([*inner.blocks, *costs.costs])
-    try:
-        smaller = on_edges(whole, True, anchor, judge)
-    except InfeasibleError:
-        if certify(joined, Emptiness(None, anchor.x, [], (*steps, Edges(True, anchor)))).holds:
-            raise
-        raise SolverError("the loss seems to be infinite, and no certificate shows it") from None
-    if smaller is None:
-        return Prepared(whole, anchor.x, True, steps)
-    ready = Prepared(smaller, anchor.x, True)
-    if len(smaller.constraints) > len(whole.constraints):
-        ready = prepared(region, smaller, solver, judge)
-    return ready._replace(steps=(*steps, Edges(True, anchor), *ready.steps))
 
 
 def minimizers(problem: Problem) -> Optimum:
