@@ -17,7 +17,7 @@ from icl_opt.certificates.units import Scaling
 from icl_opt.certificates.verdict import refuse_if_proved
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import Judge, is_positive
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Constraints, Program, plain_sum
@@ -32,19 +32,37 @@ from icl_opt.tolerances import FEASIBILITY, NONZERO, SUBLEVEL
 
 def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
     """A point that meets linear constraints to rounding; else `InfeasibleError`."""
-    start = np.zeros(linear.width) if start is None else start
+    near = start = np.zeros(linear.width) if start is None else start
     if not linear.blocks:
         return Anchor(start, np.zeros((len(start), 1)))
-    solution = _nearest_feasible(linear, start)
-    if solution is None and not all(block.is_equality for block in linear.blocks):
-        relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
-        refuse_if_empty(linear, relaxed)
-        # A point could then pass the check only by lying so far out that rounding hides the gap.
-        if relaxed.point[-1] > max(relaxed.cost_noise, FEASIBILITY):
-            raise SolverError("the constraints seem to leave no point, and no certificate shows it")
+    equations, solution = linear.equalities, None
+    if equations.blocks:
+        if (solution := refined_from(equations, Guess.at(equations, start), 6)) is None:
+            _refuse_if_inconsistent(equations, start)
+        near = start if solution is None else solution.point
+    if len(equations.blocks) == len(linear.blocks):
+        return (solution or solve(linear, solver, start)).anchor
+    if (solution or not equations.blocks) and (solution := _nearest_feasible(linear, near)):
+        return solution.anchor
+    relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
+    refuse_if_empty(linear, relaxed)
+    if relaxed.point[-1] <= max(relaxed.cost_noise, FEASIBILITY):
         solution = refined_from(linear, Guess.at(linear, relaxed.point[:-1]), 50)
-    solution = solution or solve(linear, solver, start)
-    return solution.anchor
+        if not _hides_gap(linear, near, far := (solution or solve(linear, solver, start)).anchor):
+            return far
+    raise SolverError("the constraints seem to leave no point, and no certificate shows it")
+
+
+def _hides_gap(linear: Program, near: Array, far: Anchor) -> bool:
+    """Whether a point may meet the inequalities only by lying so far out that the error which the
+    equations leave in it is comparable to the most by which a near point misses them."""
+    rows, equations = Constraints.of(linear).inequalities, linear.equalities
+    if equations.blocks and (free := refined_from(equations, Guess.at(equations, far.x), 0)):
+        far = free.anchor
+    units = mx.nonzero(rows.terms(scale(uniform(linear)).columns))
+    gaps = np.maximum(rows.at(near), 0) / units
+    noise = mx.largest((far.noise(rows) / units)[gaps > FEASIBILITY])
+    return bool(noise and not is_positive(gaps.max(), noise))
 
 
 def central_guess(program: Program, start: Array | None) -> Array | None:
@@ -85,14 +103,6 @@ def quick_point(linear: Program, start: Array) -> Array | None:
 
 def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
     """A feasible point near `start`, where a solver would give a vertex that may be far away."""
-    equations = linear.equalities
-    if equations.blocks:
-        solution = refined_from(equations, Guess.at(equations, start), 6)
-        if solution is None:
-            _refuse_if_inconsistent(equations, start)
-        if solution is None or len(equations.blocks) == len(linear.blocks):
-            return solution
-        start = solution.point
     linear, guess = uniform(linear), Guess.at(linear, start)
     scaling = scale(linear)
     if linear.width <= SMALL and check.infeasibility(linear, start) > check.ROUNDING:
