@@ -27,33 +27,38 @@ def test_the_seeds_meet_every_hardship_entry_and_refusal():
     assert {stream.refusal for stream in streams} == {None, "infeasible", "unbounded", "unattained"}
 
 
+EXACT, REFUSED, WARNED = ("exact",), ("refused rightly",), ("exact", "inexact")
+# Big-M rows at an offset of 1e8 leave these two at a solver's limit.
+MAY_FAIL = ("exact", "SolverError")
+
+
 @pytest.mark.parametrize(
-    ("seed", "largest"),
+    ("seed", "largest", "stated"),
     [
-        (265, 200),
-        (2030, 200),
-        (7585, 200),
-        (13238, 100),
-        (13298, 100),
-        (31454, 30),
-        (632, 200),
-        (935, 200),
-        (1213, 200),
-        (3679, 25),
-        (4252, 25),
-        (5268, 40),
-        (379, 200),
-        (22907, 200),
-        (26340, 200),
-        (40092, 200),
-        (70869, 200),
-        (71094, 200),  # a conflict that rounding hides at a distance of 1e9
-        (3638, 200),  # HiGHS cycles on it without counting iterations
+        (265, 200, EXACT),
+        (13238, 100, EXACT),
+        (13298, 100, EXACT),
+        (632, 200, EXACT),
+        (935, 200, EXACT),
+        (4252, 25, EXACT),
+        (5268, 40, EXACT),
+        (70869, 200, EXACT),
+        (71094, 200, EXACT),  # a conflict that rounding hides far along nearly dependent rows
+        (1213, 200, REFUSED),
+        (2030, 200, WARNED),
+        (3679, 25, WARNED),
+        (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations
+        pytest.param(31454, 30, EXACT, marks=pytest.mark.slow),
+        pytest.param(379, 200, EXACT, marks=pytest.mark.slow),
+        pytest.param(22907, 200, REFUSED, marks=pytest.mark.slow),
+        pytest.param(26340, 200, WARNED, marks=pytest.mark.slow),
+        pytest.param(7585, 200, MAY_FAIL, marks=pytest.mark.slow),
+        pytest.param(40092, 200, MAY_FAIL, marks=pytest.mark.slow),
     ],
 )
-def test_stream_at_the_limit_of_rounding_gets_no_wrong_answer(seed, largest):
+def test_stream_at_the_limit_of_rounding_has_its_stated_outcome(seed, largest, stated):
     outcome = trial.run(generate(seed, (), largest))
-    assert outcome.verdict not in trial.FAULTS, outcome.trace
+    assert outcome.verdict in stated, outcome.trace or outcome.reason
 
 
 @pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
