@@ -97,3 +97,40 @@ def test_the_infimum_where_only_some_samples_are_separated():
     with pytest.raises(icl.NoMinimizerError) as caught:
         icl.IdealLearner(w).learn(task)
     assert caught.value.infimum == pytest.approx(4 / 7 * np.log(2))
+
+
+def test_a_coefficient_that_varies_little_is_free_in_the_svd_form():
+    """An intercept, three dummies, an age, a year and an income: five rows leave the last free."""
+    rows = [[45, 2006, 25885], [51, 2009, 20131], [34, 2014, 26338], [68, 2010, 39345]]
+    X = np.c_[np.ones(5), np.eye(3)[[2, 2, 0, 2, 1]], [*rows, [22, 2003, 149892]]]
+    learner = icl.IdealLearner(w := cp.Variable(7), form="svd")
+    assert learner.learn(families.least_squares(w, X, np.arange(5.0))).dim == 2
+    assert learner.solutions.bounds(w[6]) == (-np.inf, np.inf)
+    assert_allclose(learner.solutions.bounds(X @ w), [np.arange(5.0)] * 2, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_truncated_learner_is_exact_on_columns_of_unlike_sizes(seed):
+    random, w = np.random.default_rng(seed), cp.Variable(8)
+    truth, learner = random.normal(size=8), icl.TruncatedLearner(w, rank=8)
+    for X in random.normal(size=(5, 3, 8)) * np.logspace(0, 3, 8):
+        assert learner.learn(families.least_squares(w, X, X @ truth)).exact
+    assert_allclose(learner.point, truth, atol=1e-9)
+
+
+START, DURATION = 1.7e9 + 3600 * np.array([0, 1, 3, 4, 7]), np.array([10, 200, 35, 400, 90])
+EVENTS = np.c_[np.ones(5), START, START + DURATION, DURATION]
+
+
+@pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
+def test_the_least_norm_point_moves_along_a_start_an_end_and_a_duration():
+    """The free direction is (0, 1, −1, 1), and (−1, 0, 0, −3) is −1 times that from the nearest."""
+    w, X = cp.Variable(4), EVENTS[:3]
+    point = least(cp.sum_squares(X @ w - X @ [-1, 2.0**-20, 0, -3]), []).point
+    assert_allclose(point[1:], [1, -1, -2], atol=1e-5)
+
+
+def test_a_direction_that_the_svd_cannot_see_is_not_taken_for_free_in_silence():
+    learner = icl.TruncatedLearner(w := cp.Variable(4), rank=4)
+    with pytest.warns(icl.InexactWarning, match="lost in the rounding"):
+        assert not learner.learn(families.least_squares(w, EVENTS, 2 + 3 * DURATION)).exact

@@ -101,7 +101,7 @@ def stationarity(program: Program, x: Array, ys: Sequence[Array]) -> float:
     gradient, terms = lagrangian_gradient(program, x, ys)
     if program.metric is not None:
         for term in (term for block in program.costs for term in block.terms):
-            steepest = 2 * largest(term.pull(np.ones(1)) * term.rows.at(x))
+            steepest = largest(term.pull(np.ones(1)) * term.atom.gradient(term.rows.at(x)))
             terms = terms + program.metric.adjoint_terms(np.full(1, steepest))
     return largest(ratios(gradient, terms))
 

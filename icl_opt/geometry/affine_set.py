@@ -27,7 +27,7 @@ from icl_opt.geometry.matrices import (
 )
 from icl_opt.geometry.rank import Extension, extend
 from icl_opt.geometry.rows import Rows
-from icl_opt.tolerances import EPS, SURELY_ZERO
+from icl_opt.tolerances import CONTAINS, EPS, SURELY_ZERO
 
 PROBES = 8
 DRIFTS = 4
@@ -175,7 +175,7 @@ class AffineSet:
         sizes = row_norms(self.basis.free_part(rows) / nonzero(scale))
         # One row's estimate of its noise is rougher than that of many rows together.
         moves = judge.positive(sizes, 10 * EPS * math.sqrt(self.basis.size), "a row's slope")
-        if np.any(~moves & (sizes * self.amplification(rows) > _PLAIN * row_norms(own))):
+        if np.any(~moves & (sizes * self.amplification(rows) > CONTAINS * row_norms(own))):
             judge.doubt(_WORN)
         return moves
 

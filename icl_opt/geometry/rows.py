@@ -69,6 +69,12 @@ class Rows:
             sizes = mx.scale_columns(main != 0, sizes)
         return Rows(main, shift, columns, noise, roundings * (mx.absolute(main) + sizes))
 
+    @staticmethod
+    def normwise(main: Array, shift: Array, columns: int, sizes: Array) -> Rows:
+        """Rows whose entries are all known to one rounding of the row's size, as an SVD knows
+        them, however small their columns."""
+        return Rows(main, shift, columns, 0.0, np.broadcast_to(sizes[:, None], main.shape))
+
     def __len__(self) -> int:
         return len(self.shift)
 

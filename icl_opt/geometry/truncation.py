@@ -101,7 +101,7 @@ class Truncation(NamedTuple):
             kept, is_whole = left[:, :count], len(left) == len(values)
             rest = left[:, count:].T @ stack if is_whole else stack - kept @ (kept.T @ stack)
             beyond = mx.column_norms(rest)
-            is_weak |= np.any((beyond > POINT_ERROR * units) & rows.any(axis=0))
+            is_weak |= np.any((beyond > CONTAINS * units) & rows.any(axis=0))
         if is_weak:
             judge.doubt(
                 "some of the leading directions are lost in the rounding of the largest; take a "

@@ -29,7 +29,6 @@ from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.program import Program, Term, plain_sum
 from icl_opt.solvers.regions.region import DenseRegion, Optimum, checked
 from icl_opt.solvers.regions.squares import Squares, completed, split_linear
-from icl_opt.tolerances import EPS
 
 
 class IdealState(NamedTuple):
@@ -200,12 +199,8 @@ class SVDForm(Form):
         recursion = state.carried.recursion or Recursion.start(state.space.size, squares.columns)
         after, inverse = recursion.step(squares.rows, squares.targets)
         before, affine = recursion.affine_set(), after.affine_set()
-        # The SVD is backward stable in norm, so every entry of the rows has the same error.
-        main = squares.rows
-        sizes = np.broadcast_to(np.linalg.norm(main) * after.error / EPS, main.shape)
-        rows = replace(
-            Rows.factor(main, -squares.targets.ravel(), squares.columns), magnitude=sizes
-        )
+        sizes = np.full(len(squares.rows), np.linalg.norm(squares.rows))
+        rows = Rows.normwise(squares.rows, -squares.targets.ravel(), squares.columns, sizes)
         cost = plain_sum(affine.size, Term(SQUARE, rows, np.ones((1, len(rows)))))
         certificate = BasisCertificate(affine, inverse, Judge())
         verdict = certify(Program(affine.size, 0, (cost,)), certificate, before)

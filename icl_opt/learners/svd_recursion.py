@@ -19,44 +19,51 @@ class Recursion(NamedTuple):
     Attributes:
         null: N_t, orthonormal columns.
         error: A bound on the rounding in `null`, which the next rank decision must allow for.
+        probes: The solutions of all rows so far for random targets, as in an `AffineSet`.
     """
 
     point: Array
     null: Array
-    error: float = EPS
+    error: float
+    probes: Array
 
     @staticmethod
     def start(size: int, columns: int) -> Recursion:
-        require_room(size // columns, size // columns)
-        return Recursion(np.zeros((size // columns, columns)), np.eye(size // columns))
+        require_room(height := size // columns, height)
+        return Recursion.at(np.zeros((height, columns)), np.eye(height), EPS)
+
+    @staticmethod
+    def at(point: Array, null: Array, error: float) -> Recursion:
+        """The set with the same error in every direction that is fixed."""
+        random = gaussian(len(point), PROBES + DRIFTS)
+        return Recursion(point, null, error, error / EPS * (random - null @ (null.T @ random)))
 
     def affine_set(self) -> AffineSet:
-        """The set, with the same error in every direction that is fixed."""
-        height, null = len(self.point), self.null
-        random = gaussian(height, PROBES + DRIFTS)
-        random = self.error * (random - null @ (null.T @ random))
-        drift = np.kron(column_norms(self.point), random[:, PROBES:])
-        return AffineSet.from_svd(
-            self.point, Basis(height, null.T), random[:, :PROBES] / EPS, drift
-        )
+        drift = np.kron(EPS * column_norms(self.point), self.probes[:, PROBES:])
+        basis = Basis(len(self.point), self.null.T)
+        return AffineSet.from_svd(self.point, basis, self.probes[:, :PROBES], drift)
 
     def step(self, X: Array, Y: Array) -> tuple[Recursion, Extension]:
         """Minimize ‖X(ŵ + Na) − y‖² over a, and keep the null space of XN. With that comes the
         pseudoinverse of XN."""
-        point, null = self.point, self.null
+        point, null, probes = self.point, self.null, self.probes
         if Y.shape[1] != point.shape[1]:  # the columns no longer share one null space
             X, Y = np.kron(X, np.eye(Y.shape[1])), Y.reshape(-1, 1)
             require_room(point.size, point.size)
+            probes = probes.repeat(point.shape[1], axis=0)
             null, point = np.kron(null, np.eye(point.shape[1])), point.reshape(-1, 1)
         left, values, right = np.linalg.svd(X @ null)
         size = float(np.linalg.norm(X))
         rank = int((values > 10 * (self.error + EPS * np.sqrt(len(point))) * size).sum())
         if not rank:
-            return Recursion(point, null, self.error), Extension.none(Basis(len(point)), len(X))
+            same = Recursion(point, null, self.error, probes)
+            return same, Extension.none(Basis(len(point)), len(X))
         kept, directions = values[:rank, None], right[:rank] @ null.T
         inverse = Extension(
             right[:rank], directions, left[:, :rank], lambda v: v / kept, kept[-1, 0] / size
         )
         point = point + inverse.step(inverse.reach(Y - X @ point))
         error = self.error + EPS * size / values[rank - 1]
-        return Recursion(point, null @ right[rank:].T, error), inverse
+        random = size * gaussian(rank, probes.shape[1], null.shape[1])
+        probes = probes + inverse.step(random - inverse.reach(X @ probes))
+        return Recursion(point, null @ right[rank:].T, error, probes), inverse

@@ -140,8 +140,10 @@ def _certified(before: Truncation, kept: Truncation, squares: Squares, judge: Ju
     if kept.lost == before.lost and squares.rows.any():
         parts = [(before.axes, before.values**2), (squares.rows, np.ones(len(squares.rows)))]
     parts = [(main, weights) for main, weights in parts if len(main)] or parts
+    size = mx.largest(kept.values)
     rows = [
-        Rows.declared(main, -(main @ affine.origin).ravel(), affine.columns) for main, _ in parts
+        Rows.normwise(main, -(main @ affine.origin).ravel(), affine.columns, size / np.sqrt(own))
+        for main, own in parts
     ]
     program = Program(affine.size).with_blocks(map(Block.equations, rows))
     weights = np.concatenate([weights for _, weights in parts]).repeat(affine.columns)

@@ -11,6 +11,7 @@ from icl_opt.baselines.ogd import OGD, Directions
 from icl_opt.baselines.regularized import Curvature, Regularized
 from icl_opt.baselines.rehearsal import Rehearsal
 from icl_opt.baselines.sequential import Sequential
+from icl_opt.geometry.affine_set import DRIFTS
 from icl_opt.geometry.truncation import Truncation
 from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.forms import FORMS, IdealState
@@ -71,7 +72,8 @@ SHARE = _or_none(_up_to(1.0))
 def _write_ideal(learner: IdealLearner, writer: Writer) -> Json:
     def recursion(held: Recursion) -> Json:
         array = writer.document.array
-        return {"point": array(held.point), "null": array(held.null), "error": real(held.error)}
+        arrays = {"point": held.point, "null": held.null, "probes": held.probes}
+        return {name: array(value) for name, value in arrays.items()} | {"error": real(held.error)}
 
     carried: IdealState = state_of(learner).carried
     return {
@@ -86,7 +88,10 @@ def _read_ideal(field: Field, reader: Reader) -> IdealState:
         held["point"].require(point.size == reader.space.size, "one entry for each unknown")
         null = held["null"].array((len(point), None))
         held["null"].require(null.shape[1] <= len(point), "no wider than it is high")
-        return Recursion(point, null, held["error"].positive())
+        if reader.version < 3:
+            return Recursion.at(point, null, held["error"].positive())
+        probes = held["probes"].array((len(point), PROBES + DRIFTS))
+        return Recursion(point, null, held["error"].positive(), probes)
 
     return IdealState(field["ideal"].entry(reader.sets), field["recursion"].optional(recursion))
 

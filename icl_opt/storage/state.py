@@ -60,7 +60,7 @@ class Reader:
             self.sets = read_sets(header, self.expressions)
             self.public_sets = [public_set(each) for each in self.sets]
             self.tasks = [read_task(field, self.expressions) for field in header["tasks"].items()]
-        self.space = self.expressions.space
+        self.space, self.version = self.expressions.space, header["version"].integer(1)
 
     def solved(self, field: Field) -> SolutionSet:
         solutions = field.entry(self.public_sets)

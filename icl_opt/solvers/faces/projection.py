@@ -14,6 +14,7 @@ import numpy as np
 from icl_opt.atoms import SQUARE
 from icl_opt.certificates import check
 from icl_opt.certificates.records import Optimality
+from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess
 from icl_opt.certificates.units import Scaling
 from icl_opt.certificates.verdict import certify
@@ -30,7 +31,7 @@ from icl_opt.solvers.faces.sublevel import feasible_near
 from icl_opt.solvers.one_minimizer import Search, refined_from
 from icl_opt.solvers.reductions.presolve import DENSE, with_fixed
 from icl_opt.solvers.reductions.scaling import RANGE, scale
-from icl_opt.tolerances import CONTAINS, FEASIBILITY, POINT_ERROR
+from icl_opt.tolerances import CONTAINS, FEASIBILITY, NULL_SLOPE, POINT_ERROR
 
 _FEW = 20
 
@@ -187,7 +188,15 @@ class Projection:
             self.guesses += [guess.point for guess in search.failure.guesses]
             if solution is not None:
                 self.guesses.append(solution.point)
-                yield solution.point, self._length(np.abs(solution.anchor.errors).max(axis=1))
+                yield solution.point, self._error(solution)
+
+    def _error(self, solution: Solution) -> float:
+        """That of a minimizer, with what it would gain along a direction that passed for flat."""
+        null = mx.chopped(solution.null, np.array(NULL_SLOPE * mx.largest(solution.null)))
+        null = self.weights * solution.scaling.columns * null
+        gain = abs(null @ (self.weights * (solution.point - self.target)))
+        error = self._length(np.abs(solution.anchor.errors).max(axis=1))
+        return max(error, float(gain / (np.linalg.norm(null) or 1.0)))
 
     def _guess(self, program: Program) -> tuple[Guess, Scaling] | None:
         """The dual active-set method's answer, if it suits the program; and the scaling of the
@@ -222,5 +231,4 @@ class Projection:
         if solution is None:
             return None
         # The guess takes for 0 what cancels, so rounding cannot have misled it in the same way.
-        refined, errors = solution.anchor
-        return refined, min(self._length(np.abs(errors).max(axis=1)), self._length(refined - x))
+        return solution.point, min(self._error(solution), self._length(solution.point - x))

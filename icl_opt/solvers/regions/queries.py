@@ -52,8 +52,6 @@ def meets(region: Region, point: Array, near: Array, errors: Array) -> bool:
     """
     if np.all(np.abs(near[: len(point)] - point) <= errors):
         return True
-    if not region.dim:
-        return False
     extras = near[len(point) :]
     x, errors = np.append(point, extras), np.append(errors, CONTAINS * np.abs(extras))
     for block in region.program.blocks:
