@@ -32,6 +32,7 @@ nav:
   - Tutorials: tutorials.md
   - How to:
       - Tasks and families: tasks.md
+      - Data and their precision: data.md
       - The ideal learner: ideal-learner.md
       - Solution sets: solution-sets.md
       - Asking why: reasons.md

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from icl_opt.errors import (
     ConflictError,
     ConflictWarning,
+    DataWarning,
     ICLError,
     InexactWarning,
     InfeasibleError,
@@ -25,6 +26,7 @@ __all__ = [
     "Comparison",
     "ConflictError",
     "ConflictWarning",
+    "DataWarning",
     "ICLError",
     "IdealLearner",
     "InexactWarning",

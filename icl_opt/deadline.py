@@ -51,7 +51,8 @@ def interrupts() -> Iterator[list[BaseException]]:
         yield raised
     finally:
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            if signal.getsignal(number) is collect:  # a handler may have installed another
+                signal.signal(number, handler)
         if raised:
             raise raised[0]
 

@@ -7,13 +7,42 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
+
+from icl_opt.tolerances import COMPUTED_ZERO, NEAR_MISS
 
 # A step runs inside a decorator from contextlib, whose frame is no more the user's than ours are.
 _NOT_THE_USERS = (str(Path(__file__).parent), contextlib.__file__)
+
+
+_SUBJECT: ContextVar[str] = ContextVar("icl_opt_subject", default="")
+
+
+class Miss(NamedTuple):
+    """By how much some conditions contradict each other, and what share of their terms that is."""
+
+    amount: float
+    share: float
+
+    @property
+    def advice(self) -> str:
+        """A sentence for a near miss, which rounded data could explain; and else nothing."""
+        if self.share <= NEAR_MISS:
+            enough = 10.0 ** math.ceil(math.log10(self.share))
+            return (
+                f" It is a near miss, by {self.amount:.2g}, a share of {self.share:.1g}. If the "
+                f"data are rounded, give their relative error, such as precision={enough:.0e}."
+            )
+        if self.amount <= COMPUTED_ZERO:
+            return (
+                f" It is a near miss, by {self.amount:.2g}. If that is a computed 0, set it to 0: "
+                "precision= covers only errors that are small beside their own entries."
+            )
+        return ""
 
 
 class ICLError(Exception):
@@ -53,6 +82,7 @@ class InfeasibleError(ICLError):
 
     _rows: Any = None
     _certificate: Any = None
+    _miss: Miss | None = None
 
     def __init__(self, message: str, min_slack: float | None = None) -> None:
         super().__init__(message)
@@ -111,6 +141,10 @@ class InexactWarning(UserWarning):
     """A set is held to a tolerance, or rests on a decision that was too close to call."""
 
 
+class DataWarning(UserWarning):
+    """The data are ambiguous. It says how they were read, and how to get the other reading."""
+
+
 def printable(text: str) -> str:
     """The text with its control characters spelled out, so that a terminal obeys none of them."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
@@ -149,10 +183,17 @@ def no_minimizer(
     return NoMinimizerError(f"there is no minimizer: the loss {cause}", infimum, direction)
 
 
-def empty_set(rows: Any = None, certificate: Any = None) -> InfeasibleError:
-    error = InfeasibleError("no point meets all the constraints.")
-    error._rows, error._certificate = rows, certificate  # noqa: SLF001
+def empty_set(
+    rows: Any = None, certificate: Any = None, miss: Miss | None = None
+) -> InfeasibleError:
+    error = InfeasibleError("no point meets all the constraints." + (miss.advice if miss else ""))
+    error._rows, error._certificate, error._miss = rows, certificate, miss  # noqa: SLF001
     return error
+
+
+def miss_of(error: ICLError) -> Miss | None:
+    """By how much the certificate of an `InfeasibleError` misses, if that is known."""
+    return getattr(error, "_miss", None)
 
 
 def certificate_of(error: InfeasibleError) -> Any:
@@ -171,6 +212,7 @@ def naming(subject: str) -> Iterator[None]:
 
     Where the machine has less memory than the limits allow for, that becomes such an error too.
     """
+    token = _SUBJECT.set(subject)
     try:
         try:
             yield
@@ -183,6 +225,13 @@ def naming(subject: str) -> Iterator[None]:
             error.args = (f"{subject}: {error.args[0]}", *error.args[1:])
             error._named = True  # noqa: SLF001
         raise
+    finally:
+        _SUBJECT.reset(token)
+
+
+def warn_of_data(message: str) -> None:
+    """Give a `DataWarning` about the subject of the innermost `naming`."""
+    warn(f"{_SUBJECT.get() or 'the task'}: {message}", DataWarning)
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -2,8 +2,8 @@
 
 `w` may be any affine expression, such as one head `W[:, k]`, and `intercept` is another. Below,
 z = x·w + intercept is a sample's prediction and r = y − z its residual. With a matrix `w`, a
-sample's loss is summed over the outputs. Every family also takes `name`, `sample_weight` and
-`penalty`.
+sample's loss is summed over the outputs. Every family also takes `name`, `sample_weight`,
+`penalty` and `precision`.
 """
 
 from __future__ import annotations
@@ -76,6 +76,10 @@ def logistic(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) ->
     z, y = _paired(w, X, y, intercept)
     y = (y + 1) / 2 if np.isin(y, (-1, 1)).all() else y
     _require((y >= 0) & (y <= 1), y, "in [0, 1], or labels ±1")
+    # For y = 1 the two terms cancel, and the loss is that of −z for y = 0. Several outputs are left
+    # as they are: with signs of their own they would not share X.
+    if y.size == len(y) and (is_one := y == 1).any():
+        z, y = cp.multiply(np.where(is_one, -1.0, 1.0), z), np.where(is_one, 0.0, y)
     return _per_sample(cp.logistic(z) - cp.multiply(y, z))
 
 

@@ -22,6 +22,18 @@ CLEAR = 100 * SURELY_NONZERO
 # eigenvalue below this share of the problem's scale is therefore a close call too.
 CURVED_ZERO = 1e-6
 
+# The same for data that are coarser than doubles, in units of the error that their precision gives.
+# Float32 features of low rank reach 13 after a layer norm, and a year beside its square has 75.
+DATA_SURELY_ZERO = 5.0
+DATA_NONZERO = 30.0
+DATA_SURELY_NONZERO = 100.0
+
+# A constant this small, both in itself and beside the largest of its array, may be a computed 0.
+COMPUTED_ZERO = 1e-12
+
+# A conflict or a contradiction below this share of its terms may come from rounded data.
+NEAR_MISS = 1e-4
+
 # Two tasks conflict when their fitted values differ by more than this many times the noise.
 CONFLICT = 100.0
 

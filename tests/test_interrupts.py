@@ -83,6 +83,13 @@ def test_a_handler_that_raises_nothing_stops_nothing():
     assert seen == [signal.SIGINT] and not heard
 
 
+def test_a_handler_that_installs_another(keyboard):
+    signal.signal(signal.SIGINT, lambda number, frame: signal.signal(number, signal.SIG_IGN))
+    with deadline.interrupts():
+        signal.raise_signal(signal.SIGINT)
+    assert signal.getsignal(signal.SIGINT) is signal.SIG_IGN
+
+
 def test_too_little_memory_is_an_error_that_names_the_task(monkeypatch):
     def full(*arguments):
         raise MemoryError

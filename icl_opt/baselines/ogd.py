@@ -90,7 +90,7 @@ class OGD(Baseline):
         return {} if self.threshold is None else {"threshold": self.threshold}
 
     def _smooth(self, task: Task) -> SmoothLoss:
-        return SmoothLoss.of(task, self._space, "OGD", "Use IdealLearner or GEM.")
+        return SmoothLoss.of(task, self._reachable(self._memory), "OGD", "Use IdealLearner or GEM.")
 
     @property
     def _directions(self) -> Directions:
@@ -110,7 +110,9 @@ class OGD(Baseline):
         origin = (point - memory.project(point)).reshape(memory.origin.shape)
         doubts = () if self._directions.doubt is None else (self._directions.doubt,)
         return ExactSet.cut_from(
-            self._domain, DenseRegion(replace(memory, origin=origin), doubts=doubts)
+            self._domain,
+            DenseRegion(replace(memory, origin=origin), doubts=doubts),
+            precision=self._solutions.precision,
         )
 
     def _solve_directly(self, task: Task) -> Outcome:

@@ -11,7 +11,7 @@ import numpy as np
 from icl_opt.baselines.base import Baseline
 from icl_opt.baselines.smooth_loss import SmoothLoss, stacked
 from icl_opt.errors import naming
-from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.matrices import Array, group_maxima
 from icl_opt.learners.base import solve_program
 from icl_opt.learners.memory import squares_loss
 from icl_opt.learners.records import Outcome, Record
@@ -70,7 +70,7 @@ class Regularized(Baseline):
         return {"strength": self.strength, "metric": self.metric}
 
     def _smooth(self, task: Task) -> SmoothLoss:
-        return SmoothLoss.of(task, self._space, "metric='hessian'", "Use metric='identity'.")
+        return SmoothLoss.of(task, self._domain, "metric='hessian'", "Use metric='identity'.")
 
     def _objective(self, task: Task) -> cp.Expression:
         if self.metric == "identity":
@@ -79,9 +79,17 @@ class Regularized(Baseline):
         else:
             self._smooth(task)
             targets = self._factor @ self._vector.reshape(self._factor.shape[1], -1)
-            squares = Squares(self._factor, targets, 0.0, 1.0)
+            squares = Squares(self._factor, targets, 0.0, 1.0, self._factor_errors())
             moves = [squares_loss(squares, self._space)] if len(targets) else []
         return sum((self.strength * move for move in moves if self.strength), task.loss)
+
+    def _factor_errors(self) -> Array | None:
+        """The factor's columns are known as well as those of the data so far."""
+        if (precision := self._solutions.precision) is None:
+            return None
+        height, width = self._factor.shape
+        slopes = group_maxima(precision.slopes, self._space.size // width)
+        return np.append(np.minimum(slopes * height**0.5, precision.values), 0.0)
 
     def _solve_directly(self, task: Task) -> Outcome:
         objective = self._objective(task)

@@ -13,9 +13,11 @@ from icl_opt.errors import NotApplicableError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
-from icl_opt.modeling.space import Space
+from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.program import Term
+from icl_opt.solvers.regions.squares import as_squares
 from icl_opt.tolerances import EPS, MAX_DEPTH, NONZERO
 
 # A joint is a point where an atom's second derivative jumps. An argument counts as on one if it is
@@ -63,15 +65,18 @@ class SmoothLoss:
     lifted: Array = field(default_factory=lambda: np.zeros(0))
 
     @staticmethod
-    def of(task: Task, space: Space, method: str, remedy: str) -> SmoothLoss:
-        """The task's loss, or a `NotApplicableError` that says what `method` needs."""
-        program = declaration_of(task).program(space, explicit=True)
-        if program is None or not declaration_of(task).lowered.differentiable:
+    def of(task: Task, within: ConvexSet, method: str, remedy: str) -> SmoothLoss:
+        """The task's loss as it is read on a set, or a `NotApplicableError` that says what `method`
+        needs."""
+        space = within.space
+        data = declaration_of(task).data(space, explicit=True)
+        if data is None or not declaration_of(task).lowered.differentiable:
             raise NotApplicableError(
                 f"{method} needs a differentiable loss with exact rules, and no constraints or "
                 f"local variables. {remedy}"
             )
-        squares = declaration_of(task).squares(space)
+        program = within.reading(data).program if isinstance(within, ExactSet) else data.program
+        squares = None if program.constraints else as_squares(program)
         if squares is not None:
             rows = Rows.declared(squares.rows, -squares.targets.ravel(), squares.columns)
             return SmoothLoss((Part(SQUARE, rows, np.ones(len(rows))),), np.zeros(space.size))

@@ -184,18 +184,24 @@ def are_multipliers(block: Block, y: Array) -> bool:
     return largest(block.atom.project(y) - y) <= block.atom.curved * ROUNDING * largest(y)
 
 
+def contradiction(program: Program, x: Array, ys: Sequence[Array]) -> tuple[float, float]:
+    """The sum at x of the constraints times their multipliers, and its terms."""
+    total = terms = 0.0
+    for block, y in zip(program.blocks, ys, strict=True):
+        z, sizes = argument(block, x)
+        total, terms = total + y[y != 0] @ z[y != 0], terms + np.abs(y[y != 0]) @ sizes[y != 0]
+    return total, terms
+
+
 def proves_empty(program: Program, x: Array, ys: Sequence[Array]) -> bool:
     """Whether multipliers for the constraints are a Farkas certificate.
 
     The constraints times their multipliers add up to a convex function that is at most 0 on every
     feasible point. It must be stationary at x, and positive there beyond rounding.
     """
-    total = terms = 0.0
-    for block, y in zip(program.blocks, ys, strict=True):
-        if not (block.atom.is_constraint and are_multipliers(block, y)):
-            return False
-        z, sizes = argument(block, x)
-        total, terms = total + y[y != 0] @ z[y != 0], terms + np.abs(y[y != 0]) @ sizes[y != 0]
+    if program.costs or not all(map(are_multipliers, program.blocks, ys)):
+        return False
+    total, terms = contradiction(program, x, ys)
     return bool(stationarity(program, x, ys) <= ROUNDING and contradicts(total, EPS * terms))
 
 

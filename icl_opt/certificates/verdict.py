@@ -24,7 +24,7 @@ from icl_opt.certificates.records import (
 )
 from icl_opt.certificates.row_sets import check_face, replayed
 from icl_opt.certificates.solution import Solution
-from icl_opt.errors import InfeasibleError, SolverError, empty_set
+from icl_opt.errors import InfeasibleError, Miss, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.judge import Judge, contradicts
@@ -192,7 +192,10 @@ def _check_emptiness(program: Program, certificate: Emptiness, judge: Judge) -> 
 def refuse_if_proved(program: Program, certificate: Emptiness, rows: Array | None = None) -> None:
     """Raise `InfeasibleError` if the certificate holds. `rows` are the origins to blame."""
     if certify(program, certificate).holds:
-        raise empty_set(rows, certificate)
+        part, x, ys, _ = certificate
+        assert part is not None
+        total, terms = check.contradiction(part, x, ys)
+        raise empty_set(rows, certificate, Miss(total / max(map(mx.largest, ys)), total / terms))
 
 
 _UNPROVED = "the constraints seem to leave no point, and no certificate shows it"

@@ -18,7 +18,7 @@ from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.stream import load
 from icl_opt.modeling import arguments
 from icl_opt.modeling.space import Point, values_kept
-from icl_opt.modeling.task import Task, as_task, declaration_of, describe
+from icl_opt.modeling.task import Task, as_task, check_labels, declaration_of, describe
 
 Metric = Callable[[Any, Point], float]
 
@@ -58,6 +58,9 @@ def compare(
                 f"test must have one entry for each of the {len(stream)} tasks; "
                 f"got {len(held_out)}."
             )
+        check_labels(
+            [t for t in (*stream, *held_out) if isinstance(t, Task)], state_of(team[0]).space
+        )
         runs = {}
         for name, learner in learners.items():
             with values_kept(state_of(learner).space.variables):

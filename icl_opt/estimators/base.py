@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -18,8 +18,18 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.learners.relaxed import check_slack
 from icl_opt.learners.truncated import check_rank
 from icl_opt.modeling import arguments
-from icl_opt.modeling.data import as_data, as_weights
+from icl_opt.modeling.data import as_data, as_weights, without_tensor
+from icl_opt.modeling.frames import check_indices
+from icl_opt.modeling.number_types import checked_precision, of_type, relative_errors
 from icl_opt.turns import Turn
+
+
+class Extras(NamedTuple):
+    """What comes with X and y: the weights, and the precisions that their types had."""
+
+    sample_weight: Any
+    of_X: Array
+    of_y: Array
 
 
 class ContinualEstimator(BaseEstimator, ABC):
@@ -40,6 +50,7 @@ class ContinualEstimator(BaseEstimator, ABC):
         alpha: float = 0.0,
         fit_intercept: bool = True,
         rank: float | None = None,
+        precision: float | None = None,
     ) -> None:
         self.loss = loss
         self.strategy = strategy
@@ -47,12 +58,13 @@ class ContinualEstimator(BaseEstimator, ABC):
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.rank = rank
+        self.precision = precision
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_turn"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"rank": None} | state)  # a pickle of format version 1 has none
+        super().__setstate__({"rank": None, "precision": None} | state)  # older pickles lack them
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -64,7 +76,7 @@ class ContinualEstimator(BaseEstimator, ABC):
         return self._transact(X, y, sample_weight, fresh=True)
 
     @abstractmethod
-    def _learn(self, X: Any, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> None:
+    def _learn(self, X: Any, y: Any, extras: Extras, fresh: bool, **options: Any) -> None:
         """Take one task and set the fitted attributes, each to a new object."""
 
     def _transact(
@@ -85,8 +97,12 @@ class ContinualEstimator(BaseEstimator, ABC):
                     self._state = State()
                 else:
                     self._check_unchanged(parameters)
-                self._parameters = {k: v for k, v in parameters.items() if k not in Options._fields}
-                self._learn(X, y, sample_weight, fresh, **options)
+                free = (*Options._fields, "precision")
+                self._parameters = {k: v for k, v in parameters.items() if k not in free}
+                check_indices({"X": X, "y": y, "sample_weight": sample_weight})
+                types = of_type(X), of_type(y)
+                X, y, sample_weight = map(without_tensor, (X, y, sample_weight))
+                self._learn(X, y, Extras(sample_weight, *types), fresh, **options)
                 self.n_tasks_ = self._state.count
         except BaseException:
             self.__dict__ = before
@@ -97,6 +113,7 @@ class ContinualEstimator(BaseEstimator, ABC):
         arguments.choice(self.loss, "loss", self._losses)
         arguments.choice(self.strategy, "strategy", STRATEGIES)
         arguments.number(self.alpha, "alpha")
+        checked_precision(self.precision)
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TaskError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
         if self.slack is not None:
@@ -119,15 +136,16 @@ class ContinualEstimator(BaseEstimator, ABC):
             if parameters[name] != value and (name, self.strategy) != ("alpha", "joint"):
                 raise TaskError(
                     f"the earlier tasks were learned with {name}={value!r}, and it is now "
-                    f"{parameters[name]!r}. Only slack and rank may change between tasks, and "
-                    "alpha under strategy='joint'; fit starts afresh."
+                    f"{parameters[name]!r}. Only slack, rank and precision may change between "
+                    "tasks, and alpha under strategy='joint'; fit starts afresh."
                 )
 
     def _validated(self, X: Any, y: Any, fresh: bool, **checks: Any) -> tuple[Matrix, Array]:
         X, y = validate_data(self, X, y, reset=fresh, accept_sparse="csr", **checks)
         return as_data(X, "X"), y
 
-    def _batch(self, X: Matrix, targets: Array, sample_weight: Any) -> Batch:
+    def _batch(self, X: Matrix, targets: Array, extras: Extras) -> Batch:
+        sample_weight = extras.sample_weight
         if sample_weight is None or isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(targets), 1.0 if sample_weight is None else sample_weight)
         weights = as_weights(sample_weight, len(targets))
@@ -135,7 +153,13 @@ class ContinualEstimator(BaseEstimator, ABC):
             counted = np.flatnonzero(weights)
             X, targets, weights = X[counted], targets[counted], weights[counted]
         rows = mx.beside(X, np.ones((len(targets), 1))) if self.fit_intercept else X
-        return Batch(rows, targets, weights / weights.sum(), len(targets))
+        is_type, of_X, of_y = self.precision is None, extras.of_X, extras.of_y.max()
+        if self.precision is not None:
+            of_X = of_y = self.precision
+        errors = np.zeros(rows.shape[1] + 1)
+        errors[: X.shape[1]] = relative_errors(X, of_X, is_type)
+        errors[-1] = relative_errors(targets, of_y, is_type).max()
+        return Batch(rows, targets, weights / weights.sum(), len(targets), errors=errors)
 
     def _model(self, columns: Array, *, grows: bool, **settings: float) -> LinearModel:
         alpha, intercept = float(self.alpha), bool(self.fit_intercept)
@@ -164,5 +188,5 @@ class ContinualEstimator(BaseEstimator, ABC):
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, accept_sparse="csr")
+        X = validate_data(self, without_tensor(X), reset=False, accept_sparse="csr")
         return np.asarray(X @ self.coef_.T + self.intercept_)

@@ -15,6 +15,7 @@ import numpy as np
 from icl_opt import families
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.modeling.data import Rounded
 from icl_opt.modeling.lowering.copies import factor_constant
 from icl_opt.modeling.task import Task
 
@@ -31,6 +32,7 @@ class Batch:
         tasks: How many tasks it stands for.
         optimum: The task's least loss, once a relaxed step has found it.
         draws: What a bootstrap found for it.
+        errors: The relative error of the data in each column of `rows`, and then in `targets`.
     """
 
     rows: Matrix
@@ -40,6 +42,13 @@ class Batch:
     tasks: int = 1
     optimum: float | None = None
     draws: Array | None = None
+    errors: Array | None = None
+
+    @property
+    def precision(self) -> tuple[Array, Array]:
+        """The errors of `rows`, and those of `targets`."""
+        errors = np.zeros(self.rows.shape[1] + 1) if self.errors is None else self.errors
+        return errors[:-1], np.asarray(errors[-1])
 
     def factored(self) -> Batch:
         """A batch with the same squared loss, and no more rows than columns in all."""
@@ -59,7 +68,9 @@ class Batch:
         if self.weights is not None and other.weights is not None:
             weights = np.concatenate([self.weights, other.weights])
         rows, targets = mx.stack([self.rows, other.rows]), np.vstack([self.targets, other.targets])
-        return Batch(rows, targets, weights, self.samples + other.samples, self.tasks + other.tasks)
+        errors = np.maximum(np.append(*self.precision), np.append(*other.precision))
+        counts = self.samples + other.samples, self.tasks + other.tasks
+        return Batch(rows, targets, weights, *counts, errors=errors)
 
     def widened(self, places: Array, width: int) -> Batch:
         """The batch with its classes at `places` among `width`. The others have no samples."""
@@ -110,13 +121,16 @@ class LinearModel:
         """The mean loss and the penalty; for a pooled batch, the mean of its tasks' losses."""
         targets, slopes = batch.targets[:, list(self.columns)], w[:-1] if self.intercept else w
         penalty = self.alpha * cp.sum_squares(slopes) if self.alpha else None
+        of_rows, of_targets = batch.precision
         if batch.weights is None:
             is_factor = len(targets) < batch.samples
-            rows = factor_constant(batch.rows.copy(), float(is_factor))
-            loss = cp.sum_squares(rows @ w - targets) / batch.tasks
+            rows = factor_constant(batch.rows.copy(), float(is_factor), of_rows)
+            residuals = rows @ w + factor_constant(-targets, 0.0, of_targets)
+            loss = cp.sum_squares(residuals) / batch.tasks
             loss = loss if penalty is None else loss + penalty
             return Task(loss, name=name, samples=batch.samples)
         family = families.least_squares if self.is_squared else getattr(families, self.loss)
         options = {"sample_weight": batch.weights, "penalty": penalty, **self.settings}
-        task: Task = family(w, batch.rows, targets, name=name, **options)
+        data = Rounded(batch.rows, of_rows), Rounded(targets, of_targets)
+        task: Task = family(w, *data, name=name, **options)
         return task

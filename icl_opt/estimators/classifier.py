@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.multiclass import is_multilabel as is_label_matrix
 
 from icl_opt.errors import TaskError
-from icl_opt.estimators.base import ContinualEstimator
+from icl_opt.estimators.base import ContinualEstimator, Extras
 from icl_opt.estimators.batch import Batch
 from icl_opt.estimators.strategies import State
 from icl_opt.geometry import matrices as mx
@@ -45,6 +45,7 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
         alpha: The weight of the ridge penalty in each task. The intercepts have none.
         fit_intercept: Whether there are intercepts.
         rank: For `"truncated"`, as for `TruncatedLearner`. Other strategies do not use it.
+        precision: The relative error of the data's entries; by default that of each array's type.
 
     Attributes:
         classes_: The labels seen or declared so far, sorted; or the columns of a matrix `y`.
@@ -107,7 +108,7 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
             scores if self._parameters["loss"] == "softmax" else log_expit(scores), 1
         )
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> None:
+    def _learn(self, X: Any, y: Any, extras: Extras, fresh: bool, **options: Any) -> None:
         is_multilabel = y is not None and is_label_matrix(y)
         if not fresh and is_multilabel != self._is_multilabel:
             kinds = ["one label for each sample", "a matrix of labels"]
@@ -119,12 +120,12 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
         X, y = self._validated(X, y, fresh, multi_output=is_multilabel)
         check_classification_targets(y)
         if is_multilabel:
-            return self._learn_labels(X, mx.dense(y), sample_weight, fresh)
+            return self._learn_labels(X, mx.dense(y), extras, fresh)
         self._add_classes(y, options.get("classes"), fresh)
         count = len(self.classes_)
         targets = np.zeros((len(y), count))
         targets[np.arange(len(y)), np.searchsorted(self.classes_, y)] = 1.0
-        batch = self._batch(X, targets, sample_weight)
+        batch = self._batch(X, targets, extras)
         present = self._present(batch)
         coef, intercept = np.zeros((count, X.shape[1])), np.where(present, 0.0, -np.inf)
         if self.loss in _LIKELIHOODS and present.sum() == 1:  # it is certain, with nothing to fit
@@ -137,7 +138,7 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
             coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
         self.coef_, self.intercept_ = coef, intercept
 
-    def _learn_labels(self, X: Matrix, y: Array, sample_weight: Any, fresh: bool) -> None:
+    def _learn_labels(self, X: Matrix, y: Array, extras: Extras, fresh: bool) -> None:
         count, targets = y.shape[1], (y > 0).astype(float)
         if self.loss == "softmax":
             raise TaskError("loss='softmax' allows one label for each sample. Try 'logistic'.")
@@ -149,9 +150,7 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
                 "every label a column from the start."
             )
         self.classes_ = np.arange(count)
-        batch = self._batch(
-            X, 2 * targets - 1 if self.loss == "squared" else targets, sample_weight
-        )
+        batch = self._batch(X, 2 * targets - 1 if self.loss == "squared" else targets, extras)
         has_ones = self._present(batch)
         has_zeros = self._present(batch, 0.0)
         coef = np.zeros((count, X.shape[1]))

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from icl_opt.errors import TaskError
-from icl_opt.estimators.base import ContinualEstimator
+from icl_opt.estimators.base import ContinualEstimator, Extras
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
@@ -34,6 +34,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         tau: The quantile of `loss="quantile"`.
         threshold: Where `loss="huber"` turns linear.
         rank: For `"truncated"`, as for `TruncatedLearner`. Other strategies do not use it.
+        precision: The relative error of the data's entries; by default that of each array's type.
 
     Attributes:
         coef_: Of shape `(features,)`, or `(outputs, features)` for a matrix `y`.
@@ -54,6 +55,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         tau: float = 0.5,
         threshold: float = 1.0,
         rank: float | None = None,
+        precision: float | None = None,
     ) -> None:
         super().__init__(
             loss=loss,
@@ -62,6 +64,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
             alpha=alpha,
             fit_intercept=fit_intercept,
             rank=rank,
+            precision=precision,
         )
         self.tau = tau
         self.threshold = threshold
@@ -86,7 +89,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         arguments.number(self.tau, "tau", high=1.0, strict=True)
         arguments.number(self.threshold, "threshold", strict=True)
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, fresh: bool, **options: Any) -> None:
+    def _learn(self, X: Any, y: Any, extras: Extras, fresh: bool, **options: Any) -> None:
         X, y = self._validated(X, y, fresh, multi_output=True, y_numeric=True)
         targets = mx.dense(as_data(y, "y")).reshape(y.shape[0], -1)
         if not fresh and targets.shape[1] != np.size(self.intercept_):
@@ -99,6 +102,6 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
             raise TaskError(f"y must be nonnegative for loss='poisson', and row {row} is not.")
         settings = {"quantile": {"tau": self.tau}, "huber": {"threshold": self.threshold}}
         model = self._model(np.arange(targets.shape[1]), grows=False, **settings.get(self.loss, {}))
-        coef, intercept = self._step(model, self._batch(X, targets, sample_weight))
+        coef, intercept = self._step(model, self._batch(X, targets, extras))
         flat = (y if fresh else self.coef_).ndim == 1
         self.coef_, self.intercept_ = (coef[0], float(intercept[0])) if flat else (coef, intercept)

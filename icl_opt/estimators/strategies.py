@@ -23,6 +23,7 @@ from icl_opt.learners.records import provenance_of
 from icl_opt.learners.relaxed import ResumedRelaxedLearner
 from icl_opt.learners.truncated import check_rank, directions
 from icl_opt.modeling.argmin import deliver
+from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
 from icl_opt.modeling.solving import domain_set, minimize_over
 from icl_opt.modeling.space import Space
 
@@ -83,7 +84,9 @@ def truncated(
     kept = kept._replace(samples=kept.samples + batch.samples)
     with naming(_name(state.count)):
         rank = directions(check_rank(options.rank), kept.samples)
-        kept = kept.extended(mx.dense(batch.rows), batch.targets, rank, judge)
+        kept = kept.extended(
+            mx.dense(batch.rows), batch.targets, rank, judge, None, batch.precision[0]
+        )
         if model.alpha and len(kept.axes):
             rows = kept.values[:, None] * kept.axes
             point = _fitted(model, Batch(rows, kept.fitted(), None, kept.samples, count))
@@ -106,7 +109,9 @@ def _fitted(model: LinearModel, batch: Batch) -> Array:
 
 def _minimizer(model: LinearModel, batch: Batch) -> Array:
     w = model.variable(batch)
-    found = minimize_over(domain_set(Space(w), (), None), model.task(w, batch))
+    space, task = Space(w), model.task(w, batch)
+    found = minimize_over(domain_set(space, (), None), task)
+    warn_of_computed_columns(task, space, found.solutions.vector)
     return deliver(found.solutions).point
 
 
@@ -120,7 +125,7 @@ def _narrowed(model: LinearModel, batch: Batch) -> tuple[Batch, Array | None]:
         return batch, None
     rows = mx.dense(batch.rows)
     basis, factor = la.qr(rows[:, :features].T, mode="economic")
-    return replace(batch, rows=np.hstack([factor.T, rows[:, features:]])), basis
+    return replace(batch, rows=np.hstack([factor.T, rows[:, features:]]), errors=None), basis
 
 
 def ideal(state: State, model: LinearModel, batch: Batch, _: Options) -> tuple[State, Array]:

@@ -77,11 +77,11 @@ class AffineSet:
         return AffineSet(origin, basis, np.ones(len(origin)), probes, drift)
 
     @staticmethod
-    def near(point: Array) -> AffineSet:
-        """One point, which was computed and so may miss a constraint by rounding."""
+    def near(point: Array, precision: float = 0.0) -> AffineSet:
+        """One point, which may miss a constraint by rounding, or by the data's `precision`."""
         affine = AffineSet.through(point[:, None], Basis(len(point), np.zeros((0, len(point)))))
         errors = np.random.default_rng(0).normal(size=affine.drift.shape)
-        return replace(affine, drift=np.asarray(10 * EPS * largest(point) * errors))
+        return replace(affine, drift=np.asarray((10 * EPS + precision) * largest(point) * errors))
 
     @property
     def point(self) -> Array:

@@ -14,7 +14,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from icl_opt.geometry.matrices import Array
-from icl_opt.tolerances import CONFLICT, NONZERO, POINT_ERROR, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import (
+    CONFLICT,
+    DATA_NONZERO,
+    DATA_SURELY_NONZERO,
+    DATA_SURELY_ZERO,
+    NONZERO,
+    POINT_ERROR,
+    SURELY_NONZERO,
+    SURELY_ZERO,
+)
 
 T = TypeVar("T")
 NEARLY_FLAT = "rounding hides where the minimizer lies: the loss is nearly flat there"
@@ -33,6 +42,11 @@ def is_positive(values: Array | float, noise: Array | float) -> Array:
 def contradicts(gaps: Array | float, noise: Array | float) -> Array:
     """Which gaps between two values show a conflict, or an empty set."""
     return np.greater(gaps, CONFLICT * noise)
+
+
+def beyond_precision(levels: Array) -> tuple[Array, Array]:
+    """Which values, in units of the data's own error, count as nonzero; and the close calls."""
+    return levels > DATA_NONZERO, (levels > DATA_SURELY_ZERO) & (levels <= DATA_SURELY_NONZERO)
 
 
 def is_displaced(errors: Array | float, sizes: Array | float) -> Array:

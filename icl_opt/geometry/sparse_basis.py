@@ -7,6 +7,8 @@ decision: a caller must test the part, and the rows that it leaves out.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import highspy
@@ -20,12 +22,26 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.tolerances import EPS
 
 
+@contextmanager
+def own_scheduler() -> Iterator[None]:
+    """Let HiGHS start afresh, before and after.
+
+    Its first run in a thread fixes the number of workers, and a run that asks for another fails.
+    """
+    highspy.Highs.resetGlobalScheduler(True)
+    try:
+        yield
+    finally:
+        highspy.Highs.resetGlobalScheduler(True)
+
+
 def highs_model(
     cost: Array, matrix: Matrix, bounds: tuple[Array, Array], limits: tuple[Array, Array]
 ) -> Any:
     """A silent HiGHS that holds: minimize `cost @ x`, x within `bounds`, rows within `limits`."""
     columns, (height, width), model = mx.sparse(matrix.T), matrix.shape, highspy.Highs()
     model.setOptionValue("output_flag", False)
+    model.setOptionValue("threads", 1)
     model.setOptionValue("small_matrix_value", 1e-12)
     pattern = columns.indptr.astype(np.int32), columns.indices.astype(np.int32), columns.data
     sizes, continuous = (width, height, columns.nnz), np.zeros(width, dtype=np.int32)

@@ -6,6 +6,7 @@ The method is the continual truncated SVD of Peng, Elenter, Agterberg, Ribeiro a
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import scipy.linalg as la
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import DRIFTS, PROBES, AffineSet
 from icl_opt.geometry.basis import Basis
-from icl_opt.geometry.judge import NEARLY_FLAT, Judge, is_displaced
+from icl_opt.geometry.judge import NEARLY_FLAT, Judge, beyond_precision, is_displaced
 from icl_opt.geometry.matrices import Array
 from icl_opt.tolerances import CONTAINS, EPS, POINT_ERROR, SURELY_ZERO
 
@@ -30,6 +31,7 @@ class Truncation(NamedTuple):
             while nothing is dropped.
         lost: The sum of the squared singular values that were dropped.
         samples: How many the rows stand for.
+        errors: The norm of each column's error, from data that are coarser than doubles.
     """
 
     axes: Array
@@ -38,6 +40,7 @@ class Truncation(NamedTuple):
     rest: Array
     lost: float = 0.0
     samples: int = 0
+    errors: Array | float = 0.0
 
     @staticmethod
     def empty(height: int, columns: int) -> Truncation:
@@ -50,12 +53,32 @@ class Truncation(NamedTuple):
         return self.lost and self.lost / (self.lost + float(self.values @ self.values))
 
     def extended(
-        self, rows: Array, targets: Array, rank: int, judge: Judge, gram: Array | None = None
+        self,
+        rows: Array,
+        targets: Array,
+        rank: int,
+        judge: Judge,
+        gram: Array | None = None,
+        precision: Array | float = 0.0,
     ) -> Truncation:
-        """The truncation to `rank` of what is kept, stacked with new rows of this Gram matrix."""
-        held = len(self.values)
+        """The truncation to `rank` of what is kept, stacked with new rows of this Gram matrix and
+        this relative error in each column. A last direction that is only error is dropped too."""
         if not rows.any():
             return self
+        errors = self.errors
+        if np.any(precision):
+            errors = np.hypot(errors, precision * mx.column_norms(rows))
+        if np.any(errors):
+            trial = self._cut(rows, targets, rank, Judge(), gram)
+            spread = math.sqrt(rows.shape[1] / max(self.samples, len(rows)))
+            levels = mx.ratios(trial.values, mx.row_norms(trial.axes * errors) * (1 + spread))
+            rank = int(np.max(np.flatnonzero(beyond_precision(levels)[0]) + 1, initial=1))
+        return self._cut(rows, targets, rank, judge, gram)._replace(errors=errors)
+
+    def _cut(
+        self, rows: Array, targets: Array, rank: int, judge: Judge, gram: Array | None
+    ) -> Truncation:
+        held = len(self.values)
         mx.require_room(held + len(rows), rows.shape[1])
         found = self._by_gram(
             rows, rows @ rows.T if gram is None else gram, min(rank, rows.shape[1])

@@ -23,11 +23,13 @@ from icl_opt.learners.state import LearnerState
 from icl_opt.learners.stream import check_stream, load, with_progress
 from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
+from icl_opt.modeling.frames import agreed
 from icl_opt.modeling.lowering.copies import is_copy
 from icl_opt.modeling.lowering.lower import inequality_rows
 from icl_opt.modeling.lowering.trees import variables_in
 from icl_opt.modeling.reasons.declared import paired
 from icl_opt.modeling.reasons.infeasible import checked_domain, naming_constraints
+from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set
 from icl_opt.modeling.solving import Minimum, exceeds, infimum_over, minimize_over
@@ -260,6 +262,7 @@ class Learner:
     def _admit(self, task: Any) -> Task:
         task = as_task(task)
         declaration_of(task).check(self._space)
+        agreed(self._learner_state.labels, declaration_of(task).labels(self._space))
         # Two tasks may name the same local variable; each must still have its own.
         if task.local and {v.id for r in self._past for v in r.task.local} & {
             v.id for v in task.local
@@ -301,8 +304,11 @@ class Learner:
                 InexactWarning,
             )
         self._replace_state(
-            solutions=public_set(solutions, self._learner_state.declared), point=outcome.vector
+            solutions=public_set(solutions, self._learner_state.declared),
+            point=outcome.vector,
+            labels=agreed(self._learner_state.labels, declaration_of(task).labels(self._space)),
         )
+        warn_of_computed_columns(task, self._space, self._vector)
         record = self._remember(task, outcome)
         self._space.assign(self._vector)
         numbers = float(outcome.value), float(outcome.optimum), bool(outcome.conflict)

@@ -17,14 +17,24 @@ from icl_opt.learners.base import multipliers_of, solve_program
 from icl_opt.modeling import arguments
 from icl_opt.modeling.argmin import deliver
 from icl_opt.modeling.lowering.trees import domain_constraints
+from icl_opt.modeling.number_types import checked_precision
 from icl_opt.modeling.reasons.declared import Declared
 from icl_opt.modeling.reasons.infeasible import checked_domain
+from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import region_of
 from icl_opt.modeling.solution_set import SolutionSet
 from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.space import Point, Space, Variables
-from icl_opt.modeling.task import Task, as_task, declaration_of, describe, detached, unnamed_task
+from icl_opt.modeling.task import (
+    Task,
+    as_task,
+    check_labels,
+    declaration_of,
+    describe,
+    detached,
+    unnamed_task,
+)
 from icl_opt.solvers.engines.backend import check_solver
 from icl_opt.solvers.routes.heads import head_over, least_margin
 
@@ -59,6 +69,7 @@ def constrained(
     domain: Sequence[cp.Constraint] = (),
     solver: str | None = None,
     time_limit: float | None = None,
+    precision: float | None = None,
 ) -> ConstrainedResult:
     """Minimize a task subject to a bound on each of some others. Leaves the point in `w.value`.
 
@@ -69,26 +80,31 @@ def constrained(
         domain: Convex constraints on `w`.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds after which to give up with `TimeLimitError`.
+        precision: The relative error of the data's entries, as for a `Task`.
 
     Raises:
         InfeasibleError: If the bounds cannot all be met. Its `min_slack` is the least amount to
             add to every bound.
     """
     with naming("constrained"), limited(arguments.time_limit(time_limit)):
-        space, solver = Space(w), check_solver(solver)
+        space, solver, precision = Space(w), check_solver(solver), checked_precision(precision)
         rules = arguments.constraint_list(domain, "domain")
         pairs = [
-            _limit(pair, place, space)
+            _limit(pair, place, space, precision)
             for place, pair in enumerate(
                 arguments.listed(limits, "limits", "(task, bound) pairs"), 1
             )
         ]
-        within, _, declared = checked_domain(space, rules, solver)
-        return _result(within, objective, pairs, declared)
+        within, _, declared = checked_domain(space, rules, solver, precision)
+        return _result(within, objective, pairs, declared, precision)
 
 
 def _result(
-    within: ConvexSet, objective: Task | cp.Expression, pairs: Limits, declared: list[Declared]
+    within: ConvexSet,
+    objective: Task | cp.Expression,
+    pairs: Limits,
+    declared: list[Declared],
+    precision: float | None,
 ) -> ConstrainedResult:
     space = within.space
     with naming(
@@ -96,8 +112,9 @@ def _result(
         if isinstance(objective, Task) and objective.name is not None
         else "the objective"
     ):
-        task = as_task(objective)
+        task = as_task(objective, precision)
         declaration_of(task).check(space)
+        check_labels([*(limit for limit, _ in pairs), task], space)
         try:
             found = solve_limited(within, task, pairs)
         except InfeasibleError as error:
@@ -106,6 +123,7 @@ def _result(
         values = space.values(found.solutions.vector)
         losses = np.array([declaration_of(limit).value(values) for limit, _ in pairs])
         multipliers = multipliers_of(found, len(pairs))
+        warn_of_computed_columns(task, space, found.solutions.vector)
         solutions = deliver(found.solutions, declared)
     return ConstrainedResult(
         solutions.point,
@@ -116,11 +134,11 @@ def _result(
     )
 
 
-def _limit(pair: Any, place: int, space: Space) -> tuple[Task, float]:
+def _limit(pair: Any, place: int, space: Space, precision: float | None) -> tuple[Task, float]:
     with naming(f"limit {place}"):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TaskError(f"it must be a pair (task, bound); got {type(pair).__name__}.")
-        task = as_task(pair[0])
+        task = as_task(pair[0], precision)
         declaration_of(task).check(space)
         return detached(task), arguments.number(pair[1], "the bound", low=-math.inf)
 

@@ -195,7 +195,8 @@ class SVDForm(Form):
         self._squares(task)
 
     def solve(self, task: Task, step: Advance) -> Solved:
-        squares, state = self._squares(task), self.state
+        state = self.state
+        squares = self._squares(task, state.current)
         recursion = state.carried.recursion or Recursion.start(state.space.size, squares.columns)
         after, inverse = recursion.step(squares.rows, squares.targets)
         before, affine = recursion.affine_set(), after.affine_set()
@@ -207,14 +208,24 @@ class SVDForm(Form):
         found = checked(
             Optimum(DenseRegion(affine), step.value, verdict=verdict), state.current.body
         )
-        return Solved(ExactSet.cut_from(state.domain, found.region, [step.value]), after)
+        precision = step.solutions.precision
+        solutions = ExactSet.cut_from(state.domain, found.region, [step.value], precision=precision)
+        return Solved(solutions, after)
 
-    def _squares(self, task: Task) -> Squares:
-        program = declaration_of(task).program(self.state.space, explicit=True)
+    def _squares(self, task: Task, within: ConvexSet | None = None) -> Squares:
+        """The task's squares; as they are read on a set, if one is given."""
+        data = declaration_of(task).data(self.state.space, explicit=True)
+        program = None if data is None else data.program
+        if data is not None and isinstance(within, ExactSet):
+            program = within.reading(data).program
         if program is not None:  # a lone norm has the minimizers of its square
             program = replace(program, root=None, doubts=())
         parts = None if program is None else split_linear(program)
-        squares = None if parts is None else completed(*parts)
+        squares = (
+            None
+            if parts is None
+            else completed(*parts, declaration_of(task).error * (within is None))
+        )
         if squares is None:
             raise NotApplicableError("form='svd' needs a least-squares loss. Use form='exact'.")
         return squares

@@ -23,12 +23,15 @@ from icl_opt.learners.forms import FORMS, Form, IdealState
 from icl_opt.learners.records import Outcome, Record, Step
 from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
+from icl_opt.modeling.reasons.rounding import miss_of_conflict
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solving import Minimum, advance, meet
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
+from icl_opt.precision.errors import Precision
 from icl_opt.solvers.regions.region import Optimum
+from icl_opt.tolerances import NEAR_MISS
 
 
 class _NeedsTask(Exception):
@@ -115,8 +118,10 @@ class IdealLearner(Learner):
         form = self._current_form
         form.check(task)
         step = advance(self._ideal, self._domain, task)
-        if step.excess is not None:
-            self._report_conflict(task, step.excess)
+        if step.excess is not None and (
+            self.on_conflict != "ignore" or not form.survives_conflicts
+        ):
+            self._report_conflict(task, step.solutions, step.excess)
         (solutions, recursion), value = form.solve(task, step), step.value
         if solutions is not step.solutions:
             solutions = _cross_checked(solutions, step.solutions) if solutions.exact else solutions
@@ -136,15 +141,19 @@ class IdealLearner(Learner):
         own = summary.minimizers
         if own is None:
             return super()._learn_summary(summary)
+        task = Task(0.0, name=summary.name)
+        declaration_of(task).named = summary.labels
         try:
-            return self._transact(Task(0.0, name=summary.name), lambda _: self._met(own))
+            return self._transact(task, lambda _: self._met(own, summary.precision))
         except _NeedsTask:
             return None
 
-    def _met(self, own: Optimum) -> Outcome:
+    def _met(self, own: Optimum, precision: Precision | None) -> Outcome:
         """Proposition 10: the step of a task whose minimizers meet the learner's set."""
         current = self._ideal
-        solutions: ConvexSet = ExactSet.cut_from(self._domain, own.region, [own.value])
+        solutions: ConvexSet = ExactSet.cut_from(
+            self._domain, own.region, [own.value], precision=precision
+        )
         if not isinstance(current, ExactSet) or solutions.doubts:
             raise _NeedsTask
         if current.body is not self._domain.body:
@@ -155,11 +164,13 @@ class IdealLearner(Learner):
         self._replace_state(carried=IdealState(solutions))
         return Outcome(solutions, own.value, own.value, False)
 
-    def _report_conflict(self, task: Task, excess: float) -> None:
+    def _report_conflict(self, task: Task, solutions: ConvexSet, excess: float) -> None:
         message = (
             "it shares no minimizer with the earlier tasks, so Assumption 1 fails: its least loss "
             f"on their set is {excess:.3g} above its own optimum."
         )
+        if miss := miss_of_conflict(task, self._space, solutions.vector, excess):
+            message += miss.advice if miss.share <= NEAR_MISS else ""
         if self._ideal.is_point:
             message += (
                 " The set is a single point already, as it is after a ridge penalty or a noisy "
@@ -172,8 +183,7 @@ class IdealLearner(Learner):
         )
         if not self._current_form.survives_conflicts or self.on_conflict == "raise":
             raise ConflictError(message, excess)
-        if self.on_conflict == "warn":
-            warn(f"{self._subject(task)}: {message}", ConflictWarning)
+        warn(f"{self._subject(task)}: {message}", ConflictWarning)
 
 
 def _cross_checked(literal: ConvexSet, ideal: ConvexSet) -> ConvexSet:

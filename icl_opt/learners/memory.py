@@ -72,7 +72,11 @@ def squares_loss(squares: Squares, space: Space) -> cp.Expression:
             cp.reshape(part, (part.size // columns, columns), order="C")
             for part in (space.variables if is_apart else [space.vector()])
         ]
-    blocks = np.hsplit(rows, np.cumsum([part.shape[0] for part in parts])[:-1])
-    factors = (factor_constant(block.copy(), squares.roundings) for block in blocks)
-    residual = sum(map(operator.matmul, factors, parts), cp.Constant(-targets))
+    ends = np.cumsum([part.shape[0] for part in parts])
+    *errors, last = np.split(
+        np.zeros(ends[-1] + 1) if squares.precision is None else squares.precision, ends
+    )
+    pairs = zip(np.hsplit(rows, ends[:-1]), errors, strict=True)
+    factors = (factor_constant(block.copy(), squares.roundings, own) for block, own in pairs)
+    residual = sum(map(operator.matmul, factors, parts), factor_constant(-targets, 0.0, last[0]))
     return cp.sum_squares(residual) + squares.constant

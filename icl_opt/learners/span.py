@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.linalg as la
 
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import AffineSet
+from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.precision.span import Span as KnownSpan
 from icl_opt.tolerances import EPS, SURELY_ZERO
 from icl_opt.turns import Turn
 
@@ -37,6 +40,7 @@ class Span:
         probes: Random samples of the basis's error, in roundings. A new task times these tells
             how much of it will seem to lie outside the subspace for that reason alone.
         steps: The number of tasks so far.
+        precision: The error of a unit combination of the data's columns, as a share of their size.
         turn: Held by the thread that is taking a step.
     """
 
@@ -46,6 +50,7 @@ class Span:
     rows: Array
     probes: Array
     steps: int = 0
+    precision: float = 0.0
     turn: Turn = field(default_factory=Turn)
 
     @staticmethod
@@ -58,12 +63,14 @@ class Span:
     def rank(self) -> int:
         return self.n - len(self.rows) if self.dual else len(self.rows)
 
-    def take(self, columns: Matrix, tol: float | None) -> tuple[int, str]:
-        """Extend the subspace. Returns the number of new directions, and any doubt about it."""
+    def take(self, columns: Matrix, tol: float | None, error: float) -> tuple[int, str]:
+        """Extend the subspace by columns with this relative error. Returns the number of new
+        directions, and any doubt about it."""
         peak = abs(columns).max()
         if not peak or self.rank == self.n:
             return 0, ""
-        rows = mx.shortened((columns[:, None] if columns.ndim == 1 else columns).T / peak)
+        rows = (columns[:, None] if columns.ndim == 1 else columns).T / peak
+        rows = mx.shortened(self._at_precision(rows, error) if error or self.precision else rows)
         size = float(np.linalg.norm(rows))
         amplified = float(np.linalg.norm(mx.rms(rows @ self.probes[:, _TRACKING])))
         noise = EPS * math.sqrt(self.n) * math.hypot(size, amplified)
@@ -80,6 +87,19 @@ class Span:
             directions = self._shrink(right[:count]) if self.dual else self._grow(right[:count])
             self._track(directions.T / values[:count], new, size)
         return count, doubt
+
+    def _at_precision(self, rows: Matrix, error: float) -> Array:
+        """The rows without the new directions that are only their error, or that of the basis."""
+        rows = mx.dense(rows)
+        basis = Basis(self.n, self.rows) if self.dual else Basis(self.n, None, self.rows)
+        # The probes are errors of a task's whole norm, which its coordinates share.
+        affine = AffineSet.through(np.zeros((self.n, 1)), basis)
+        affine = replace(affine, units=np.full(self.n, self.n**-0.5), probes=self.probes)
+        known = KnownSpan(affine, np.full(self.n, self.precision))
+        found = known.correction(rows, error * np.abs(rows))
+        level = 1.0 if found is None else max(found.level, 1.0)
+        self.precision = max(self.precision, error * level / len(rows) ** 0.5)
+        return rows if found is None else rows + found.change(rows)
 
     def _count(
         self, rows: Array, values: Array, noise: float, tol: float | None

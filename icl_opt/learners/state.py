@@ -8,6 +8,7 @@ from typing import Any
 
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.records import Record, Step
+from icl_opt.modeling.frames import Labels
 from icl_opt.modeling.reasons.declared import Declared
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, set_of
@@ -28,6 +29,7 @@ class LearnerState:
         own: The task in hand, its infimum over the domain, and its minimizers there.
         turn: Held by the thread that is taking a step. Every later state has the same one.
         declared: The constraints of the domain, for messages and tables.
+        labels: The names that the tasks' data frames have given to the unknowns.
     """
 
     space: Space
@@ -40,6 +42,7 @@ class LearnerState:
     own: tuple[Task, float, Minimum | None] | None = None
     turn: Turn = field(default_factory=Turn)
     declared: Sequence[Declared] = ()
+    labels: Labels = field(default_factory=dict)
 
     @property
     def current(self) -> ConvexSet:

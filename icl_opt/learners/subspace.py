@@ -12,6 +12,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.learners.span import Span
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import as_data
+from icl_opt.modeling.number_types import of_type, relative_errors
 from icl_opt.modeling.task import describe
 
 __all__ = ["SubspaceLearner"]
@@ -25,7 +26,8 @@ class SubspaceLearner:
         representation: `"primal"` holds a basis of the subspace, and `"dual"` one of its
             complement. `"auto"` holds the smaller: it turns dual once the rank passes n/2.
         tol: For noisy data, between 0 and 1: a direction is new only if its singular value is
-            above this share of the task's largest. By default, if it is above rounding.
+            above this share of the task's largest. By default, if it is above the rounding of
+            the data's type.
 
     Attributes:
         n: As given.
@@ -85,7 +87,9 @@ class SubspaceLearner:
         try:
             with naming(subject):
                 self._span = copy.copy(self._span)
-                added, doubt = self._span.take(self._columns(Y), self.tol)
+                columns = self._columns(Y)
+                error = float(relative_errors(columns, of_type(Y)).max())
+                added, doubt = self._span.take(columns, self.tol, error)
             if doubt:
                 self.exact = False
                 warn(

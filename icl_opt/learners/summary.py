@@ -13,11 +13,14 @@ from icl_opt.learners.memory import sampled, squares_loss
 from icl_opt.learners.records import Provenance, Record
 from icl_opt.learners.slack import BootstrapSlack, resampled_excesses
 from icl_opt.learners.stream import load
+from icl_opt.modeling.frames import Labels
+from icl_opt.modeling.lowering.copies import factor_constant
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.modeling.solving import infimum_over
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe
+from icl_opt.precision.errors import Precision
 from icl_opt.solvers.regions.region import Optimum, Region
 from icl_opt.solvers.regions.squares import Squares, split_linear
 
@@ -40,11 +43,19 @@ class Brief(NamedTuple):
     memory: int | None = None
     seed: int = 0
     bootstrap: BootstrapSlack | None = None
+    precision: Precision | None = None
 
     @staticmethod
     def of(w: Any, domain: ConvexSet, solver: str | None, **needs: Any) -> Brief:
         variables = [(v.shape, v.attributes) for v in domain.space.variables]
-        return Brief(variables, isinstance(w, list), region_of(domain), solver, **needs)
+        return Brief(
+            variables,
+            isinstance(w, list),
+            region_of(domain),
+            solver,
+            precision=domain.precision,
+            **needs,
+        )
 
 
 class Quadratic(NamedTuple):
@@ -60,12 +71,16 @@ class Quadratic(NamedTuple):
         parts = None if program is None else split_linear(program)
         if parts is None:
             return None
-        return Quadratic(parts[0], parts[1] if parts[1].any() else None, task.samples)
+        squares = declaration_of(task).with_precision(parts[0], space)
+        assert squares is not None
+        return Quadratic(squares, parts[1] if parts[1].any() else None, task.samples)
 
     def task(self, space: Space, name: Any) -> Task:
         """A task with the same loss."""
         loss = squares_loss(self.squares, space)
-        loss = loss if self.linear is None else loss + self.linear @ space.vector()
+        if self.linear is not None:
+            precision = 0.0 if self.squares.precision is None else self.squares.precision.max()
+            loss = loss + factor_constant(self.linear, 0.0, precision) @ space.vector()
         return Task(loss, name=name, samples=self.samples)
 
 
@@ -75,6 +90,8 @@ class Summary(NamedTuple):
     Attributes:
         kept: The quadratic on the samples that the learner remembers, if those are fewer.
         draws: The bootstrap's excess losses.
+        precision: That of the minimizers.
+        labels: The names that the task's data frames give to the unknowns.
     """
 
     name: Any = None
@@ -82,6 +99,8 @@ class Summary(NamedTuple):
     minimizers: Optimum | None = None
     kept: Quadratic | None = None
     draws: Array | None = None
+    precision: Precision | None = None
+    labels: Labels | None = None
 
     def stand_in(self, space: Space) -> Task | None:
         """A task with the same loss, if the summary is a quadratic."""
@@ -89,7 +108,7 @@ class Summary(NamedTuple):
             return None
         task = self.quadratic.task(space, self.name)
         kept = task if self.kept is None else self.kept.task(space, self.name)
-        declaration_of(task).prepared = kept, self.draws
+        declaration_of(task).prepared, declaration_of(task).named = (kept, self.draws), self.labels
         return task
 
 
@@ -101,17 +120,25 @@ def summarize(loader: Callable[[Any], Any], brief: Brief, step: int) -> Summary:
         task = as_task(loaded)
     try:
         declaration_of(task).check(space)
-        return _summary(task, space, brief, step)
+        return _summary(task, space, brief, step)._replace(
+            labels=declaration_of(task).labels(space)
+        )
     except ICLError:  # the driver will meet the same trouble, and knows the steps before it
         return Summary(task.name)
 
 
 def _summary(task: Task, space: Space, brief: Brief, step: int) -> Summary:
-    domain = None if brief.domain is None else ExactSet(space, brief.domain, solver=brief.solver)
+    domain = (
+        None
+        if brief.domain is None
+        else ExactSet(space, brief.domain, solver=brief.solver, precision=brief.precision)
+    )
     quadratic = Quadratic.of(task, space)
     if quadratic is None:
         own = infimum_over(domain, task)[1] if domain and brief.wants_sets else None
-        return Summary(task.name, minimizers=own.exact if own else None)
+        if own is None:
+            return Summary(task.name)
+        return Summary(task.name, minimizers=own.exact, precision=own.solutions.precision)
     kept, draws = sampled(task, brief.memory, brief.seed, step), None
     if brief.bootstrap is not None:
         if domain is None:

@@ -26,6 +26,7 @@ from icl_opt.learners.summary import Brief
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
+from icl_opt.precision.errors import coarser
 from icl_opt.program import Block, Program
 from icl_opt.solvers.regions.region import DenseRegion, Optimum, checked
 from icl_opt.solvers.regions.squares import Squares, completed, least_of_wide, split_linear
@@ -88,20 +89,23 @@ class TruncatedLearner(Learner):
         self._replace_state(carried=kept)
         region = checked(found, self._domain.body, self._solutions.reasons).region
         assert isinstance(region, DenseRegion)
-        solutions = ExactSet.cut_from(self._domain, region, (), (), region.inside)
+        data = declaration_of(task).data(self._space, explicit=True)
+        precision = coarser(self._solutions.precision, data and data.precision(region.inside))
+        solutions = ExactSet.cut_from(self._domain, region, (), (), region.inside, precision)
         chosen = self._chosen(solutions)
         point = region.inside if chosen is None else chosen
         value = squares.cost(point)
         optimum = least_of_wide(squares, gram)
         optimum = self._alone(task)[0] if optimum is None else optimum
-        conflict = _has_slope(squares, point, region.affine)
+        conflict = _has_slope(squares, point, region.affine, solutions.error)
         solutions = solutions.restated([value], (), region.inside)
         return Outcome(solutions, value, optimum, conflict, None, chosen)
 
     def _squares(self, task: Task) -> Squares:
         program = declaration_of(task).program(self._space, explicit=True)
         parts = None if program is None else split_linear(program)
-        squares = None if parts is None else completed(*parts)
+        squares = None if parts is None else completed(*parts, declaration_of(task).error)
+        squares = declaration_of(task).with_precision(squares, self._space)
         if squares is None:
             raise NotApplicableError(
                 "TruncatedLearner needs a least-squares loss with no constraints. Use "
@@ -124,8 +128,9 @@ class TruncatedLearner(Learner):
             )
         kept = kept._replace(samples=kept.samples + _samples(task, squares))
         try:
+            precision = 0.0 if squares.precision is None else squares.precision[:-1]
             rank = directions(check_rank(self.rank), kept.samples)
-            return kept.extended(squares.rows, squares.targets, rank, judge, gram)
+            return kept.extended(squares.rows, squares.targets, rank, judge, gram, precision)
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
 
@@ -179,11 +184,11 @@ def _samples(task: Task, squares: Squares) -> int:
     return sum(len(term.rows) for term in terms) // squares.columns
 
 
-def _has_slope(squares: Squares, point: Array, held: AffineSet) -> bool:
+def _has_slope(squares: Squares, point: Array, held: AffineSet, error: float) -> bool:
     """Whether a point of the set fails to minimize the squares, by more than the set's error."""
     point = point.reshape(-1, squares.columns)
     sizes = mx.column_norms(squares.rows)[:, None]
     terms = mx.column_norms(sizes * point) + mx.column_norms(squares.targets)
     slope = squares.rows.T @ (squares.rows @ point - squares.targets)
     noise = sizes * mx.column_norms(held.noise(squares.rows))
-    return bool(contradicts(np.abs(slope) - CONTAINS * sizes * terms, noise).any())
+    return bool(contradicts(np.abs(slope) - max(CONTAINS, error) * sizes * terms, noise).any())

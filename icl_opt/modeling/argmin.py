@@ -20,14 +20,23 @@ from icl_opt.errors import (
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.near_optimal import checked_slacks, near_optimal
+from icl_opt.modeling.number_types import checked_precision
 from icl_opt.modeling.reasons.declared import Declared, paired
 from icl_opt.modeling.reasons.duals import dual_values, save_duals
 from icl_opt.modeling.reasons.infeasible import naming_constraints
+from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set
 from icl_opt.modeling.solving import audited, domain_set
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
-from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
+from icl_opt.modeling.task import (
+    Task,
+    as_task,
+    check_labels,
+    declaration_of,
+    localized,
+    unnamed_task,
+)
 from icl_opt.solvers.engines.backend import check_solver
 
 _INFINITE = "One of them is the domain of the objective; those that you declared can be met."
@@ -41,6 +50,7 @@ def argmin(
     time_limit: float | None = None,
     slack: float | Sequence[float] = 0,
     relative_slack: float | Sequence[float] = 0,
+    precision: float | None = None,
 ) -> SolutionSet:
     """All optimal points of a convex problem. Leaves the least-norm one in the variables, and the
     optimum's multipliers in each constraint's `dual_value`, which is `None` if there are none.
@@ -53,6 +63,7 @@ def argmin(
         time_limit: The seconds after which to give up with `TimeLimitError`.
         slack: How much worse than the optimum a point may be.
         relative_slack: A share of the optimum's size that is added to `slack`.
+        precision: The relative error of the data's entries, as for a `Task`.
 
     Raises:
         InfeasibleError: If no point meets the constraints. It names those to blame.
@@ -62,7 +73,7 @@ def argmin(
         if not isinstance(problem, cp.Problem):
             raise TaskError(f"argmin takes a cp.Problem; got {type(problem).__name__}.")
         loss, sign = _signed(problem.objective)
-        whole = unnamed_task(loss, problem.constraints)
+        whole = unnamed_task(loss, problem.constraints, (), precision)
         if over is None and not declaration_of(whole).variables:  # an inner problem has them all
             whole = unnamed_task(whole.loss, whole.constraints)
         space = _space(declaration_of(whole).variables if over is None else over)
@@ -70,10 +81,11 @@ def argmin(
         (room,), solver = checked_slacks(slack, relative_slack, 1), check_solver(solver)
         declared = paired(problem.constraints, task.constraints)
         with naming_constraints(declared, solver, _INFINITE), _maximizing(sign < 0):
-            domain = domain_set(space, (), solver, not _have_rules([task]))
+            domain = domain_set(space, (), solver, not _have_rules([task]), precision)
             best = near_optimal(domain, task, *room, last=True)
         found = best.solutions.restated([sign * best.value], (), best.solutions.known)
         duals = dual_values(declared, task, domain, best)
+        warn_of_computed_columns(task, space, found.vector)
         solutions = deliver(found if any(room) else audited(found, task, best.value), declared)
         save_duals(declared, duals)
         return solutions
@@ -88,6 +100,7 @@ def lexicographic(
     time_limit: float | None = None,
     slack: float | Sequence[float] = 0,
     relative_slack: float | Sequence[float] = 0,
+    precision: float | None = None,
 ) -> SolutionSet:
     """All points that optimize each objective among the optimal points of those before it.
 
@@ -100,6 +113,7 @@ def lexicographic(
         slack: How much worse an objective may be than its optimum over the set that the earlier
             ones left: a number, or one for each objective.
         relative_slack: Likewise, a share of that optimum's size that is added to `slack`.
+        precision: The relative error of the data's entries, as for a `Task`.
     """
     with naming("lexicographic"), limited(arguments.time_limit(time_limit)):
         levels = []
@@ -108,23 +122,25 @@ def lexicographic(
         ):
             with naming(f"objective {place}"):
                 loss, sign = _signed(objective)
-                levels.append((loss if isinstance(loss, Task) else unnamed_task(loss), sign))
+                levels.append((as_task(loss, precision), sign))
         rules = arguments.constraint_list(constraints, "constraints")
-        frozen = freeze(cp.Constant(0.0), rules)
+        frozen = freeze(cp.Constant(0.0), rules, checked_precision(precision))
         shown = None if over is None else _space(over)
         used = [v for v in frozen.variables if all(v is not inner for inner in frozen.inner)]
         used += [v for task, _ in levels for v in declaration_of(task).variables] + (
             shown.variables if shown else []
         )
         space = _space([v for _, v in sorted({v.id: v for v in used}.items())])
+        check_labels([task for task, _ in levels], space)
         rooms, solver = checked_slacks(slack, relative_slack, len(levels)), check_solver(solver)
         declared = paired(rules, frozen.constraints)
         with naming_constraints(declared, solver):
-            current, values = _ranked(space, rules, levels, rooms, solver)
+            current, values = _ranked(space, rules, levels, rooms, solver, precision)
         values = [sign * value for (_, sign), value in zip(levels, values, strict=True)]
         current = current.restated(values, (), current.known)
         for (task, sign), value, room in zip(levels, values, rooms, strict=True):
             current = current if any(room) else audited(current, task, sign * value)
+            warn_of_computed_columns(task, space, current.vector)
         same = shown is None or list(shown.offsets) == list(space.offsets)
         return deliver(current if same or shown is None else current.onto(shown), declared)
 
@@ -135,11 +151,12 @@ def _ranked(
     levels: list[tuple[Task, float]],
     rooms: list[tuple[float, float]],
     solver: str | None,
+    precision: float | None,
 ) -> tuple[ConvexSet, list[float]]:
     """The minimizers of ranked tasks, and the least values. Only the last set is worked out."""
     values, whole = [], not _have_rules([task for task, _ in levels])
     with naming("the constraints"):
-        current = domain_set(space, rules, solver, whole)
+        current = domain_set(space, rules, solver, whole, precision)
     for place, ((task, sign), room) in enumerate(zip(levels, rooms, strict=True), 1):
         try:
             with naming(f"objective {place}"), _maximizing(sign < 0):
@@ -149,7 +166,7 @@ def _ranked(
                 )
         except InfeasibleError:
             with naming("the constraints"):  # they are to blame, if they have no point themselves
-                domain_set(space, rules, solver, place == 1)
+                domain_set(space, rules, solver, place == 1, precision)
             raise
         values.append(value)
     return current, values

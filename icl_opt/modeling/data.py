@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -11,11 +11,37 @@ import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array, Matrix, dense
+from icl_opt.modeling.number_types import of_type, relative_errors
 from icl_opt.tolerances import EPS
+
+
+class Rounded(NamedTuple):
+    """Float64 data, with the `relative_errors` that they had as they came."""
+
+    values: Matrix
+    errors: Array
+
+
+def as_rounded(value: Any, name: str, precision: float | None) -> Rounded:
+    """`as_data`, with the errors that `precision` gives, or else the data's own type."""
+    if isinstance(value, Rounded):
+        return value._replace(values=as_data(value.values, name))
+    data = as_data(value, name)
+    own = of_type(value) if precision is None else precision
+    return Rounded(data, relative_errors(data, own, is_type=precision is None))
+
+
+def without_tensor(value: Any) -> Any:
+    """A PyTorch tensor as an array, wherever it lives and whatever its gradient; else the value."""
+    if not (hasattr(value, "detach") and hasattr(value, "to_dense")):
+        return value
+    value = value.detach().cpu().to_dense()
+    return (value.double() if value.is_floating_point() else value).numpy()
 
 
 def as_data(value: Any, name: str) -> Matrix:
     """A finite copy with samples on axis 0. Sparse data stay sparse."""
+    value = without_tensor(value)
     if isinstance(value, cp.Expression):
         if value.value is None:
             raise TaskError(f"{name} is a parameter with no value. Set its .value first.")
@@ -29,7 +55,7 @@ def as_data(value: Any, name: str) -> Matrix:
             "Pass settings by keyword."
         )
     entries = data.data if sp.issparse(data) else data
-    if entries.size and not np.isfinite(entries.min() + entries.max()):
+    if entries.size and not np.isfinite([entries.min(), entries.max()]).all():
         bad = np.argwhere(~np.isfinite(entries))
         row = (
             np.searchsorted(data.indptr, bad[0, 0], side="right") - 1
@@ -77,7 +103,7 @@ def _dense(value: Any, name: str) -> Array:
 
 
 def _check_real(dtype: np.dtype[Any], name: str) -> None:
-    if dtype.kind not in "biufO":
+    if dtype.kind not in "biufO" and dtype.name != "bfloat16":
         raise TaskError(f"{name} must hold real numbers; got {dtype}. Encode it as numbers.")
 
 

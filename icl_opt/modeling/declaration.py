@@ -21,9 +21,12 @@ from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.copies import with_own_attributes
 from icl_opt.modeling.lowering.freeze import check_convex, freeze
 from icl_opt.modeling.lowering.lower import Lowered, lower
+from icl_opt.modeling.lowering.twins import coarsest, twins
 from icl_opt.modeling.lowering.variables import check_variable
+from icl_opt.modeling.number_types import checked_precision
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Point, PointList, Space
+from icl_opt.precision.errors import Data
 from icl_opt.program import Program
 from icl_opt.solvers.regions.queries import least_value
 from icl_opt.solvers.regions.region import DenseRegion
@@ -46,7 +49,7 @@ class Declaration:
     space: Space | None = None
 
     @classmethod
-    def of(cls, loss: Any, constraints: Any, local: Any) -> Self:
+    def of(cls, loss: Any, constraints: Any, local: Any, precision: Any = None) -> Self:
         """Check what a user has declared, and freeze it."""
         local = (
             [local]
@@ -56,7 +59,7 @@ class Declaration:
         if not all(isinstance(variable, cp.Variable) for variable in local):
             raise TaskError("local must list CVXPY variables.")
         loss, constraints = _scalar(loss), arguments.constraint_list(constraints, "constraints")
-        frozen = freeze(loss, constraints)
+        frozen = freeze(loss, constraints, checked_precision(precision))
         check_convex(frozen)
         own = {v.id: with_own_attributes(check_variable(v)) for v in (*local, *frozen.inner)}
         roots = [frozen.expression, *frozen.constraints]
@@ -103,7 +106,9 @@ class Declaration:
         try:
             if program is not None and len(point):
                 try:
-                    return least_value(DenseRegion(AffineSet.near(point)), program, None)[0]
+                    return least_value(
+                        DenseRegion(AffineSet.near(point, self.error)), program, None
+                    )[0]
                 except SolverError:
                     pass
             loss, *constraints = self._at(values)
@@ -131,6 +136,11 @@ class Declaration:
     def lowered(self) -> Lowered:
         return lower(self.loss, self.constraints, self.variables, self.local)
 
+    @cached_property
+    def error(self) -> float:
+        """The largest relative error of its data; 0 for doubles."""
+        return coarsest([self.loss, *self.constraints])
+
     def check(self, space: Space) -> None:
         """Refuse a task that is not about the variables of `space`."""
         for variable in self.variables:
@@ -151,17 +161,35 @@ class Declaration:
 
         With `explicit`, affine operations are plain rows, however dense that makes them.
         """
-        program = self.lowered.program
-        if explicit and not self.lowered.is_explicit:
-            program = lower(self.loss, self.constraints, self.variables, self.local, True).program
+        program = self._lowered([self.loss, *self.constraints], explicit, is_own=True)
         return None if program is None else space.place(program, self.variables)
+
+    def _lowered(self, roots: list[trees.Node], explicit: bool, is_own: bool) -> Program | None:
+        if is_own and (self.lowered.is_explicit or not explicit):
+            return self.lowered.program
+        return lower(roots[0], roots[1:], self.variables, self.local, explicit).program
+
+    def data(self, space: Space, explicit: bool = False) -> Data | None:
+        """`program`, with the errors that the precision of the data gives to its entries."""
+        if (program := self.program(space, explicit)) is None or not self.error:
+            return None if program is None else Data(program)
+        twin = self._lowered(twins([self.loss, *self.constraints]), explicit, is_own=False)
+        return Data.between(program, twin and space.place(twin, self.variables), self.error)
 
     def squares(self, space: Space) -> Squares | None:
         """The loss as a sum of squares, if that is all the task is."""
         program = self.program(space, self.lowered.differentiable)
         if program is None or program.constraints or program.root or program.doubts:
             return None
-        return as_squares(program)
+        return self.with_precision(as_squares(program), space)
+
+    def with_precision(self, squares: Squares | None, space: Space) -> Squares | None:
+        """The task's own squares, with the precision of the data that they stand for."""
+        if squares is None or not self.error:
+            return squares
+        data = self.data(space, explicit=True)
+        assert data is not None
+        return replace(squares, precision=data.column_errors(squares.columns))
 
     def localized(self, space: Space) -> Self:
         """The same, with every variable outside `space` as a local one."""

@@ -15,10 +15,26 @@ import scipy.sparse as sp
 from icl_opt.errors import ICLError, TaskError, naming
 from icl_opt.geometry.matrices import Array, dense
 from icl_opt.modeling.arguments import listed
-from icl_opt.modeling.data import as_data, as_integers, as_rows, as_weights, read_only
-from icl_opt.modeling.lowering.copies import copied, own_constant
-from icl_opt.modeling.lowering.trees import show
-from icl_opt.modeling.task import Source, Task, declaration_of, describe
+from icl_opt.modeling.data import (
+    Rounded,
+    as_integers,
+    as_rounded,
+    as_rows,
+    as_weights,
+    read_only,
+    without_tensor,
+)
+from icl_opt.modeling.frames import check_indices, columns_of, in_order
+from icl_opt.modeling.lowering.copies import (
+    copied,
+    errors_of,
+    factor_constant,
+    own_constant,
+    roundings_of,
+)
+from icl_opt.modeling.lowering.trees import rewrite, show, walk
+from icl_opt.modeling.number_types import checked_precision, relative_errors
+from icl_opt.modeling.task import Source, Task, as_task, declaration_of, describe
 
 Family = Callable[..., Task]
 
@@ -33,7 +49,8 @@ def family(function: Callable[..., Any] | None = None, *, integer: Sequence[str]
     The function gives one loss per sample, and the family's task is their mean. Its data are
     positional, with samples on axis 0, and reach it as float64 arrays; its settings are keywords.
     Or it gives a whole `Task`, and its data may then have any lengths. Every family also accepts
-    `name`, `sample_weight` (a weighted mean) and `penalty` (a convex expression added to the mean).
+    `name`, `sample_weight` (a weighted mean), `penalty` (a convex expression added to the mean)
+    and `precision` (the relative error of the data, by default that of each array's type).
 
     Args:
         function: The function to decorate.
@@ -58,9 +75,12 @@ def family(function: Callable[..., Any] | None = None, *, integer: Sequence[str]
         name: Any = None,
         sample_weight: Any = None,
         penalty: Any = None,
+        precision: Any = None,
         **settings: Any,
     ) -> Task:
         with naming(describe(name) if name is not None else f"the {function.__name__} task"):
+            if "precision" in signature.parameters and precision is not None:
+                settings["precision"], precision = precision, None  # the family's own argument
             try:
                 signature.bind(*args, **settings)
             except TypeError as error:
@@ -75,7 +95,14 @@ def family(function: Callable[..., Any] | None = None, *, integer: Sequence[str]
             ]
             fixed = {key: _frozen(value) for key, value in settings.items()}
             recipe = _Recipe(
-                function, _frozen(w), names, fixed, _frozen(penalty), name, tuple(whole)
+                function,
+                _frozen(w),
+                names,
+                fixed,
+                _frozen(penalty),
+                name,
+                tuple(whole),
+                checked_precision(precision),
             )
             return recipe.on(*data, sample_weight=sample_weight)
 
@@ -90,6 +117,7 @@ def _plain(signature: inspect.Signature) -> str:
 def _frozen(value: Any) -> Any:
     if isinstance(value, cp.Expression):
         return copied([value])[0]
+    value = without_tensor(value)
     if type(value) in (list, tuple, set):
         return type(value)(map(_frozen, value))
     if isinstance(value, dict):
@@ -115,8 +143,11 @@ class _Recipe:
     penalty: Any
     name: Any
     integer: Sequence[str] = ()
+    precision: float | None = None
     data: Sequence[Any] = ()
     weights: Array | None = None
+    errors: Sequence[Array] = ()
+    columns: Sequence[tuple[str, ...] | None] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         # The decorator takes the function's name, so pickle finds the family there instead.
@@ -138,8 +169,12 @@ class _Recipe:
                 raise TaskError(
                     f"it takes {', '.join(self.names[: len(self.data)])}; got {len(data)} arrays."
                 )
-            arrays = self._arrays(data)
-            recipe = replace(self, data=arrays, weights=None)
+            check_indices(dict(zip(self.names, data, strict=False), sample_weight=sample_weight))
+            known = list(self.columns) or [None] * len(data)
+            data = tuple(map(in_order, data, known, self.names))
+            columns = [columns_of(a) or own for a, own in zip(data, known, strict=True)]
+            arrays, errors = self._arrays(data)
+            recipe = replace(self, data=arrays, weights=None, errors=errors, columns=columns)
             if sample_weight is not None:
                 recipe = replace(recipe, weights=as_weights(sample_weight, recipe.samples()))
             return recipe.task()
@@ -161,16 +196,23 @@ class _Recipe:
     def subset(self, rows: Any) -> Task:
         with naming(describe(self.name)):
             picked = as_rows(rows, self.samples())
-        data = [array if _is_unknown(array) else array[picked] for array in self.data]
+        data = [
+            array if _is_unknown(array) else Rounded(array[picked], errors)
+            for array, errors in zip(self.data, self.errors, strict=True)
+        ]
         return self.on(*data, sample_weight=None if self.weights is None else self.weights[picked])
 
-    def _arrays(self, data: Sequence[Any]) -> list[Any]:
-        arrays = [
-            _frozen(v)
-            if _is_unknown(v)
-            else (as_integers if name in self.integer else as_data)(v, name)
-            for v, name in zip(data, self.names, strict=False)
-        ]
+    def _read(self, value: Any, name: str) -> Rounded:
+        if _is_unknown(value):
+            return Rounded(_frozen(value), np.zeros(()))
+        if name in self.integer:
+            value = value.values if isinstance(value, Rounded) else value
+            return Rounded(as_integers(value, name), np.zeros(()))
+        return as_rounded(value, name, self.precision)
+
+    def _arrays(self, data: Sequence[Any]) -> tuple[list[Any], list[Array]]:
+        read = list(map(self._read, data, self.names))
+        arrays, errors = [each.values for each in read], [each.errors for each in read]
         shapes = [array.shape for array in arrays if not _is_unknown(array)]
         if not shapes:
             raise TaskError("a family needs data: at least one array after w.")
@@ -183,8 +225,41 @@ class _Recipe:
         ):
             last = arrays[-1]  # a column of targets, for predictions that are a vector
             if not _is_unknown(last) and last.shape[1:] == (1,):
-                arrays[-1] = dense(last).ravel()
-        return arrays
+                arrays[-1], errors[-1] = dense(last).ravel(), np.asarray(errors[-1].max())
+        return arrays, errors
+
+    def _with_errors(self, roots: list[Any]) -> list[Any]:
+        """Copied trees, in which the constants that were made of the data have those errors."""
+        given = [self.w, *self.settings.values(), *self.data]
+        given = [p for item in given for p in (item if type(item) in (list, tuple) else [item])]
+        known = {id(node) for node in walk(p for p in given if isinstance(p, cp.Expression))}
+
+        def change(node: Any, _: list[Any]) -> Any:
+            if not isinstance(node, cp.Constant) or id(node) in known:
+                return None
+            errors = self._errors_of(node.value)
+            if errors_of(node) is None:  # a copy that no task has yet
+                node.icl_errors = errors
+            elif errors.max() > errors_of(node).max():
+                return factor_constant(node.value, roundings_of(node), errors)
+            return None
+
+        return rewrite(roots, change)
+
+    def _errors_of(self, value: Any) -> Array:
+        """Those of the array that a constant is; or else the worst of those it can be made of."""
+        if not np.ndim(value) or not any(errors.any() for errors in self.errors):
+            return np.zeros(())
+        pairs = [
+            pair for pair in zip(self.data, self.errors, strict=True) if not _is_unknown(pair[0])
+        ]
+        for array, errors in pairs:
+            is_alike = array.shape == value.shape and sp.issparse(array) == sp.issparse(value)
+            if is_alike and not (array != value).sum():
+                return errors
+        sources = [pair for pair in pairs if pair[0].ndim >= value.ndim] or pairs
+        worst = max(errors.max() for _, errors in sources)
+        return np.asarray(worst * (relative_errors(value, worst, is_type=False) > 0))
 
     def task(self) -> Task:
         lengths = self._lengths()
@@ -208,18 +283,16 @@ class _Recipe:
                 raise TaskError(
                     "sample_weight needs one loss per sample, and this family gives a whole Task."
                 )
-            losses, loss, own = (
-                None,
-                result.loss,
-                {"constraints": result.constraints, "local": result.local},
-            )
+            result = as_task(result, self.precision)
+            loss, *constraints = self._with_errors([result.loss, *result.constraints])
+            losses, own = None, {"constraints": constraints, "local": result.local}
         else:
             if getattr(result, "size", 0) == 1 and samples != 1:
                 raise TaskError(
                     "a family must give one loss per sample, and this gives a scalar. If it is not "
                     "a mean over samples, return icl.Task(loss)."
                 )
-            losses = _frozen(_per_sample(result, samples := self.samples()))
+            (losses,) = self._with_errors([_frozen(_per_sample(result, samples := self.samples()))])
             loss = (
                 cp.sum(losses) / own_constant(samples)
                 if self.weights is None
@@ -236,7 +309,9 @@ class _Recipe:
             loss = loss + self.penalty
         name = result.name if self.name is None and isinstance(result, Task) else self.name
         task = Task(loss, name=name, samples=samples, **own)
-        declaration_of(task).source = Source(losses, self.subset, self.on, self.data)
+        declaration_of(task).source = Source(
+            losses, self.subset, self.on, self.data, self.w, self.columns
+        )
         return task
 
 

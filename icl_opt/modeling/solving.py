@@ -12,7 +12,7 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.atoms import LogDet, Logistic, LogSumExp, OnOrthant, Semidefinite
-from icl_opt.certificates.elimination import without_caps
+from icl_opt.certificates.verdict import cost_range
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import gaussian
@@ -22,18 +22,17 @@ from icl_opt.modeling.lowering.trees import domain_constraints
 from icl_opt.modeling.reasons.wording import combination
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.checked_solve import scalar
-from icl_opt.modeling.sets.exact import ExactSet, region_of
+from icl_opt.modeling.sets.exact import ExactSet, region_of, rules_of
 from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
 from icl_opt.program import Program
 from icl_opt.solvers.faces.sublevel import Unchecked
 from icl_opt.solvers.regions import bases, operations
-from icl_opt.solvers.regions.operations import restrict
 from icl_opt.solvers.regions.origins import with_step
 from icl_opt.solvers.regions.region import Optimum, whole_space
 from icl_opt.solvers.whole_set import minimize
-from icl_opt.tolerances import CONFLICT, CONTAINS, EPS, FEASIBILITY, SURELY_ZERO
+from icl_opt.tolerances import CONFLICT, CONTAINS, DATA_NONZERO, EPS, FEASIBILITY, SURELY_ZERO
 
 
 class Minimum(NamedTuple):
@@ -60,7 +59,11 @@ class Advance(NamedTuple):
 
 
 def domain_set(
-    space: Space, constraints: Sequence[cp.Constraint], solver: str | None, last: bool = True
+    space: Space,
+    constraints: Sequence[cp.Constraint],
+    solver: str | None,
+    last: bool = True,
+    precision: float | None = None,
 ) -> ConvexSet:
     """The points that meet the constraints and the variables' attributes.
 
@@ -70,38 +73,34 @@ def domain_set(
     constraints = [*constraints, *attribute_constraints(space.variables)]
     if not constraints:
         return whole
-    task = unnamed_task(0.0, constraints)
+    task = unnamed_task(0.0, constraints, (), precision)
     declaration_of(task).check(space)
-    program, reason = declaration_of(task).program(space), _no_rule(task)
-    if program is not None:
-        rules = _rules_of(program)
-        if not (last or rules.doubts) and operations.suits_outline(rules):
+    data, reason = declaration_of(task).data(space), _no_rule(task)
+    if data is not None:
+        rules = rules_of(data.program)
+        if not (last or rules.doubts or data.errors) and operations.suits_outline(rules):
             return ExactSet.cut_from(whole, operations.outlined(whole.body, with_step(rules, 1)))
         try:
-            return ExactSet.cut_from(whole, restrict(whole.body, rules, solver))
+            return whole.restricted(data.rules)
         except (SolverError, np.linalg.LinAlgError) as error:
             reason = str(error)
     system = replace(whole.system, constraints=tuple(task.constraints))
     try:
         point = whole.system.solve(cp.norm(space.vector()), task.constraints, solver).point
     except InfeasibleError:
-        if program is None:
+        if data is None:
             raise
         # A solver's certificate covers a ball around the origin, and the exact search found none.
         raise SolverError(f"{reason}, and no certificate shows that it is empty.") from None
     return SublevelSet.cut_from(whole, system, (), [reason], point)
 
 
-def _rules_of(program: Program) -> Program:
-    return without_caps(program.rules).trimmed()[0]
-
-
 def constrained_by(current: ConvexSet, task: Task, last: bool = True) -> ConvexSet:
     """The part of a set that meets the constraints of a task whose loss is constant."""
-    region, program = region_of(current), declaration_of(task).program(current.space)
-    if region is not None and region.dim and program is not None and not program.is_linear:
+    data = declaration_of(task).data(current.space)
+    if isinstance(current, ExactSet) and current.body.dim and data and not data.program.is_linear:
         with suppress(SolverError, np.linalg.LinAlgError):
-            return ExactSet.cut_from(current, restrict(region, _rules_of(program), current.solver))
+            return current.restricted(data.rules)
     return minimize_over(current, task, last).solutions
 
 
@@ -135,10 +134,14 @@ def minimize_over(
 
 
 def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = False) -> Minimum:
-    region, program = region_of(current), declaration_of(task).program(current.space)
-    if region is not None and program is not None:
+    data = declaration_of(task).data(current.space)
+    if isinstance(current, ExactSet) and data is not None:
+        program, reading = data.program, current.reading(data)
+        last = last or not reading.is_precise
         try:
-            found = minimize(region, program, current.solver, last, as_rows)
+            found = reading.solved(
+                lambda region, read: minimize(region, read, current.solver, last, as_rows)
+            )
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
         except NoMinimizerError as error:
@@ -150,16 +153,17 @@ def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = F
             if not any(isinstance(atom, OnOrthant | LogDet | Semidefinite) for atom in atoms):
                 raise
             return _by_solver(current, task, ["no solver's answer could be refined to rounding"])
-        held = ExactSet.cut_from(current, found.region, [found.value], (), found.point)
+        precision = reading.precision(found.region.inside)
+        held = ExactSet.cut_from(current, found.region, [found.value], (), found.point, precision)
         return Minimum(held, found.value, found)
-    if region is not None and task.constraints and not task.local:
+    if isinstance(current, ExactSet) and task.constraints and not task.local:
         # The constraints may have rules where the loss has none. Then they are held exactly.
-        rules = declaration_of(unnamed_task(0.0, task.constraints)).program(current.space)
+        rules = declaration_of(unnamed_task(0.0, task.constraints)).data(current.space)
         if rules is not None:
-            within = restrict(region, rules.rules, current.solver)
-            rest = unnamed_task(task.loss, domain_constraints(task.loss) if within.dim else ())
-            search = _by_solver if within.dim else minimize_over
-            return search(ExactSet.cut_from(current, within), rest)._replace(exact=None)
+            within = current.restricted(rules.rules)
+            if within.is_point:
+                return minimize_over(within, unnamed_task(task.loss))._replace(exact=None)
+            return _by_solver(within, unnamed_task(task.loss, domain_constraints(task.loss)))
     return _by_solver(current, task)
 
 
@@ -194,13 +198,15 @@ def infimum_over(
 
 def meet(current: ConvexSet, domain: ConvexSet, own: Minimum) -> ConvexSet:
     """The part of `current` among a task's minimizers over a `domain` that holds it."""
-    region, within = region_of(current), region_of(domain)
-    if region is None or within is None or own.exact is None:
-        return current.intersect(own.solutions)
-    common = operations.meet(region, own.exact, within, current.solver)
+    within, other = region_of(domain), own.solutions
+    are_regions = isinstance(current, ExactSet) and isinstance(other, ExactSet)
+    if not (are_regions and within and own.exact):
+        return current.intersect(other)
+    assert isinstance(current, ExactSet) and isinstance(other, ExactSet)
+    common = current.met(operations.meeting(current.body, own.exact, within), other)
     if current.is_point:  # no close call about the task can move it
-        return ExactSet.cut_from(current, region, [own.value])
-    return ExactSet.cut_from(current, common, [own.value], own.solutions.reasons)
+        return ExactSet.cut_from(current, current.body, [own.value])
+    return ExactSet.cut_from(current, common, [own.value], other.reasons, None, other.precision)
 
 
 def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
@@ -212,7 +218,8 @@ def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     """
     program = declaration_of(task).program(current.space)
     region, within = region_of(current), region_of(domain)
-    if program is not None and region is not None and within is not None:
+    is_precise = current.precision is None and not declaration_of(task).error
+    if program is not None and region is not None and within is not None and is_precise:
         fit = bases.least_squares(region, program, within)
         if fit is not None:
             value = fit.optimum.value
@@ -267,6 +274,9 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
     if found.exact is None or own.exact is None:
         return exceeds(task, found.solutions, found.value, own.value)
     resolution = own.exact.resolution + (found.exact.resolution or own.exact.resolution)
+    if (precision := found.solutions.precision) is not None and found.solutions.exact:
+        is_curved = _is_curved(found.solutions, task)
+        resolution *= max(1.0, precision.values / EPS * is_curved)
     return found.value - own.value > resolution * (SURELY_ZERO / CONFLICT if refuted else 1.0)
 
 
@@ -278,7 +288,7 @@ def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
     low, high = sorted((found, value))
     if (
         found == value
-        or high - low <= CONTAINS * abs(value)
+        or high - low <= CONTAINS * abs(value) + _data_error(task, solutions)
         or (high - low < math.inf and not exceeds(task, solutions, high, low))
     ):
         return solutions
@@ -286,11 +296,20 @@ def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
     return solutions.restated(solutions.values, [reason], solutions.vector)
 
 
+def _data_error(task: Task, solutions: ConvexSet) -> float:
+    """How much the loss near a set's point depends on how imprecise data are read."""
+    program = declaration_of(task).program(solutions.space)
+    if solutions.precision is None or program is None or program.extra:
+        return 0.0
+    return solutions.precision.values * abs(program.value(cost_range(program, solutions.vector)))
+
+
 def exceeds(task: Task, solutions: ConvexSet, value: float, optimum: float) -> bool:
     """Whether a value is above the optimum by more than a solver leaves open."""
     values = solutions.space.values(solutions.vector)
     unit = Scales([task.loss, *task.constraints]).variation(task.loss, values)
-    if value - optimum <= 10 * FEASIBILITY * unit + CONFLICT * EPS * abs(value):
+    share = max(10 * FEASIBILITY, DATA_NONZERO * declaration_of(task).error)
+    if value - optimum <= share * unit + CONFLICT * EPS * abs(value):
         return False
     return value - optimum > _rounding(task, solutions)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.data import without_tensor
 from icl_opt.modeling.lowering.trees import as_array
 from icl_opt.modeling.lowering.variables import check_variable, is_same, too_many_unknowns
 from icl_opt.program import Program
@@ -74,7 +75,7 @@ class Space:
         try:
             if count == 1 and not (listed and np.shape(point[0]) == self.shapes[0]):
                 point = [point]
-            arrays = [as_array(part) for part in point]
+            arrays = [as_array(without_tensor(part)) for part in point]
         except (TypeError, ValueError):
             raise TaskError(
                 f"a point must be arrays of numbers, of shapes {self.shapes}."
@@ -108,7 +109,7 @@ class Space:
         for variable, value in zip(self.variables, self.values(vector).values(), strict=True):
             if variable.num_attributes:
                 with suppress(RuntimeError):  # CVXPY cannot project onto some mixtures of them
-                    value = variable.project(value)
+                    value = variable.project(value, sparse_path=True)
             variable.save_value(value)
 
     def columns(self, variables: Sequence[cp.Variable]) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,16 +13,20 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import read_only
 from icl_opt.modeling.declaration import Declaration
+from icl_opt.modeling.frames import Labels, agreed, labels_of
 from icl_opt.modeling.space import Point, Space
 
 
 class Source(NamedTuple):
-    """What a family's task remembers: its per-sample losses, how to declare it again, its data."""
+    """What a family's task remembers: its per-sample losses, how to declare it again, its data,
+    the unknowns that it was called with, and the names of its data frames' columns."""
 
     losses: cp.Expression | None
     subset: Callable[[Any], Task]
     on: Callable[..., Task]
     data: Sequence[Any] = ()
+    w: Any = None
+    columns: Sequence[tuple[str, ...] | None] = ()
 
 
 @dataclass(eq=False)
@@ -33,10 +37,18 @@ class TaskDeclaration(Declaration):
         source: The family that declared it, if one did.
         prepared: For a stand-in from a worker: the part of the task to remember, and its
             resampled losses.
+        named: The `labels` of a task that has lost its source, on its way from a worker.
     """
 
     source: Source | None = None
     prepared: tuple[Task, Array | None] | None = None
+    named: Labels | None = None
+
+    def labels(self, space: Space) -> Labels:
+        """The names that the task's data frames give to the unknowns of a space."""
+        if self.named is not None or self.source is None:
+            return self.named or {}
+        return labels_of(self.source.w, self.source.columns, space)
 
     def family(self, what: str) -> Source:
         """The source, without which the feature `what` cannot work."""
@@ -60,6 +72,9 @@ class Task:
         local: Variables of the task's own. Its loss at w is the minimum over them.
         name: What messages and tables call it.
         samples: The number of samples that the loss averages, m_t.
+        precision: The relative error of the data's entries, such as 1e-5 for six digits. By
+            default an array that holds only float32 numbers has that type's. With 0, all data are
+            taken as doubles. Whole numbers are exact.
 
     Raises:
         TaskError: If the loss is not convex or not scalar, or its data are not finite.
@@ -73,11 +88,12 @@ class Task:
         local: Sequence[cp.Variable] = (),
         name: Any = None,
         samples: int | None = None,
+        precision: float | None = None,
     ) -> None:
         self.name = name
         with naming(describe(name)):
             self.samples = None if samples is None else arguments.count(samples, "samples")
-            self._declaration = TaskDeclaration.of(loss, constraints, local)
+            self._declaration = TaskDeclaration.of(loss, constraints, local, precision)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Task:
         return self
@@ -184,6 +200,13 @@ def detached(task: Task) -> Task:
     return public_task(declaration, task.name, task.samples)
 
 
+def check_labels(tasks: Iterable[Task], space: Space) -> None:
+    """Refuse tasks whose data frames have the same columns in different orders."""
+    known: Labels = {}
+    for task in tasks:
+        known = agreed(known, declaration_of(task).labels(space))
+
+
 def describe(name: Any, step: int | None = None) -> str:
     """How a message refers to a task."""
     if name is None:
@@ -191,13 +214,18 @@ def describe(name: Any, step: int | None = None) -> str:
     return f"task {name!r}" + ("" if step is None else f" (step {step})")
 
 
-def as_task(task: Any) -> Task:
-    """`task` itself, or the task of a bare expression. The caller names it in errors."""
-    if isinstance(task, Task):
+def as_task(task: Any, precision: Any = None) -> Task:
+    """`task` itself, or the task of a bare expression; with a `precision`, either at that one. The
+    caller names it in errors."""
+    if not isinstance(task, Task):
+        return unnamed_task(task, precision=precision)
+    if precision is None:
         return task
-    return unnamed_task(task)
+    declaration = TaskDeclaration.of(task.loss, task.constraints, task.local, precision)
+    declaration.source = declaration_of(task).source
+    return public_task(declaration, task.name, task.samples)
 
 
-def unnamed_task(loss: Any, constraints: Any = (), local: Any = ()) -> Task:
+def unnamed_task(loss: Any, constraints: Any = (), local: Any = (), precision: Any = None) -> Task:
     """A task whose errors are left for the caller to name."""
-    return public_task(TaskDeclaration.of(loss, constraints, local))
+    return public_task(TaskDeclaration.of(loss, constraints, local, precision))

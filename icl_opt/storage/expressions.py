@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from icl_opt.errors import StateFileError
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.canonical import expanded
-from icl_opt.modeling.lowering.copies import factor_constant, roundings_of
+from icl_opt.modeling.lowering.copies import errors_of, factor_constant, roundings_of
 from icl_opt.modeling.lowering.registry import name_saved_as, saved_name
 from icl_opt.modeling.lowering.trees import Node
 from icl_opt.modeling.space import Space
@@ -72,7 +72,12 @@ class ExpressionWriter:
             return {"op": "variable", "variable": self.variable(node)}
         if isinstance(node, cp.Constant):
             value = self._document.numbers(node.value)
-            return {"op": "constant", "value": value, "roundings": float(roundings_of(node))}
+            errors = errors_of(node)
+            facts = {
+                "roundings": float(roundings_of(node)),
+                "errors": self._document.numbers(errors if np.any(errors) else 0.0),
+            }
+            return {"op": "constant", "value": value, **facts}
         if isinstance(node, cp.Parameter):
             raise StateFileError(f"it holds the parameter {node.name()}, whose value may change.")
         name = name_of(node)
@@ -146,7 +151,9 @@ def _constant(field: Field, version: int) -> cp.Constant:
     if version < 3:
         return factor_constant(value, float(_is_old_factor(value)))
     field["roundings"].require(field["roundings"].finite() >= 0, "nonnegative")
-    return factor_constant(value, field["roundings"].finite())
+    errors = field["errors"].numbers(np.shape(value)[1:2])
+    field["errors"].require(not sp.issparse(errors) and np.all(errors >= 0), "nonnegative")
+    return factor_constant(value, field["roundings"].finite(), errors)
 
 
 def _is_old_factor(value: Any) -> bool:

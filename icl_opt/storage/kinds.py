@@ -134,6 +134,7 @@ def _write_truncation(learner: TruncatedLearner, writer: Writer) -> Json:
     kept: Truncation = state_of(learner).carried
     names = ("axes", "values", "targets", "rest")
     arrays = {name: writer.document.array(getattr(kept, name)) for name in names}
+    arrays["errors"] = writer.document.numbers(kept.errors)
     return {**arrays, "lost": real(kept.lost), "samples": int(kept.samples)}
 
 
@@ -148,6 +149,7 @@ def _read_truncation(field: Field, reader: Reader) -> Truncation:
         rest,
         _up_to(math.inf).read(field["lost"]),
         field["samples"].integer(0, math.inf),
+        field["errors"].numbers((len(rest),)) if reader.version >= 3 else 0.0,
     )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from icl_opt.errors import warn
 from icl_opt.learners.base import Learner, state_attributes, state_of
 from icl_opt.learners.state import LearnerState
@@ -41,6 +43,7 @@ def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
         "constraints": writer.expressions.add_all(saveable(learner.domain)),
         "history": [write_step(step, document) for step in state.history],
         "past": [write_record(record, writer) for record in state.past],
+        "labels": [[*key, label] for key, label in state.labels.items()],
         "settings": {key: s.write(getattr(learner, key)) for key, s in kind.settings.items()},
         "state": kind.write(learner, writer),
         **write_additions(learner, kind.cls, own, AttributeWriter(writer)),
@@ -71,6 +74,7 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         [read_record(record, reader) for record in field["past"].items()],
         kind.read(field["state"], reader),
         declared=paired(domain, domain, "domain"),
+        labels=dict(map(_read_label, field["labels"].items())) if reader.version >= 3 else {},
     )
     settings = {key: setting.read(field["settings"][key]) for key, setting in kind.settings.items()}
     code: tuple[str, ...] = ()
@@ -81,6 +85,11 @@ def read_learner(header: Field, given: Space | None) -> Saved:
     saved = read_saved(field, kind.cls, settings, own, AttributeReader(reader), code)
     limit = field["time_limit"].optional(Field.positive) if "time_limit" in field.names() else None
     return _with_time_limit(saved, limit)
+
+
+def _read_label(field: Field) -> tuple[tuple[int, int], str]:
+    axis, place, label = field.items(3)
+    return (axis.integer(0, 1), place.integer(-math.inf, math.inf)), label.text()
 
 
 def _with_time_limit(saved: Saved, limit: float | None) -> Saved:

@@ -10,6 +10,7 @@ from icl_opt.modeling.sets.checked_solve import Level
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.sets.exact import Body, ExactSet, set_with
 from icl_opt.modeling.space import Space
+from icl_opt.precision.errors import Precision
 from icl_opt.solvers.regions.region import Region
 from icl_opt.storage import version_1
 from icl_opt.storage.document import Document, Field, Json, optional, real
@@ -34,6 +35,7 @@ class SetWriter:
                 "reasons": list(solutions.reasons),
                 "solver": solutions.solver,
                 "point": optional(solutions.known, self._document.array),
+                "precision": optional(solutions.precision, self._precision),
             }
             self._append(self._sets, solutions, entry)
         return self._numbers[id(solutions)][0]
@@ -60,6 +62,9 @@ class SetWriter:
             self._append(self._bodies, body, entry)
         return self._numbers[id(body)][0]
 
+    def _precision(self, precision: Precision) -> Json:
+        return {"slopes": self._document.array(precision.slopes), "values": real(precision.values)}
+
     def _level(self, level: Level) -> Json:
         number = self._expressions.add(level.expression)
         return {"expression": number, "bound": real(level.bound), "unit": real(level.unit)}
@@ -75,7 +80,8 @@ def read_sets(header: Field, expressions: ExpressionReader) -> list[ConvexSet]:
             bodies.append(system if first else replace(system, residual=field["residual"].finite()))
         else:
             bodies.append((version_1.read_region if first else read_region)(field, space.size))
-    return [_read_set(field, bodies, space) for field in header["sets"].items()]
+    version = header["version"].integer(1)
+    return [_read_set(field, bodies, space, version) for field in header["sets"].items()]
 
 
 def _read_system(
@@ -93,7 +99,13 @@ def _read_system(
     return ConstraintSystem(expressions.space, within, constraints, levels)
 
 
-def _read_set(field: Field, bodies: list[Body], space: Space) -> ConvexSet:
+def _read_precision(field: Field, size: int) -> Precision:
+    slopes, values = field["slopes"].array((size,)), field["values"].finite()
+    field.require(min(slopes.min(), values) >= 0, "nonnegative")
+    return Precision(slopes, values)
+
+
+def _read_set(field: Field, bodies: list[Body], space: Space, version: int) -> ConvexSet:
     body = field["body"].entry(bodies)
     if isinstance(body, Region):  # each set lists its region's doubts among its reasons
         field.allowance.spend(8 * len(body.doubts), field.place)
@@ -104,4 +116,7 @@ def _read_set(field: Field, bodies: list[Body], space: Space) -> ConvexSet:
         solver=field["solver"].optional(Field.text),
         reasons=field["reasons"].texts(),
         vector=field["point"].optional(lambda point: point.array((space.size,))),
+        precision=field["precision"].optional(lambda own: _read_precision(own, space.size))
+        if version >= 3
+        else None,
     )

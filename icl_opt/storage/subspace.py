@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from icl_opt.learners.span import Span
 from icl_opt.learners.subspace import SubspaceLearner, span_attributes, span_of
-from icl_opt.storage.document import Document, Field, Json
+from icl_opt.storage.document import Document, Field, Json, real
 from icl_opt.storage.kinds import SHARE
 from icl_opt.storage.regions import PROBES
 from icl_opt.storage.saved import Saved, read_saved, write_additions
@@ -22,6 +22,7 @@ def write_subspace(learner: SubspaceLearner, document: Document) -> dict[str, Js
         "rows": document.array(span.rows),
         "probes": document.array(span.probes),
         "steps": int(span.steps),
+        "precision": real(span.precision),
         "exact": bool(learner.exact),
         **write_additions(learner, SubspaceLearner, own, ValueWriter(document)),
     }
@@ -36,6 +37,8 @@ def read_subspace(header: Field) -> Saved:
     field["rows"].require(len(rows) <= n, f"at most {n} rows")
     tol = SHARE.read(field["tol"])
     span = Span(n, mode, dual, rows, field["probes"].array((n, PROBES)), field["steps"].integer())
+    if header["version"].integer(1) >= 3:
+        span.precision = SHARE.read(field["precision"]) or 0.0
     settings = {"n": n, "representation": mode, "tol": tol}
     state = {"n": n, "tol": tol, "exact": field["exact"].flag(), **span_attributes(span)}
     return read_saved(field, SubspaceLearner, settings, state, ValueReader())

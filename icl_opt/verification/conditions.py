@@ -76,6 +76,7 @@ class Conditions:
         self, steps: Sequence[int], solutions: Callable[[int], Sequence[Solution]]
     ) -> Iterator[Finding]:
         run, self._gaps = self._run, set()
+        run.require_doubles()
         for step in steps:
             ideal = run.sets[step - 1]
             if not is_sharp(ideal):

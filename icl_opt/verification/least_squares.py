@@ -74,6 +74,7 @@ def _against(
     run: ReferenceRun, name: str, equations: Callable[[_Step], list[Rows]]
 ) -> Iterator[Finding]:
     """That each K_t meets a step's equations, and has as many directions as the recursion."""
+    run.require_doubles()
     if run.space.size > MAX_RECURSION_ENTRIES:
         raise RouteClosed("too large")
     # The recursion decides rank by one threshold, so it gets columns of equal size.

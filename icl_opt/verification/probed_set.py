@@ -68,6 +68,12 @@ class ProbedSet:
         """Points of the set: the center, and the projections of the probes."""
         return [self.center, *map(self.solutions.project, self.probes)]
 
+    @cached_property
+    def _data_error(self) -> float:
+        """How far the rounding of the data can turn a set, as seen from the furthest probes."""
+        coarsest = max(each.data.error for each in (self.domain, *self.tasks))
+        return max(ROUNDING, FAR * coarsest) * self.whitening.condition
+
     def distance(self, point: Array, other: Array) -> float:
         """How far apart two points are, for the tasks or in the user's units, whichever is more."""
         size = max(float(np.linalg.norm(p)) for p in (point, other, self.probes[0]))
@@ -77,14 +83,12 @@ class ProbedSet:
     def distance_tolerance(self, *sets: ConvexSet) -> float:
         """The distance within which these sets and the probed one are known."""
         exact = all(each.exact for each in (self.solutions, *sets))
-        return max(
-            EXACT_DISTANCE if exact else SOLVER_DISTANCE, ROUNDING * self.whitening.condition
-        )
+        return max(EXACT_DISTANCE if exact else SOLVER_DISTANCE, self._data_error)
 
     def value_tolerance(self, *sets: ConvexSet) -> float:
         """The excess loss that points of these sets and of the probed one may have."""
         exact = all(each.exact for each in (self.solutions, *sets))
-        return max(EXACT_VALUE if exact else LOOSE_VALUE, ROUNDING * self.whitening.condition)
+        return max(EXACT_VALUE if exact else LOOSE_VALUE, self._data_error)
 
     def excess(self, point: Array, references: Sequence[Array]) -> float:
         """The most by which a point misses a constraint, or a task's loss at its reference."""
@@ -125,7 +129,9 @@ class ProbedSet:
     def rounding_error(self, *points: Array) -> float:
         """A bound on the rounding error of these points, as a share of the radius."""
         size = max(map(self.whitening.terms_size, points))
-        return NONZERO * EPS * self.whitening.condition * size / self.radius
+        return (
+            max(NONZERO * EPS * self.whitening.condition, self.solutions.error) * size / self.radius
+        )
 
     def bends(self, start: Array, end: Array) -> bool:
         """Whether some loss is curved between two points, so that not both can minimize it."""

@@ -88,6 +88,11 @@ class ReferenceRun:
         except SolverError:
             return []
 
+    def require_doubles(self) -> None:
+        """Close a route that holds the sets against the data as they stand, to rounding."""
+        if any(data.error for data in (self.domain, *self.all_data)):
+            raise RouteClosed("the data are coarser than doubles")
+
     def name(self, step: int) -> str:
         return describe(self.tasks[step - 1].name, step)
 

@@ -16,6 +16,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.trees import Node
+from icl_opt.modeling.lowering.twins import coarsest
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task
 from icl_opt.tolerances import EPS
@@ -46,12 +47,13 @@ class TaskData:
     Attributes:
         constraints: With every inequality as `e ≤ 0` and every equation as `e == 0`.
         local: The variables that are not those of `space`.
+        error: The largest relative error of its data; 0 for doubles.
     """
 
     def __init__(
         self, space: Space, loss: cp.Expression, constraints: Sequence[cp.Constraint]
     ) -> None:
-        self.space = space
+        self.space, self.error = space, coarsest([loss, *constraints])
         self.loss, *rules = trees.rewrite([loss, *constraints], _without_forms)
         self.constraints = [_one_sided(rule) for rule in rules]
         self.local = [v for v in trees.variables_in([loss, *rules]) if v.id not in space.offsets]

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from icl_opt.geometry.matrices import Array, svd
+from icl_opt.tolerances import DATA_NONZERO
 from icl_opt.verification.margins import MAX_WHITENING_WORK, UNSEEN, WEAK
 from icl_opt.verification.task_data import Affine, TaskData
 
@@ -55,7 +56,8 @@ class Whitening:
         shapes = [(a.shape[0] + b.shape[0], a.shape[1]) for a, b in pairs]
         if sum(m * n * min(m, n) for m, n in shapes) > MAX_WHITENING_WORK:
             return Whitening(units)
-        spectra = [_spectrum(a.toarray(), b.toarray()) for a, b in pairs]
+        least = DATA_NONZERO * max(data.error for data in all_data)
+        spectra = [_spectrum(a.toarray(), b.toarray(), least) for a, b in pairs]
         order = np.argsort(np.concatenate(groups))
         seen = sp.csr_array(
             sp.block_diag([sp.csr_array(rows) for _, _, rows in spectra], format="csr")
@@ -149,10 +151,11 @@ def _rows_of(rows: sp.csr_array, columns: Array) -> sp.csr_array:
     return block[np.flatnonzero(np.diff(block.indptr))]
 
 
-def _spectrum(main: Array, rest: Array) -> tuple[Array, Array, Array]:
+def _spectrum(main: Array, rest: Array, least: float) -> tuple[Array, Array, Array]:
     """Singular values, their shares of the largest, and their rows: of `main`, then of `rest`.
 
     The losses go first, so that a constraint cannot hide a direction that they see only weakly.
+    Shares below `least` are the error of the data.
     """
     values, shares, rows = np.zeros(0), np.zeros(0), np.zeros((0, main.shape[1]))
     for block in (main, rest):
@@ -164,7 +167,7 @@ def _spectrum(main: Array, rest: Array) -> tuple[Array, Array, Array]:
         _, found, right = svd(block)
         size = max(size, found[0])
         # Projecting out the earlier rows leaves an error of about 1 / min(shares) roundings.
-        kept = found > UNSEEN * size / max(shares.min(initial=1.0), WEAK)
+        kept = found > size * max(UNSEEN / max(shares.min(initial=1.0), WEAK), least)
         values, shares = np.append(values, found[kept]), np.append(shares, found[kept] / size)
         rows = np.vstack([rows, right[kept]])
     return values, shares, rows

@@ -218,3 +218,25 @@ def test_every_operation_is_the_same_after_copying():
         ):
             assert got.shape == wanted.shape, name
             assert_allclose(got.value, wanted.value, err_msg=name)
+
+
+def test_the_threshold_of_a_scaled_huber_loss():
+    x, t, M = cp.Variable(), cp.Variable(pos=True), cp.Parameter(nonneg=True, value=1.0)
+    task = icl.Task(cp.huber(x, M, t))
+    M.value = 3
+    assert task.value({x: np.array(5.0), t: np.array(1.0)}) == 2 * 5 - 1
+
+
+def test_no_operation_shares_a_setting_with_its_copy():
+    def settings(root):
+        nodes = [node for node in trees.walk([root]) if node.args]
+        held = [item for node in nodes for item in node.get_data() or ()]
+        return {id(item) for item in held if isinstance(item, cp.Expression | np.ndarray)}
+
+    x, X = atoms.variables()
+    nodes = atoms.everything(2 * x, cp.symmetric_wrap(2 * X))
+    assert sum(bool(settings(node)) for node in nodes.values()) >= 4
+    for name, node in nodes.items():
+        with warnings.catch_warnings(action="ignore"):
+            (own,) = copied([node])
+        assert settings(node).isdisjoint(settings(own)), name

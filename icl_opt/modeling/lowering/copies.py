@@ -21,6 +21,7 @@ from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.registry import is_trusted
 from icl_opt.modeling.lowering.trees import Node, kinds, show
 from icl_opt.modeling.lowering.variables import stand_in
+from icl_opt.modeling.number_types import of_entries, relative_errors
 from icl_opt.tolerances import MAX_MAGNITUDE, MIN_MAGNITUDE
 
 
@@ -59,13 +60,32 @@ def own_constant(value: Any, name: str | None = None) -> cp.Constant:
     return _marked(cp.Constant(data, name))
 
 
-def factor_constant(value: Any, roundings: float) -> cp.Constant:
+def factor_constant(value: Any, roundings: float, errors: Any = 0.0) -> cp.Constant:
     """`own_constant`, with the error that the array has as a `Rows.factor`; 0 for declared data.
 
     Without it, the lowering would take the factor for data, and its rounding for information.
     """
     constant = own_constant(value)
-    constant.icl_roundings = roundings
+    constant.icl_roundings, constant.icl_errors = roundings, np.asarray(errors)
+    return constant
+
+
+def errors_of(node: Node) -> Any:
+    """The `relative_errors` of a constant; `None` if nothing has been said of them yet."""
+    return getattr(node, "icl_errors", None)
+
+
+def with_errors(constant: Node, precision: float | None) -> Node:
+    """A copied constant that knows its errors: by `precision`, or else as it knew them, or else by
+    its entries."""
+    value = constant.value
+    if precision is not None:
+        errors = relative_errors(value, precision, is_type=False)
+        result = factor_constant(value, roundings_of(constant), errors)
+        result._name = constant._name  # noqa: SLF001
+        return result
+    if errors_of(constant) is None:
+        constant.icl_errors = relative_errors(value, of_entries(value))
     return constant
 
 
@@ -92,6 +112,11 @@ def check_data(value: Any, node: Node, bounded: bool = True) -> Any:
     entries = value.data if sp.issparse(value) else np.asarray(value)
     if entries.dtype.kind == "c":
         raise TaskError(f"the data are complex: {show(node)}. Split real and imaginary parts.")
+    if entries.dtype == object:
+        raise TaskError(
+            "the data are not an array of numbers. CVXPY makes such data of a sparse matrix "
+            "that meets more than two axes: use .toarray()."
+        )
     if 0 in getattr(value, "shape", ()):
         raise TaskError(f"the data are empty, of shape {np.shape(value)}. Give at least one row.")
     size = _magnitude(entries)
@@ -167,10 +192,10 @@ def _with_copied_settings(node: Node, args: list[Node]) -> Node | None:
     if "special_index" in names:  # CVXPY reads the caller's index array at every evaluation
         positions = node._select_mat.copy()  # noqa: SLF001 (CVXPY has no public form of them)
         return _marked(type(node)(args[0], np.unravel_index(positions, args[0].shape, order="F")))
-    if "huber" in names or "Power" in names:
+    if not {"huber", "HuberPerspectiveAtom", "Power"}.isdisjoint(names):
         if "Power" in names and type(node.get_data()[0]) is int:
             return None
-        setting = node.M if "huber" in names else node.p
+        setting = node.p if "Power" in names else node.M
         if isinstance(setting, cp.Constant):
             check_data(setting.value, setting)
         else:

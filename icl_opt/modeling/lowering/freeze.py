@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,14 @@ import scipy.sparse as sp
 
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.lowering.copies import check_data, copied, copied_node, own_constant
+from icl_opt.modeling.lowering.copies import (
+    check_data,
+    copied,
+    copied_node,
+    factor_constant,
+    own_constant,
+    with_errors,
+)
 from icl_opt.modeling.lowering.quadratic import Root, square_root
 from icl_opt.modeling.lowering.trees import (
     Node,
@@ -26,7 +34,9 @@ from icl_opt.modeling.lowering.trees import (
     substitute,
     walk,
 )
+from icl_opt.modeling.lowering.twins import coarsest
 from icl_opt.modeling.lowering.variables import check_variable, is_alias, is_same
+from icl_opt.tolerances import COMPUTED_ZERO
 
 
 @dataclass
@@ -44,7 +54,11 @@ class Frozen:
     inner: list[cp.Variable] = field(default_factory=list)
 
 
-def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ()) -> Frozen:
+def freeze(
+    expression: cp.Expression,
+    constraints: Sequence[cp.Constraint] = (),
+    precision: float | None = None,
+) -> Frozen:
     """Copy all data, those of parameters too, and refuse what has no meaning as a convex loss."""
     frozen = Frozen(expression)
     found: dict[int, cp.Variable] = {}
@@ -62,6 +76,8 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
                     "different processes, and CVXPY gave them one id. Make new variables after "
                     "unpickling the old ones."
                 )
+        elif isinstance(node, cp.Constant | cp.Parameter):
+            return with_errors(copied_node(node, args), precision)
         elif "PartialProblem" in names:
             inner = {variable.id for variable in node.dont_opt_vars}
             frozen.inner += [v for v in node.args[0].variables() if v.id not in inner]
@@ -81,16 +97,21 @@ def freeze(expression: cp.Expression, constraints: Sequence[cp.Constraint] = ())
             return own_constant(constant_value(node))
         elif "QuadForm" in names:
             return _quadratic(node, args)
-        elif "psd_wrap" in names and args[0].is_constant() and not hasattr(node, "icl_root"):
-            return _wrapped(_constant(args[0]), node)
+        elif "psd_wrap" in names and args[0].is_constant():
+            if not hasattr(node, "icl_root") or args[0] is not node.args[0]:
+                return _wrapped(_constant(args[0]), node, coarsest(args))
         elif "Power" in names:
-            power = copied_node(node, args)
+            power = _with_one_exponent(copied_node(node, args))
             return rebuild(power, [cp.pos(args[0])]) if is_one_sided_power(power) else power
+        elif "Pnorm" in names:
+            return _with_one_exponent(copied_node(node, args))
+        elif "cummax" in names and node.axis is None:
+            raise TaskError(f"cummax needs an axis: {show(node)}. Give axis=, or flatten first.")
         elif len(node.shape if isinstance(node, cp.Expression) else ()) == 2:
             _check_broadcast(node)
         return copied_node(node, args)
 
-    roots = rewrite([expression, *(kept for c in constraints for kept in _bounded(c))], change)
+    roots = rewrite(rewrite([expression, *_bounded(constraints)], _bounded_inside), change)
     if frozen.inner or frozen.constraints:
         # Minimizing over inner variables last is right only where the whole is convex.
         check_convex(Frozen(expression, list(constraints)))
@@ -127,7 +148,7 @@ def _check_operands(node: Node) -> None:
         plain = not arg.args or ("NegExpression" in kinds(arg) and not arg.args[0].args)
         if not plain and arg.is_constant() and "Wrap" not in kinds(arg) and not arg.parameters():
             check_data(constant_value(arg), arg, bounded=False)
-    if "DivExpression" in kinds(node) and np.any(node.args[1].value == 0):
+    if "DivExpression" in kinds(node) and not as_array(constant_value(node.args[1])).all():
         raise TaskError(f"this divides by zero: {show(node)}.")
 
 
@@ -141,11 +162,18 @@ def _infinite_side(constraint: cp.Constraint) -> tuple[int, Array] | None:
         return None
     for side, infinity in enumerate((-np.inf, np.inf)):
         bound = constraint.args[side]
-        if not (bound.args or isinstance(bound, cp.Variable) or bound.value is None):
-            values = np.broadcast_to(as_array(bound.value), constraint.shape).ravel()
+        if bound.is_constant() and not bound.variables() and _holds_infinity(bound):
+            values = np.broadcast_to(as_array(constant_value(bound)), constraint.shape).ravel()
             if np.any(values == infinity):
                 return side, values
     return None
+
+
+def _holds_infinity(bound: Node) -> bool:
+    values = [node.value for node in walk([bound]) if not node.args]
+    return all(value is not None for value in values) and any(
+        np.isinf(value.data if sp.issparse(value) else value).any() for value in values
+    )
 
 
 def finite_entries(constraint: cp.Constraint) -> Array | None:
@@ -154,28 +182,51 @@ def finite_entries(constraint: cp.Constraint) -> Array | None:
     return found and np.flatnonzero(found[1] != (np.inf if found[0] else -np.inf))
 
 
-def _bounded(constraint: cp.Constraint) -> list[cp.Constraint]:
-    """The constraint without the entries whose bound is infinite, and so no bound."""
-    if (found := _infinite_side(constraint)) is None or (
-        kept := finite_entries(constraint)
-    ) is None:
-        return [constraint]
-    side, values = found
-    if not len(kept):
-        return []
-    entries = cp.vec(constraint.args[1 - side] + np.zeros(constraint.shape), order="C")[kept]
-    return [entries <= values[kept] if side else values[kept] <= entries]
+def _bounded(constraints: Sequence[cp.Constraint]) -> Iterator[cp.Constraint]:
+    """The constraints without the entries whose bound is infinite, and so no bound."""
+    for constraint in constraints:
+        if (found := _infinite_side(constraint)) is None:
+            yield constraint
+        elif (kept := finite_entries(constraint)) is not None and len(kept):
+            side, values = found
+            entries = cp.vec(constraint.args[1 - side] + np.zeros(constraint.shape), order="C")
+            yield entries[kept] <= values[kept] if side else values[kept] <= entries[kept]
 
 
-def _wrapped(matrix: Any, node: Node) -> Node:
-    root = square_root(sp.csr_array(matrix) if sp.issparse(matrix) else np.asarray(matrix))
+def _bounded_inside(node: Node, args: list[Node]) -> Node | None:
+    """An indicator or an inner problem with its constraints `_bounded`."""
+    holds_constraints = not {"indicator", "PartialProblem"}.isdisjoint(kinds(node))
+    if holds_constraints and any(map(_infinite_side, args)):
+        return rebuild(node, list(_bounded(args)))
+    return None
+
+
+def _with_one_exponent(node: Node) -> Node:
+    """The power or norm with the exponent that was written, for its curvature and value too.
+
+    CVXPY takes those from a nearby fraction: x**0.9999 would be affine. An exponent that is such
+    a fraction up to rounding becomes that fraction.
+    """
+    is_norm = "Pnorm" in kinds(node)
+    written, fraction = (node.original_p, node.p) if is_norm else (node.p.value, node.p_used)
+    if float(written) == float(fraction):
+        return node
+    is_fraction = math.isclose(written, fraction, rel_tol=COMPUTED_ZERO)
+    p = float(fraction if is_fraction else written)
+    if is_norm:
+        return cp.pnorm(node.args[0], p, node.axis, node.keepdims, approx=is_fraction)
+    return rebuild(cp.power(node.args[0], p, approx=is_fraction), node.args)
+
+
+def _wrapped(matrix: Any, node: Node, error: float) -> Node:
+    root = square_root(sp.csr_array(matrix) if sp.issparse(matrix) else np.asarray(matrix), error)
     if root is None:
         raise TaskError(
             f"the matrix of {show(node)[:40]}…, of shape {matrix.shape}, is not positive "
-            "semidefinite, so the loss is not convex. "
-            "If it is a Gram matrix XᵀX, write sum_squares(X @ w)."
+            "semidefinite, so the loss is not convex. If it is a Gram matrix XᵀX, write "
+            "sum_squares(X @ w). If its entries are rounded, give precision=."
         )
-    wrap = cp.psd_wrap(own_constant((matrix + matrix.T) / 2))
+    wrap = cp.psd_wrap(factor_constant((matrix + matrix.T) / 2, 0.0, error))
     wrap.icl_root = root
     return wrap
 
@@ -191,7 +242,7 @@ def _quadratic(node: Node, args: list[Node]) -> Node:
         return None
     matrix = _constant(args[1])
     sign = -1.0 if matrix.diagonal().sum() < 0 else 1.0
-    form = type(node)(args[0], _wrapped(sign * matrix, node))
+    form = type(node)(args[0], _wrapped(sign * matrix, node, coarsest(args[1:])))
     return form if sign > 0 else -form
 
 

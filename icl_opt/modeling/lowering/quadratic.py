@@ -12,9 +12,18 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.judge import Judge
+from icl_opt.geometry.judge import Judge, beyond_precision
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.tolerances import EPS, INDEFINITE, NONZERO, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.precision.span import warn_of_rank
+from icl_opt.tolerances import (
+    DATA_NONZERO,
+    DATA_SURELY_NONZERO,
+    EPS,
+    INDEFINITE,
+    NONZERO,
+    SURELY_NONZERO,
+    SURELY_ZERO,
+)
 
 
 class Root(NamedTuple):
@@ -25,10 +34,12 @@ class Root(NamedTuple):
     doubts: tuple[str, ...]
 
 
-def square_root(matrix: Matrix) -> Root | None:
-    """The root of a matrix's symmetric part; `None` if that is not positive semidefinite."""
+def square_root(matrix: Matrix, error: float = 0.0) -> Root | None:
+    """The root of a matrix's symmetric part; `None` if that is not positive semidefinite within
+    the relative `error` of its entries."""
     diagonal = matrix.diagonal()
-    if diagonal.min() < -EPS * len(diagonal) * mx.largest(diagonal):
+    rounding = (EPS * len(diagonal) + error) * mx.largest(diagonal)
+    if diagonal.min() < -rounding:
         return None
     used = np.flatnonzero(diagonal > 0)
     units = np.sqrt(diagonal[used])
@@ -37,13 +48,14 @@ def square_root(matrix: Matrix) -> Root | None:
         return Root(mx.cheapest(place), 1.0, ())
     matrix = (matrix + matrix.T) / 2
     unused = matrix[np.delete(np.arange(len(diagonal)), used)]
-    if mx.largest(mx.row_norms(unused)) > EPS * len(diagonal) * mx.largest(diagonal):
+    if mx.largest(mx.row_norms(unused)) > rounding:
         return None
     if not len(used):
         return Root(mx.cheapest(place), 1.0, ())
     unit = mx.scale_rows(1 / units, mx.scale_columns(matrix[used][:, used], 1 / units))
     unit, judge = mx.cheapest(unit), Judge()
-    if (found := _by_cholesky(unit) or _by_eigenvalues(unit, judge)) is None:
+    noise = 2 * error * mx.largest(mx.row_norms(unit))  # the norm of independent errors
+    if (found := _by_cholesky(unit, noise) or _by_eigenvalues(unit, noise, judge)) is None:
         return None
     return Root(mx.cheapest(mx.sparse(found[0]) @ place), found[1], judge.verdict())
 
@@ -60,7 +72,7 @@ def _factored(matrix: Matrix) -> tuple[Matrix, Array, Callable[[Array], Array]]:
     return mx.scale_rows(np.sqrt(pivots), lu.L.T)[:, lu.perm_c], pivots[lu.perm_c], lu.solve
 
 
-def _by_cholesky(matrix: Matrix) -> tuple[Matrix, float] | None:
+def _by_cholesky(matrix: Matrix, noise: float) -> tuple[Matrix, float] | None:
     """The root of a matrix with a unit diagonal and its relative error, if the rank is plain.
 
     A sparse matrix may be singular: the factor of a shifted one shows which columns are dependent.
@@ -77,7 +89,7 @@ def _by_cholesky(matrix: Matrix) -> tuple[Matrix, float] | None:
         return None
     probe = solve(solve(mx.gaussian(root.shape[0], 2)))
     least = float(np.linalg.norm(probe) / np.linalg.norm(solve(probe)))
-    if not least > SURELY_ZERO * SURELY_NONZERO * EPS * largest:
+    if not least > SURELY_ZERO * SURELY_NONZERO * EPS * largest + DATA_SURELY_NONZERO * noise:
         return None
     if kept.all():
         return root, 1.0
@@ -93,21 +105,26 @@ def _by_cholesky(matrix: Matrix) -> tuple[Matrix, float] | None:
     return mx.beside(root, mx.sparse(rest))[:, order], float(np.sqrt(largest / least))
 
 
-def _by_eigenvalues(matrix: Matrix, judge: Judge) -> tuple[Matrix, float] | None:
+def _by_eigenvalues(matrix: Matrix, noise: float, judge: Judge) -> tuple[Matrix, float] | None:
     """The root and its relative error. Each block that stands alone is decomposed alone."""
     labels = mx.components(matrix)[0]
     order, error = np.argsort(labels, kind="stable"), 1.0
     parts = []
     for block in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         values, vectors = np.linalg.eigh(mx.dense(matrix[block][:, block]))
-        if values[0] < -INDEFINITE * values[-1]:
+        if values[0] < -INDEFINITE * values[-1] - DATA_NONZERO * noise:
             return None
-        noise = max(EPS * values[-1], -values[0])
-        kept = judge.positive(values, noise, "an eigenvalue of quad_form")
+        if noise:
+            kept, is_close = beyond_precision(values / noise)
+            if is_close.any():
+                warn_of_rank(values / noise, int(kept.sum()))
+        else:
+            rounding = max(EPS * values[-1], -values[0])
+            kept = judge.positive(values, rounding, "an eigenvalue of quad_form")
         parts.append((np.sqrt(values[kept]) * vectors[:, kept]).T)
         if not kept.all():
             # Rounding in P turns a weak row of F by the square of what rounding in F itself would.
             error = max(error, float(np.sqrt(values[-1] / values[kept].min())))
     if len(parts) == 1:
         return parts[0], error
-    return mx.sparse(sp.block_diag(parts))[:, np.argsort(order)], error
+    return mx.sparse(sp.block_diag(list(map(sp.coo_array, parts))))[:, np.argsort(order)], error

@@ -75,6 +75,8 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return type(node)(args[0], axis=node.axis, keepdims=node.keepdims)
     if "huber" in names:
         return cp.huber(args[0], _number(node.M))
+    if "HuberPerspectiveAtom" in names:
+        return type(node)(*args, _number(node.M))
     if "Power" in names:
         return type(node)(args[0], _number(node.p), node.max_denom)
     if "GeoMean" in names:  # its `copy` drops the weights of 0

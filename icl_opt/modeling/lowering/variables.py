@@ -27,6 +27,19 @@ class _Tag:
         return _unpickled_tag, (self.value, ID_COUNTER.count)
 
 
+_DISCRETE = "only continuous variables have convex sets of minimizers. Drop that attribute."
+_REFUSED = {
+    "boolean": _DISCRETE,
+    "integer": _DISCRETE,
+    "complex": "only real variables are supported. Write it as A + iB, with real A and B.",
+    "imag": "only real variables are supported. Write it as iB, with a real B.",
+    "hermitian": (
+        "only real variables are supported. Write it as A + iB, with A symmetric and B == -B.T. "
+        "It is positive semidefinite if cp.bmat([[A, -B], [B, A]]) >> 0."
+    ),
+}
+
+
 def _unpickled_tag(value: bytes, next_id: int) -> _Tag:
     """The tag. From now on CVXPY gives out no id that the same pickle can hold."""
     ID_COUNTER.count = max(ID_COUNTER.count, next_id)
@@ -60,12 +73,9 @@ def stand_in(variable: cp.Variable, attributes: dict[str, Any]) -> cp.Variable:
 def check_variable(variable: cp.Variable) -> cp.Variable:
     """The variable, tagged, if it is real, continuous and of a usable size."""
     attributes = variable.attributes
-    for kind in ("boolean", "integer", "complex", "imag", "hermitian"):
+    for kind, advice in _REFUSED.items():
         if attributes.get(kind) is not False and attributes.get(kind) is not None:
-            raise TaskError(
-                f"the variable {variable.name()} is {kind}, and only real, continuous variables "
-                "have convex sets of minimizers. Declare it without that attribute."
-            )
+            raise TaskError(f"the variable {variable.name()} is {kind}, and {advice}")
     if (count := math.prod(map(int, variable.shape))) > MAX_UNKNOWNS:
         raise too_many_unknowns(f"the variable {variable.name()}", count)
     _tag(variable)

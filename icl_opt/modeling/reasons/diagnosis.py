@@ -30,7 +30,7 @@ from icl_opt.modeling.reasons.shrinking import shrunk
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import advance, infimum_over, minimize_over
 from icl_opt.modeling.space import Space, Variables, values_kept
-from icl_opt.modeling.task import Task, as_task, declaration_of, describe
+from icl_opt.modeling.task import Task, as_task, check_labels, declaration_of, describe
 from icl_opt.solvers.engines.backend import check_solver
 from icl_opt.tolerances import BALANCED, CONTAINS
 
@@ -100,6 +100,7 @@ def diagnose(
                 with naming(describe(item.name if isinstance(item, Task) else None, step)):
                     stream.append(as_task(item(w) if callable(item) else item))
                     declaration_of(stream[-1]).check(space)
+            check_labels(stream, space)
             steps, doubts = conflicting_steps(whole, stream)
             if doubts:
                 warn(f"the diagnosis is not exact: {'; '.join(doubts)}.", InexactWarning)

@@ -14,6 +14,7 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import region_of
 from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
+from icl_opt.precision.steps import Reading
 from icl_opt.solvers.regions.duals import solved_for_duals
 from icl_opt.solvers.regions.region import Duals
 
@@ -40,8 +41,9 @@ def dual_values(
             rules[number] = trees.rebuild(each.frozen, copies)
     if (duals is None and found.solutions.exact) or (duals is not None and ties):
         tied = localized(unnamed_task(task.loss, rules), domain.space) if ties else task
-        program = declaration_of(tied).program(domain.space)
-        assert program is not None
+        data = declaration_of(tied).data(domain.space)
+        assert data is not None
+        program = Reading(data, region, domain.precision, domain.solver).program
         duals = solved_for_duals(region, program, found.exact, domain.solver)
     if duals is None:
         return nothing

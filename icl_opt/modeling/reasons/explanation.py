@@ -21,7 +21,7 @@ from icl_opt.modeling.lowering.trees import variables_in
 from icl_opt.modeling.reasons import wording
 from icl_opt.modeling.reasons.declared import ELEMENTWISE, Declared
 from icl_opt.modeling.sets.base import ConvexSet
-from icl_opt.modeling.sets.exact import region_of
+from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.solvers.regions import queries
 from icl_opt.solvers.regions.directions import sparse_directions
 from icl_opt.tolerances import EPS, INEXACT_CONTAINS, NONZERO
@@ -67,8 +67,8 @@ class Inquiry:
         return INEXACT_CONTAINS * self.held.size_beside(self.held.vector)
 
     def fixed(self, rows: Rows) -> Array:
-        if self._region is not None:
-            return ~self._region.varies(rows, self.judge)
+        if self._region is not None and isinstance(self.held, ExactSet):
+            return ~self.held.varies(rows, self.judge)
         low, high = self.held.bounds(rows)
         return high - low <= NONZERO**0.5 * self._reach() * rows.norms
 
@@ -103,6 +103,7 @@ class Inquiry:
             return self.fixed(rows) & (gaps <= NONZERO**0.5 * self._reach() * rows.norms)
         anchor, is_fixed = self._anchor(is_central=False), self.fixed(rows)
         gaps = np.abs(rows.at(anchor.x)) * is_fixed
+        gaps = mx.chopped(gaps, self.held.error * rows.rounding(anchor.x) / EPS)
         return is_fixed & ~self.judge.positive(gaps, anchor.noise(rows), "a constraint's slack")
 
     def directions(self) -> Array:

@@ -163,14 +163,14 @@ def naming_constraints(
 
 
 def checked_domain(
-    space: Space, rules: list[cp.Constraint], solver: str | None
+    space: Space, rules: list[cp.Constraint], solver: str | None, precision: float | None = None
 ) -> tuple[ConvexSet, list[cp.Constraint], list[Declared]]:
     """The set of a domain, its constraints as they are now, and those beside the user's."""
     with naming("the domain"):
-        frozen = freeze(cp.Constant(0.0), rules).constraints if rules else []
+        frozen = freeze(cp.Constant(0.0), rules, precision).constraints if rules else []
         declared = paired(rules, frozen, "domain")
         with naming_constraints(declared, solver):
-            return domain_set(space, rules, solver), frozen, declared
+            return domain_set(space, rules, solver, True, precision), frozen, declared
 
 
 def _explain(error: InfeasibleError, parts: _Subsystems, otherwise: str) -> None:

@@ -36,16 +36,21 @@ def runs(numbers: Array) -> str:
     return listed(words, len(numbers))
 
 
+def entry(space: Space, place: int) -> str:
+    """One of the unknowns, such as "x[0]"."""
+    starts = list(space.offsets.values())
+    owner = int(np.searchsorted(starts, place, side="right")) - 1
+    variable = space.variables[owner]
+    index = ", ".join(map(str, np.unravel_index(place - starts[owner], variable.shape)))
+    return printable(variable.name()) + (f"[{index}]" if index else "")
+
+
 def combination(space: Space, vector: Array) -> str:
     """A vector as a sum of the variables' entries, such as "x[0] - 0.5 y"."""
     used, words = np.flatnonzero(vector), []
-    starts = list(space.offsets.values())
     shown = np.sort(used[np.argsort(-np.abs(vector[used]), kind="stable")[:MOST]])
     for place in shown:
-        owner = int(np.searchsorted(starts, place, side="right")) - 1
-        variable, size = space.variables[owner], f"{abs(vector[place]):.4g} "
-        index = ", ".join(map(str, np.unravel_index(place - starts[owner], variable.shape)))
-        name = printable(variable.name()) + (f"[{index}]" if index else "")
+        name, size = entry(space, place), f"{abs(vector[place]):.4g} "
         term = name if size == "1 " else size + name
         words.append(f"{'+' if vector[place] > 0 else '-'} {term}")
     text = " ".join(words)

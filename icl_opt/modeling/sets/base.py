@@ -16,6 +16,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.space import Space
+from icl_opt.precision.errors import Precision, coarser
 from icl_opt.tolerances import CANCELLED, CONTAINS, INEXACT_CONTAINS
 
 
@@ -27,6 +28,7 @@ class ConvexSet(ABC):
         values: The optimal value of each objective.
         solver: A CVXPY solver to try first.
         reasons: Why the set is not exact.
+        precision: That of the data that cut it out; `None` for doubles.
         known: `vector`, if it was given or has been worked out.
     """
 
@@ -39,10 +41,11 @@ class ConvexSet(ABC):
         solver: str | None = None,
         reasons: Sequence[str] = (),
         vector: Array | None = None,
+        precision: Precision | None = None,
     ) -> None:
         self.space, self.body, self.values, self.solver = space, body, tuple(values), solver
         self.reasons = tuple(dict.fromkeys([*reasons, *self.doubts]))
-        self.known = vector
+        self.known, self.precision = vector, precision
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -55,11 +58,18 @@ class ConvexSet(ABC):
         values: Sequence[float] = (),
         reasons: Sequence[str] = (),
         vector: Array | None = None,
+        precision: Precision | None = None,
     ) -> Self:
-        """A set that was cut out of `outer`, and so is no more exact."""
+        """A set that was cut out of `outer`, and so is no more exact and no more precise."""
         reasons = [*outer.reasons, *reasons]
         return cls(
-            outer.space, body, values=values, solver=outer.solver, reasons=reasons, vector=vector
+            outer.space,
+            body,
+            values=values,
+            solver=outer.solver,
+            reasons=reasons,
+            vector=vector,
+            precision=coarser(outer.precision, precision),
         )
 
     def restated(
@@ -130,10 +140,17 @@ class ConvexSet(ABC):
     def contains(self, vector: Array, tol: float | None = None) -> bool:
         """Whether the point is within distance `tol`; by default, a share of the points' size."""
         if tol is None:
-            tol = (CONTAINS if self.exact else INEXACT_CONTAINS) * self.size_beside(vector)
+            tol = max(CONTAINS if self.exact else INEXACT_CONTAINS, self.error) * self.size_beside(
+                vector
+            )
         if np.linalg.norm(self.vector - vector) <= tol:
             return True
         return self._is_near(vector, tol)
+
+    @property
+    def error(self) -> float:
+        """The share of a point's size by which the precision of the data can move the set."""
+        return 0.0
 
     def size_beside(self, vector: Array) -> float:
         """The length that a point's distance from the set is taken as a share of."""

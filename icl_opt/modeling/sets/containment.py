@@ -15,8 +15,11 @@ from icl_opt.errors import InexactWarning, SolverError
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.sets import sampling
 from icl_opt.modeling.sets.base import ConvexSet
-from icl_opt.modeling.sets.exact import region_of
+from icl_opt.modeling.sets.exact import ExactSet, region_of
+from icl_opt.precision.errors import Data
+from icl_opt.precision.ranks import levelled
 from icl_opt.solvers.regions.containment import Inclusion
+from icl_opt.solvers.regions.region import Region, RowRegion
 from icl_opt.tolerances import CONTAINS, INCLUDED, INEXACT_CONTAINS
 
 # How many climbs are made, of how many moves, each by how many times the inner set's radius.
@@ -47,6 +50,10 @@ def inclusion(
         return Verdict(0.0, INCLUDED)
     hints: list[Array] = []
     gap, found = 0.0, None
+    if error := max(inner.error, outer.error):
+        tol = max(tol or 0.0, error * outer.size_beside(inner.vector))
+        if isinstance(inner, ExactSet) and second is not None:
+            second = _as_seen_from(inner, second, outer)
     if first is not None and second is not None:
         try:
             # A set of more dimensions is outside, however thin it is beside its distance from 0.
@@ -74,6 +81,12 @@ def inclusion(
     return verdict._replace(
         is_decided=bool(found and found.is_decided) or verdict.point is not None
     )
+
+
+def _as_seen_from(inner: ExactSet, region: Region, outer: ConvexSet) -> Region:
+    """The outer region, parallel to the inner one wherever it is so within their data's error."""
+    data = Data.of_set(region.program, outer.precision, region.inside)
+    return RowRegion(levelled(data, inner.span), region.inside, region.dim)
 
 
 def _tested(

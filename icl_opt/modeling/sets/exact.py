@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.certificates.elimination import without_caps
 from icl_opt.errors import InexactWarning, SolverError, warn
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
@@ -15,9 +18,13 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
 from icl_opt.modeling.sets.sublevel import SublevelSet, sublevel_intersection
 from icl_opt.modeling.space import Space
+from icl_opt.precision.errors import Data
+from icl_opt.precision.ranks import varying
+from icl_opt.precision.span import Span
+from icl_opt.precision.steps import Reading
 from icl_opt.program import Program, plain_sum
 from icl_opt.solvers.regions import queries
-from icl_opt.solvers.regions.operations import intersect, projection
+from icl_opt.solvers.regions.operations import Meeting, projection, restrict
 from icl_opt.solvers.regions.ranges import least_values
 from icl_opt.solvers.regions.region import Region
 from icl_opt.tolerances import CONTAINS, EPS, SURELY_ZERO
@@ -72,7 +79,7 @@ class ExactSet(ConvexSet):
     def contains(self, vector: Array, tol: float | None = None) -> bool:
         """By default, each constraint must also hold to that share of its own terms. Otherwise one
         large entry would excuse a miss in all the others."""
-        if tol is not None or not self.exact:
+        if tol is not None or not self.exact or self.error > CONTAINS:
             return super().contains(vector, tol)
         size = self.size_beside(vector)
         sizes = np.abs(vector) + min(size, 1.0) + SURELY_ZERO * EPS * size / CONTAINS
@@ -80,6 +87,37 @@ class ExactSet(ConvexSet):
             return True
         near = self._nearest_within(vector, CONTAINS * size)
         return near is not None and queries.meets(self.body, vector, near, CONTAINS * sizes)
+
+    @cached_property
+    def span(self) -> Span:
+        return Span.of(self.body, self.precision)
+
+    @property
+    def error(self) -> float:
+        if self.precision is None:
+            return 0.0
+        condition = self.span.affine.condition or 1.0
+        return min(SURELY_ZERO * self.precision.values * condition, self.precision.values**0.25)
+
+    def reading(self, data: Data, region: Region | None = None) -> Reading:
+        """Some data over the set, or over a region that has the same hull."""
+        return Reading(data, region or self.body, self.precision, self.solver)
+
+    def restricted(self, data: Data) -> ExactSet:
+        """The part of the set that meets some declared constraints."""
+        reading = self.reading(data)
+        region = reading.solved(
+            lambda region, rules: restrict(region, rules_of(rules), self.solver)
+        )
+        return ExactSet.cut_from(self, region, precision=reading.precision(region.inside))
+
+    def met(self, meeting: Meeting, other: ExactSet) -> Region:
+        """The intersection with another set, as a `Meeting` of the two describes it."""
+        data = Data.of_set(meeting.constraints, other.precision, other.body.inside)
+        region = self.reading(data, meeting.region).met(
+            lambda region, rules: restrict(region, rules, self.solver, meeting.known)
+        )
+        return replace(region, residual=max(region.residual, other.body.residual))
 
     def _is_near(self, vector: Array, tol: float) -> bool:
         return self._nearest_within(vector, tol) is not None
@@ -129,27 +167,46 @@ class ExactSet(ConvexSet):
         reasons = []
         if isinstance(other, ExactSet):
             try:
-                common = intersect(self.body, other.body, self.solver)
-                return ExactSet.cut_from(self, common, (), other.reasons)
+                rules = replace(other.body.program, doubts=other.body.doubts)
+                common = self.met(Meeting(self.body, rules), other)
+                return ExactSet.cut_from(self, common, (), other.reasons, None, other.precision)
             except SolverError as error:
                 reasons.append(str(error))
         return sublevel_intersection(self, other, reasons)
 
     def onto(self, space: Space) -> ExactSet:
-        body = projection(self.body, self.space.columns(space.variables))
-        return ExactSet(space, body, values=self.values, solver=self.solver, reasons=self.reasons)
+        kept = self.space.columns(space.variables)
+        precision = self.precision and self.precision._replace(slopes=self.precision.slopes[kept])
+        return ExactSet(
+            space,
+            projection(self.body, kept),
+            values=self.values,
+            solver=self.solver,
+            reasons=self.reasons,
+            precision=precision,
+        )
 
     def renamed(self, space: Space) -> ExactSet:
         return ExactSet(
-            space, self.body, solver=self.solver, reasons=self.reasons, vector=self.known
+            space,
+            self.body,
+            solver=self.solver,
+            reasons=self.reasons,
+            vector=self.known,
+            precision=self.precision,
         )
 
     def _least_norm_point(self) -> Array:
         return queries.tidied(self.body, self.project(np.zeros(self.space.size)))
 
+    def varies(self, rows: Rows, judge: Judge) -> Array:
+        """Which rows change on the set by more than rounding, and than the error of its data."""
+        moving = self.body.varies(rows, judge)
+        return moving if self.precision is None else moving & varying(rows, self.span)
+
     def _varying(self, rows: Rows) -> Array:
         judge = Judge()
-        moving = self.body.varies(rows, judge)
+        moving = self.varies(rows, judge)
         if judge.verdict():
             warn(
                 "some entries vary so little over the set that it may be rounding.", InexactWarning
@@ -165,3 +222,8 @@ def region_of(held: ConvexSet) -> Region | None:
 def set_with(space: Space, body: Body, **facts: Any) -> ConvexSet:
     """The kind of set that holds this body. The `facts` are `ConvexSet`'s keywords."""
     return (ExactSet if isinstance(body, Region) else SublevelSet)(space, body, **facts)
+
+
+def rules_of(program: Program) -> Program:
+    """A program's constraints, without the extra coordinates that say nothing."""
+    return without_caps(program.rules).trimmed()[0]

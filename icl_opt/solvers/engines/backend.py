@@ -24,6 +24,7 @@ from icl_opt.certificates.state import Guess
 from icl_opt.deadline import interrupts, time_left
 from icl_opt.errors import TaskError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.sparse_basis import own_scheduler
 from icl_opt.geometry.symmetric import sparse_gram
 from icl_opt.muting import printing_to
 from icl_opt.program import Block, Program
@@ -39,6 +40,9 @@ _PREFERRED = ("CLARABEL", "MOSEK", "ECOS", "SCS")
 _TIME_LIMITS = dict.fromkeys(("CLARABEL", "HIGHS", "OSQP"), "time_limit") | {
     "SCS": "time_limit_secs"
 }
+
+# What Clarabel takes for each entry of a semidefinite cone's dense Hessian.
+_BYTES_PER_ENTRY = 56
 
 _FILTERS = threading.RLock()
 
@@ -58,6 +62,10 @@ class _Clarabel(CLARABEL):
         size, cones = len(data["c"]), dims_to_solver_cones(data["dims"])
         hessian = sp.triu(data.get("P", sp.csc_array((size, size))), format="csc")
         settings = self.parse_solver_opts(verbose, solver_opts)
+        settings.max_threads = 1  # its pool of threads does not survive a fork
+        # Clarabel aborts the interpreter where an allocation fails; NumPy raises MemoryError.
+        entries = sum((side * (side + 1) // 2) ** 2 for side in data["dims"].psd)
+        np.empty(_BYTES_PER_ENTRY * entries, dtype=np.uint8)
         solver = clarabel.DefaultSolver(hessian, data["c"], data["A"], data["b"], cones, settings)
         with interrupts() as signals:
             solver.set_termination_callback(lambda progress: bool(signals))
@@ -150,7 +158,7 @@ def solve(problem: cp.Problem, solver: str, accuracy: float = SOLVER, worst: flo
 
     Clarabel calls an answer inaccurate if it misses `accuracy`, and fails if it misses `worst`.
     """
-    with _surviving(solver):
+    with _surviving(solver), own_scheduler():
         problem.solve(solver=_OWN.get(solver, solver), **_options(solver, accuracy, worst))
         return str(problem.status)
     return cp.SOLVER_ERROR

@@ -16,7 +16,7 @@ from icl_opt.deadline import interrupts, time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.sparse_basis import basic_in, highs_model
+from icl_opt.geometry.sparse_basis import basic_in, highs_model, own_scheduler
 from icl_opt.program import Program
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def _run(model: Any) -> tuple[_Side, _Side] | None:
         weak.setOptionValue("time_limit", min(end, weak.getRunTime() + patience))
 
     renew()
-    with interrupts() as signals:
+    with own_scheduler(), interrupts() as signals:
 
         def listen(kind: int, message: str, progress: Any, reply: Any, data: None) -> None:
             renew()
@@ -76,8 +76,11 @@ def _run(model: Any) -> tuple[_Side, _Side] | None:
             model.setOptionValue("presolve", "off")
             model.run()
     time_left()
-    if model.getModelStatus() != highspy.HighsModelStatus.kOptimal:
-        logger.debug("HiGHS ended with %s", model.getModelStatus())
+    # "Unknown" is a last basis that misses HiGHS's tolerances. The caller's check decides.
+    status = model.getModelStatus()
+    has_basis = status == highspy.HighsModelStatus.kUnknown and model.getBasis().valid
+    if status != highspy.HighsModelStatus.kOptimal and not has_basis:
+        logger.debug("HiGHS ended with %s", status)
         return None
     found, (columns, rows) = model.getSolution(), basic_in(model)
     return (

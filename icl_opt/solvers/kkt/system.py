@@ -110,7 +110,7 @@ class Hessian:
         if not links.shape[0]:
             return root, links
         return (
-            sp.hstack([root, -sp.block_diag(lefts)], format="csr"),
+            sp.hstack([root, -sp.block_diag(list(map(sp.coo_array, lefts)))], format="csr"),
             sp.hstack([links, -mx.diagonal(np.ones(links.shape[0]))], format="csr"),
         )
 

@@ -12,7 +12,7 @@ from icl_opt.certificates import check
 from icl_opt.certificates.affine_sets import constant_row
 from icl_opt.certificates.records import BasisCertificate, Emptiness
 from icl_opt.certificates.verdict import certify
-from icl_opt.errors import SolverError, empty_set
+from icl_opt.errors import Miss, SolverError, empty_set
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.judge import Judge, contradicts, is_positive
@@ -211,7 +211,8 @@ def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> Optimum | None:
     noise = noise + EPS * mx.column_norms(column_sizes[:, None] * result.origin)
     try:
         if _disagreement(result, extension, main, targets, noise, judge) is not None:
-            raise empty_set()
+            gap, terms = mx.largest(rows.at(result.point)), mx.largest(rows.rounding(result.point))
+            raise empty_set(miss=Miss(gap, EPS * gap / terms))
     except SolverError:
         return None
     program = Program(affine.size, 0, (Block.equations(rows),))

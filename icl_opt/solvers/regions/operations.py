@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,12 +61,16 @@ def restrict(region: Region, constraints: Program, solver: str | None, known: in
     return decided(run, region, constraints.doubts).region
 
 
-def intersect(region: Region, other: Region, solver: str | None) -> Region:
-    return _with_facts(restrict(region, replace(other.program, doubts=other.doubts), solver), other)
+class Meeting(NamedTuple):
+    """The arguments of `restrict` that intersect two regions."""
+
+    region: Region
+    constraints: Program
+    known: int = -1
 
 
-def meet(region: Region, own: Optimum, domain: Region, solver: str | None) -> Region:
-    """The part of a region among a program's minimizers over a `domain` that holds the region."""
+def meeting(region: Region, own: Optimum, domain: Region) -> Meeting:
+    """That of a region and of a program's minimizers over a `domain` that holds the region."""
     if own.equations is not None:
         program = Program(len(own.region.inside)).with_blocks([Block.equations(own.equations)])
     else:
@@ -78,13 +83,8 @@ def meet(region: Region, own: Optimum, domain: Region, solver: str | None) -> Re
             )
             region = replace(region, constraints=held)
         program = without(program, lambda key: 0 < key[0] <= domain.steps, False)
-    program = replace(program, doubts=own.region.doubts)
-    return _with_facts(
-        restrict(
-            region, program, solver, domain.steps if own.equations is None and domain.steps else -1
-        ),
-        own.region,
-    )
+    known = domain.steps if own.equations is None and domain.steps else -1
+    return Meeting(region, replace(program, doubts=own.region.doubts), known)
 
 
 def projection(region: Region, kept: Array) -> Region:
@@ -140,10 +140,6 @@ def with_value(found: Optimum, solution: Solution) -> Optimum:
     """The minimizers, with what one of them shows."""
     value, point = solution.program.value(solution.cost), solution.point[: solution.program.size]
     return replace(found, value=value, resolution=solution.resolution, point=point)
-
-
-def _with_facts(region: Region, other: Region) -> Region:
-    return replace(region, residual=max(region.residual, other.residual))
 
 
 def start_in(region: Region, joined: Program) -> Array:

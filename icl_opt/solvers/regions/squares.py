@@ -15,7 +15,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Program, Term
-from icl_opt.tolerances import CURVED_ZERO, EPS, NONZERO
+from icl_opt.tolerances import CURVED_ZERO, DATA_NONZERO, EPS, NONZERO
 
 # Terms further apart in size need their rank decided apart from their weights.
 _SPREAD = 1e7
@@ -29,12 +29,14 @@ class Squares:
 
     Attributes:
         roundings: The error of `rows` if they are a `Rows.factor`; 0 if they are as declared.
+        precision: The relative error of the data in each column of `rows`, and then in `targets`.
     """
 
     rows: Array
     targets: Array
     constant: float
     roundings: float
+    precision: Array | None = None
 
     @property
     def columns(self) -> int:
@@ -130,16 +132,16 @@ def split_linear(program: Program) -> tuple[Squares, Array] | None:
     return None if squares is None else (squares, linear[0])
 
 
-def completed(squares: Squares, linear: Array) -> Squares | None:
-    """The squares that equal `squares` plus `linear @ w`; `None` if that is unbounded below."""
+def completed(squares: Squares, linear: Array, error: float = 0.0) -> Squares | None:
+    """The squares that equal `squares` plus `linear @ w`; `None` if that is unbounded below by more
+    than rounding, and than the relative `error` of the data."""
     if not linear.any():
         return squares
     units = mx.nonzero(mx.column_norms(squares.rows))[:, None]
     basis, wanted = squares.rows.T / units, linear.reshape(-1, squares.columns) / units / 2
     move = np.linalg.lstsq(basis, wanted, rcond=NONZERO * EPS)[0]
-    if np.linalg.norm(
-        basis @ move - wanted
-    ) > NONZERO * EPS * squares.relative_error * np.linalg.norm(move):
+    allowed = (NONZERO * EPS + DATA_NONZERO * error) * squares.relative_error
+    if np.linalg.norm(basis @ move - wanted) > allowed * np.linalg.norm(move):
         return None
     constant = squares.constant + float(np.sum(move * (2 * squares.targets - move)))
     return replace(squares, targets=squares.targets - move, constant=constant)

@@ -1,0 +1,69 @@
+"""The precision of an array: from its type, from its entries, or from `precision=`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.modeling import arguments
+from icl_opt.tolerances import EPS
+
+_TYPES = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+# Decisions allow for some dozens of roundings, as a computation in float32 makes them. Coarser data
+# are mostly stored and not computed so, and a tenth of that allowance is enough.
+_COARSE, _STORED = 1e-5, 0.1
+# Numbers with no more binary digits than this, such as 0.375, were typed and not rounded.
+_TYPED = 16
+
+
+def checked_precision(precision: Any) -> float | None:
+    return None if precision is None else arguments.number(precision, "precision", high=0.1)
+
+
+def of_type(value: Any) -> Array:
+    """The precision of an array's or a tensor's type; of a data frame's, column by column."""
+    kinds = getattr(value, "dtypes", None) if hasattr(value, "columns") else None
+    if kinds is None:
+        return np.array(_of_name(getattr(value, "dtype", "")))
+    return np.array([_of_name(kind) for kind in kinds])
+
+
+def _of_name(kind: Any) -> float:
+    return _TYPES.get(str(kind).lower().rpartition(".")[2], 0.0)
+
+
+def of_entries(values: Matrix) -> float:
+    """That of float32 for an array that holds only such numbers. CVXPY does not keep the type."""
+    entries = values.data if sp.issparse(values) else np.asarray(values)
+    if entries.dtype.kind != "f":
+        return 0.0
+    with np.errstate(over="ignore"):
+        if any(np.any(part != part.astype(np.float32)) for part in (entries.flat[:8], entries)):
+            return 0.0
+    digits = np.ldexp(np.frexp(entries[entries != np.rint(entries)])[0], _TYPED)
+    return _TYPES["float32"] if np.any(digits != np.rint(digits)) else 0.0
+
+
+def relative_errors(values: Matrix, precision: Array | float, is_type: bool = True) -> Array:
+    """The error that decisions take for each column of a matrix, or for a whole vector.
+
+    Whole numbers are exact, unless they are so large that their type has no others.
+    """
+    if not np.any(precision):
+        return np.zeros(())
+    precision = np.where(np.greater(precision, EPS), precision, 0.0)
+    entries = values.data if sp.issparse(values) else np.asarray(values, dtype=float)
+    is_rounded = entries != np.rint(entries)
+    if is_type:
+        is_rounded |= (
+            np.abs(entries) * (precision.max() if sp.issparse(values) else precision) > 0.5
+        )
+    if sp.issparse(values) and values.ndim == 2:
+        is_rounded = np.bincount(values.tocoo().col, is_rounded, values.shape[1]) > 0
+    else:
+        is_rounded = is_rounded.any(axis=0 if entries.ndim == 2 else None)
+    errors = np.minimum(precision, np.maximum(_STORED * precision, _COARSE)) * is_rounded
+    return np.asarray(errors) if errors.any() else np.zeros(())

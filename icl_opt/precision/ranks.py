@@ -1,0 +1,269 @@
+"""A program without the directions and the slopes that are only the error of its data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from icl_opt.atoms import LogSumExp, RiskSets
+from icl_opt.certificates.state import jacobian
+from icl_opt.errors import warn_of_data
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Rows
+from icl_opt.geometry.symmetric import symmetric_inverse
+from icl_opt.precision.errors import Data
+from icl_opt.precision.span import ENTRIES, Correction, Span
+from icl_opt.program import Block, Program, Term
+from icl_opt.tolerances import DATA_SURELY_NONZERO, EPS, NONZERO
+
+# Sparse rows with more entries than this, their zeros counted, get a sparse test first.
+_LARGE = 1_000_000
+
+
+class _Part(NamedTuple):
+    """Some of a program's rows, as they take part in one decision.
+
+    Attributes:
+        places: Those rows of `rows.main`.
+        width: If above 1, the loss ignores a common shift of each group of so many rows.
+    """
+
+    rows: Rows
+    errors: Rows
+    places: Array
+    width: int = 1
+
+    def matrices(self) -> tuple[Matrix, Matrix]:
+        main, errors = self.rows.main[self.places], self.errors.main[self.places]
+        if self.width == 1:
+            return main, errors
+        groups = mx.dense(main).reshape(-1, self.width, main.shape[1])
+        return (groups - groups.mean(axis=1, keepdims=True)).reshape(main.shape), errors
+
+
+def at_precision(data: Data, span: Span) -> tuple[Data, float]:
+    """The data as they are read on a span; and the largest singular value that was taken for
+    error, in units of the error that their precision gives.
+
+    The equations are decided first, since no other row can stand in for one of them. Then come the
+    arguments of the atoms and the inequalities, and last the linear parts of sums.
+    """
+    if not span.affine.dim or (data.errors is None and span.is_precise):
+        return data, 0.0
+    data, columns = _alike(data, span)
+    span, level = span.over(data.program.width, columns), 0.0
+    *groups, rest = _groups(data, span.is_precise)
+    has_slopes = any(_linear_rows(block, columns) is not None for block in data.program.blocks)
+    mains: dict[int, Rows] = {}
+    for parts in (*groups, rest):
+        corrections: list[Correction] = []
+        pairs = [part.matrices() for part in parts]
+        if not (parts and span.affine.dim):
+            continue
+        rows, errors = (mx.stack([pair[k] for pair in pairs]) for k in (0, 1))
+        if not _needs_decision(rows, errors, span):
+            continue
+        rows, errors = mx.dense(rows), mx.dense(errors)
+        change, corrections = _corrected(rows, errors, span)
+        level = max([level, *(each.level for each in corrections)])
+        _changed(parts, change, span, mains)
+        if parts is not rest or has_slopes:
+            span = span.extended(rows + change, errors * max(level, 1.0))
+    data = data.with_mains(mains)
+    return data.with_mains(_levelled(data, span, corrections) if has_slopes else {}), level
+
+
+def _alike(data: Data, span: Span) -> tuple[Data, int]:
+    """The data with the same columns shared by all rows that are decided, and their number."""
+    plain = {id(block.rows) for block in data.program.blocks if block.is_sum or block.terms}
+    counts = {
+        rows.columns
+        for rows, errors in data.pairs()
+        if id(rows) not in plain and (errors.norms.any() or not span.is_precise)
+    }
+    counts |= set() if span.affine.is_whole else {span.affine.columns}
+    if len(counts) == 1 and not (data.program.extra and max(counts) > 1):
+        return data, counts.pop()
+    return Data(data.program.expanded(), data.errors and data.errors.expanded()), 1
+
+
+def _groups(data: Data, is_precise: bool) -> tuple[list[_Part], list[_Part], list[_Part]]:
+    """The equations with no error, the other equations, and the other rows that have an error."""
+    errors = {id(rows): own for rows, own in data.pairs()}
+    columns = max((r.columns for r, own in data.pairs() if own.norms.any()), default=1)
+    exact, equations, rest = [], [], []
+
+    def rough(rows: Rows) -> Array:
+        return np.asarray(mx.row_norms(errors[id(rows)].main) > 0)
+
+    def add(rows: Rows, width: int = 1) -> None:
+        # A bound or a penalty on one unknown would hide that the other rows depend on each other.
+        counts = mx.row_counts(mx.add(rows.absolute, errors[id(rows)].main))
+        marks = (rough(rows) | (not is_precise)) & (counts > 1)
+        index = np.flatnonzero(mx.by_group(marks, width))
+        rest.append(_Part(rows, errors[id(rows)], index, width))
+
+    for block in data.program.blocks:
+        rows = block.rows
+        if block.is_equality:
+            if rows.columns == columns or not is_precise:
+                exact.append(_Part(rows, errors[id(rows)], np.flatnonzero(~rough(rows))))
+            equations.append(_Part(rows, errors[id(rows)], np.flatnonzero(rough(rows))))
+        elif not (block.is_sum or block.terms):
+            add(rows)
+        for term in block.terms:
+            add(term.rows, term.atom.width if _ignores_shifts(term) else 1)
+    return tuple([part for part in parts if len(part.places)] for parts in (exact, equations, rest))  # type: ignore[return-value]
+
+
+def _ignores_shifts(term: Term) -> bool:
+    """Whether a common shift of a group's arguments has a linear effect, and the term's rows do not
+    show that by sharing their columns."""
+    return isinstance(term.atom, LogSumExp | RiskSets) and term.rows.columns == 1
+
+
+def _needs_decision(rows: Matrix, errors: Matrix, span: Span) -> bool:
+    """Whether to take rows as a dense matrix. Large sparse ones are, if they seem dependent."""
+    entries = rows.shape[0] * rows.shape[1]
+    if mx.is_dense(rows) or entries <= (_LARGE if span.is_precise else ENTRIES):
+        return True
+    if not (mx.row_counts(errors).any() and _seem_dependent(rows, errors)):
+        return False
+    if entries > ENTRIES:
+        warn_of_data(
+            f"a sparse {rows.shape[0]} x {rows.shape[1]} matrix is singular within its precision, "
+            "and too large to reduce. Its entries were read as doubles, as with precision=0. If it "
+            "has a low rank, compute it in float64."
+        )
+    return entries <= ENTRIES
+
+
+def _seem_dependent(rows: Matrix, errors: Matrix) -> bool:
+    """Whether inverse iteration on the smaller Gram matrix finds a singular value near the error.
+    Rows whose Gram matrix would not be sparse pass for independent."""
+    share = float(np.linalg.norm(mx.row_norms(errors)) / np.linalg.norm(mx.row_norms(rows)))
+    rows = mx.sparse(rows[:, np.flatnonzero(mx.column_norms(rows))])
+    rows = rows if rows.shape[0] >= rows.shape[1] else mx.sparse(rows.T)
+    if min(np.sum(mx.row_counts(rows) ** 2.0), rows.shape[1] ** 2) > ENTRIES:
+        return False
+    rows = mx.scale_rows(1 / mx.nonzero(mx.row_norms(rows)), rows)
+    rows = mx.scale_columns(rows, 1 / mx.nonzero(mx.column_norms(rows)))
+    shift = mx.diagonal(np.full(rows.shape[1], max(share**2, NONZERO * EPS)))
+    solve = symmetric_inverse(rows.T @ rows + shift)
+    weakest = solve(solve(mx.gaussian(rows.shape[1], 1)))
+    least = np.linalg.norm(rows @ weakest) / np.linalg.norm(weakest)
+    return bool(least <= 2 * DATA_SURELY_NONZERO * share)
+
+
+def _corrected(rows: Array, errors: Array, span: Span) -> tuple[Array, list[Correction]]:
+    """The change of the rows, and the corrections that make it. The first leaves out the columns
+    of slack variables, which give any rows full rank."""
+    change, found = np.zeros(rows.shape), []
+    counts = np.count_nonzero(rows, axis=0)
+    is_slack = ~errors.any(axis=0) & (counts > 0) & (2 * counts <= len(rows))
+    passes: list[Array | bool] = [~is_slack] if is_slack.any() and errors.any() else []
+    for seen in (*passes, True) if errors.any() or not span.is_precise else ():
+        if (correction := span.correction(rows + change, errors, seen)) is not None:
+            change += correction.change(rows + change)
+            found.append(correction)
+    return change, found
+
+
+def _changed(parts: list[_Part], change: Array, span: Span, mains: dict[int, Rows]) -> None:
+    ends = np.cumsum([len(part.places) for part in parts])[:-1]
+    for part, own in zip(parts, np.split(change, ends), strict=True):
+        if own.any():
+            rows = mains.get(id(part.rows), part.rows)
+            mains[id(part.rows)] = _plus(rows, part.places, own, span)
+
+
+def _plus(rows: Rows, index: Array, change: Array, span: Span) -> Rows:
+    """The rows with a change, which was computed on a span, added to some rows of `main`."""
+    places = mx.diagonal(np.ones(rows.main.shape[0]))[:, index]
+
+    def added(matrix: Matrix, more: Array) -> Matrix:
+        return mx.cheapest(
+            mx.add(matrix, places @ (more if mx.is_dense(matrix) else mx.sparse(more)))
+        )
+
+    rounding = span.rounding(mx.dense(rows.main[index]))
+    if rows.magnitude is None and rounding is None:
+        return replace(rows, main=added(rows.main, change))
+    sizes = added(rows.sizes, np.abs(change) + (0 if rounding is None else rounding))
+    return replace(rows, main=added(rows.main, change), magnitude=sizes)
+
+
+def _linear_rows(block: Block, columns: int) -> Rows | None:
+    """The slope of a sum or a bound along the directions that no term's centered rows see."""
+    if not (block.is_sum or block.terms) or len(block.rows) * block.rows.main.shape[1] > _LARGE:
+        return None
+    rows = block.rows
+    if terms := tuple(filter(_ignores_shifts, block.terms)) if columns == 1 else ():
+        slopes = [np.full(len(term.rows), 1 / term.atom.width) for term in terms]
+        rows = jacobian(replace(block, terms=terms), slopes)
+    return rows if rows.columns == 1 and rows.norms.any() else None
+
+
+def _levelled(data: Data, span: Span, corrections: list[Correction]) -> dict[int, Rows]:
+    """The linear parts without those slopes along the span that are only error.
+
+    Such a part is mostly a sum of the terms' rows, as −yᵀX is, and may cancel their slopes exactly.
+    So it is corrected as they were.
+    """
+    mains, columns = {}, span.affine.columns
+    errors = {id(rows): own for rows, own in data.pairs()}
+
+    def by_column(matrix: Matrix) -> Array:
+        table = mx.dense(matrix).reshape(matrix.shape[0], -1, columns)
+        return table.transpose(0, 2, 1).reshape(-1, table.shape[1])
+
+    for block in data.program.blocks if span.affine.dim else ():
+        if (rows := _linear_rows(block, columns)) is None:
+            continue
+        slopes, own = by_column(rows.main), by_column(errors[id(block.rows)].main)
+        change, is_idle = np.zeros(slopes.shape), ~span.sees(slopes, own)[:, None]
+        for correction in corrections:
+            change += correction.change(slopes + change) * is_idle
+        change -= span.free_part(slopes + change) * is_idle
+        flat = change.reshape(len(rows), columns, -1).transpose(0, 2, 1).reshape(len(rows), -1)
+        if flat.any():
+            mains[id(block.rows)] = _plus(block.rows, np.arange(len(rows)), flat, Span.whole(1))
+    return mains
+
+
+def new_equations(data: Data, span: Span) -> Program:
+    """Of a program's one block of equations, those that fix new directions of the span."""
+    data, columns = _alike(data, span)
+    ((rows, errors),), span = data.pairs(), span.over(data.program.width, columns)
+    if span.affine.is_whole or rows.main.shape[0] * rows.main.shape[1] > ENTRIES:
+        return data.program
+    kept = span.independent(mx.dense(rows.main), mx.dense(errors.main))
+    return data.program.with_blocks([Block.equations(rows.take_shared(kept))])
+
+
+def levelled(data: Data, span: Span) -> Program:
+    """Constraints in which each row that is constant on the span within its error is exactly so."""
+    program, errors = data.program.expanded(), data.errors and data.errors.expanded()
+    span, mains = span.over(program.width, 1), {}
+    for rows, own in Data(program, errors).pairs() if span.affine.dim else ():
+        if rows.main.shape[0] * program.width <= ENTRIES / 10:
+            main = mx.dense(rows.main)
+            idle = span.free_part(main) * ~span.sees(main, mx.dense(own.main))[:, None]
+            mains[id(rows)] = _plus(rows, np.arange(len(rows)), -idle, span)
+    return Data(program).with_mains(mains).program
+
+
+def varying(rows: Rows, span: Span) -> Array:
+    """Which rows change on a span by more than its own error."""
+    span = span.over(span.affine.size, rows.columns if rows.columns == span.affine.columns else 1)
+    main = mx.repeated(rows.main, rows.columns // span.affine.columns)
+    if span.is_precise or main.shape[0] * main.shape[1] > ENTRIES / 10:
+        return np.ones(len(rows), dtype=bool)
+    main = mx.dense(main)
+    # The rows that are asked about are mostly the data, and then no more precise.
+    errors = np.abs(main) * span.slopes * (span.affine.basis.size - span.affine.basis.dim) ** 0.5
+    errors = np.maximum(errors, np.abs(main) * (span.slopes > 0) * span.values)
+    return span.sees(main, errors).repeat(span.affine.columns)

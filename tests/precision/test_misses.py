@@ -1,0 +1,95 @@
+"""Constraints that miss each other by their rounding hold, and real contradictions do not."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import icl_opt as icl
+from icl_opt import families as F
+from tests.precision.twins import least
+
+
+def chain(size=8):
+    P = np.random.default_rng(0).uniform(size=(size, size))
+    return P / P.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("size", [3, 8, 60])
+def test_a_markov_matrix_has_a_stationary_distribution(size):
+    P, x = chain(size), cp.Variable(size)
+    found = least(-cp.sum(x), [P.astype(np.float32).T @ x == x, cp.sum(x) <= 1, x >= 0])
+    assert found.exact
+    assert_allclose(found.point, np.linalg.matrix_power(P, 200)[0], rtol=1e-5)
+
+
+def test_nine_decimals():
+    P, x = chain(), cp.Variable(8)
+    rules = [P.round(9).T @ x == x, cp.sum(x) == 1, x >= 0]
+    with pytest.raises(icl.InfeasibleError, match=r"\de-1\d.*precision="):
+        least(-cp.sum(x), rules)
+    wanted = np.linalg.matrix_power(P, 200)[0]
+    assert_allclose(least(-cp.sum(x), rules, precision=1e-9).point, wanted, rtol=1e-7)
+    assert_allclose(icl.lexicographic([x[0]], rules, precision=1e-9).point, wanted, rtol=1e-7)
+
+
+def test_a_near_conflict_names_the_precision():
+    rng, w = np.random.default_rng(0), cp.Variable(4)
+    X = rng.normal(size=(20, 4))
+    y = (X @ rng.normal(size=4)).round(6)
+
+    def steps(**options):
+        tasks = [F.least_squares(w, X[k::2], y[k::2], **options) for k in (0, 1)]
+        return icl.IdealLearner(w).learn_all(tasks)
+
+    with pytest.warns(icl.ConflictWarning, match="precision="):
+        steps()
+    assert not steps(precision=1e-6)[1].conflict
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda x, rules: least(cp.sum(x), rules),
+        lambda x, rules: icl.lexicographic([cp.sum(x), x[0]], rules),
+        lambda x, rules: icl.IdealLearner(x, domain=rules),
+    ],
+)
+def test_a_computed_zero(solve):
+    x = cp.Variable(2)
+    with pytest.warns(icl.DataWarning, match="computed zeros"):
+        point = solve(x, [x >= 0, x == np.array([1, 0.3 - (0.1 + 0.2)])]).point
+    assert_allclose(point, [1, 0])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_flow_whose_supplies_are_computed(seed):
+    """Nothing enters the first five nodes, and their supplies are 0 only up to rounding."""
+    rng, x = np.random.default_rng(seed), cp.Variable(30)
+    A = rng.normal(size=(12, 30)).round(2) * (rng.random((12, 30)) < 0.3)
+    A[:5] = np.abs(A[:5]) * (np.arange(30) < 10)
+    b, cost = A @ (rng.random(30) * (np.arange(30) >= 10)), rng.random(30)
+    wanted = cp.Problem(cp.Minimize(cost @ x), [A @ x == b, x >= 0]).solve(cp.CLARABEL)
+    b[:5] = -5e-17
+    with pytest.warns(icl.DataWarning, match="computed zeros"):
+        found = least(cost @ x, [A @ x == b, x >= 0])
+    assert found.exact and cost @ found.point == pytest.approx(wanted, rel=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e-15, 1.0])
+def test_a_contradiction_in_any_units(unit):
+    x = cp.Variable(2)
+    with pytest.raises(icl.InfeasibleError):
+        least(cp.sum(x), [x >= 0, x == unit * np.array([1, -0.5])])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, float])
+def test_a_contradiction_beside_a_huge_bound(dtype):
+    x = cp.Variable(2)
+    with pytest.raises(icl.InfeasibleError):
+        least(cp.sum(x), [x >= 0, x <= np.array([1e20, -1e-9], dtype)])
+
+
+def test_a_feasible_model_keeps_its_tiny_constants():
+    x = cp.Variable(2)
+    assert_allclose(least(cp.sum(x), [x >= np.array([1, 5e-17])]).point, [1, 5e-17], rtol=1e-12)

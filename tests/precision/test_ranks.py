@@ -1,0 +1,106 @@
+"""Rounding is not read as rank or as curvature, and what is really small stays."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+import icl_opt as icl
+from icl_opt import families as F
+from tests.precision.twins import least, low_rank
+
+
+def fit(X, y, **options):
+    w = cp.Variable(X.shape[1])
+    learner = icl.IdealLearner(w)
+    learner.learn(F.least_squares(w, X, y, **options))
+    return learner
+
+
+@pytest.mark.parametrize("norm", [cp.sum_squares, cp.norm1, cp.norm2, cp.norm_inf])
+def test_a_bare_expression(norm):
+    X, y = low_rank()
+    assert least(norm(X.astype(np.float32) @ cp.Variable(30) - y)).dim == 20
+
+
+@pytest.mark.parametrize("holder", [np.asarray, sp.csr_array, lambda X: X.astype(float)])
+def test_the_least_squares_point(holder):
+    X, y = low_rank()
+    assert_allclose(fit(holder(X.astype(np.float32)), y).point, np.linalg.pinv(X) @ y, atol=1e-6)
+
+
+def test_residuals_as_variables():
+    (X, y), w, r = low_rank(), cp.Variable(30), cp.Variable(200)
+    assert least(cp.sum_squares(r), [r == X.astype(np.float32) @ w - y]).dim == 20
+
+
+def test_a_declared_precision():
+    X, y = low_rank()
+    assert fit(X.astype(np.float32), y, precision=0).solutions.dim == 0
+    assert fit(X.round(6), y).solutions.dim == 0
+    assert fit(X.round(6), y, precision=1e-6).solutions.dim == 20
+
+
+@pytest.mark.parametrize("precision", [-1e-6, 1.0, np.nan, "float32"])
+def test_a_bad_precision(precision):
+    with pytest.raises(icl.TaskError, match="precision"):
+        fit(*low_rank(), precision=precision)
+
+
+def test_features_after_a_layer_norm():
+    rng = np.random.default_rng(0)
+    H = 3 * rng.standard_normal((500, 64), dtype=np.float32) + 1
+    H = (H - H.mean(axis=1, keepdims=True)) / H.std(axis=1, keepdims=True)
+    H = H * rng.uniform(0.5, 1.5, 64).astype(np.float32) + rng.standard_normal(64, np.float32)
+    w, b = cp.Variable(64), cp.Variable()
+    learner = icl.IdealLearner([w, b])
+    learner.learn(F.least_squares(w, H, rng.normal(size=500), intercept=b))
+    assert learner.solutions.dim == 1 and np.abs(learner.point[0]).max() < 1
+
+
+def test_a_year_and_its_square():
+    year = np.arange(1990, 2025)
+    X = np.column_stack([np.ones(35), year, year**2]).astype(np.float32)
+    learner = fit(X, (0.01 * (year - 2000) ** 2).astype(np.float32))
+    assert learner.solutions.dim == 0
+    assert_allclose(learner.point, [40_000, -40, 0.01], rtol=1e-5)
+
+
+def test_a_small_column_is_no_rounding():
+    X = (np.random.default_rng(0).normal(size=(50, 3)) * [1, 1e-12, 1e9]).astype(np.float32)
+    truth = np.array([1, 1e12, 1e-9])
+    assert_allclose(fit(X, X @ truth).point, truth, rtol=1e-9)
+
+
+def test_a_close_call_is_told():
+    X, y = low_rank(rank=29)
+    X[:, 0] += 2e-5 * np.random.default_rng(1).normal(size=200) * np.linalg.norm(X[:, 0]) / 14
+    with pytest.warns(icl.DataWarning, match="nearly dependent.*precision="):
+        fit(X.astype(np.float32), y)
+
+
+def test_a_gram_matrix_is_convex():
+    rng, v = np.random.default_rng(0), cp.Variable(30)
+    M = rng.standard_normal((30, 5), dtype=np.float32)
+    form = cp.quad_form(v, cp.psd_wrap(M @ M.T))
+    assert least(form).dim == 25
+    assert least(form - 2 * (M @ M.T @ rng.standard_normal(30, np.float32)) @ v).dim == 25
+    with pytest.raises(icl.TaskError, match="not positive semidefinite"):
+        least(cp.quad_form(v, cp.psd_wrap(M @ M.T - np.float32(0.01) * np.eye(30, dtype="f"))))
+
+
+def test_a_column_of_computed_zeros_is_named():
+    t = np.arange(120)
+    X = np.column_stack([np.ones(120), np.cos(np.pi * t / 6), np.sin(np.pi * t)])
+    with pytest.warns(icl.DataWarning, match=r"column of \w+\[2\]"):
+        fit(X, np.random.default_rng(0).normal(size=120))
+
+
+def test_banking77_keeps_its_rank(shared_data):
+    data = np.load(shared_data / "banking77.npz")
+    X, y = data["X_train"], data["y_train"]
+    assert X.dtype == np.float32
+    doubles = fit(X, y, precision=0)
+    assert fit(X, y).solutions.dim == doubles.solutions.dim
+    assert_allclose(fit(X, y).point, doubles.point)
