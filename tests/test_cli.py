@@ -27,6 +27,7 @@ def run(tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_every_proposition_holds_on_the_digits(capsys):
     assert main(["verify", str(Path(__file__).parents[1] / "tutorials" / "digits.py")]) == 0
     _, *rows, footer = capsys.readouterr().out.splitlines()
@@ -47,6 +48,7 @@ def test_domain_and_forms_are_read_and_the_main_block_is_not_run(run):
     assert (checks["proposition-1"]["status"], checks["free"]["status"]) == ("holds", "fails")
 
 
+@pytest.mark.slow
 def test_json_stays_pure_whatever_the_file_prints(tmp_path):
     (tmp_path / "neighbour.py").write_text("print('by print')\n")
     path = tmp_path / "mine.py"

@@ -71,6 +71,7 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_tutorial(path, scratch):
     runpy.run_path(str(path), run_name="__main__")
 

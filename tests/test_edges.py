@@ -117,6 +117,7 @@ assert abs(learner.point[0] - 4) < 1e-12
 """
 
 
+@pytest.mark.slow
 def test_a_new_variable_is_not_taken_for_an_unpickled_one():
     data = subprocess.check_output([sys.executable, "-c", FIRST])
     subprocess.run([sys.executable, "-c", SECOND], input=data, check=True)

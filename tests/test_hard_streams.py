@@ -13,6 +13,7 @@ SEEDS += [250, 2791, 20182, 20304, 21614, 24248]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_stream_is_exact_or_refused_rightly(seed):
     stream = generate(seed)
     outcome = trial.run(stream)
@@ -56,12 +57,14 @@ MAY_FAIL = ("exact", "SolverError")
         pytest.param(40092, 200, MAY_FAIL, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_stream_at_the_limit_of_rounding_has_its_stated_outcome(seed, largest, stated):
     outcome = trial.run(generate(seed, (), largest))
     assert outcome.verdict in stated, outcome.trace or outcome.reason
 
 
 @pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
+@pytest.mark.slow
 def test_a_set_with_a_close_call_gains_no_doubts_from_a_plain_task():
     """Cutting it by the second task's own minimizers would blur it, at a distance of 1e9."""
     x, domain, losses = trial.declare(generate(70772, (), 200))

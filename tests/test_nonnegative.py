@@ -8,6 +8,7 @@ from tests.nonnegative.generator import Problem, generate
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_point_is_nonnegative_and_as_good_as_that_of_nnls(seed):
     problem = generate(seed)
     outcome = trial.run(problem)

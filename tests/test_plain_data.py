@@ -71,6 +71,7 @@ def test_a_large_entry_excuses_no_miss_in_a_small_one(second, expected):
 
 
 @pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
+@pytest.mark.slow
 def test_a_bound_in_plain_powers_is_right_or_refused():
     """Legendre's polynomials span the same space, and are well conditioned."""
     grid, powers = np.linspace(0, 1, 101), np.arange(19)

@@ -17,10 +17,12 @@ specs = st.builds(
 
 
 @pytest.mark.parametrize("seed", [2611, 3046, 3183])
+@pytest.mark.slow
 def test_streams_with_ties_at_the_level_of_rounding(seed, tmp_path):
     assert streams.check(streams.Spec.random(seed), tmp_path / "state.npz")[0] == "exact"
 
 
+@pytest.mark.slow
 def test_random_streams_have_every_property(tmp_path):
     verdicts = []
 

@@ -36,6 +36,7 @@ def by_bounds(x, **options):
 
 
 @pytest.mark.parametrize("solve", [by_argmin, by_ranking, by_bounds])
+@pytest.mark.slow
 def test_wherever_time_runs_out_there_is_an_error_and_no_rougher_answer(solve):
     x = cp.Variable(2, value=[7, 7])
     for minutes in itertools.count(1):

@@ -15,8 +15,10 @@ _TYPES = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 # Decisions allow for some dozens of roundings, as a computation in float32 makes them. Coarser data
 # are mostly stored and not computed so, and a tenth of that allowance is enough.
 _COARSE, _STORED = 1e-5, 0.1
-# Numbers with no more binary digits than this, such as 0.375, were typed and not rounded.
-_TYPED = 16
+# Numbers with no more binary digits than this, or binary places, may have been typed.
+_TYPED, _PLACES = 16, 10
+# More binary digits than this do not agree by chance.
+_CHANCE = 10
 
 
 def checked_precision(precision: Any) -> float | None:
@@ -43,8 +45,20 @@ def of_entries(values: Matrix) -> float:
     with np.errstate(over="ignore"):
         if any(np.any(part != part.astype(np.float32)) for part in (entries.flat[:8], entries)):
             return 0.0
-    digits = np.ldexp(np.frexp(entries[entries != np.rint(entries)])[0], _TYPED)
-    return _TYPES["float32"] if np.any(digits != np.rint(digits)) else 0.0
+    return _TYPES["float32"] if _seem_rounded(entries[entries != np.rint(entries)]) else 0.0
+
+
+def _seem_rounded(fractions: Array) -> bool:
+    """Whether numbers that fit in float32 were rounded to it. Typed ones fit too, as 0.375,
+    2000000.5 and 1 + 2⁻¹⁷ do, but they leave its last binary digits unused, or have few places."""
+    significands = np.ldexp(np.frexp(fractions)[0], _TYPED)
+    long = np.unique(fractions[significands != np.rint(significands)][:1000])
+    digits = np.ldexp(np.frexp(long)[0], 24).astype(int)
+    last = digits & -digits  # the value of each one's last digit 1
+    if not len(long) or len(long) * np.log2(last.min()) > _CHANCE:
+        return False
+    places = np.ldexp(long, _PLACES)
+    return bool(np.any(places != np.rint(places)) or np.count_nonzero(last == 1) > _CHANCE)
 
 
 def relative_errors(values: Matrix, precision: Array | float, is_type: bool = True) -> Array:

@@ -80,6 +80,7 @@ def assert_same_fit(found, expected, tol=1e-9):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_scikit_learns_own_checks_pass(estimator):
     results = check_estimator(estimator, on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
@@ -215,6 +216,7 @@ def test_slacks_mean_what_they_mean_to_the_learner(slack):
         if strategy != "ideal" or loss not in ("logistic", "softmax")
     ],
 )
+@pytest.mark.slow
 def test_late_classes_are_as_if_declared(loss, strategy):
     smooth = loss in ("logistic", "softmax")
     tasks = classifications(["bd", "ab", "cd"], m=6, features=14)
@@ -275,6 +277,7 @@ def test_the_squared_loss_keeps_only_triangular_factors(strategy, factors):
 
 
 @conflicts_allowed
+@pytest.mark.slow
 def test_a_pickle_goes_on_in_another_process(tmp_path):
     tasks = classifications(["bc", "bc", "bc", "ab"], m=4, features=12)
     models = [
@@ -386,6 +389,7 @@ def test_a_grid_search_over_a_pipeline():
     assert search.best_score_ > 0.93
 
 
+@pytest.mark.slow
 def test_digits_two_classes_at_a_time():
     images, labels = load_digits(return_X_y=True)
     rng = np.random.default_rng(0)

@@ -57,6 +57,7 @@ def test_a_variant_matches_sequential_in_point_and_memory():
 
 @pytest.mark.parametrize("kind", ["squares", "logistic", "absolute", "huber", "norm2"])
 @pytest.mark.parametrize("radius", [None, 50.0])
+@pytest.mark.slow
 def test_a_sliding_window_is_exact_at_every_step(kind, radius):
     _, data = planted.stream([kind] * 5, size=8, rows=9, rank=3)
     w = cp.Variable(8)

@@ -67,6 +67,7 @@ def test_a_bound_with_no_room_has_no_multiplier():
         (lambda w: [(icl.Task(w[0], constraints=[w >= 1, w <= 0]), 9)], math.inf),
     ],
 )
+@pytest.mark.slow
 def test_bounds_that_cannot_be_met_say_by_how_much(limits, least):
     w = cp.Variable(2, value=TARGET)
     with pytest.raises(icl.InfeasibleError, match="no point meets all the bounds") as caught:
@@ -103,6 +104,7 @@ def adult(shared_data):
     return sp.csr_array(X), y, groups
 
 
+@pytest.mark.slow
 def test_every_group_of_the_census_meets_its_bound(adult):
     X, y, groups = adult
     w = cp.Variable(X.shape[1])

@@ -50,6 +50,7 @@ def interrupted(call, line):
         lambda w: icl.RelaxedLearner(w, 0.1, memory=1, seed=0),
     ],
 )
+@pytest.mark.slow
 def test_ctrl_c_anywhere_leaves_the_learner_as_it_was(make):
     w = cp.Variable(12)
     parts = [slice(0, 2), slice(2, 3), slice(3, 4), slice(4, 5)]

@@ -92,6 +92,7 @@ def test_the_ideal_learner_is_stuck_where_the_relaxed_one_moves_on():
     assert moved < stuck / 5
 
 
+@pytest.mark.slow
 def test_the_bootstrap_keeps_the_truth_feasible_as_often_as_it_promises():
     rng, w, covered = np.random.default_rng(0), cp.Variable(2), []
     for _ in range(40):

@@ -167,6 +167,7 @@ def test_the_svd_form_takes_a_quadratic_form():
     assert_allclose(learner.point, np.linalg.pinv(X) @ [1, 2])
 
 
+@pytest.mark.slow
 def test_random_features_of_the_digits_equal_the_batch_fit():
     rng, (images, labels) = np.random.default_rng(0), load_digits(return_X_y=True)
     order = rng.permutation(len(labels))

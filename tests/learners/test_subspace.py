@@ -101,8 +101,8 @@ def test_an_interrupted_step_leaves_no_trace(representation, monkeypatch):
     learner.learn([1, 2, 3, 4])
     basis, take = learner.basis, Span.take
 
-    def interrupted(self, columns, tol):
-        take(self, columns, tol)
+    def interrupted(self, *arguments):
+        take(self, *arguments)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Span, "take", interrupted)

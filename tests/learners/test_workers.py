@@ -64,6 +64,7 @@ def assert_same(make, loaders, executor):
 
 @pytest.mark.parametrize("executor", ["pool", "client"])
 @pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.slow
 def test_only_a_conflict_that_is_not_quadratic_is_loaded_again(request, executor, bounded):
     truth, data = planted.stream(["absolute", "squares", "logistic", "squares", "huber"], rank=4)
     data[3] = ("quad_form", *data[3][1:])

@@ -84,6 +84,7 @@ def test_unbounded_polyhedra():
 
 
 @pytest.mark.parametrize("size", [4, 30, 300])
+@pytest.mark.slow
 def test_sets_with_extra_coordinates(size):
     w = cp.Variable(size)
     ball, larger = (where(w, cp.norm1(w) <= radius) for radius in (1, 1 + 1e-6))

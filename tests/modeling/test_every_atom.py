@@ -210,6 +210,7 @@ def test_tasks_and_domains_with_variables_of_their_own_save_and_load(
         [cp.PowCone3D(x[2], x[1], x[0], 0.3), x[0] == 1],
     ],
 )
+@pytest.mark.slow
 def test_an_infimum_on_a_tail_is_not_attained(rules):
     with pytest.raises(icl.NoMinimizerError) as caught:
         icl.argmin(cp.Problem(cp.Minimize(x[2]), rules))

@@ -100,6 +100,7 @@ def test_the_graphical_lasso_meets_its_conditions_with_true_zeros(order):
     assert np.mean(point == 0) > 0.2 and abs(slopes[point == 0]).max() <= 0.2
 
 
+@pytest.mark.slow
 def test_three_graphical_models_on_blocks_of_one_matrix_verify():
     random, P = np.random.default_rng(0), cp.Variable((6, 6), symmetric=True)
     tasks = [

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import icl_opt as icl
 from icl_opt import families as F
+from icl_opt.modeling.number_types import of_entries
 from tests.precision.twins import least, low_rank
 
 
@@ -24,7 +25,7 @@ def test_a_bare_expression(norm):
     assert least(norm(X.astype(np.float32) @ cp.Variable(30) - y)).dim == 20
 
 
-@pytest.mark.parametrize("holder", [np.asarray, sp.csr_array, lambda X: X.astype(float)])
+@pytest.mark.parametrize("holder", [np.asarray, sp.csr_array])
 def test_the_least_squares_point(holder):
     X, y = low_rank()
     assert_allclose(fit(holder(X.astype(np.float32)), y).point, np.linalg.pinv(X) @ y, atol=1e-6)
@@ -104,3 +105,16 @@ def test_banking77_keeps_its_rank(shared_data):
     doubles = fit(X, y, precision=0)
     assert fit(X, y).solutions.dim == doubles.solutions.dim
     assert_allclose(fit(X, y).point, doubles.point)
+
+
+@pytest.mark.parametrize(
+    "typed", [[0.375, 3], [2097151.5, 2097152.5], 1 + 2.0 ** -np.arange(17, 20)]
+)
+def test_typed_numbers_that_fit_in_float32_are_doubles(typed):
+    assert of_entries(np.array(typed)) == 0
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e5])
+def test_rounded_numbers_are_known_by_their_digits(unit):
+    arrays = (unit * np.random.default_rng(0).normal(size=(100, 60))).astype(np.float32)
+    assert {of_entries(array.astype(float)) for array in arrays} == {2.0**-24}

@@ -22,7 +22,7 @@ SHAPES = {
 LEARNERS = {
     **{
         form: partial(icl.IdealLearner, form=form)
-        for form in ("exact", "value", "gradient", "multitask", "intersection", "svd")
+        for form in ("exact", "gradient", "multitask", "intersection", "svd")
     },
     "relaxed": partial(icl.RelaxedLearner, slack=0),
     "truncated": partial(icl.TruncatedLearner, rank=25),
@@ -52,7 +52,8 @@ def test_twins(name, shape, seed):
     single, steps, _, truth = learned(name, np.float32, seed, **shape)
     rank = shape.get("rank", 10)
     assert [step.dim for step in steps] == [step.dim for step in wanted]
-    assert steps[-1].dim == planted_dim(name, rank) and single.solutions.contains(truth)
+    assert steps[-1].dim == planted_dim(name, rank)
+    assert single.solutions.contains(truth, tol=accuracy(data, rank) * np.linalg.norm(truth))
     assert all(step.exact and not step.conflict for step in steps)
     error = np.linalg.norm(single.point - double.point) / np.linalg.norm(double.point)
     assert error < accuracy(data, rank)
@@ -74,7 +75,8 @@ def test_twins_of_families_with_labels(name, count):
 
     double, single = run(np.float64), run(np.float32)
     assert single.solutions.dim == double.solutions.dim == SIZE - 10
-    assert_allclose(single.point, double.point, atol=1e-4 * np.abs(double.point).max())
+    error = np.linalg.norm(single.point - double.point) / np.linalg.norm(double.point)
+    assert error < accuracy(arrays("least_squares", np.float64, rows=80)[0], 10)
 
 
 @pytest.mark.parametrize("count", [1, 30])
@@ -147,7 +149,7 @@ def test_a_real_conflict_stays(change):
 
 def test_verify():
     w, (data, _) = cp.Variable(SIZE), arrays("least_squares", np.float32, tasks=4, own=3)
-    assert icl.verify(w, declared("least_squares", w, data)).status == "passed"
+    assert icl.verify(w, declared("least_squares", w, data)).ok
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,7 @@ def test_inpainting_is_exact_and_no_worse_than_a_solver(seed):
     ("kind", "seed", "largest"),
     [("patch", 35, 12), ("patch", 102, 12), ("patch", 111, 12), ("drawing", 9, 13)],
 )
+@pytest.mark.slow
 def test_inpainting_agrees_with_a_reference_in_130_digits(kind, seed, largest):
     """In that reference, a change of the rows by 1e-16 moves the second image by up to 8e-10."""
     image, known = getattr(total_variation, kind)(seed, largest)

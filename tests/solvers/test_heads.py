@@ -57,6 +57,7 @@ def test_softmax_is_scikit_learns_and_leaves_the_common_intercept_free(caplog):
 
 
 @pytest.mark.parametrize("spread", [0, 3])
+@pytest.mark.slow
 def test_without_a_penalty_the_dimension_is_that_of_the_features(spread):
     X, y = blobs(1800, spread=0.05)
     units = np.logspace(-spread, spread, FEATURES + 2)
@@ -162,6 +163,7 @@ def test_without_a_penalty_whole_rows_may_shift():
 
 
 @pytest.mark.parametrize(("family", "target"), [("logistic", 0), ("logistic", 1), ("poisson", 0)])
+@pytest.mark.slow
 def test_an_output_that_never_varies_adds_nothing_to_the_infimum(family, target):
     (X, y), (W, b), declare = blobs(), head(), getattr(families, family)
     Y = np.column_stack([np.full(len(y), target), np.eye(CLASSES)[y, 1:]])

@@ -197,6 +197,7 @@ def _head(power):
     return icl.argmin(cp.Problem(cp.Minimize(cp.sum(cp.logistic(X @ W - X.sum(axis=1)[:, None])))))
 
 
+@pytest.mark.slow
 def test_a_head_with_features_that_plainly_differ_is_exact():
     assert_allclose(_head(12).point, np.ones((60, 20)), rtol=1e-7)
 

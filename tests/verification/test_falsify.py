@@ -22,6 +22,7 @@ def tube(w, X, y):
     return cp.pos(cp.abs(X @ w - y) - WIDTH)
 
 
+@pytest.mark.slow
 def test_minimax_is_not_rehearsal(tmp_path):
     result = icl.falsify(Minimax, baselines.Rehearsal, families.absolute)
     assert result and result.found and result.check.status == "fails"
@@ -48,6 +49,7 @@ def test_every_family_has_data_on_which_a_theorem_survives(name):
         result.script()
 
 
+@pytest.mark.slow
 def test_a_script_brings_the_users_own_family_and_settings():
     slack = 2.0
     result = icl.falsify(
@@ -63,6 +65,7 @@ def test_a_script_brings_the_users_own_family_and_settings():
     assert names["check"].reason == result.check.reason
 
 
+@pytest.mark.slow
 def test_a_difference_that_needs_two_unknowns_is_shrunk_to_two():
     result = icl.falsify(
         baselines.Sequential, icl.IdealLearner, families.least_squares, agree=True, on="point"
@@ -71,6 +74,7 @@ def test_a_difference_that_needs_two_unknowns_is_shrunk_to_two():
     assert max(abs(array).max() for own in result.data for array in own) == 1
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_and_a_time_limit_gives_what_there_is():
     one, other = (icl.falsify(Minimax, baselines.Rehearsal, families.huber, seed=3) for _ in "ab")
     assert one.to_dict() == other.to_dict()

@@ -137,6 +137,7 @@ def flat_loss():
         flat_loss,
     ],
 )
+@pytest.mark.slow
 def test_other_kinds_of_sets(case):
     w, tasks, domain, inapplicable = case()
     report = icl.verify(w, tasks, domain=domain)
@@ -283,6 +284,7 @@ def test_bad_input_is_an_error_and_no_verdict():
 
 
 @pytest.mark.parametrize("seed", [57, 90, 113, 142, 164])
+@pytest.mark.slow
 def test_big_m_rows_and_wild_units_refute_nothing(seed):
     assert verify_streams.outcome(generate(seed))[0] != "FAILS"
 

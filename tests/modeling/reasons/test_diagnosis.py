@@ -25,6 +25,7 @@ def stream(family, is_planted=True):
     ("loss", "domain"),
     [*product(["least_squares", "absolute", "hinge", "huber"], ["none", "box"]), ("huber", "ball")],
 )
+@pytest.mark.slow
 def test_a_sample_that_is_repeated_with_another_target(loss, domain):
     found = icl.diagnose(w, stream(getattr(families, loss)), domain=DOMAINS[domain])
     assert (found.steps, found.samples) == ([2, 4], {2: [7], 4: [11]})

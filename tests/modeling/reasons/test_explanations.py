@@ -48,6 +48,7 @@ def test_directions_of_a_projection():
 
 
 @pytest.mark.parametrize("offset", [0, 1e6])
+@pytest.mark.slow
 def test_tight_is_on_the_whole_set_not_at_the_point(offset, tmp_path):
     v, cap = cp.Variable(4, name="x"), cp.Parameter(value=1.0)
     x = v - offset
