@@ -34,6 +34,7 @@ nav:
       - Tasks and families: tasks.md
       - Data and their precision: data.md
       - The ideal learner: ideal-learner.md
+      - Formulations and gradients: formulations.md
       - Solution sets: solution-sets.md
       - Asking why: reasons.md
       - The relaxed learner: relaxed.md

@@ -1,4 +1,4 @@
-"""The `icl-opt` command: `verify`, `compare` and `falsify`, on what a Python file declares."""
+"""The `icl-opt` command: `show`, `verify`, `compare` and `falsify`, on a Python file."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ from icl_opt.errors import ICLError, SolverError, TaskError, printable_lines
 from icl_opt.extras import require
 from icl_opt.falsification.falsify import falsify
 from icl_opt.learners.base import Learner
+from icl_opt.learners.forms import FORMS
 from icl_opt.learners.ideal import IdealLearner
+from icl_opt.learners.stream import check_stream, load
 from icl_opt.modeling import arguments
 from icl_opt.verification.verify import verify
 
@@ -46,6 +48,7 @@ class _Command(NamedTuple):
 
 
 _COMMANDS = {
+    "show": _Command("print the program of each step", _STREAM, ("domain", "learner")),
     "verify": _Command("check the paper's propositions on the tasks", _STREAM, ("domain", "forms")),
     "compare": _Command("score several learners on the tasks", _STREAM, ("domain", "learners")),
     "falsify": _Command(
@@ -99,6 +102,9 @@ def _parser() -> argparse.ArgumentParser:
             f"{', '.join(optional)}",
         )
         command.add_argument("--json", action="store_true", help="print JSON in place of a table")
+        if name == "show":
+            command.add_argument("--form", choices=FORMS, help="the form of the ideal learner")
+            command.add_argument("--latex", action="store_true", help="print LaTeX")
         if name == "compare":
             command.add_argument("--plot", metavar="OUT.png", type=Path, help="save a picture too")
     return parser
@@ -119,6 +125,11 @@ def _run(options: argparse.Namespace) -> _Answer:
         if options.command == "falsify":
             return _falsified({key: names[key] for key in (*required, *optional) if key in names})
         w, tasks, domain = names["w"], names["tasks"], names.get("domain", ())
+        if options.command == "show":
+            own = None if options.form else names.get("learner")
+            form = options.form or "exact"
+            learner = IdealLearner(w, domain=domain, form=form) if own is None else own
+            return _shown(learner, tasks, options.latex)
         if options.command == "verify":
             report = verify(w, tasks, domain=domain, forms=names.get("forms"))
             return _Answer(str(report), report.to_dict(), report.ok)
@@ -131,6 +142,21 @@ def _run(options: argparse.Namespace) -> _Answer:
         except OSError as error:
             raise TaskError(f"cannot write the picture {picture}: {error.strerror}.") from None
     return _Answer(str(result), result.to_dict(), result.ok)
+
+
+def _shown(learner: Any, tasks: Any, as_latex: bool) -> _Answer:
+    """Each step's formulation. A step is taken only if another follows."""
+    if not isinstance(learner, Learner):
+        raise TaskError(f"learner must be an icl.Learner; got {type(learner).__name__}.")
+    check_stream(tasks)
+    steps, last = [], None
+    for number, item in enumerate(tasks, 1):
+        if last is not None:
+            learner.learn(last)
+        formulation = learner.formulate(last := load(item, learner.w, number))
+        steps.append({"step": number, "text": str(formulation), "latex": formulation.latex()})
+    layout = "% step {step}\n\\[\n{latex}\n\\]" if as_latex else "Step {step}\n{text}"
+    return _Answer("\n\n".join(map(layout.format_map, steps)), {"steps": steps}, True)
 
 
 def _falsified(given: dict[str, Any]) -> _Answer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import math
 import warnings
@@ -15,8 +16,8 @@ from typing import Any, NamedTuple
 
 from icl_opt.tolerances import COMPUTED_ZERO, NEAR_MISS
 
-# A step runs inside a decorator from contextlib, whose frame is no more the user's than ours are.
-_NOT_THE_USERS = (str(Path(__file__).parent), contextlib.__file__)
+# A step runs inside decorators from these modules, whose frames are not the user's either.
+_NOT_THE_USERS = (str(Path(__file__).parent), contextlib.__file__, functools.__file__)
 
 
 _SUBJECT: ContextVar[str] = ContextVar("icl_opt_subject", default="")

@@ -76,11 +76,11 @@ def logistic(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) ->
     z, y = _paired(w, X, y, intercept)
     y = (y + 1) / 2 if np.isin(y, (-1, 1)).all() else y
     _require((y >= 0) & (y <= 1), y, "in [0, 1], or labels ±1")
-    # For y = 1 the two terms cancel, and the loss is that of −z for y = 0. Several outputs are left
-    # as they are: with signs of their own they would not share X.
-    if y.size == len(y) and (is_one := y == 1).any():
-        z, y = cp.multiply(np.where(is_one, -1.0, 1.0), z), np.where(is_one, 0.0, y)
-    return _per_sample(cp.logistic(z) - cp.multiply(y, z))
+    # For y = 1 the two terms cancel, so labels get the form with signs. Several outputs do not:
+    # with signs of their own they would not share X.
+    if y.size == len(y) and np.isin(y, (0, 1)).all():
+        return _per_sample(cp.logistic(-cp.multiply(_targets(2 * y - 1), z)))
+    return _per_sample(cp.logistic(z) - cp.multiply(_targets(y), z))
 
 
 @family
@@ -92,7 +92,7 @@ def softmax(w: cp.Expression, X: Matrix, y: Array, *, intercept: Any = None) -> 
     _require(
         (y >= 0).all(axis=1) & (np.abs(totals - 1) < 1e-5), y, "nonnegative rows that sum to 1"
     )
-    return cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(y / totals[:, None], z), axis=1)
+    return cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(_targets(y / totals[:, None]), z), axis=1)
 
 
 @family
@@ -139,7 +139,7 @@ def multiclass_hinge(
     `W`; y is class numbers from 0, or one-hot rows."""
     z, y = _by_class("multiclass_hinge", W, X, y, intercept)
     _require(np.isin(y, (0, 1)).all(axis=1) & (y.sum(axis=1) == 1), y, "one-hot rows")
-    return cp.max(z + (1 - y), axis=1) - cp.sum(cp.multiply(y, z), axis=1)
+    return cp.max(z + (1 - y), axis=1) - cp.sum(cp.multiply(_targets(y), z), axis=1)
 
 
 @family
@@ -200,6 +200,11 @@ def _by_class(
     return z, _shaped(y, z)
 
 
+def _targets(y: Array) -> cp.Constant:
+    """Targets that have been recoded, under the name that formulas give them."""
+    return own_constant(y, "y")
+
+
 def _setting(value: Any) -> Any:
     return value.value if isinstance(value, cp.Constant) else value
 
@@ -255,7 +260,7 @@ def _per_sample(losses: cp.Expression) -> cp.Expression:
 def _shortfall(z: cp.Expression, y: Array) -> cp.Expression:
     y = 2 * y - 1 if np.isin(y, (0, 1)).all() else y
     _require(np.abs(y) == 1, y, "labels ±1, or 0 and 1")
-    return cp.pos(1 - cp.multiply(y, z))
+    return cp.pos(1 - cp.multiply(_targets(y), z))
 
 
 def _require(valid: Array, y: Array, what: str, name: str = "y") -> None:

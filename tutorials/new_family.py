@@ -83,6 +83,25 @@ except icl.TaskError as error:
     assert "row 7" in str(error)
 
 # %% [markdown]
+# ## Its three programs
+#
+# The paper states a step in three ways: over the earlier set (Definition 1), under bounds on the
+# earlier losses (Proposition 2), and where the earlier gradients are 0 (Proposition 3).
+
+# %%
+for form in ("exact", "value", "gradient"):
+    stated = icl.IdealLearner(w, form=form)
+    stated.learn_all(tasks[:2])
+    print(f"form={form!r}", stated.formulate(tasks[2]), sep="\n", end="\n\n")
+
+# %% [markdown]
+# The gradient is a CVXPY expression, which is derived from the function above.
+
+# %%
+w.value = np.zeros(8)
+assert np.allclose(north.gradient(w).value, -2 * X.T @ (np.where(y > 0, 0.9, 0.1) * y) / 40)
+
+# %% [markdown]
 # ## The propositions hold for it
 #
 # All but Propositions 5 and 6, that is, which are about least squares and do not apply.
@@ -90,4 +109,4 @@ except icl.TaskError as error:
 # %%
 report = icl.verify(w, tasks[:2])
 print(report)
-assert report.ok and report.checks["proposition-1"].status == "holds"
+assert report.ok and all(report.checks[f"proposition-{k}"].status == "holds" for k in (1, 2, 3))

@@ -60,5 +60,6 @@ class Episodic(Baseline):
 
     def _remember(self, task: Task, outcome: Outcome) -> Record:
         kept = sampled(task, self.memory, self.seed, len(self._history) + 1)
+        kept = task if kept is task else self._admit(kept)
         record = self._record(kept, outcome.optimum if kept is task else self._alone(kept)[0])
         return replace(record, task=compacted(kept, self._space, self._shows_records))

@@ -8,8 +8,10 @@ import cvxpy as cp
 
 from icl_opt.baselines.base import Episodic
 from icl_opt.errors import NoMinimizerError
-from icl_opt.learners.base import multipliers_of, solve_program
+from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.records import Outcome
+from icl_opt.learners.step_program import Limits, bounded
+from icl_opt.modeling.notation.math import equal, fill, symbol
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import Minimum, advance, exceeds
 from icl_opt.modeling.task import Task, declaration_of
@@ -39,28 +41,27 @@ class GEM(Episodic):
 
     def compile(self, task: Task) -> cp.Problem:
         """The next step's program. A loss that cannot fall appears as its set of minimizers."""
-        within, bounded = self._allowed()
+        within, tasks = self._allowed()
         rules = self.domain if within is self._domain else within.constraints()
-        return cp.Problem(
-            cp.Minimize(task.loss), [*self._bounds(bounded), *task.constraints, *rules]
-        )
+        bounds = bounded(within, task, self._limits(tasks)).rules
+        return cp.Problem(cp.Minimize(task.loss), [*bounds, *rules])
 
     def _allowed(self) -> _Allowed:
         """A bound at a loss's minimum has no interior, so it is replaced by the minimizers."""
         if self.memory is None and not self._shows_records:
             return _Allowed(self._solutions, [])
-        within, bounded = self._domain, [record.task for record in self._past]
+        within, tasks = self._domain, [record.task for record in self._past]
         while True:  # on a smaller set, a loss that could fall before may be at its minimum
             rest = []
-            for task in bounded:
+            for task in tasks:
                 best = self._reached(within, task)
                 if best is None:
                     rest.append(task)
                 else:
                     within = best
-            if len(rest) == len(bounded):
+            if len(rest) == len(tasks):
                 return _Allowed(within, rest)
-            bounded = rest
+            tasks = rest
 
     def _reached(self, within: ConvexSet, task: Task) -> ConvexSet | None:
         """The task's minimizers over `within`, if the current point is among them."""
@@ -74,16 +75,26 @@ class GEM(Episodic):
             return None
         return best if best.contains(self._vector) else None
 
-    def _bounds(self, tasks: list[Task]) -> list[cp.Constraint]:
+    def _limits(self, tasks: list[Task]) -> Limits:
         values = self._space.values(self._vector)
-        bounds = [task.loss <= declaration_of(task).value(values) for task in tasks]
-        return bounds + [rule for task in tasks for rule in task.constraints]
+        return [(task, declaration_of(task).value(values)) for task in tasks]
 
     def _solve_directly(self, task: Task) -> Outcome:
-        within, bounded = self._allowed()
-        if not bounded:
+        within, tasks = self._allowed()
+        program = bounded(within, task, self._limits(tasks))
+        if not tasks:
             step = advance(within, self._domain, task)
-            return self._outcome(task, Minimum(step.solutions, step.value))
-        found = solve_program(within, task.loss, [*self._bounds(bounded), *task.constraints])
-        multipliers = multipliers_of(found, len(bounded)) if within is self._domain else None
-        return self._outcome(task, found, multipliers)
+            outcome = self._outcome(task, Minimum(step.solutions, step.value), program)
+            return outcome._replace(duals=self._duals(program, None))
+        found = program.solve()
+        values = program.multipliers(found, range(len(tasks))) if within is self._domain else None
+        return self._outcome(task, found, program, None if values is None else tuple(values))
+
+    def _state_directly(self, statement: Statement, task: Task) -> Formulation:
+        limits = self._limits([record.task for record in self._past])
+        for (step, record), (_, level) in zip(statement.earlier(), limits, strict=True):
+            statement.bound(step, record, statement.parameter("b", step, level))
+        if limits:
+            b, L = (symbol(letter, symbol("i")) for letter in "bL")
+            statement.define(equal(b, fill("{}({})", "{}({})", L, statement.last)))
+        return statement.finished(cp.Minimize(task.loss))

@@ -17,8 +17,10 @@ from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
+from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.hooks import users_method
 from icl_opt.learners.records import Outcome
+from icl_opt.learners.step_program import StepProgram
 from icl_opt.modeling import arguments
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet
@@ -86,6 +88,12 @@ class OGD(Baseline):
         self._smooth(task)
         return cp.Problem(cp.Minimize(task.loss), self._reachable(self._memory).constraints())
 
+    def _state_directly(self, statement: Statement, task: Task) -> Formulation:
+        problem, basis = self.compile(task), self._memory.basis
+        if problem.constraints:
+            statement.along(problem.constraints, (basis.size, basis.dim))
+        return statement.finished(problem.objective)
+
     def _settings(self) -> dict[str, Any]:
         return {} if self.threshold is None else {"threshold": self.threshold}
 
@@ -118,7 +126,8 @@ class OGD(Baseline):
     def _solve_directly(self, task: Task) -> Outcome:
         loss, size, judge = self._smooth(task), self._space.size, Judge()
         memory, rows = self._memory, loss.rows()
-        found = minimize_over(self._reachable(memory), task)
+        program = StepProgram(self._reachable(memory), task.loss, ())
+        found = minimize_over(program.within, task)
         widths = [rows.shape[1]] + ([] if memory.is_whole else [memory.basis.size])
         width = common_width(widths, size)
         memory, rows = memory.with_columns(size // width), mx.dense(widened(rows, width))
@@ -139,7 +148,7 @@ class OGD(Baseline):
             self._replace_state(carried=Directions.of(extended, self._directions.doubt))
         if judge.close:
             self._replace_state(carried=self._directions._replace(doubt=judge.verdict()[0]))
-        limit = self._outcome(task, found)
+        limit = self._outcome(task, found, program)
         return limit if users_method(self, "choose") else self._arrival(task, limit, point)
 
     def _arrival(self, task: Task, limit: Outcome, point: Array) -> Outcome:

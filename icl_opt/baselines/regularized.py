@@ -12,10 +12,12 @@ from icl_opt.baselines.base import Baseline
 from icl_opt.baselines.smooth_loss import SmoothLoss, stacked
 from icl_opt.errors import naming
 from icl_opt.geometry.matrices import Array, group_maxima
-from icl_opt.learners.base import solve_program
+from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.memory import squares_loss
 from icl_opt.learners.records import Outcome, Record
+from icl_opt.learners.step_program import StepProgram
 from icl_opt.modeling import arguments
+from icl_opt.modeling.notation.math import Level, equal, fill, symbol, words
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task
 from icl_opt.solvers.regions.squares import Squares
@@ -73,6 +75,10 @@ class Regularized(Baseline):
         return SmoothLoss.of(task, self._domain, "metric='hessian'", "Use metric='identity'.")
 
     def _objective(self, task: Task) -> cp.Expression:
+        return sum((self.strength * move for move in self._moves(task) if self.strength), task.loss)
+
+    def _moves(self, task: Task) -> list[cp.Expression]:
+        """The terms of the squared distance from the last point."""
         if self.metric == "identity":
             last = self._space.values(self._vector)
             moves = [cp.sum_squares(v - last[v.id]) for v in self._space.variables]
@@ -81,7 +87,7 @@ class Regularized(Baseline):
             targets = self._factor @ self._vector.reshape(self._factor.shape[1], -1)
             squares = Squares(self._factor, targets, 0.0, 1.0, self._factor_errors())
             moves = [squares_loss(squares, self._space)] if len(targets) else []
-        return sum((self.strength * move for move in moves if self.strength), task.loss)
+        return moves
 
     def _factor_errors(self) -> Array | None:
         """The factor's columns are known as well as those of the data so far."""
@@ -94,7 +100,22 @@ class Regularized(Baseline):
     def _solve_directly(self, task: Task) -> Outcome:
         objective = self._objective(task)
         own = self._alone(task)[1] if objective is task.loss else None
-        return self._outcome(task, own or solve_program(self._domain, objective, task.constraints))
+        program = StepProgram(self._domain, objective, task.constraints)
+        return self._outcome(task, own or program.solve(), program)
+
+    def _state_directly(self, statement: Statement, task: Task) -> Formulation:
+        if not (moves := self._moves(task)):
+            return statement.finished(cp.Minimize(task.loss))
+        distance, metric = (
+            sum(moves[1:], moves[0]),
+            symbol("H" if self.metric == "hessian" else "2"),
+        )
+        parts, latex = (statement.point, statement.last, metric), r"\lVert {} - {} \rVert_{{}}^2"
+        statement.printer.know(distance, fill("||{} - {}||_{}^2", latex, *parts, level=Level.POWER))
+        if self.metric == "hessian":
+            statement.define(equal(metric, words("the sum of the earlier tasks' Hessians")))
+        strength = statement.parameter("lambda", None, self.strength)
+        return statement.finished(cp.Minimize(task.loss + strength * distance))
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:
         if self.metric == "hessian":

@@ -5,8 +5,8 @@ from __future__ import annotations
 import cvxpy as cp
 
 from icl_opt.baselines.base import Episodic
-from icl_opt.learners.base import solve_program
 from icl_opt.learners.records import Outcome
+from icl_opt.learners.step_program import StepProgram
 from icl_opt.modeling.task import Task
 
 
@@ -36,4 +36,5 @@ class Rehearsal(Episodic):
 
     def _solve_directly(self, task: Task) -> Outcome:
         own = None if self._past else self._alone(task)[1]
-        return self._outcome(task, own or solve_program(self._domain, *self._sum(task)))
+        program = StepProgram(self._domain, *self._sum(task))
+        return self._outcome(task, own or program.solve(), program)

@@ -7,6 +7,7 @@ import cvxpy as cp
 from icl_opt.baselines.base import Baseline
 from icl_opt.errors import no_minimizer
 from icl_opt.learners.records import Outcome
+from icl_opt.learners.step_program import StepProgram
 from icl_opt.modeling.task import Task
 
 
@@ -30,4 +31,5 @@ class Sequential(Baseline):
         optimum, own = self._alone(task)
         if own is None:
             raise no_minimizer(optimum)
-        return self._outcome(task, own)._replace(conflict=False)
+        program = StepProgram(self._domain, task.loss, task.constraints)
+        return self._outcome(task, own, program)._replace(conflict=False)

@@ -86,6 +86,8 @@ def _squared_changes(
     rows: Rows, weights: Array, before: AffineSet, after: AffineSet, free: Array, move: Array
 ) -> Array:
     """The weighted squares of what a free direction and a move do to rows, each with its noise."""
+    if not len(rows):
+        return np.zeros(4)
     rows = rows if rows.columns == after.columns else rows.expanded()
     errors = np.column_stack([np.full(move.size, mx.largest(free)), move.ravel()])
     changes, noise = rows.linear(np.column_stack([free.ravel(), move.ravel()])), rows.terms(errors)

@@ -19,7 +19,7 @@ from icl_opt.learners.relaxed import check_slack
 from icl_opt.learners.truncated import check_rank
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import as_data, as_weights, without_tensor
-from icl_opt.modeling.frames import check_indices
+from icl_opt.modeling.frames import check_indices, checked_names, columns_of
 from icl_opt.modeling.number_types import checked_precision, of_type, relative_errors
 from icl_opt.turns import Turn
 
@@ -38,6 +38,7 @@ class ContinualEstimator(BaseEstimator, ABC):
     _losses: ClassVar[tuple[str, ...]]
     _state: State
     _parameters: dict[str, Any]
+    _columns: tuple[tuple[str, ...] | None, ...] = (None, None)  # those of X and of y
     coef_: Array
     intercept_: Any
 
@@ -99,15 +100,25 @@ class ContinualEstimator(BaseEstimator, ABC):
                     self._check_unchanged(parameters)
                 free = (*Options._fields, "precision")
                 self._parameters = {k: v for k, v in parameters.items() if k not in free}
-                check_indices({"X": X, "y": y, "sample_weight": sample_weight})
-                types = of_type(X), of_type(y)
-                X, y, sample_weight = map(without_tensor, (X, y, sample_weight))
+                if fresh:
+                    self._columns = None, None
+                types, columns = (of_type(X), of_type(y)), (columns_of(X), columns_of(y))
+                X, y, sample_weight = self._matched(X, y, sample_weight)
                 self._learn(X, y, Extras(sample_weight, *types), fresh, **options)
+                self._columns = tuple(map(checked_names, self._columns, columns))
                 self.n_tasks_ = self._state.count
         except BaseException:
             self.__dict__ = before
             raise
         return self
+
+    def _matched(self, X: Any, y: Any = None, sample_weight: Any = None) -> list[Any]:
+        """The arguments with no tensor among them, if their rows and columns are in order."""
+        check_indices({"X": X, "y": y, "sample_weight": sample_weight})
+        if not hasattr(self, "feature_names_in_"):  # those scikit-learn checks itself
+            checked_names(self._columns[0], columns_of(X))
+        checked_names(self._columns[1], columns_of(y))
+        return list(map(without_tensor, (X, y, sample_weight)))
 
     def _check_parameters(self) -> None:
         arguments.choice(self.loss, "loss", self._losses)
@@ -155,7 +166,7 @@ class ContinualEstimator(BaseEstimator, ABC):
         rows = mx.beside(X, np.ones((len(targets), 1))) if self.fit_intercept else X
         is_type, of_X, of_y = self.precision is None, extras.of_X, extras.of_y.max()
         if self.precision is not None:
-            of_X = of_y = self.precision
+            of_X = of_y = np.array(self.precision)
         errors = np.zeros(rows.shape[1] + 1)
         errors[: X.shape[1]] = relative_errors(X, of_X, is_type)
         errors[-1] = relative_errors(targets, of_y, is_type).max()
@@ -188,5 +199,5 @@ class ContinualEstimator(BaseEstimator, ABC):
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, without_tensor(X), reset=False, accept_sparse="csr")
+        X = validate_data(self, self._matched(X)[0], reset=False, accept_sparse="csr")
         return np.asarray(X @ self.coef_.T + self.intercept_)

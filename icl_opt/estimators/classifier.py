@@ -84,6 +84,10 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
         scores = self._scores(X)
         return scores[:, 0] if len(self.classes_) == 2 and not self._is_multilabel else scores
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the samples that are predicted rightly."""
+        return super().score(*self._matched(X, y, sample_weight))
+
     def predict(self, X: Any) -> Array:
         """The class with the highest score; with several labels, a 1 for each positive score."""
         scores = self.decision_function(X)

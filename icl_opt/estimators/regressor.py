@@ -79,6 +79,10 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         """Learn one more task. If that fails, the estimator is as it was."""
         return self._transact(X, y, sample_weight)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return super().score(*self._matched(X, y, sample_weight))
+
     def predict(self, X: Any) -> Array:
         """The predicted targets; with the Poisson loss, the expected counts."""
         scores = self._scores(X)

@@ -16,23 +16,24 @@ from icl_opt.deadline import limited
 from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners import workers
+from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.hooks import checked_choice, checked_records, users_method
 from icl_opt.learners.protection import protected
-from icl_opt.learners.records import History, Outcome, Provenance, Record, Step
+from icl_opt.learners.records import History, Outcome, Provenance, Record, Step, with_step
 from icl_opt.learners.state import LearnerState
+from icl_opt.learners.step_program import StepProgram, multipliers_by_task
 from icl_opt.learners.stream import check_stream, load, with_progress
 from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
 from icl_opt.modeling.frames import agreed
 from icl_opt.modeling.lowering.copies import is_copy
-from icl_opt.modeling.lowering.lower import inequality_rows
 from icl_opt.modeling.lowering.trees import variables_in
 from icl_opt.modeling.reasons.declared import paired
 from icl_opt.modeling.reasons.infeasible import checked_domain, naming_constraints
 from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set
-from icl_opt.modeling.solving import Minimum, exceeds, infimum_over, minimize_over
+from icl_opt.modeling.solving import Minimum, exceeds, infimum_over
 from icl_opt.modeling.space import Point, Space, Variables, restore, snapshot
 from icl_opt.modeling.task import (
     Task,
@@ -40,8 +41,6 @@ from icl_opt.modeling.task import (
     declaration_of,
     describe,
     detached,
-    localized,
-    unnamed_task,
 )
 from icl_opt.solvers.engines.backend import check_solver
 from icl_opt.solvers.regions.region import DenseRegion
@@ -140,6 +139,15 @@ class Learner:
         raise TaskError(
             f"{type(self).__name__} must define compile(self, task) and return a cp.Problem."
         )
+
+    def formulate(self, task: Task | cp.Expression) -> Formulation:
+        """The next step as it is stated, to print, to typeset or to solve. It changes nothing."""
+        with self._turn, naming(self._subject(task)):
+            task = self._admit(task)
+            statement = Statement(self._learner_state, task)
+            if self._is_variant:
+                return self._state_compiled(statement, task)
+            return self._state_directly(statement, task)
 
     def choose(self, solutions: SolutionSet) -> Point:
         """The new point, from among the step's minimizers. `self.point` is still the last one."""
@@ -294,6 +302,7 @@ class Learner:
     def _take(self, task: Task, outcome: Outcome) -> Step:
         solutions = outcome.solutions
         known = self._solutions.reasons if self._history else ()
+        alone = StepProgram(self._solutions, task.loss, task.constraints)
         if (
             solutions.reasons
             and not outcome.expected
@@ -311,12 +320,14 @@ class Learner:
         warn_of_computed_columns(task, self._space, self._vector)
         record = self._remember(task, outcome)
         self._space.assign(self._vector)
-        numbers = float(outcome.value), float(outcome.optimum), bool(outcome.conflict)
+        value, optimum = float(outcome.value), float(outcome.optimum)
         body = solutions.body
         condition = body.affine.condition if isinstance(body, DenseRegion) else None
-        step = Step(
-            task.name, *numbers, solutions.dim, solutions.exact, outcome.multipliers, condition
-        )
+        duals = self._duals(alone, None) if outcome.duals is None else outcome.duals
+        own = alone.variables(self._vector) if outcome.variables is None else outcome.variables
+        facts = solutions.dim, solutions.exact, outcome.multipliers, condition
+        step = Step(task.name, value, optimum, bool(outcome.conflict), *facts, duals, own)
+        record = record and with_step(record, step)
         if (remember := users_method(self, "remember")) is not None:
             assert record is not None
             self._replace_state(past=checked_records(remember([*self._past, record]), self._space))
@@ -360,35 +371,48 @@ class Learner:
 
     def _solve_compiled(self, task: Task) -> Outcome:
         """Solve the program from `compile`."""
-        problem = self.compile(task)
-        if not isinstance(problem, cp.Problem):
-            raise TaskError(f"compile must return a cp.Problem; got {type(problem).__name__}.")
-        rules = [c for c in problem.constraints if not any(is_copy(own, c) for own in self.domain)]
+        problem, rules = self._compiled(task)
         sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
         loss = problem.objective.args[0] if sign > 0 else -problem.objective.args[0]
-        tasks = [task, *(record.task for record in self._past)]
-        owned = {id(constraint) for each in tasks for constraint in each.constraints}
+        earlier = [record.task for record in self._past]
+        owned = {id(constraint) for each in (task, *earlier) for constraint in each.constraints}
         bounds = [constraint for constraint in rules if id(constraint) not in owned]
         # A task's loss means nothing without the constraints on its local variables.
         used = {variable.id for variable in variables_in([loss, *rules])}
         implied = [
-            c
-            for each in tasks
-            if each is task or used & {v.id for v in each.local}
-            for c in each.constraints
+            c for each in earlier if used & {v.id for v in each.local} for c in each.constraints
         ]
-        rules = list(
-            {id(constraint): constraint for constraint in (*bounds, *rules, *implied)}.values()
-        )
+        rules = list({id(c): c for c in (*bounds, *task.constraints, *rules, *implied)}.values())
         within, rules = protected(self._domain, loss, rules)
-        found, count = solve_program(within, loss, rules), len(self._past)
-        is_priced = within is self._domain and inequality_rows(bounds) == count
-        return self._outcome(task, found, multipliers_of(found, count) if is_priced else None)
+        found = (program := StepProgram(within, loss, rules)).solve()
+        multipliers = multipliers_by_task(program, found, earlier, owned)
+        outcome = self._outcome(task, found, program, multipliers)
+        point = outcome.solutions.vector if outcome.vector is None else outcome.vector
+        return outcome._replace(variables=program.variables(point, task.local))
+
+    def _compiled(self, task: Task) -> tuple[cp.Problem, list[cp.Constraint]]:
+        """The program from `compile`, and its constraints besides the domain."""
+        problem = self.compile(task)
+        if not isinstance(problem, cp.Problem):
+            raise TaskError(f"compile must return a cp.Problem; got {type(problem).__name__}.")
+        rules = [c for c in problem.constraints if not any(is_copy(own, c) for own in self.domain)]
+        return problem, rules
+
+    def _state_directly(self, statement: Statement, task: Task) -> Formulation:
+        """State the program of the `compile` beside this method, in the terms of its method."""
+        return self._state_compiled(statement, task)
+
+    def _state_compiled(self, statement: Statement, task: Task) -> Formulation:
+        return statement.of_compiled(*self._compiled(task))
+
+    def _duals(self, program: StepProgram, found: Minimum | None) -> dict[str, Any]:
+        return program.duals(found, self.domain if program.within is self._domain else ())
 
     def _outcome(
         self,
         task: Task,
         found: Minimum,
+        program: StepProgram,
         multipliers: tuple[float, ...] | None = None,
     ) -> Outcome:
         """The outcome of a step whose program had these minimizers."""
@@ -416,6 +440,7 @@ class Learner:
             multipliers,
             vector,
             slater_fails and found.solutions.exact,
+            self._duals(program, found),
         )
 
 
@@ -427,25 +452,6 @@ def state_of(learner: Learner) -> LearnerState:
 def state_attributes(state: LearnerState) -> dict[str, Any]:
     """The instance attributes by which a learner holds this state."""
     return {"_learner_state": state}
-
-
-def solve_program(
-    within: ConvexSet, loss: cp.Expression, constraints: Sequence[cp.Constraint]
-) -> Minimum:
-    """Minimize over a set, with every variable that is not the set's as a local one."""
-    return minimize_over(within, localized(unnamed_task(loss, constraints), within.space))
-
-
-def multipliers_of(found: Minimum, count: int) -> tuple[float, ...] | None:
-    """The multipliers of the first `count` rows of inequalities, if they exist."""
-    if (
-        found.exact is None
-        or found.exact.multipliers is None
-        or found.exact.slater_fails
-        or not found.solutions.exact
-    ):
-        return None
-    return tuple(found.exact.multipliers.get(row, 0.0) + 0.0 for row in range(count))
 
 
 def _shallow_copies(attributes: dict[str, Any]) -> dict[str, Any]:

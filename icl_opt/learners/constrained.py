@@ -13,7 +13,7 @@ import numpy as np
 from icl_opt.deadline import limited
 from icl_opt.errors import InfeasibleError, NoMinimizerError, TaskError, naming
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.base import multipliers_of, solve_program
+from icl_opt.learners.step_program import Limits, StepProgram, bounded
 from icl_opt.modeling import arguments
 from icl_opt.modeling.argmin import deliver
 from icl_opt.modeling.lowering.trees import domain_constraints
@@ -24,7 +24,6 @@ from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import region_of
 from icl_opt.modeling.solution_set import SolutionSet
-from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.space import Point, Space, Variables
 from icl_opt.modeling.task import (
     Task,
@@ -38,8 +37,6 @@ from icl_opt.modeling.task import (
 from icl_opt.solvers.engines.backend import check_solver
 from icl_opt.solvers.routes.heads import head_over, least_margin
 
-Limits = Sequence[tuple[Task, float]]
-
 
 @dataclass(frozen=True, eq=False)
 class ConstrainedResult:
@@ -52,6 +49,7 @@ class ConstrainedResult:
         multipliers: For each limit, how much the objective would fall for each unit by which its
             bound rose. `None` where they do not exist, or the answer is not exact.
         solutions: All minimizers.
+        duals: As for a `Step`: those of the labelled constraints, and of the limits with a name.
     """
 
     point: Point
@@ -59,6 +57,7 @@ class ConstrainedResult:
     losses: Array
     multipliers: Array | None
     solutions: SolutionSet = field(repr=False)
+    duals: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 def constrained(
@@ -95,14 +94,15 @@ def constrained(
                 arguments.listed(limits, "limits", "(task, bound) pairs"), 1
             )
         ]
-        within, _, declared = checked_domain(space, rules, solver, precision)
-        return _result(within, objective, pairs, declared, precision)
+        within, rules, declared = checked_domain(space, rules, solver, precision)
+        return _result(within, objective, pairs, rules, declared, precision)
 
 
 def _result(
     within: ConvexSet,
     objective: Task | cp.Expression,
     pairs: Limits,
+    domain: list[cp.Constraint],
     declared: list[Declared],
     precision: float | None,
 ) -> ConstrainedResult:
@@ -116,13 +116,14 @@ def _result(
         declaration_of(task).check(space)
         check_labels([*(limit for limit, _ in pairs), task], space)
         try:
-            found = solve_limited(within, task, pairs)
+            found = (program := bounded(within, task, pairs)).solve()
         except InfeasibleError as error:
             with naming("constrained"):
                 raise _infeasible(error.min_slack or least_slack(within, task, pairs)) from None
         values = space.values(found.solutions.vector)
         losses = np.array([declaration_of(limit).value(values) for limit, _ in pairs])
-        multipliers = multipliers_of(found, len(pairs))
+        multipliers = program.multipliers(found, range(len(pairs)))
+        duals = program.duals(found, domain)
         warn_of_computed_columns(task, space, found.solutions.vector)
         solutions = deliver(found.solutions, declared)
     return ConstrainedResult(
@@ -131,6 +132,7 @@ def _result(
         losses,
         None if multipliers is None else np.array(multipliers),
         solutions,
+        duals,
     )
 
 
@@ -151,13 +153,6 @@ def _infeasible(least: float) -> InfeasibleError:
     return InfeasibleError(f"no point meets all the bounds. {remedy}", least)
 
 
-def solve_limited(within: ConvexSet, task: Task, limits: Limits) -> Minimum:
-    """Minimize a task under bounds on others. The first multipliers are those of the bounds."""
-    rules = [limit.loss <= bound for limit, bound in limits]
-    rules += [rule for limit, _ in limits for rule in limit.constraints]
-    return solve_program(within, task.loss, [*rules, *task.constraints])
-
-
 def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
     """The least s for which some point where `task` is finite has every loss ≤ its bound + s."""
     if (margin := _margin_of_head(within, task, limits)) is not None:
@@ -165,10 +160,9 @@ def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
     slack = cp.Variable()
     rules = [limit.loss - bound <= slack for limit, bound in limits]
     rules += [rule for each in (task, *(limit for limit, _ in limits)) for rule in each.constraints]
+    rules += [*domain_constraints(task.loss), slack >= 0]
     try:
-        value = solve_program(
-            within, slack, [*rules, *domain_constraints(task.loss), slack >= 0]
-        ).value
+        value = StepProgram(within, slack, rules).solve().value
     except InfeasibleError:
         return math.inf
     except NoMinimizerError as error:

@@ -16,10 +16,13 @@ from icl_opt.certificates.verdict import certify
 from icl_opt.errors import NotApplicableError, SolverError, TaskError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.rows import Rows
-from icl_opt.learners.base import solve_program
+from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.records import provenance_of
 from icl_opt.learners.state import LearnerState
+from icl_opt.learners.stationary import stationary_points, unconfirmed
+from icl_opt.learners.step_program import StepProgram
 from icl_opt.learners.svd_recursion import Recursion
+from icl_opt.modeling.notation.math import equal, fill, number, symbol
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.checked_solve import Level
 from icl_opt.modeling.sets.exact import ExactSet
@@ -85,6 +88,20 @@ class Form:
         """The form's own set, given the step of Definition 1."""
         return Solved(step.solutions)
 
+    def stated(self, statement: Statement, task: Task) -> Formulation:
+        """The step as the paper states it."""
+        self._require_earlier(statement)
+        return statement.finished(cp.Minimize(task.loss), has_domain=statement.step == 1)
+
+    def _require_earlier(self, statement: Statement) -> None:
+        """w ∈ K_{t−1}, and the programs that define that set."""
+        current, names = self.state.current, range(statement.step)
+        sets = [statement.domain, *(symbol("K", number(step)) for step in names[1:])]
+        if statement.step > 1:
+            statement.within(current.constraints(), sets[-1], current.dim)
+        for step in names[:0:-1]:
+            statement.define(equal(sets[step], statement.argmin(step, sets[step - 1])))
+
 
 class ExactForm(Form):
     """Definition 1: minimize the task over the set so far."""
@@ -124,6 +141,11 @@ class ValueForm(Form):
             )
         return Solved(solutions)
 
+    def stated(self, statement: Statement, task: Task) -> Formulation:
+        for step, record in statement.earlier():
+            statement.bound(step, record, statement.parameter("c", step, record.optimum))
+        return statement.finished(cp.Minimize(task.loss))
+
 
 class GradientForm(Form):
     """Proposition 3: minimize the task where every earlier gradient is 0."""
@@ -138,13 +160,28 @@ class GradientForm(Form):
             )
 
     def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
-        rules = list(task.constraints)
-        for record in self.state.past:  # ∇L_i(w) = 0, as the linear conditions that say the same
-            rules += minimize_over(self.state.domain, record.task).solutions.constraints()
-        return cp.Problem(cp.Minimize(task.loss), domain + rules)
+        rules = []
+        for record in self.state.past:
+            equations = self._equations(record.task)
+            if not all(equation.is_dcp() for equation in equations):
+                equations = stationary_points(self.state.domain, record.task).constraints()
+            rules += equations
+        return cp.Problem(cp.Minimize(task.loss), rules)
 
     def solve(self, task: Task, step: Advance) -> Solved:
-        return Solved(minimize_over(self.state.current, task).solutions)
+        """Under Assumption 1, the minimizers are the points where the new gradient is 0 too."""
+        own = stationary_points(self.state.domain, task)
+        solutions = self.state.current.intersect(own) if self.state.history else own
+        return Solved(solutions.restated([step.value], unconfirmed(solutions, step.solutions)))
+
+    def stated(self, statement: Statement, task: Task) -> Formulation:
+        for step, record in statement.earlier():
+            written = fill("grad {} = 0", r"\nabla {} = 0", statement.loss(step))
+            statement.require(self._equations(record.task), statement.label(step), written)
+        return statement.finished(cp.Minimize(task.loss))
+
+    def _equations(self, task: Task) -> list[cp.Constraint]:
+        return [part == 0 for part in task.gradient(self.state.space.variables) if part.variables()]
 
 
 class MultitaskForm(Form):
@@ -161,7 +198,16 @@ class MultitaskForm(Form):
         return cp.Problem(cp.Minimize(objective), domain + rules)
 
     def solve(self, task: Task, step: Advance) -> Solved:
-        return Solved(solve_program(self.state.domain, *self._weighted_sum(task)).solutions)
+        return Solved(StepProgram(self.state.domain, *self._weighted_sum(task)).solve().solutions)
+
+    def stated(self, statement: Statement, task: Task) -> Formulation:
+        losses = {step: record.task.loss for step, record in statement.earlier()}
+        terms = [
+            statement.parameter("alpha", step, self.weights[step - 1] if self.weights else 1.0)
+            * loss
+            for step, loss in (losses | {statement.step: task.loss}).items()
+        ]
+        return statement.finished(cp.Minimize(sum(terms[1:], terms[0])))
 
     def _weighted_sum(self, task: Task) -> tuple[cp.Expression, list[cp.Constraint]]:
         tasks = [*(record.task for record in self.state.past), task]
@@ -184,6 +230,13 @@ class IntersectionForm(Form):
     def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
         own = minimize_over(self.state.domain, task).solutions
         return cp.Problem(cp.Minimize(0), self.state.current.constraints() + own.constraints())
+
+    def stated(self, statement: Statement, task: Task) -> Formulation:
+        """The loss is constant on the intersection, and stands there for its value."""
+        own = minimize_over(self.state.domain, task).solutions
+        self._require_earlier(statement)
+        statement.minimizers(statement.step, own.constraints(), own.dim)
+        return statement.finished(cp.Minimize(task.loss), has_domain=False)
 
 
 class SVDForm(Form):
@@ -211,6 +264,14 @@ class SVDForm(Form):
         precision = step.solutions.precision
         solutions = ExactSet.cut_from(state.domain, found.region, [step.value], precision=precision)
         return Solved(solutions, after)
+
+    def stated(self, statement: Statement, task: Task) -> Formulation:
+        if (recursion := self.state.carried.recursion) is not None:
+            point, null = recursion.point, recursion.null
+            moves = null @ cp.Variable((null.shape[1], point.shape[1]), "a") if null.size else 0
+            w = cp.reshape(self.state.space.vector(), point.shape, order="C")
+            statement.along([w == point + moves], null.shape)
+        return statement.finished(cp.Minimize(task.loss))
 
     def _squares(self, task: Task, within: ConvexSet | None = None) -> Squares:
         """The task's squares; as they are read on a set, if one is given."""

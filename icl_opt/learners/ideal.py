@@ -20,6 +20,7 @@ from icl_opt.errors import (
 )
 from icl_opt.learners.base import Learner
 from icl_opt.learners.forms import FORMS, Form, IdealState
+from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.records import Outcome, Record, Step
 from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
@@ -93,6 +94,10 @@ class IdealLearner(Learner):
         """The form's program for the next step, over `w`. It changes nothing."""
         self._current_form.check(task)
         return self._current_form.compile(task, self.domain)
+
+    def _state_directly(self, statement: Statement, task: Task) -> Formulation:
+        self._current_form.check(task)
+        return self._current_form.stated(statement, task)
 
     @property
     def _current_form(self) -> Form:

@@ -10,6 +10,7 @@ import numpy as np
 
 from icl_opt.modeling import arguments
 from icl_opt.modeling.lowering.copies import factor_constant
+from icl_opt.modeling.notation.printer import Variables
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.solvers.regions.squares import Squares
@@ -51,6 +52,7 @@ def compacted(task: Task, space: Space, with_samples: bool = False) -> Task:
         return task
     short = squares_task(squares, space, task.name, task.samples)
     declaration_of(short).source = declaration_of(task).source if with_samples else None
+    declaration_of(short).declared_as = declaration_of(task).formula(Variables(space.variables))
     return short
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -35,6 +35,10 @@ class Step:
         condition: Where least squares fixed the set, an estimate of the condition number of
             the rows that did: how much the point amplifies noise in the targets. It is `None` for
             other losses, for sparse rows and under a domain.
+        duals: By label, the dual of each labelled constraint of the step, in its shape and with
+            CVXPY's sign; `None` for one that has no dual.
+        variables: By name, the values at the new point of the task's `local` variables, and of
+            those that a variant's program has besides `w`.
     """
 
     name: Any
@@ -45,6 +49,8 @@ class Step:
     exact: bool
     multipliers: tuple[float, ...] | None = None
     condition: float | None = field(default=None, compare=False)
+    duals: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    variables: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The step as plain JSON."""
@@ -59,7 +65,7 @@ class History(list[Step]):
         return {"steps": [step.to_dict() for step in self]}
 
     def _table(self) -> Table:
-        names = [item.name for item in fields(Step)]
+        names = [item.name for item in fields(Step) if item.repr]
         rows = [[t, *(getattr(step, name) for name in names)] for t, step in enumerate(self, 1)]
         return Table(["step", *names], rows)
 
@@ -77,11 +83,13 @@ class Provenance(NamedTuple):
         domain: The learner's.
         step: The number of the task's step.
         draws: The excess losses that a bootstrap found for the task.
+        taken: That step, once it has been taken.
     """
 
     domain: ConvexSet
     step: int
     draws: Array | None = None
+    taken: Step | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +107,12 @@ class Record:
     point: Point
     _provenance: Provenance = field(repr=False)
 
+    @property
+    def step(self) -> Step:
+        """The step at which the task was learned."""
+        assert self._provenance.taken is not None
+        return self._provenance.taken
+
     @cached_property
     def solutions(self) -> SolutionSet:
         """The task's own minimizers over the domain. Their `constraints()` protect it exactly."""
@@ -108,20 +122,25 @@ class Record:
         if not own.solutions.exact:
             reasons = "; ".join(own.solutions.reasons)
             warn(f"{describe_record(self)}: its set is not exact: {reasons}.", InexactWarning)
-        return OwnMinimizers(domain, own)
+        return OwnMinimizers(domain, own, self.task)
 
     def replace(self, *, task: Task | cp.Expression) -> Record:
         """The record with another task, such as a subset or a summary, and that task's optimum."""
-        domain, step, _ = self._provenance
+        provenance = self._provenance._replace(draws=None)
+        domain = provenance.domain
         with naming(describe_record(self)):
             task = detached(as_task(task))
             declaration_of(task).check(domain.space)
-            return Record(task, infimum_over(domain, task)[0], self.point, Provenance(domain, step))
+            return Record(task, infimum_over(domain, task)[0], self.point, provenance)
 
 
 def provenance_of(record: Record) -> Provenance:
     """What the package knows of a record."""
     return record._provenance  # noqa: SLF001
+
+
+def with_step(record: Record, step: Step) -> Record:
+    return replace(record, _provenance=provenance_of(record)._replace(taken=step))
 
 
 def describe_record(record: Record) -> str:
@@ -135,6 +154,8 @@ class Outcome(NamedTuple):
     Attributes:
         vector: The new point, if it is not that of `solutions`.
         expected: Whether the step is inexact by its nature, so that no warning is due.
+        duals: Those of a `Step`; `None` stands for those of the task over the set so far.
+        variables: Those of a `Step`; `None` stands for the task's local ones.
     """
 
     solutions: ConvexSet
@@ -144,3 +165,5 @@ class Outcome(NamedTuple):
     multipliers: tuple[float, ...] | None = None
     vector: Array | None = None
     expected: bool = False
+    duals: dict[str, Any] | None = None
+    variables: dict[str, Any] | None = None

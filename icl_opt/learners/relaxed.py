@@ -11,8 +11,9 @@ import cvxpy as cp
 
 from icl_opt.errors import InfeasibleError, TaskError, naming
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.base import Learner, multipliers_of
-from icl_opt.learners.constrained import Limits, least_slack, solve_limited
+from icl_opt.learners.base import Learner
+from icl_opt.learners.constrained import least_slack
+from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.memory import check_memory, compacted, sampled, step_seed
 from icl_opt.learners.records import (
     Outcome,
@@ -23,9 +24,9 @@ from icl_opt.learners.records import (
     provenance_of,
 )
 from icl_opt.learners.slack import BootstrapSlack, UniformSlack, resampled_excesses
+from icl_opt.learners.step_program import StepProgram, bounded
 from icl_opt.learners.summary import Brief
 from icl_opt.modeling import arguments
-from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import Minimum, infimum_over, meet, minimize_over
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
@@ -145,22 +146,28 @@ class RelaxedLearner(Learner):
                 within = (
                     meet(within, self._domain, self._minimizers(record)) if slack == 0 else within
                 )
-            found = self._minimize(within, task, limits)
+            found = self._minimize(program := bounded(within, task, limits), task)
         except InfeasibleError:
             if not self._past:
                 raise
             raise self._infeasible(task) from None
-        multipliers = None if 0 in slacks else multipliers_of(found, len(limits))
-        if multipliers is not None:
-            remaining = iter(multipliers)
-            multipliers = tuple(next(remaining) if slack < math.inf else 0.0 for slack in slacks)
-        return self._outcome(task, found, multipliers)
+        values = None if 0 in slacks else program.multipliers(found, range(len(limits)))
+        remaining = iter(values or ())
+        multipliers = (next(remaining) if slack < math.inf else 0.0 for slack in slacks)
+        return self._outcome(task, found, program, None if values is None else tuple(multipliers))
 
-    def _minimize(self, within: ConvexSet, task: Task, limits: Limits) -> Minimum:
-        if limits:
-            return solve_limited(within, task, limits)
-        own = self._alone(task)[1] if within is self._domain else None
-        return own or minimize_over(within, task)
+    def _minimize(self, program: StepProgram, task: Task) -> Minimum:
+        if program.labels:
+            return program.solve()
+        own = self._alone(task)[1] if program.within is self._domain else None
+        return own or minimize_over(program.within, task)
+
+    def _state_directly(self, statement: Statement, task: Task) -> Formulation:
+        for (step, record), slack in zip(statement.earlier(), self._slacks(), strict=True):
+            if slack < math.inf:
+                optimum = statement.parameter("c", step, record.optimum)
+                statement.bound(step, record, optimum + statement.parameter("zeta", step, slack))
+        return statement.finished(cp.Minimize(task.loss))
 
     def _infeasible(self, task: Task) -> InfeasibleError:
         least = least_slack(self._domain, task, [(r.task, r.optimum) for r in self._past])
@@ -212,8 +219,9 @@ class ResumedRelaxedLearner(RelaxedLearner):
         provenance = Provenance(self._domain, len(self._past) + 1)
         record = Record(task, optimum, None, provenance)
         draws = self._draws(record) if draws is None else draws
-        self._past.append(Record(task, optimum, None, provenance._replace(draws=draws)))
-        self._history.append(Step(task.name, math.nan, optimum, False, None, False))
+        step = Step(task.name, math.nan, optimum, False, None, False)
+        self._past.append(Record(task, optimum, None, provenance._replace(draws=draws, taken=step)))
+        self._history.append(step)
 
 
 def _slack(value: Any, name: str) -> float:

@@ -41,6 +41,7 @@ class Span:
             how much of it will seem to lie outside the subspace for that reason alone.
         steps: The number of tasks so far.
         precision: The error of a unit combination of the data's columns, as a share of their size.
+        names: The index of the data frames so far.
         turn: Held by the thread that is taking a step.
     """
 
@@ -51,6 +52,7 @@ class Span:
     probes: Array
     steps: int = 0
     precision: float = 0.0
+    names: tuple[str, ...] | None = None
     turn: Turn = field(default_factory=Turn)
 
     @staticmethod

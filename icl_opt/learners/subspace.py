@@ -12,6 +12,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.learners.span import Span
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import as_data
+from icl_opt.modeling.frames import checked_names, columns_of
 from icl_opt.modeling.number_types import of_type, relative_errors
 from icl_opt.modeling.task import describe
 
@@ -88,6 +89,8 @@ class SubspaceLearner:
             with naming(subject):
                 self._span = copy.copy(self._span)
                 columns = self._columns(Y)
+                names = columns_of(Y.T) if hasattr(Y, "columns") else None
+                self._span.names = checked_names(self._span.names, names)
                 error = float(relative_errors(columns, of_type(Y)).max())
                 added, doubt = self._span.take(columns, self.tol, error)
             if doubt:

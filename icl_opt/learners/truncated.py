@@ -20,9 +20,11 @@ from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
 from icl_opt.geometry.truncation import Truncation
 from icl_opt.learners.base import Learner
+from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.memory import squares_loss
 from icl_opt.learners.records import Outcome, Record
 from icl_opt.learners.summary import Brief
+from icl_opt.modeling.notation.math import equal, fill, symbol, words
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
@@ -71,6 +73,15 @@ class TruncatedLearner(Learner):
             return cp.Problem(cp.Minimize(0 * cp.sum(self._space.vector())))
         fit = Squares(kept.axes, kept.axes @ kept.minimizers().origin, 0.0, 1.0)
         return cp.Problem(cp.Minimize(squares_loss(fit, self._space)))
+
+    def _state_directly(self, statement: Statement, task: Task) -> Formulation:
+        objective, axes, fit = self.compile(task).objective, symbol("V"), symbol("fit")
+        latex = r"\lVert {}^\top ({} - {}) \rVert_2^2"
+        written = fill("||{}' ({} - {})||_2^2", latex, axes, statement.point, fit)
+        statement.printer.know(objective.args[0], written)
+        statement.define(equal(axes, words("the strongest directions of all rows so far")))
+        statement.define(equal(fit, words("the least-squares point along them")))
+        return statement.finished(objective)
 
     def _settings(self) -> dict[str, Any]:
         return {"rank": self.rank}

@@ -33,6 +33,8 @@ def as_rounded(value: Any, name: str, precision: float | None) -> Rounded:
 
 def without_tensor(value: Any) -> Any:
     """A PyTorch tensor as an array, wherever it lives and whatever its gradient; else the value."""
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "to_dense"):
+        return list(map(without_tensor, value))
     if not (hasattr(value, "detach") and hasattr(value, "to_dense")):
         return value
     value = value.detach().cpu().to_dense()

@@ -51,13 +51,7 @@ class Declaration:
     @classmethod
     def of(cls, loss: Any, constraints: Any, local: Any, precision: Any = None) -> Self:
         """Check what a user has declared, and freeze it."""
-        local = (
-            [local]
-            if isinstance(local, cp.Variable)
-            else arguments.listed(local, "local", "variables")
-        )
-        if not all(isinstance(variable, cp.Variable) for variable in local):
-            raise TaskError("local must list CVXPY variables.")
+        local = local_variables(local)
         loss, constraints = _scalar(loss), arguments.constraint_list(constraints, "constraints")
         frozen = freeze(loss, constraints, checked_precision(precision))
         check_convex(frozen)
@@ -111,14 +105,14 @@ class Declaration:
                     )[0]
                 except SolverError:
                     pass
-            loss, *constraints = self._at(values)
+            loss, *constraints = self.at(values)
             return ConstraintSystem(Space(self.local or cp.Variable())).infimum(
                 loss, [*constraints, *attribute_constraints(_bounded(self.local))], None
             )
         except InfeasibleError:
             return math.inf
 
-    def _at(self, values: Mapping[int, Array]) -> list[trees.Node]:
+    def at(self, values: Mapping[int, Array]) -> list[trees.Node]:
         """The loss and the constraints, with the variables held at these values."""
         roots = [self.loss, *self.constraints]
         fixed = {variable.id: cp.Constant(values[variable.id]) for variable in self.variables}
@@ -147,7 +141,7 @@ class Declaration:
             if not space.holds(variable):
                 raise TaskError(
                     f"the variable {variable.name()}, of shape {variable.shape}, is not the "
-                    "learner's. Add it to w, or declare it as Task(..., local=[...])."
+                    "learner's. Add it to w, or declare the task with local=[...]."
                 )
         for variable in self.local:
             if variable.id in space.offsets:
@@ -199,13 +193,20 @@ class Declaration:
             local=self.local + [v for v in self.variables if v.id not in space.offsets],
         )
 
-    def detached(self) -> Self:
-        """The same, with new local variables."""
-        fresh = {v.id: cp.Variable(v.shape, **v.attributes) for v in self.local}
+    def with_local(self, fresh: Mapping[int, cp.Variable]) -> Self:
+        """The same, with other variables in place of the local ones with these ids."""
         loss, *constraints = trees.substitute([self.loss, *self.constraints], fresh)
-        result = self.of(loss, constraints, list(fresh.values()))
+        result = self.of(loss, constraints, [fresh.get(v.id, v) for v in self.local])
         result.space = self.space
         return result
+
+
+def local_variables(local: Any) -> list[cp.Variable]:
+    local = [local] if isinstance(local, cp.Variable) else local
+    local = arguments.listed(local, "local", "variables")
+    if not all(isinstance(variable, cp.Variable) for variable in local):
+        raise TaskError("local must list CVXPY variables.")
+    return local
 
 
 def _bounded(variables: list[cp.Variable]) -> list[cp.Variable]:

@@ -24,6 +24,7 @@ from icl_opt.modeling.data import (
     read_only,
     without_tensor,
 )
+from icl_opt.modeling.declaration import local_variables
 from icl_opt.modeling.frames import check_indices, columns_of, in_order
 from icl_opt.modeling.lowering.copies import (
     copied,
@@ -32,7 +33,7 @@ from icl_opt.modeling.lowering.copies import (
     own_constant,
     roundings_of,
 )
-from icl_opt.modeling.lowering.trees import rewrite, show, walk
+from icl_opt.modeling.lowering.trees import given_name, rewrite, show, walk
 from icl_opt.modeling.number_types import checked_precision, relative_errors
 from icl_opt.modeling.task import Source, Task, as_task, declaration_of, describe
 
@@ -49,8 +50,9 @@ def family(function: Callable[..., Any] | None = None, *, integer: Sequence[str]
     The function gives one loss per sample, and the family's task is their mean. Its data are
     positional, with samples on axis 0, and reach it as float64 arrays; its settings are keywords.
     Or it gives a whole `Task`, and its data may then have any lengths. Every family also accepts
-    `name`, `sample_weight` (a weighted mean), `penalty` (a convex expression added to the mean)
-    and `precision` (the relative error of the data, by default that of each array's type).
+    `name`, `sample_weight` (a weighted mean), `penalty` (a convex expression added to the mean),
+    `local` (variables of the task's own, as for a `Task`) and `precision` (the relative error of
+    the data, by default that of each array's type).
 
     Args:
         function: The function to decorate.
@@ -75,12 +77,15 @@ def family(function: Callable[..., Any] | None = None, *, integer: Sequence[str]
         name: Any = None,
         sample_weight: Any = None,
         penalty: Any = None,
+        local: Any = None,
         precision: Any = None,
         **settings: Any,
     ) -> Task:
         with naming(describe(name) if name is not None else f"the {function.__name__} task"):
             if "precision" in signature.parameters and precision is not None:
                 settings["precision"], precision = precision, None  # the family's own argument
+            if "local" in signature.parameters and local is not None:
+                settings["local"], local = local, None
             try:
                 signature.bind(*args, **settings)
             except TypeError as error:
@@ -103,6 +108,7 @@ def family(function: Callable[..., Any] | None = None, *, integer: Sequence[str]
                 name,
                 tuple(whole),
                 checked_precision(precision),
+                () if local is None else local_variables(local),
             )
             return recipe.on(*data, sample_weight=sample_weight)
 
@@ -144,6 +150,7 @@ class _Recipe:
     name: Any
     integer: Sequence[str] = ()
     precision: float | None = None
+    local: Sequence[cp.Variable] = ()
     data: Sequence[Any] = ()
     weights: Array | None = None
     errors: Sequence[Array] = ()
@@ -241,7 +248,7 @@ class _Recipe:
             if errors_of(node) is None:  # a copy that no task has yet
                 node.icl_errors = errors
             elif errors.max() > errors_of(node).max():
-                return factor_constant(node.value, roundings_of(node), errors)
+                return factor_constant(node.value, roundings_of(node), errors, given_name(node))
             return None
 
         return rewrite(roots, change)
@@ -277,7 +284,7 @@ class _Recipe:
             raise TaskError(
                 f"{error} (w has shape {getattr(self.w, 'shape', 'of a list')}{shapes})."
             ) from error
-        own: dict[str, Any] = {}
+        own: dict[str, Any] = {"local": self.local}
         if isinstance(result, Task):
             if self.weights is not None:
                 raise TaskError(
@@ -285,7 +292,7 @@ class _Recipe:
                 )
             result = as_task(result, self.precision)
             loss, *constraints = self._with_errors([result.loss, *result.constraints])
-            losses, own = None, {"constraints": constraints, "local": result.local}
+            losses, own = None, {"constraints": constraints, "local": [*result.local, *self.local]}
         else:
             if getattr(result, "size", 0) == 1 and samples != 1:
                 raise TaskError(
@@ -296,7 +303,7 @@ class _Recipe:
             loss = (
                 cp.sum(losses) / own_constant(samples)
                 if self.weights is None
-                else (self.weights / self.weights.sum()) @ losses
+                else own_constant(self.weights / self.weights.sum(), "p") @ losses
             )
         if self.penalty is not None:
             if (
@@ -310,7 +317,7 @@ class _Recipe:
         name = result.name if self.name is None and isinstance(result, Task) else self.name
         task = Task(loss, name=name, samples=samples, **own)
         declaration_of(task).source = Source(
-            losses, self.subset, self.on, self.data, self.w, self.columns
+            losses, self.subset, self.on, self.data, self.w, self.columns, self.names
         )
         return task
 

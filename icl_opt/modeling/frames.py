@@ -49,7 +49,7 @@ def in_order(frame: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
 def labels_of(w: Any, columns: Sequence[tuple[str, ...] | None], space: Space) -> Labels:
     """Those of a family's call. Features go with the rows of w, and outputs with its columns."""
     frames = [own for own in columns if own is not None]
-    labels: Labels = {}
+    labels: dict[tuple[int, int], str] = {}
     for part in (w if isinstance(w, list | tuple) else [w]) if frames else ():
         if not (isinstance(part, cp.Expression) and part.ndim and part.is_affine()):
             continue
@@ -71,8 +71,16 @@ def agreed(known: Labels, new: Labels) -> Labels:
     order. Names that no earlier task has say nothing."""
     for axis in (0, 1) if new else ():
         keys = [key for key in new if key[0] == axis and key in known]
-        _check_order([new[key] for key in keys], [known[key] for key in keys], "an earlier task")
+        _check_order([new[key] for key in keys], [known[key] for key in keys], "an earlier one")
     return {**new, **known} if new else known
+
+
+def checked_names(
+    known: tuple[str, ...] | None, new: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """The names to go on with; `TaskError` if the new ones are the known ones in another order."""
+    _check_order(new or (), known or (), "an earlier one")
+    return known or new
 
 
 def _check_order(own: Sequence[str], wanted: Sequence[str], other: str) -> None:

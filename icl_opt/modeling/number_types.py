@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,16 @@ def checked_precision(precision: Any) -> float | None:
 
 def of_type(value: Any) -> Array:
     """The precision of an array's or a tensor's type; of a data frame's, column by column."""
-    kinds = getattr(value, "dtypes", None) if hasattr(value, "columns") else None
-    if kinds is None:
-        return np.array(_of_name(getattr(value, "dtype", "")))
-    return np.array([_of_name(kind) for kind in kinds])
+    if hasattr(value, "columns") and hasattr(value, "dtypes"):
+        return np.array([_of_name(kind) for kind in value.dtypes])
+    if isinstance(value, list | tuple) and value:  # of rows, or of numbers
+        return np.asarray(of_type(value[0]).max())
+    return np.array(_of_name(getattr(value, "dtype", "")))
 
 
 def _of_name(kind: Any) -> float:
-    return _TYPES.get(str(kind).lower().rpartition(".")[2], 0.0)
+    found = re.search(r"b?float\d+", str(getattr(kind, "name", kind)).lower())
+    return _TYPES.get(found[0], 0.0) if found else 0.0
 
 
 def of_entries(values: Matrix) -> float:
@@ -50,10 +53,13 @@ def of_entries(values: Matrix) -> float:
 
 def _seem_rounded(fractions: Array) -> bool:
     """Whether numbers that fit in float32 were rounded to it. Typed ones fit too, as 0.375,
-    2000000.5 and 1 + 2⁻¹⁷ do, but they leave its last binary digits unused, or have few places."""
+    2000000.5 and 1 + 2⁻¹⁷ do, but they have few digits or places, or sum few powers of two."""
     significands = np.ldexp(np.frexp(fractions)[0], _TYPED)
     long = np.unique(fractions[significands != np.rint(significands)][:1000])
-    digits = np.ldexp(np.frexp(long)[0], 24).astype(int)
+    digits = np.ldexp(np.abs(np.frexp(long)[0]), 24).astype(int)
+    # This counts the powers of two that it takes to write a number, with either sign.
+    is_irregular = np.bitwise_count(digits ^ 3 * digits) > 3
+    long, digits = long[is_irregular], digits[is_irregular]
     last = digits & -digits  # the value of each one's last digit 1
     if not len(long) or len(long) * np.log2(last.min()) > _CHANCE:
         return False
@@ -64,7 +70,7 @@ def _seem_rounded(fractions: Array) -> bool:
 def relative_errors(values: Matrix, precision: Array | float, is_type: bool = True) -> Array:
     """The error that decisions take for each column of a matrix, or for a whole vector.
 
-    Whole numbers are exact, unless they are so large that their type has no others.
+    Whole numbers are exact, unless they are so large that their type skips some.
     """
     if not np.any(precision):
         return np.zeros(())
@@ -72,9 +78,7 @@ def relative_errors(values: Matrix, precision: Array | float, is_type: bool = Tr
     entries = values.data if sp.issparse(values) else np.asarray(values, dtype=float)
     is_rounded = entries != np.rint(entries)
     if is_type:
-        is_rounded |= (
-            np.abs(entries) * (precision.max() if sp.issparse(values) else precision) > 0.5
-        )
+        is_rounded |= np.abs(entries) * (precision.max() if sp.issparse(values) else precision) > 1
     if sp.issparse(values) and values.ndim == 2:
         is_rounded = np.bincount(values.tocoo().col, is_rounded, values.shape[1]) > 0
     else:

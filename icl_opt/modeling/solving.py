@@ -241,7 +241,14 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
             # The rows of a set that is not exact may be too blurred to show a conflict, or to be
             # cut without new doubts.
             is_plain = set(common.reasons) <= set(current.reasons)
-            if current.exact or (is_plain and not _misses(common, task, optimum)):
+            if common.precision is not None and common.exact and not task.local:
+                # Coarse data meet within a bound on their errors, which a long stream makes wide.
+                # So the loss at the point must agree too, and is what the step reports.
+                value = scalar(task.loss, common.space.values(common.vector))
+                if audited(common, task, optimum).exact:
+                    return Advance(common, value, optimum)
+                conflict = value > optimum
+            elif current.exact or (is_plain and not _misses(common, task, optimum)):
                 return Advance(common, optimum, optimum)
         except InfeasibleError:
             # The direction of a curved face is only estimated, so there the values must agree.

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 
-from icl_opt.errors import TaskError, naming, printable
+from icl_opt.errors import NotApplicableError, TaskError, naming, printable
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
+from icl_opt.modeling.calculus.gradient import gradients
 from icl_opt.modeling.data import read_only
 from icl_opt.modeling.declaration import Declaration
 from icl_opt.modeling.frames import Labels, agreed, labels_of
+from icl_opt.modeling.lowering import trees
+from icl_opt.modeling.notation.formula import Formula
+from icl_opt.modeling.notation.math import Line, as_latex, as_text, words
+from icl_opt.modeling.notation.printer import Variables
 from icl_opt.modeling.space import Point, Space
 
 
 class Source(NamedTuple):
     """What a family's task remembers: its per-sample losses, how to declare it again, its data,
-    the unknowns that it was called with, and the names of its data frames' columns."""
+    the unknowns that it was called with, its data frames' columns, and the names of its data."""
 
     losses: cp.Expression | None
     subset: Callable[[Any], Task]
@@ -27,6 +33,7 @@ class Source(NamedTuple):
     data: Sequence[Any] = ()
     w: Any = None
     columns: Sequence[tuple[str, ...] | None] = ()
+    names: Sequence[str] = ()
 
 
 @dataclass(eq=False)
@@ -38,11 +45,34 @@ class TaskDeclaration(Declaration):
         prepared: For a stand-in from a worker: the part of the task to remember, and its
             resampled losses.
         named: The `labels` of a task that has lost its source, on its way from a worker.
+        declared_as: The `formula` of the task that this one is a short form of.
     """
 
     source: Source | None = None
     prepared: tuple[Task, Array | None] | None = None
     named: Labels | None = None
+    declared_as: Formula | None = None
+
+    @property
+    def named_data(self) -> dict[str, Any]:
+        """A family's arrays, by the names of its arguments."""
+        pairs = zip(self.source.names, self.source.data, strict=False) if self.source else ()
+        return {name: array for name, array in pairs if not isinstance(array, cp.Expression)}
+
+    def formula(self, variables: Variables) -> Formula:
+        return self.declared_as or Formula.of(self, self.named_data, variables)
+
+    def is_among(self, nodes: Container[int]) -> bool:
+        """Whether the nodes with these ids hold its loss, or the losses of its samples. CVXPY
+        merges a sum into a longer one, and only its terms are then left."""
+        losses = [self.loss] if self.source is None else [self.loss, self.source.losses]
+        return any(
+            all(id(term) in nodes for term in loss.args)
+            if "AddExpression" in trees.kinds(loss)
+            else id(loss) in nodes
+            for loss in losses
+            if loss is not None
+        )
 
     def labels(self, space: Space) -> Labels:
         """The names that the task's data frames give to the unknowns of a space."""
@@ -106,6 +136,21 @@ class Task:
         )
         return f"Task({', '.join([f'loss of {shapes}' if shapes else 'constant loss', *facts])})"
 
+    def __str__(self) -> str:
+        return as_text(self._lines())
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
+
+    def latex(self) -> str:
+        """The formula that `print` shows, as an `aligned` environment for math mode."""
+        return as_latex(self._lines())
+
+    def _lines(self) -> list[Line]:
+        own = self._declaration
+        variables = Variables(own.variables if own.space is None else own.space.variables)
+        return own.formula(variables).indexed(words("" if self.name is None else str(self.name)))
+
     @property
     def loss(self) -> cp.Expression:
         """The loss, with every parameter at its value of the time of declaration."""
@@ -167,6 +212,26 @@ class Task:
         with naming(describe(self.name)):
             return self._declaration.value(self._declaration.read(point))
 
+    def gradient(self, w: cp.Variable | Sequence[cp.Variable]) -> Any:
+        """∇L as a CVXPY expression of the shape of `w`; a list of them for a list.
+
+        It is affine if the loss is quadratic. Otherwise it need not follow the rules of DCP, but
+        has a `.value` inside the loss's domain.
+
+        Raises:
+            NotApplicableError: If the loss is not differentiable, or the task has constraints or
+                local variables.
+        """
+        with naming(describe(self.name)):
+            variables = Space(w).variables
+            if self.constraints or self.local:
+                raise NotApplicableError(
+                    "a task with constraints or local variables has no gradient in closed form. "
+                    "That of its loss alone is icl.Task(task.loss).gradient(w)."
+                )
+            found = gradients(self.loss, variables)
+        return found if isinstance(w, list | tuple) else found[0]
+
     def _bound(self, task: Task) -> Task:
         declaration_of(task).space = self._declaration.space
         return task
@@ -194,10 +259,27 @@ def detached(task: Task) -> Task:
     """The task with new local variables, so that it can stand beside itself in a program."""
     if not task.local:
         return task
+    fresh = {v.id: cp.Variable(v.shape, v.name(), **v.attributes) for v in task.local}
     with naming(describe(task.name)):
-        declaration = declaration_of(task).detached()
-    declaration.source = declaration_of(task).source
+        return _with_local(task, fresh)
+
+
+def _with_local(task: Task, fresh: dict[int, cp.Variable]) -> Task:
+    """The task with other local variables, which its subsets then have too."""
+    declaration = declaration_of(task).with_local(fresh)
+    if (source := declaration_of(task).source) is not None:
+        declaration.source = source._replace(
+            losses=None if source.losses is None else trees.substitute([source.losses], fresh)[0],
+            subset=partial(_declared_with, source.subset, fresh),
+            on=partial(_declared_with, source.on, fresh),
+        )
     return public_task(declaration, task.name, task.samples)
+
+
+def _declared_with(
+    declare: Callable[..., Task], fresh: dict[int, cp.Variable], *args: Any, **options: Any
+) -> Task:
+    return _with_local(declare(*args, **options), fresh)
 
 
 def check_labels(tasks: Iterable[Task], space: Space) -> None:

@@ -131,7 +131,14 @@ class Span:
             rows.main.shape[1] * rows.columns, math.gcd(rows.columns, self.affine.columns)
         )
         main = mx.repeated(rows.main, rows.columns // span.affine.columns)
-        return self.values / EPS * span.affine.noise(main).ravel()
+        affine, sizes = span.affine, abs(main)
+        # The basis's error reaches a row through the unknowns that the row holds, and no others.
+        shares = mx.scale_columns(sizes, 1 / mx.nonzero(affine.units))
+        shares = mx.scale_rows(1 / mx.nonzero(mx.row_maxima(shares)), shares)
+        reach = np.sqrt(mx.squares(shares) @ (affine.units[:, None] * affine.origin) ** 2)
+        drift = mx.rms((main @ affine.drift).reshape(main.shape[0], affine.columns, -1)) / EPS
+        rounding = sizes @ np.abs(affine.origin) + affine.amplification(main)[:, None] * reach
+        return self.values * (drift + rounding).ravel()
 
     def free_part(self, rows: Array) -> Array:
         """The part of each row along the free directions, or 0 if that is a double's rounding."""
@@ -258,5 +265,5 @@ def warn_of_rank(levels: Array, rank: int) -> None:
     warn_of_data(
         f"the columns of the data are nearly dependent: a singular value is {closest:.0f} times "
         f"the error that their precision gives. It was read as {'real' if is_kept else 'rounding'}"
-        f", so they fix {rank} new directions. For the other reading, {other}."
+        f", so the number of new directions is {rank}. For the other reading, {other}."
     )

@@ -74,6 +74,7 @@ class ExpressionWriter:
             value = self._document.numbers(node.value)
             errors = errors_of(node)
             facts = {
+                "name": trees.given_name(node),
                 "roundings": float(roundings_of(node)),
                 "errors": self._document.numbers(errors if np.any(errors) else 0.0),
             }
@@ -84,6 +85,8 @@ class ExpressionWriter:
         entry: Json = {"op": name, "args": [self._numbers[id(arg)][0] for arg in node.args]}
         if isinstance(node, cp.Expression):
             entry["shape"] = [int(length) for length in node.shape]
+        else:
+            entry["label"] = node.label
         settings = OPERATIONS[name].settings
         return entry | {key: value.write(node, self._document) for key, value in settings.items()}
 
@@ -138,6 +141,8 @@ class ExpressionReader:
             node = _constant(field, self._version)
         else:
             node = _operation(name, field, [self._nodes[k] for k in below])
+            if isinstance(node, cp.Constraint) and self._version >= 3:
+                node.label = field["label"].optional(Field.text)
             node.is_dcp()  # cached from the leaves up, so that CVXPY's recursion stays shallow
         self._nodes.append(node)
         self._depths.append(depth)
@@ -153,7 +158,9 @@ def _constant(field: Field, version: int) -> cp.Constant:
     field["roundings"].require(field["roundings"].finite() >= 0, "nonnegative")
     errors = field["errors"].numbers(np.shape(value)[1:2])
     field["errors"].require(not sp.issparse(errors) and np.all(errors >= 0), "nonnegative")
-    return factor_constant(value, field["roundings"].finite(), errors)
+    return factor_constant(
+        value, field["roundings"].finite(), errors, field["name"].optional(Field.text)
+    )
 
 
 def _is_old_factor(value: Any) -> bool:

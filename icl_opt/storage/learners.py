@@ -65,13 +65,14 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         **{key: read(field["state"][key]) for key, read in kind.attributes.items()},
     }
     solutions = field["solutions"]
+    history = [read_step(step) for step in field["history"].items()]
     state = LearnerState(
         space,
         field["domain"].entry(reader.sets),
         reader.solved(solutions) if point is None else solutions.entry(reader.public_sets),
         point,
-        [read_step(step) for step in field["history"].items()],
-        [read_record(record, reader) for record in field["past"].items()],
+        history,
+        [read_record(record, reader, history) for record in field["past"].items()],
         kind.read(field["state"], reader),
         declared=paired(domain, domain, "domain"),
         labels=dict(map(_read_label, field["labels"].items())) if reader.version >= 3 else {},
@@ -82,7 +83,7 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         del settings["slack"]
         code = ("slack",)
     own = state_attributes(state) | own | settings
-    saved = read_saved(field, kind.cls, settings, own, AttributeReader(reader), code)
+    saved = read_saved(field, kind.cls, settings, own, AttributeReader(reader, history), code)
     limit = field["time_limit"].optional(Field.positive) if "time_limit" in field.names() else None
     return _with_time_limit(saved, limit)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -27,7 +28,17 @@ def write_step(step: Step, document: Document) -> Json:
         "exact": bool(step.exact),
         "multipliers": optional(step.multipliers, lambda values: [real(v) for v in values]),
         "condition": optional(step.condition, real),
+        "duals": ValueWriter(document).write(step.duals),
+        "variables": ValueWriter(document).write(step.variables),
     }
+
+
+def _read_by_name(step: Field, key: str) -> dict[str, Any]:
+    if key not in step.names():
+        return {}
+    values = ValueReader().read(step[key])
+    step[key].require(isinstance(values, dict), "a dict")
+    return values
 
 
 def read_step(field: Field) -> Step:
@@ -40,6 +51,8 @@ def read_step(field: Field) -> Step:
         field["exact"].flag(),
         field["multipliers"].optional(lambda values: tuple(v.real() for v in values.items())),
         field["condition"].optional(Field.real) if "condition" in field.names() else None,
+        _read_by_name(field, "duals"),
+        _read_by_name(field, "variables"),
     )
 
 
@@ -52,19 +65,24 @@ def write_record(record: Record, writer: Writer) -> Json:
         "domain": writer.sets.add(provenance.domain),
         "step": int(provenance.step),
         "draws": optional(provenance.draws, array),
+        "taken": optional(provenance.taken, lambda step: write_step(step, writer.document)),
     }
 
 
-def read_record(field: Field, reader: Reader) -> Record:
+def read_record(field: Field, reader: Reader, history: Sequence[Step]) -> Record:
     space, optimum = reader.space, field["optimum"].real()
     field["optimum"].require(optimum < np.inf, "finite, or minus infinity")
     draws = field["draws"].optional(lambda values: values.array((None,), infinite=True))
     field["draws"].require(draws is None or (len(draws) and draws.min() >= 0), "excesses")
+    number = field["step"].integer(1)
+    taken = field["taken"].optional(read_step) if "taken" in field.names() else None
+    if taken is None and number <= len(history):
+        taken = history[number - 1]
     return Record(
         field["task"].entry(reader.tasks),
         optimum,
         field["point"].optional(lambda point: space.point(point.array((space.size,)))),
-        Provenance(field["domain"].entry(reader.sets), field["step"].integer(1), draws),
+        Provenance(field["domain"].entry(reader.sets), number, draws, taken),
     )
 
 
@@ -97,8 +115,8 @@ class AttributeWriter(ValueWriter):
 
 
 class AttributeReader(ValueReader):
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, history: Sequence[Step]) -> None:
+        self._reader, self._history = reader, history
 
     def other(self, tag: str, body: Field) -> Any:
         reader = self._reader
@@ -110,7 +128,7 @@ class AttributeReader(ValueReader):
             case "solutions":
                 return body.entry(reader.public_sets)
             case "record":
-                return read_record(body, reader)
+                return read_record(body, reader, self._history)
             case "step":
                 return read_step(body)
             case "point":

@@ -23,6 +23,7 @@ def write_subspace(learner: SubspaceLearner, document: Document) -> dict[str, Js
         "probes": document.array(span.probes),
         "steps": int(span.steps),
         "precision": real(span.precision),
+        "names": list(span.names or ()),
         "exact": bool(learner.exact),
         **write_additions(learner, SubspaceLearner, own, ValueWriter(document)),
     }
@@ -39,6 +40,7 @@ def read_subspace(header: Field) -> Saved:
     span = Span(n, mode, dual, rows, field["probes"].array((n, PROBES)), field["steps"].integer())
     if header["version"].integer(1) >= 3:
         span.precision = SHARE.read(field["precision"]) or 0.0
+        span.names = tuple(name.text() for name in field["names"].items()) or None
     settings = {"n": n, "representation": mode, "tol": tol}
     state = {"n": n, "tol": tol, "exact": field["exact"].flag(), **span_attributes(span)}
     return read_saved(field, SubspaceLearner, settings, state, ValueReader())

@@ -52,6 +52,7 @@ def write_task(task: Task, document: Document, expressions: ExpressionWriter) ->
         "local": [expressions.variable(variable) for variable in local],
         "losses": _write_losses(task, expressions),
         "data": _write_data(task, expressions),
+        "names": list(declaration_of(task).named_data),
         "attributes": write_attributes(added, ValueWriter(document), describe(task.name)),
     }
 
@@ -113,7 +114,8 @@ def read_task(field: Field, expressions: ExpressionReader) -> Task:
     arrays = field["data"].items() if "data" in field.names() else []
     data = [_read_array(array, expressions, samples) for array in arrays]
     if losses is not None or data:
-        declaration.source = Source(losses, _no_family, _no_family, data)
+        names = [name.text() for name in field["names"].items()] if "names" in field.names() else []
+        declaration.source = Source(losses, _no_family, _no_family, data, names=names)
     vars(task).update(read_attributes(field["attributes"], ValueReader(), Task, vars(task)))
     return task
 

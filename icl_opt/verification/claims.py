@@ -49,16 +49,11 @@ class Claims:
         self.routes = {_FIRST: [each, losses, unseen, levels]}
         if run.conflict is None:
             bounded = self._program(lambda step: [[0.0] * (step - 1) + [1.0]] * _tries(each, 2))
-            value = Route("form='value'", lambda: other_forms.value_form(run), Role.OPTIONAL)
             self.routes |= {
                 _ASSUMPTION: self._assumption(each),
-                "proposition-2": [each, losses, unseen, bounded, value],
+                "proposition-2": [each, losses, unseen, bounded],
                 "proposition-4": self._multitask(losses, unseen),
-                "proposition-10": [
-                    *self.routes[_FIRST],
-                    self._solves(),
-                    self._form("intersection"),
-                ],
+                "proposition-10": [*self.routes[_FIRST], self._solves()],
             }
             orders = Route("other orders", lambda: other_forms.reordered(run), Role.OPTIONAL)
             self.routes[_FIRST].append(orders)

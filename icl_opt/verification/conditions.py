@@ -8,14 +8,14 @@ from functools import cached_property
 import cvxpy as cp
 
 from icl_opt.certificates.solution import Solution
-from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.errors import InfeasibleError, NotApplicableError, SolverError
 from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.task import Task, declaration_of, detached, localized, unnamed_task
 from icl_opt.program import Program
+from icl_opt.solvers.regions.conditions import common_minimizers, minimizer
 from icl_opt.solvers.regions.operations import restrict
 from icl_opt.solvers.regions.region import Region, whole_space
-from icl_opt.verification import kkt
 from icl_opt.verification.differences import is_sharp
 from icl_opt.verification.findings import Disagreement, Finding, RouteClosed
 from icl_opt.verification.margins import MAX_CONDITIONS_WORK
@@ -70,7 +70,7 @@ class Conditions:
         return program
 
     def _minimizer(self, task: Task) -> Solution:
-        return kkt.minimizer(self._domain, self._program(task))
+        return minimizer(self._domain, self._program(task))
 
     def _findings(
         self, steps: Sequence[int], solutions: Callable[[int], Sequence[Solution]]
@@ -83,7 +83,7 @@ class Conditions:
                 raise RouteClosed(f"the set is not exact after {run.name(step)}")
             try:
                 start = ideal.body.inside[: run.space.size]
-                region = kkt.common_minimizers(self._domain, solutions(step), start)
+                region = common_minimizers(self._domain, solutions(step), start)
                 try:
                     findings = self._compared(step, ideal, region, solutions(step))
                 except Disagreement:
@@ -95,6 +95,8 @@ class Conditions:
                     findings = self._compared(step, ideal, reduced, solutions(step))
                     self._gaps.add("curved constraints touch, which took facial reduction")
                 yield from findings
+            except NotApplicableError as error:
+                raise RouteClosed(str(error)) from None
             except (SolverError, InfeasibleError) as error:
                 kind = Disagreement if isinstance(error, Disagreement) else SolverError
                 raise kind(f"after {run.name(step)}, {error}") from None

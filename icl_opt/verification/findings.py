@@ -98,7 +98,7 @@ class Route:
 def judge(routes: Sequence[Route]) -> Check:
     """The verdict of a claim's routes. Those that were not taken count as undecided."""
     failed = next((r.check for r in routes if r.check and r.check.status == "fails"), None)
-    skipped = undecided("another route had failed" if failed else "time_limit ran out")
+    skipped = undecided("time_limit ran out")
     checks = {route.name: route.check or skipped for route in routes}
     if failed:
         return replace(failed, routes=checks)

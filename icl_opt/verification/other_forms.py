@@ -12,7 +12,7 @@ from icl_opt.learners.base import Learner, state_of
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import minimize_over
 from icl_opt.tolerances import INCLUDED
-from icl_opt.verification.differences import Difference, differences, refuse_doubts
+from icl_opt.verification.differences import Difference, differences, is_sharp, refuse_doubts
 from icl_opt.verification.findings import Finding, RouteClosed
 from icl_opt.verification.reference_run import ReferenceRun
 
@@ -70,7 +70,7 @@ def form(
                 if not gap <= tolerance:
                     assert point is not None
                     nearest = (solutions if is_in_ideal else ideal).project(point)
-                    is_exact = ideal.exact and solutions.exact
+                    is_exact = ideal.exact and is_sharp(solutions)
                     if not (is_exact and probed().tells_apart(point, nearest)):
                         raise SolverError(f"after {run.name(step)} its set differs by {gap:.1e}")
                 is_decided &= difference.is_decided
@@ -79,14 +79,6 @@ def form(
         raise RouteClosed(str(error)) from None
     if not is_decided and all(each.exact for each in run.sets) and solutions.exact:
         raise RouteClosed("a curved or nested constraint was only probed")
-
-
-def value_form(run: ReferenceRun) -> Iterator[Finding]:
-    """The last set of `form="value"`. It is a solver's own answer, so it refutes nothing."""
-    if len(run.literal_steps) < run.agreed:
-        raise RouteClosed("too many tasks")
-    run.literal(run.agreed)  # raises RouteClosed if programs of this size are too large
-    yield from form(run, "form='value'", learned(run, run.fresh(form="value")), first=run.agreed)
 
 
 def reordered(run: ReferenceRun) -> Iterator[Finding]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from icl_opt.errors import SolverError
 from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.lowering.trees import as_array, evaluate
 from icl_opt.modeling.reasons.wording import listed
 from icl_opt.verification.findings import Disagreement, Finding, RouteClosed
 from icl_opt.verification.margins import SLOPE, SLOPE_STEP, SOLVER_DISTANCE
@@ -64,19 +66,28 @@ def _optimality(
 
 
 def slopes(run: ReferenceRun) -> Iterator[Finding]:
-    """The gradients vanish on each set: no loss so far falls along a short step."""
+    """The gradients vanish on each set: no loss so far has a slope along a move."""
+    gradients = [task.gradient(run.space.variables) for task in run.tasks[: run.agreed]]
+
+    def slope(number: int, point: Array, move: Array) -> float:
+        values = run.space.values(point)
+        parts = [as_array(evaluate(part, values)).ravel() for part in gradients[number]]
+        return float(np.concatenate(parts) @ move)
+
     for step, probed in run.probed_sets():
-        moves = [sign * SLOPE_STEP * move for move in probed.moves for sign in (1, -1)]
         tolerance = SLOPE if probed.solutions.exact else SOLVER_DISTANCE
-        for number, task in enumerate(probed.tasks, 1):
-            rounding = 100 * np.spacing(abs(task.level))
-            for point in probed.witnesses[:3]:
-                fall = task.value(point) - min(task.value(point + move) for move in moves)
+        for number, task in enumerate(probed.tasks):
+            for point, move in itertools.product(probed.witnesses[:3], probed.moves):
+                # A minimizer lies between two points where the slope has opposite signs. At the
+                # point itself, rounding would give |z|^1.1 a slope.
+                before, after = (
+                    slope(number, point + s * SLOPE_STEP * move, move) for s in (-1, 1)
+                )
                 yield Finding(
-                    (fall - rounding) / (SLOPE_STEP * task.unit),
+                    max(before, -after) / task.unit,
                     max(tolerance, probed.distance_tolerance()),
                     f"after {run.name(step)} the set has a point where the gradient of "
-                    f"{run.name(number)} is not 0",
+                    f"{run.name(number + 1)} is not 0",
                     point,
                 )
 

@@ -80,13 +80,12 @@ def verify(
 
 
 def _take(claims: list[list[Route]], space: Space, progress: bool | None) -> None:
-    """Take each route of these claims once, unless all that it serves have failed."""
+    """Take each route of these claims once."""
     routes = sorted(dict.fromkeys(r for own in claims for r in own), key=lambda route: route.role)
 
     def steps() -> Iterator[None]:
         for route in routes:
-            if any(route in own and judge(own).status != "fails" for own in claims):
-                route.take(space)
+            route.take(space)
             yield
 
     with_progress(steps(), routes, progress, "route")

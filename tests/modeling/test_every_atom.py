@@ -108,17 +108,14 @@ for name, cone, faces in [
 ]:  # fmt: skip
     for face, (cost, *answer) in faces.items():
         CASES[f"{name}, {face}"] = (np.array(cost) @ x, [*BOX, cone], *answer)
-if hasattr(cp, "RSOC"):
-    CASES["RSOC"] = (
-        u - r * x[2],
-        [*BOX, cp.RSOC(x[0], x[1], x[2:])],
-        1,
-        [0, 0, 0],
-        [1 / r, 1 / r, 1],
-    )
-if any(kind.__name__ == "HuberPerspectiveAtom" for kind in CANON_METHODS):
-    loss = cp.huber(x[0], 2, t=x[1]) + x[1] - 2 * x[0]
-    CASES["HuberPerspectiveAtom"] = (loss, BOX, 2, [0, 0, -1], [1, 1, 1])
+CASES["RSOC"] = u - r * x[2], [*BOX, cp.RSOC(x[0], x[1], x[2:])], 1, [0, 0, 0], [1 / r, 1 / r, 1]
+CASES["HuberPerspectiveAtom"] = (
+    cp.huber(x[0], 2, t=x[1]) + x[1] - 2 * x[0],
+    BOX,
+    2,
+    [0, 0, -1],
+    [1, 1, 1],
+)
 
 LINEAR = {"Equality", "Inequality", "Zero", "NonNeg", "NonPos"}
 # These need whole numbers, or arise only inside CVXPY's reductions.

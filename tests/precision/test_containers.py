@@ -27,7 +27,7 @@ def test_columns_in_another_order(table, make, saved, tmp_path):
     if saved:
         learner.save(tmp_path / "state")
         learner = icl.load(tmp_path / "state", w)
-    with pytest.raises(icl.TaskError, match="column 'c' where an earlier task has 'a'"):
+    with pytest.raises(icl.TaskError, match="column 'c' where an earlier one has 'a'"):
         learner.learn(F.least_squares(w, X[list("cab")], y))
     learner.learn(F.least_squares(w, X, y))
     assert_allclose(learner.point, [1, 2, 3])
@@ -64,3 +64,32 @@ def test_a_tensor_that_requires_a_gradient(kind):
     assert_allclose(learner.point, wanted, atol=10 * torch.finfo(tensor.dtype).eps)
     model = ContinualRegressor(fit_intercept=False).fit(tensor, torch.tensor(y))
     assert_allclose(model.coef_, wanted, atol=10 * torch.finfo(tensor.dtype).eps)
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [list, lambda X: X.astype(">f4"), lambda X: pd.DataFrame(X).astype(pd.SparseDtype("f4", 0))],
+)
+def test_float32_in_any_container(holder):
+    (X, y), w = low_rank(), cp.Variable(30)
+    assert icl.IdealLearner(w).learn(F.least_squares(w, holder(X.astype("f4")), y)).dim == 20
+
+
+def test_an_estimator_checks_every_order(table):
+    X, y = table
+    numbered, Y = X.set_axis([0, 1, 2], axis=1), pd.DataFrame({"p": y, "q": -y})
+    model = ContinualRegressor().fit(numbered, Y)
+    for call in (model.partial_fit, model.score):
+        for data in ((numbered, Y[["q", "p"]]), (numbered[[2, 0, 1]], Y), (numbered, Y[::-1])):
+            with pytest.raises(icl.TaskError, match="order"):
+                call(*data)
+    assert model.score(numbered, Y) == pytest.approx(1)
+    assert_allclose(model.fit(numbered[[2, 0, 1]], y).coef_, [3, 1, 2])
+
+
+def test_a_subspace_checks_the_order_of_its_features(table, tmp_path):
+    learner = icl.SubspaceLearner(3)
+    learner.learn(table[0][:2].T)
+    learner.save(tmp_path / "state")
+    with pytest.raises(icl.TaskError, match="order"):
+        icl.load(tmp_path / "state").learn(table[0][list("cab")][:2].T)

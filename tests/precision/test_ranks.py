@@ -108,7 +108,14 @@ def test_banking77_keeps_its_rank(shared_data):
 
 
 @pytest.mark.parametrize(
-    "typed", [[0.375, 3], [2097151.5, 2097152.5], 1 + 2.0 ** -np.arange(17, 20)]
+    "typed",
+    [
+        [0.375, 3],
+        [1, 1 + 2.0**-20],
+        [1 - 2.0**-24],
+        [2097151.5, 2097152.5],
+        1 + 2.0 ** -np.arange(17, 20),
+    ],
 )
 def test_typed_numbers_that_fit_in_float32_are_doubles(typed):
     assert of_entries(np.array(typed)) == 0

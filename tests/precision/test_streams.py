@@ -1,6 +1,7 @@
 """Streams in float32 have the sets of their twins in float64, through every learner."""
 
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -175,3 +176,31 @@ def test_a_subspace(representation, tmp_path):
         learner.save(tmp_path / "state")
         learner = icl.load(tmp_path / "state")
     assert learner.rank == 12 and learner.exact
+
+
+@pytest.mark.parametrize("family", [F.least_squares, F.huber])
+def test_a_redundant_task_of_a_head(family):
+    rng, W = np.random.default_rng(0), cp.Variable((3, 2))
+    X, truth = rng.standard_normal((10, 3), np.float32), rng.standard_normal((3, 2), np.float32)
+    learner = icl.IdealLearner(W)
+    learner.learn_all([family(W, part, part @ truth) for part in (X[:5], X[5:])])
+    assert_allclose(learner.point, truth, atol=1e-5)
+
+
+def test_a_large_rounded_target_hides_no_conflict_in_another_unknown():
+    w = cp.Variable(2)
+    learner = icl.IdealLearner(w, on_conflict="ignore")
+    learner.learn(F.least_squares(w[:1], np.float32([[1.1]]), np.float32([1234567.9])))
+    step = learner.learn_all([cp.square(w[1] - 1), cp.square(w[1] - 1.001)])[1]
+    assert step.conflict and step.value == pytest.approx(1e-6)
+
+
+def test_a_long_stream_in_half_precision_still_sees_a_conflict():
+    rng, w = np.random.default_rng(0), cp.Variable(20)
+    X = rng.normal(size=(31, 20)).astype(np.float16)
+    y = (X @ rng.normal(size=20) + (np.arange(31) == 30)).astype(np.float16)
+    tasks = [F.least_squares(w, X[k : k + 1], y[k : k + 1]) for k in range(31)]
+    with warnings.catch_warnings(action="ignore", category=icl.DataWarning):
+        steps = icl.IdealLearner(w, on_conflict="ignore").learn_all(tasks)
+    assert [step.conflict for step in steps] == [False] * 30 + [True]
+    assert steps[-1].value == pytest.approx(1, abs=0.1)

@@ -10,8 +10,6 @@ import scipy.sparse as sp
 import icl_opt as icl
 from icl_opt.storage.operations import cvxpy_class
 
-# The operations that the installed CVXPY lacks.
-ABSENT = set() if hasattr(cp, "RSOC") else {"rsoc"}
 VALUES = [np.array([0.5, 1.5, 2.0]), np.array([[3.0, 1, 0.5], [1, 2, 0.25], [0.5, 0.25, 4]])]
 
 
@@ -117,4 +115,5 @@ def _constraints(x, X):
         "pow_cone_nd": cp.PowConeND(X[:2], x[:2], np.tile([0.2, 0.3, 0.5], (2, 1)), axis=1),
         "rel_entr_cone_quad": cp.RelEntrConeQuad(x, X[0], X[1], 2, 3),
         "op_rel_entr_cone_quad": cp.OpRelEntrConeQuad(X, 2 * X, 3 * X, 2, 3),
-    } | ({} if ABSENT else {"rsoc": cp.RSOC(x[:2], x[1:], X[:2], axis=1)})
+        "rsoc": cp.RSOC(x[:2], x[1:], X[:2], axis=1),
+    }

@@ -21,9 +21,7 @@ def test_every_operation_keeps_its_meaning(source, tmp_path):
     if source == "saved now":
         path = tmp_path / "state"
         samples.build("operations").save(path)
-        assert {node["op"] for node in forge.unpack(path)[0]["nodes"]} >= set(
-            OPERATIONS
-        ) - atoms.ABSENT
+        assert {node["op"] for node in forge.unpack(path)[0]["nodes"]} >= set(OPERATIONS)
     learner = icl.load(path)
     declared = atoms.everything(*learner.w)
     for variable, value in zip(learner.w, atoms.VALUES, strict=True):

@@ -14,10 +14,13 @@ from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import affine_set
 from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.learners import base, ideal
+from icl_opt.learners.step_program import StepProgram
 from icl_opt.modeling.solving import Advance, minimize_over
 from icl_opt.program import Block
 from icl_opt.solvers.routes import general
+from icl_opt.verification.claims import Claims
 from icl_opt.verification.conditions import Conditions
+from icl_opt.verification.findings import Role
 from icl_opt.verification.reference_run import ReferenceRun
 from tests import planted
 
@@ -164,7 +167,7 @@ def test_a_conflict_with_a_wrong_set_is_not_blamed_on_the_tasks(monkeypatch):
 
     def too_small(current, domain, task):
         step = advance(current, domain, task)
-        return step._replace(solutions=base.solve_program(step.solutions, w, []).solutions)
+        return step._replace(solutions=StepProgram(step.solutions, w, []).solve().solutions)
 
     monkeypatch.setattr(ideal, "advance", too_small)
     report = icl.verify(w, [cp.norm1(w - np.array([2, 5])), cp.square(w - 4)])
@@ -262,3 +265,43 @@ def test_the_conditions_call_no_face_rule(monkeypatch):
         monkeypatch.setattr(kind, "face", None)
     findings = list(Conditions(run).of_each_task())
     assert len(findings) == 6 and max(finding.gap for finding in findings) < 1e-12
+
+
+FACES = {
+    "forgets an inequality": (Huber, lambda face: lambda *args: Face(face(*args).fixed)),
+    "fixes too much": (Huber, lambda _: lambda self, z, *rest: Face(Pick(len(z)))),
+    "fixes a shift": (LogSumExp, lambda _: lambda self, z, *rest: Face(Pick(len(z)))),
+}
+
+
+@pytest.mark.parametrize("fault", FACES)
+def test_the_gradient_form_notices_a_broken_face_rule(fault, monkeypatch):
+    kind, broken = FACES[fault]
+    monkeypatch.setattr(kind, "face", broken(kind.face))
+    # Any of these would catch the fault sooner.
+    monkeypatch.setattr(verdict, "check_face", lambda *_: 0.0)
+    monkeypatch.setattr(Solution, "is_ill_conditioned", False)
+    monkeypatch.setattr("icl_opt.certificates.row_sets.can_drift", lambda *_: False)
+    w = cp.Variable(3)
+    loss = cp.huber(w[0] - 5) + cp.huber(w[0] + 5) + cp.square(w[1])
+    if kind is LogSumExp:
+        loss = cp.log_sum_exp(w) - np.array([0.2, 0.3, 0.5]) @ w
+    routes = icl.verify(w, [loss]).checks["proposition-3"].routes
+    assert routes["form='gradient'"].status == "fails", routes
+
+
+def test_every_route_notices_some_wrong_set():
+    w, tasks = squares()
+    tasks, names, noticed = list(map(icl.Task, tasks)), set(), set()
+    anchor = cp.sum_squares(w - 3)
+    for wrong in ([tasks[0], anchor], tasks[:1], [*tasks, anchor]):
+        run = ReferenceRun(icl.IdealLearner(w), tasks, np.random.default_rng(0))
+        other = icl.IdealLearner(w, on_conflict="ignore")
+        other.learn_all(wrong)
+        run.sets[1] = base.state_of(other).current
+        for route in {route for own in Claims(run).routes.values() for route in own}:
+            names.add(route.name)
+            is_firm = route.take(run.space).status == "fails" or route.role is Role.ESSENTIAL
+            noticed |= {route.name} if is_firm and route.check.status != "holds" else set()
+    # That one is about the tasks, and fails in the test of a conflict that the learner misses.
+    assert len(names) >= 13 and names - noticed == {"a common minimizer"}

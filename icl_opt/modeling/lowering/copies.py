@@ -43,8 +43,7 @@ def copied_node(node: Node, args: list[Node]) -> Node:
     if isinstance(node, cp.Constraint):
         # Solving a compiled step leaves the multipliers in the caller's constraint.
         result.dual_variables = node.dual_variables
-        if getattr(node, "label", None) is not None:
-            result.label = node.label
+        result.label = node.label
     return result
 
 
@@ -60,12 +59,14 @@ def own_constant(value: Any, name: str | None = None) -> cp.Constant:
     return _marked(cp.Constant(data, name))
 
 
-def factor_constant(value: Any, roundings: float, errors: Any = 0.0) -> cp.Constant:
+def factor_constant(
+    value: Any, roundings: float, errors: Any = 0.0, name: str | None = None
+) -> cp.Constant:
     """`own_constant`, with the error that the array has as a `Rows.factor`; 0 for declared data.
 
     Without it, the lowering would take the factor for data, and its rounding for information.
     """
-    constant = own_constant(value)
+    constant = own_constant(value, name)
     constant.icl_roundings, constant.icl_errors = roundings, np.asarray(errors)
     return constant
 
@@ -81,9 +82,7 @@ def with_errors(constant: Node, precision: float | None) -> Node:
     value = constant.value
     if precision is not None:
         errors = relative_errors(value, precision, is_type=False)
-        result = factor_constant(value, roundings_of(constant), errors)
-        result._name = constant._name  # noqa: SLF001
-        return result
+        return factor_constant(value, roundings_of(constant), errors, trees.given_name(constant))
     if errors_of(constant) is None:
         constant.icl_errors = relative_errors(value, of_entries(value))
     return constant
@@ -165,12 +164,11 @@ def _copied_leaf(leaf: Node) -> Node:
     if not isinstance(leaf, cp.Constant | cp.Parameter):
         return leaf
     if isinstance(leaf, cp.Parameter):
-        return own_constant(check_data(_value_of(leaf), leaf).copy())
+        return own_constant(check_data(_value_of(leaf), leaf).copy(), trees.given_name(leaf))
     check_data(leaf.value, leaf)
     if _is_marked(leaf):
         return leaf
-    name = leaf._name  # noqa: SLF001 (`name()` prints the data if there is none)
-    return own_constant(leaf.value.copy(), name)
+    return own_constant(leaf.value.copy(), trees.given_name(leaf))
 
 
 def _is_number(bound: Any) -> bool:

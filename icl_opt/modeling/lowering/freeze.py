@@ -190,7 +190,8 @@ def _bounded(constraints: Sequence[cp.Constraint]) -> Iterator[cp.Constraint]:
         elif (kept := finite_entries(constraint)) is not None and len(kept):
             side, values = found
             entries = cp.vec(constraint.args[1 - side] + np.zeros(constraint.shape), order="C")
-            yield entries[kept] <= values[kept] if side else values[kept] <= entries[kept]
+            rule = entries[kept] <= values[kept] if side else values[kept] <= entries[kept]
+            yield rule.set_label(constraint.label)
 
 
 def _bounded_inside(node: Node, args: list[Node]) -> Node | None:

@@ -131,8 +131,3 @@ def _constraint(
         _add_inner(builder, canonical.cone_form(constraint), visit, places)
     else:
         raise NoRule(name)
-
-
-def inequality_rows(constraints: Sequence[cp.Constraint]) -> int:
-    """How many rows the inequalities among them have."""
-    return sum(c.size for c in constraints if kinds(c)[0] in ("Inequality", "NonPos", "NonNeg"))

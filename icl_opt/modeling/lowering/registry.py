@@ -44,7 +44,7 @@ class Entry:
     """An atom or a constraint.
 
     Attributes:
-        name: What this package calls it: its class's name in CVXPY 1.9.
+        name: What this package calls it: its class's name in CVXPY.
         saved_as: Its name in a state file, whose settings are in `storage/operations.py`.
     """
 

@@ -70,7 +70,8 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """The same operation on other arguments, with any parameter in its settings as it is now."""
     names = kinds(node)
     if isinstance(node, cp.Constraint):
-        return type(node)(*args, *node.get_data()[:-1])  # the last item is its identity
+        settings = node.get_data()[:-1]  # the last item is its identity
+        return type(node)(*args, *settings).set_label(node.label)
     if "norm1" in names or "norm_inf" in names:  # their `copy` drops `keepdims`
         return type(node)(args[0], axis=node.axis, keepdims=node.keepdims)
     if "huber" in names:
@@ -255,6 +256,13 @@ def is_one_sided_power(power: Node) -> bool:
     if float(power.p.value) <= 1 or base.is_affine() or base.is_nonneg():
         return False
     return bool(base.is_convex() and power.is_incr(0))
+
+
+def given_name(leaf: Node) -> str | None:
+    """The name that a variable, a parameter or a constant was given, and not CVXPY's own."""
+    # A constant's `name()` prints its data if it has none.
+    name = leaf._name if isinstance(leaf, cp.Constant) else leaf.name()  # noqa: SLF001
+    return None if name is None or re.fullmatch(r"(var|param)\d+", name) else name
 
 
 def as_array(value: Any) -> Array:

@@ -33,8 +33,6 @@ PROBLEMS = {
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_duals_are_those_of_solve(name, sign):
-    if name == "rotated" and not hasattr(cp.constraints, "RSOC"):
-        pytest.skip("this CVXPY has no rotated cone")
     (loss, rules), (_, theirs) = PROBLEMS[name](), PROBLEMS[name]()
     goal = cp.Minimize(loss) if sign > 0 else cp.Maximize(-loss)
     icl.argmin(cp.Problem(goal, rules))

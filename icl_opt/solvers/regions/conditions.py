@@ -18,6 +18,7 @@ import scipy.sparse as sp
 from icl_opt.atoms import Kink, SecondOrder, Semidefinite, Smooth
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.state import jacobian
+from icl_opt.errors import NotApplicableError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Mix, Pick, Rows, group_rows, members
@@ -25,13 +26,11 @@ from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.one_minimizer import solve
 from icl_opt.solvers.regions.region import Outline
 from icl_opt.tolerances import CURVED_ZERO, EPS, MAX_MAGNITUDE, NONZERO
-from icl_opt.verification.findings import RouteClosed
 
 
 def minimizer(domain: Program, program: Program) -> Solution:
     """One checked minimizer of a program over the domain, with its multipliers."""
-    found = solve(domain.joined(program), None, for_face=False, feasible=True)
-    return found
+    return solve(domain.joined(program), None, for_face=False, feasible=True)
 
 
 def common_minimizers(domain: Program, solutions: Sequence[Solution], start: Array) -> Outline:
@@ -91,7 +90,7 @@ def _complementary(block: Block, units: Array, y: Array, noise: Array) -> Iterat
         yield Block.inequalities(block.rows.take(np.flatnonzero(is_high & ~is_low)).negated())
         return
     if not isinstance(atom, SecondOrder | Semidefinite):
-        raise RouteClosed(f"the conditions of {type(atom).__name__} are not written down")
+        raise NotApplicableError(f"the conditions of {type(atom).__name__} are not written down")
     scaled = Block(atom, block.rows.expanded().scaled(1 / units))
     on_cone = _on_second_order if isinstance(atom, SecondOrder) else _on_semidefinite
     yield from on_cone(scaled, -y, noise)

@@ -1,0 +1,1 @@
+"""Gradients of losses, as CVXPY expressions."""

@@ -1,0 +1,1 @@
+"""Losses and programs as mathematics, in plain text and in LaTeX."""
