@@ -56,6 +56,7 @@ __all__ = [
     "falsify",
     "families",
     "family",
+    "frontier",
     "lexicographic",
     "load",
     "plots",
@@ -85,6 +86,7 @@ _LAZY = {
     "experiment": "comparison.experiment",
     "falsify": "falsification.falsify",
     "family": "modeling.family",
+    "frontier": "tradeoffs.frontier",
     "lexicographic": "modeling.argmin",
     "load": "storage",
     "verify": "verification.verify",
@@ -111,6 +113,7 @@ if TYPE_CHECKING:
     from icl_opt.modeling.solution_set import SolutionSet
     from icl_opt.modeling.task import Task
     from icl_opt.storage import load
+    from icl_opt.tradeoffs.frontier import frontier
     from icl_opt.verification.equivalence import equivalent
     from icl_opt.verification.report import Report
     from icl_opt.verification.verify import verify

@@ -86,7 +86,7 @@ class GEM(Episodic):
             step = advance(within, self._domain, task)
             outcome = self._outcome(task, Minimum(step.solutions, step.value), program)
             return outcome._replace(duals=self._duals(program, None))
-        found = program.solve()
+        found = program.minimized()
         values = program.multipliers(found, range(len(tasks))) if within is self._domain else None
         return self._outcome(task, found, program, None if values is None else tuple(values))
 

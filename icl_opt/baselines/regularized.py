@@ -101,7 +101,7 @@ class Regularized(Baseline):
         objective = self._objective(task)
         own = self._alone(task)[1] if objective is task.loss else None
         program = StepProgram(self._domain, objective, task.constraints)
-        return self._outcome(task, own or program.solve(), program)
+        return self._outcome(task, own or program.minimized(), program)
 
     def _state_directly(self, statement: Statement, task: Task) -> Formulation:
         if not (moves := self._moves(task)):

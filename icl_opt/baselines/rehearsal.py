@@ -37,4 +37,4 @@ class Rehearsal(Episodic):
     def _solve_directly(self, task: Task) -> Outcome:
         own = None if self._past else self._alone(task)[1]
         program = StepProgram(self._domain, *self._sum(task))
-        return self._outcome(task, own or program.solve(), program)
+        return self._outcome(task, own or program.minimized(), program)

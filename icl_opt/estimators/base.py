@@ -15,7 +15,7 @@ from icl_opt.estimators.batch import Batch, LinearModel
 from icl_opt.estimators.strategies import STRATEGIES, Options, State
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.learners.relaxed import check_slack
+from icl_opt.learners.relaxed import ON_INFEASIBLE, check_slack
 from icl_opt.learners.truncated import check_rank
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import as_data, as_weights, without_tensor
@@ -52,6 +52,7 @@ class ContinualEstimator(BaseEstimator, ABC):
         fit_intercept: bool = True,
         rank: float | None = None,
         precision: float | None = None,
+        on_infeasible: str = "raise",
     ) -> None:
         self.loss = loss
         self.strategy = strategy
@@ -60,12 +61,14 @@ class ContinualEstimator(BaseEstimator, ABC):
         self.fit_intercept = fit_intercept
         self.rank = rank
         self.precision = precision
+        self.on_infeasible = on_infeasible
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_turn"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"rank": None, "precision": None} | state)  # older pickles lack them
+        defaults = {"rank": None, "precision": None, "on_infeasible": "raise"}
+        super().__setstate__(defaults | state)  # older pickles lack them
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -125,6 +128,7 @@ class ContinualEstimator(BaseEstimator, ABC):
         arguments.choice(self.strategy, "strategy", STRATEGIES)
         arguments.number(self.alpha, "alpha")
         checked_precision(self.precision)
+        arguments.choice(self.on_infeasible, "on_infeasible", ON_INFEASIBLE)
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TaskError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
         if self.slack is not None:
@@ -147,8 +151,9 @@ class ContinualEstimator(BaseEstimator, ABC):
             if parameters[name] != value and (name, self.strategy) != ("alpha", "joint"):
                 raise TaskError(
                     f"the earlier tasks were learned with {name}={value!r}, and it is now "
-                    f"{parameters[name]!r}. Only slack, rank and precision may change between "
-                    "tasks, and alpha under strategy='joint'; fit starts afresh."
+                    f"{parameters[name]!r}. Only slack, on_infeasible, rank and precision may "
+                    "change between tasks, and alpha under strategy='joint'; fit starts "
+                    "afresh."
                 )
 
     def _validated(self, X: Any, y: Any, fresh: bool, **checks: Any) -> tuple[Matrix, Array]:
@@ -179,7 +184,7 @@ class ContinualEstimator(BaseEstimator, ABC):
     def _step(self, model: LinearModel, batch: Batch) -> tuple[Array, Array]:
         """Take the task, and give a row of slopes and an intercept for each fitted column."""
         try:
-            options = Options(self.slack, self.rank)
+            options = Options(self.slack, self.rank, self.on_infeasible)
             self._state, point = STRATEGIES[self.strategy](self._state, model, batch, options)
         except NoMinimizerError as error:
             cause = "the coefficients grow, as on separable classes. Try alpha > 0, or"

@@ -46,6 +46,7 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
         fit_intercept: Whether there are intercepts.
         rank: For `"truncated"`, as for `TruncatedLearner`. Other strategies do not use it.
         precision: The relative error of the data's entries; by default that of each array's type.
+        on_infeasible: For `"relaxed"`, as for `RelaxedLearner`.
 
     Attributes:
         classes_: The labels seen or declared so far, sorted; or the columns of a matrix `y`.

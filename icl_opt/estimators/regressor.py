@@ -35,6 +35,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         threshold: Where `loss="huber"` turns linear.
         rank: For `"truncated"`, as for `TruncatedLearner`. Other strategies do not use it.
         precision: The relative error of the data's entries; by default that of each array's type.
+        on_infeasible: For `"relaxed"`, as for `RelaxedLearner`.
 
     Attributes:
         coef_: Of shape `(features,)`, or `(outputs, features)` for a matrix `y`.
@@ -56,6 +57,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         threshold: float = 1.0,
         rank: float | None = None,
         precision: float | None = None,
+        on_infeasible: str = "raise",
     ) -> None:
         super().__init__(
             loss=loss,
@@ -65,6 +67,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
             fit_intercept=fit_intercept,
             rank=rank,
             precision=precision,
+            on_infeasible=on_infeasible,
         )
         self.tau = tau
         self.threshold = threshold

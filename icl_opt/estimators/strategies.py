@@ -66,6 +66,7 @@ class Options(NamedTuple):
 
     slack: Any
     rank: Any
+    on_infeasible: str
 
 
 def joint(state: State, model: LinearModel, batch: Batch, _: Options) -> tuple[State, Array]:
@@ -151,7 +152,9 @@ def relaxed(
     state: State, model: LinearModel, batch: Batch, options: Options
 ) -> tuple[State, Array]:
     """Minimize the task while each earlier one stays within its slack."""
-    learner = ResumedRelaxedLearner(model.variable(batch), options.slack)
+    learner = ResumedRelaxedLearner(
+        model.variable(batch), options.slack, on_infeasible=options.on_infeasible
+    )
     # A class with no samples adds nothing to a squared loss at its best, but may to another.
     known = model == state.model or model.is_squared
     for place, earlier in enumerate(state.batches):

@@ -326,7 +326,9 @@ class Learner:
         duals = self._duals(alone, None) if outcome.duals is None else outcome.duals
         own = alone.variables(self._vector) if outcome.variables is None else outcome.variables
         facts = solutions.dim, solutions.exact, outcome.multipliers, condition
-        step = Step(task.name, value, optimum, bool(outcome.conflict), *facts, duals, own)
+        step = Step(
+            task.name, value, optimum, bool(outcome.conflict), *facts, duals, own, outcome.slacks
+        )
         record = record and with_step(record, step)
         if (remember := users_method(self, "remember")) is not None:
             assert record is not None
@@ -384,7 +386,7 @@ class Learner:
         ]
         rules = list({id(c): c for c in (*bounds, *task.constraints, *rules, *implied)}.values())
         within, rules = protected(self._domain, loss, rules)
-        found = (program := StepProgram(within, loss, rules)).solve()
+        found = (program := StepProgram(within, loss, rules)).minimized()
         multipliers = multipliers_by_task(program, found, earlier, owned)
         outcome = self._outcome(task, found, program, multipliers)
         point = outcome.solutions.vector if outcome.vector is None else outcome.vector

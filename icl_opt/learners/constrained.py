@@ -24,6 +24,7 @@ from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import region_of
 from icl_opt.modeling.solution_set import SolutionSet
+from icl_opt.modeling.solving import Minimum, minimize_over
 from icl_opt.modeling.space import Point, Space, Variables
 from icl_opt.modeling.task import (
     Task,
@@ -116,7 +117,7 @@ def _result(
         declaration_of(task).check(space)
         check_labels([*(limit for limit, _ in pairs), task], space)
         try:
-            found = (program := bounded(within, task, pairs)).solve()
+            found = (program := bounded(within, task, pairs)).minimized()
         except InfeasibleError as error:
             with naming("constrained"):
                 raise _infeasible(error.min_slack or least_slack(within, task, pairs)) from None
@@ -157,17 +158,40 @@ def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
     """The least s for which some point where `task` is finite has every loss ≤ its bound + s."""
     if (margin := _margin_of_head(within, task, limits)) is not None:
         return margin
-    slack = cp.Variable()
-    rules = [limit.loss - bound <= slack for limit, bound in limits]
-    rules += [rule for each in (task, *(limit for limit, _ in limits)) for rule in each.constraints]
-    rules += [*domain_constraints(task.loss), slack >= 0]
     try:
-        value = StepProgram(within, slack, rules).solve().value
+        value = _slack_program(within, task, limits).minimized().value
     except InfeasibleError:
         return math.inf
     except NoMinimizerError as error:
         value = error.infimum
     return max(value, 0.0)
+
+
+def tightest(within: ConvexSet, task: Task, limits: Limits) -> tuple[float, Minimum | None]:
+    """The least amount by which the bounds must rise, and the task's minimizers under them then.
+
+    Those bounds leave no interior, so these are two ranked objectives. There are no minimizers if
+    no point attains that amount. They are not sought for a large head.
+    """
+    if (margin := _margin_of_head(within, task, limits)) is not None:
+        return margin, None
+    try:
+        least = _slack_program(within, task, limits).minimized()
+    except InfeasibleError:
+        return math.inf, None
+    except NoMinimizerError as error:
+        return max(error.infimum, 0.0), None
+    try:
+        return max(least.value, 0.0), minimize_over(least.solutions, task)
+    except InfeasibleError:  # the loss is finite only inside its domain
+        return max(least.value, 0.0), None
+
+
+def _slack_program(within: ConvexSet, task: Task, limits: Limits) -> StepProgram:
+    slack = cp.Variable()
+    rules = [limit.loss - bound <= slack for limit, bound in limits]
+    rules += [rule for each in (task, *(limit for limit, _ in limits)) for rule in each.constraints]
+    return StepProgram(within, slack, [*rules, *domain_constraints(task.loss), slack >= 0])
 
 
 def _margin_of_head(within: ConvexSet, task: Task, limits: Limits) -> float | None:

@@ -19,7 +19,7 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.records import provenance_of
 from icl_opt.learners.state import LearnerState
-from icl_opt.learners.stationary import stationary_points, unconfirmed
+from icl_opt.learners.stationary import gradient_equations, stationary_points, unconfirmed
 from icl_opt.learners.step_program import StepProgram
 from icl_opt.learners.svd_recursion import Recursion
 from icl_opt.modeling.notation.math import equal, fill, number, symbol
@@ -162,7 +162,7 @@ class GradientForm(Form):
     def compile(self, task: Task, domain: list[cp.Constraint]) -> cp.Problem:
         rules = []
         for record in self.state.past:
-            equations = self._equations(record.task)
+            equations = gradient_equations(self.state.domain, record.task)
             if not all(equation.is_dcp() for equation in equations):
                 equations = stationary_points(self.state.domain, record.task).constraints()
             rules += equations
@@ -177,11 +177,9 @@ class GradientForm(Form):
     def stated(self, statement: Statement, task: Task) -> Formulation:
         for step, record in statement.earlier():
             written = fill("grad {} = 0", r"\nabla {} = 0", statement.loss(step))
-            statement.require(self._equations(record.task), statement.label(step), written)
+            equations = gradient_equations(self.state.domain, record.task)
+            statement.require(equations, statement.label(step), written)
         return statement.finished(cp.Minimize(task.loss))
-
-    def _equations(self, task: Task) -> list[cp.Constraint]:
-        return [part == 0 for part in task.gradient(self.state.space.variables) if part.variables()]
 
 
 class MultitaskForm(Form):
@@ -198,7 +196,9 @@ class MultitaskForm(Form):
         return cp.Problem(cp.Minimize(objective), domain + rules)
 
     def solve(self, task: Task, step: Advance) -> Solved:
-        return Solved(StepProgram(self.state.domain, *self._weighted_sum(task)).solve().solutions)
+        return Solved(
+            StepProgram(self.state.domain, *self._weighted_sum(task)).minimized().solutions
+        )
 
     def stated(self, statement: Statement, task: Task) -> Formulation:
         losses = {step: record.task.loss for step, record in statement.earlier()}

@@ -39,6 +39,7 @@ class Step:
             CVXPY's sign; `None` for one that has no dual.
         variables: By name, the values at the new point of the task's `local` variables, and of
             those that a variant's program has besides `w`.
+        slacks: For the relaxed learner, the slack that each earlier task had, after any stretch.
     """
 
     name: Any
@@ -51,6 +52,7 @@ class Step:
     condition: float | None = field(default=None, compare=False)
     duals: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     variables: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    slacks: tuple[float, ...] | None = field(default=None, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The step as plain JSON."""
@@ -167,3 +169,4 @@ class Outcome(NamedTuple):
     expected: bool = False
     duals: dict[str, Any] | None = None
     variables: dict[str, Any] | None = None
+    slacks: tuple[float, ...] | None = None

@@ -12,7 +12,7 @@ import cvxpy as cp
 from icl_opt.errors import InfeasibleError, TaskError, naming
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import Learner
-from icl_opt.learners.constrained import least_slack
+from icl_opt.learners.constrained import least_slack, tightest
 from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.memory import check_memory, compacted, sampled, step_seed
 from icl_opt.learners.records import (
@@ -24,14 +24,16 @@ from icl_opt.learners.records import (
     provenance_of,
 )
 from icl_opt.learners.slack import BootstrapSlack, UniformSlack, resampled_excesses
-from icl_opt.learners.step_program import StepProgram, bounded
+from icl_opt.learners.step_program import Limits, StepProgram, bounded
 from icl_opt.learners.summary import Brief
 from icl_opt.modeling import arguments
 from icl_opt.modeling.solving import Minimum, infimum_over, meet, minimize_over
 from icl_opt.modeling.space import Variables
 from icl_opt.modeling.task import Task, declaration_of
+from icl_opt.tolerances import FEASIBILITY
 
 Slack = float | Sequence[float] | Callable[[Record, int], float]
+ON_INFEASIBLE = ("raise", "stretch")
 
 
 class RelaxedLearner(Learner):
@@ -47,11 +49,11 @@ class RelaxedLearner(Learner):
         memory: How many random samples of each earlier task to keep; all by default. c_i is the
             minimum on those.
         seed: For the samples.
+        on_infeasible: What a step with no feasible point does. `"raise"` raises `InfeasibleError`,
+            whose `min_slack` is the least common slack that admits one. `"stretch"` raises all
+            slacks by the least common amount that does, for that step only.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
-
-    A step with no feasible point raises `InfeasibleError`, whose `min_slack` is the least common
-    slack that admits one.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class RelaxedLearner(Learner):
         domain: Sequence[cp.Constraint] = (),
         memory: int | None = None,
         seed: Any = None,
+        on_infeasible: str = "raise",
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
@@ -69,6 +72,7 @@ class RelaxedLearner(Learner):
         with naming(type(self).__name__):
             self.slack = check_slack(slack)
             self.memory, self.seed = check_memory(memory), step_seed(seed)
+            self.on_infeasible = arguments.choice(on_infeasible, "on_infeasible", ON_INFEASIBLE)
 
     def compile(self, task: Task) -> cp.Problem:
         """Definition 3's program for the next step. A slack of 0 appears as the task's set."""
@@ -135,30 +139,48 @@ class RelaxedLearner(Learner):
 
     def _solve_directly(self, task: Task) -> Outcome:
         slacks = self._slacks()
-        limits = [
-            (record.task, record.optimum + slack)
-            for record, slack in zip(self._past, slacks, strict=True)
-            if 0 < slack < math.inf
-        ]
         try:
-            within = self._domain
-            for record, slack in zip(self._past, slacks, strict=True):
-                within = (
-                    meet(within, self._domain, self._minimizers(record)) if slack == 0 else within
-                )
-            found = self._minimize(program := bounded(within, task, limits), task)
+            return self._solve_within(task, slacks)
         except InfeasibleError:
             if not self._past:
                 raise
-            raise self._infeasible(task) from None
+        if self.on_infeasible == "raise":
+            raise self._infeasible(task)
+        stretch, found = tightest(self._domain, task, self._limits(slacks))
+        if stretch == math.inf:
+            raise self._infeasible(task)
+        if found is None:  # just beyond the least amount, the bounds have an interior
+            stretch += FEASIBILITY * (stretch or max(abs(r.optimum) for r in self._past) or 1.0)
+        slacks = [slack + stretch for slack in slacks]
+        if found is None:
+            return self._solve_within(task, slacks)
+        program = bounded(self._domain, task, self._limits(slacks))
+        return self._outcome(task, found._replace(exact=None), program)._replace(
+            slacks=tuple(slacks)
+        )
+
+    def _limits(self, slacks: Sequence[float]) -> Limits:
+        pairs = zip(self._past, slacks, strict=True)
+        return [
+            (record.task, record.optimum + slack) for record, slack in pairs if slack < math.inf
+        ]
+
+    def _solve_within(self, task: Task, slacks: Sequence[float]) -> Outcome:
+        within, limits = self._domain, self._limits([slack or math.inf for slack in slacks])
+        for record, slack in zip(self._past, slacks, strict=True):
+            within = meet(within, self._domain, self._minimizers(record)) if slack == 0 else within
+        found = self._minimize(program := bounded(within, task, limits), task)
         values = None if 0 in slacks else program.multipliers(found, range(len(limits)))
         remaining = iter(values or ())
         multipliers = (next(remaining) if slack < math.inf else 0.0 for slack in slacks)
-        return self._outcome(task, found, program, None if values is None else tuple(multipliers))
+        outcome = self._outcome(
+            task, found, program, None if values is None else tuple(multipliers)
+        )
+        return outcome._replace(slacks=tuple(slacks))
 
     def _minimize(self, program: StepProgram, task: Task) -> Minimum:
         if program.labels:
-            return program.solve()
+            return program.minimized()
         own = self._alone(task)[1] if program.within is self._domain else None
         return own or minimize_over(program.within, task)
 
@@ -176,7 +198,10 @@ class RelaxedLearner(Learner):
         elif least == 0:
             remedy = "A slack of 0 needs a common minimizer; any positive slack admits a point."
         else:
-            remedy = f"The least common slack that admits a point is {least:.6g}."
+            remedy = (
+                f"The least common slack that admits a point is {least:.6g}. With "
+                "on_infeasible='stretch', the step would take what it needs."
+            )
         return InfeasibleError(
             f"no point keeps every earlier task within its slack. {remedy}", least
         )

@@ -11,9 +11,15 @@ from icl_opt.errors import TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.memory import step_generator, step_seed
 from icl_opt.learners.records import Record, describe_record, provenance_of
+from icl_opt.learners.step_program import local_values
 from icl_opt.modeling import arguments
+from icl_opt.modeling.lowering.trees import as_array, evaluate
+from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import infimum_over
-from icl_opt.modeling.task import declaration_of
+from icl_opt.modeling.task import Task, declaration_of
+
+# So many refits tell how alike neighbouring samples are, each by this share of its move.
+_DIRECTIONS, _STEP = 50, 0.1
 
 
 class UniformSlack:
@@ -59,6 +65,8 @@ class UniformSlack:
 class BootstrapSlack:
     """A slack from the data: the 1 − δ/t quantile of L_i(refit on a resample) − c_i.
 
+    If neighbouring rows are alike, as in a time series, the slack is widened to match.
+
     It needs a family's tasks. A resample with no minimizer counts as an infinite excess. It warns
     when that makes the slack infinite, and when the draws are too few for the quantile.
 
@@ -101,21 +109,41 @@ class BootstrapSlack:
 
 
 def resampled_excesses(slack: BootstrapSlack, record: Record) -> Array:
-    """L_i(refit on a resample) − c_i, for each of the slack's draws."""
-    task, domain = record.task, provenance_of(record).domain
+    """L_i(refit on a resample) − c_i, for each of the slack's draws, widened for dependent rows."""
+    task, (domain, step, *_) = record.task, provenance_of(record)
     declaration_of(task).family("BootstrapSlack")
-    random, excesses = (
-        step_generator(slack.seed, provenance_of(record).step),
-        np.full(slack.draws, np.inf),
-    )
+    random, excesses = step_generator(slack.seed, step), np.full(slack.draws, np.inf)
     assert task.samples is not None
+    refits = []
     for draw in range(slack.draws):
-        _, refit = infimum_over(
-            domain, task.subset(random.integers(task.samples, size=task.samples))
-        )
-        if refit is not None:
-            excesses[draw] = (
-                declaration_of(task).value(domain.space.values(refit.solutions.vector))
-                - record.optimum
-            )
-    return np.maximum(excesses, 0.0)
+        rows = random.integers(task.samples, size=task.samples)
+        if (refit := infimum_over(domain, task.subset(rows))[1]) is not None:
+            refits.append(refit.solutions.vector)
+            value = declaration_of(task).value(domain.space.values(refits[-1]))
+            excesses[draw] = value - record.optimum
+    # The variance of a mean of AR(1) terms is that of independent ones, times this (Bayley and
+    # Hammersley, Journal of the Royal Statistical Society, Supplement 8, 1946).
+    share = _autocorrelation(task, domain, refits[:_DIRECTIONS])
+    return np.maximum(excesses, 0.0) * (1 + share) / (1 - share)
+
+
+def _autocorrelation(task: Task, domain: ConvexSet, refits: list[Array]) -> float:
+    """That of the samples' gradients at lag 1, or 0 if it is negative or cannot be told.
+
+    Central differences towards the refits stand for the gradients. They need no derivative, and
+    weigh each direction as the excess loss does.
+    """
+    losses = declaration_of(task).family("BootstrapSlack").losses
+    if losses is None or (fit := infimum_over(domain, task)[1]) is None:
+        return 0.0
+    space, center = domain.space, fit.solutions.vector
+    own = local_values(task, space.values(center), domain.solver) if task.local else {}
+    if len(own) < len(task.local):
+        return 0.0
+    slopes = np.zeros((len(refits), losses.size))
+    for row, refit in zip(slopes, refits, strict=True):
+        ends = (center + sign * _STEP * (refit - center) for sign in (1, -1))
+        row[:] = np.subtract(*(as_array(evaluate(losses, space.values(x) | own)) for x in ends))
+    slopes = slopes[np.isfinite(slopes).all(axis=1)]
+    slopes -= slopes.mean(axis=1, keepdims=True)
+    return max(float(np.sum(slopes[:, 1:] * slopes[:, :-1]) / (np.sum(slopes**2) or 1.0)), 0.0)

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import cvxpy as cp
+import numpy as np
+import scipy.linalg as la
+
 from icl_opt.errors import SolverError
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.rows import members
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.task import Task, declaration_of
-from icl_opt.program import Program
+from icl_opt.program import Constraints, Program
 from icl_opt.solvers.one_minimizer import Unrefined
 from icl_opt.solvers.regions import bases
 from icl_opt.solvers.regions.conditions import common_minimizers, minimizer
@@ -36,6 +42,20 @@ def stationary_points(whole: ConvexSet, task: Task) -> ExactSet:
         conditions = common_minimizers(nothing, [root], root.point[: nothing.size])
         region = restrict(whole.body, conditions.program, whole.solver)
     return ExactSet.cut_from(whole, region, precision=reading.precision(region.inside))
+
+
+def gradient_equations(whole: ConvexSet, task: Task) -> list[cp.Constraint]:
+    """∇L(w) = 0. Of normal equations that depend on each other, enough to imply the rest: an
+    interior-point solver can fail on them all."""
+    parts = task.gradient(whole.space.variables)
+    region = stationary_points(whole, task).body if all(p.is_affine() for p in parts) else None
+    if region is None or not 0 < region.dim < whole.space.size:
+        return [part == 0 for part in parts if part.variables()]
+    rows = Constraints.of(region.program).equations
+    count = (whole.space.size - region.dim) // rows.columns
+    order = la.qr(mx.dense(rows.main), mode="r", pivoting=True)[1]
+    entries = cp.hstack([cp.vec(part, order="C") for part in parts])
+    return [entries[members(np.sort(order[:count]), rows.columns)] == 0]
 
 
 def unconfirmed(own: ConvexSet, certified: ConvexSet) -> list[str]:

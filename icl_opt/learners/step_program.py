@@ -49,7 +49,7 @@ class StepProgram(NamedTuple):
         """It as a task, with every variable that is not the set's as a local one."""
         return localized(unnamed_task(self.loss, self.rules), self.within.space)
 
-    def solve(self) -> Minimum:
+    def minimized(self) -> Minimum:
         return minimize_over(self.within, self.task)
 
     def multipliers(self, found: Minimum, places: Sequence[int]) -> list[float] | None:
@@ -94,10 +94,9 @@ class StepProgram(NamedTuple):
         own = [v for v in trees.variables_in([self.loss, *self.rules]) if v.id not in space.offsets]
         if not own:
             return {}
-        declaration, ids = declaration_of(self.task), {variable.id for variable in first}
-        own = sorted(declaration.local, key=lambda variable: variable.id not in ids)
-        loss, *rules = declaration.at(space.values(vector))
-        values = _minimizer(loss, [r for r in rules if r.variables()], own, self.within.solver)
+        task, ids = self.task, {variable.id for variable in first}
+        own = sorted(task.local, key=lambda variable: variable.id not in ids)
+        values = local_values(task, space.values(vector), self.within.solver)
         names = distinct([variable.name() for variable in own])
         return {name: values.get(variable.id) for name, variable in zip(names, own, strict=True)}
 
@@ -146,12 +145,11 @@ def multipliers_by_task(
     return tuple(sum((duals[k] for k in own), 0.0) for own in turns)
 
 
-def _minimizer(
-    loss: cp.Expression, rules: list[cp.Constraint], own: list[cp.Variable], solver: str | None
-) -> dict[int, Array]:
-    """The least-norm values; a solver's, where rounding in the point leaves no exact ones."""
-    space = Space(own)
-    task = localized(unnamed_task(loss, rules), space)
+def local_values(task: Task, values: dict[int, Array], solver: str | None) -> dict[int, Array]:
+    """The best values of a task's local variables at a point, by id. They have the least norm, or
+    are a solver's where rounding in the point leaves no exact ones."""
+    space, (loss, *rules) = Space(task.local), declaration_of(task).at(values)
+    task = localized(unnamed_task(loss, [rule for rule in rules if rule.variables()]), space)
     try:
         with warnings.catch_warnings(action="ignore", category=InexactWarning):
             return space.values(minimize_over(domain_set(space, (), solver), task).solutions.vector)

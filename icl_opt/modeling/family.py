@@ -168,7 +168,7 @@ class _Recipe:
             state, function=getattr(state["function"], "__wrapped__", state["function"])
         )
 
-    def on(self, *data: Any, sample_weight: Any = None) -> Task:
+    def on(self, *data: Any, sample_weight: Any = None, penalty: Any = ...) -> Task:
         with naming(
             describe(self.name) if self.name is not None else f"the {self.function.__name__} task"
         ):
@@ -182,6 +182,8 @@ class _Recipe:
             columns = [columns_of(a) or own for a, own in zip(data, known, strict=True)]
             arrays, errors = self._arrays(data)
             recipe = replace(self, data=arrays, weights=None, errors=errors, columns=columns)
+            if penalty is not ...:
+                recipe = replace(recipe, penalty=_frozen(penalty))
             if sample_weight is not None:
                 recipe = replace(recipe, weights=as_weights(sample_weight, recipe.samples()))
             return recipe.task()

@@ -19,7 +19,7 @@ from icl_opt.modeling.lowering.freeze import check_convex, freeze
 from icl_opt.modeling.lowering.lower import lower_affine
 from icl_opt.modeling.reasons.declared import Declared, paired
 from icl_opt.modeling.reasons.explanation import Explanation, Inquiry
-from icl_opt.modeling.sets import sampling
+from icl_opt.modeling.sets import sampling, uniform
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import Body, set_with
@@ -155,10 +155,17 @@ class SolutionSet:
             return self._set.constraints()
 
     def sample(self, k: int, *, seed: Any = None) -> list[Point]:
-        """k points spread over the set, and near `point` where it is unbounded. Not uniform."""
+        """k random points, which on a bounded set are uniform and nearly independent.
+
+        A set that is unbounded or not exact has no uniform distribution to draw from. Its points
+        are then spread over the part near `point`.
+
+        Warns:
+            InexactWarning: If the set is bounded, but too large for uniform points.
+        """
         with naming(_SUBJECT):
             k, random = arguments.count(k, "k", low=0), arguments.generator(seed)
-            points = sampling.sample(self._set, k, random)
+            points = uniform.sample(self._set, k, random)
             return [self._set.space.point(point) for point in points]
 
     def gap(self, other: SolutionSet, *, seed: Any = None) -> float:

@@ -195,11 +195,16 @@ class Task:
         with naming(describe(self.name)):
             return self._bound(self._declaration.family("subset").subset(rows))
 
-    def on(self, *data: Any, sample_weight: Any = None) -> Task:
-        """For a family's task, the same task on other data, such as a held-out set."""
+    def on(self, *data: Any, sample_weight: Any = None, penalty: Any = ...) -> Task:
+        """For a family's task, the same task on other data, such as a held-out set.
+
+        It keeps its penalty, unless another is given, or `None`.
+        """
         with naming(describe(self.name)):
             return self._bound(
-                self._declaration.family("on").on(*data, sample_weight=sample_weight)
+                self._declaration.family("on").on(
+                    *data, sample_weight=sample_weight, penalty=penalty
+                )
             )
 
     def value(self, point: Point) -> float:

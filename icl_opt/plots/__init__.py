@@ -5,6 +5,6 @@ Each function draws on `ax`, or on a new figure, and returns the axes. None show
 
 from icl_opt.plots.curves import dims, losses, progress, scores
 from icl_opt.plots.geometry import sets
-from icl_opt.plots.slack import tradeoff
+from icl_opt.plots.tradeoffs import tradeoff
 
 __all__ = ["dims", "losses", "progress", "scores", "sets", "tradeoff"]

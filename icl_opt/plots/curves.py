@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from icl_opt.canvas import CROWD, MARKERS, axes, legend, number_steps, text
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import Learner, state_of
 from icl_opt.modeling import arguments
-from icl_opt.plots.canvas import CROWD, MARKERS, axes, legend, number_steps, text
 
 
 def scores(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from icl_opt.canvas import MARKERS, axes, legend, text
 from icl_opt.errors import TaskError, naming
 from icl_opt.extras import require
 from icl_opt.geometry.matrices import Array, largest
@@ -15,7 +16,6 @@ from icl_opt.modeling import arguments
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set, set_of
 from icl_opt.modeling.space import Point, Space
-from icl_opt.plots.canvas import MARKERS, axes, legend, text
 from icl_opt.plots.outline import outline
 
 # Sets are cool and paths are warm, so that neither is taken for the other.

@@ -16,7 +16,7 @@ from icl_opt.geometry.truncation import Truncation
 from icl_opt.learners.base import Learner, state_of
 from icl_opt.learners.forms import FORMS, IdealState
 from icl_opt.learners.ideal import IdealLearner
-from icl_opt.learners.relaxed import RelaxedLearner
+from icl_opt.learners.relaxed import ON_INFEASIBLE, RelaxedLearner
 from icl_opt.learners.svd_recursion import Recursion
 from icl_opt.learners.truncated import TruncatedLearner
 from icl_opt.storage.document import Field, Json, optional, real
@@ -26,10 +26,15 @@ from icl_opt.storage.state import Reader, Writer
 
 
 class Setting(NamedTuple):
-    """An argument of the constructor. Its field has the name of its attribute."""
+    """An argument of the constructor. Its field has the name of its attribute.
+
+    Attributes:
+        before_3: Its value in a file of an earlier version, if such a file lacks the field.
+    """
 
     write: Callable[[Any], Json]
     read: Callable[[Field], Any]
+    before_3: Any = None
 
 
 class Kind(NamedTuple):
@@ -182,7 +187,15 @@ KINDS: dict[str, Kind] = {
         write=_write_ideal,
         read=_read_ideal,
     ),
-    "relaxed": Kind(RelaxedLearner, {"slack": Setting(write_slack, read_slack), **_MEMORY}, *_SEED),
+    "relaxed": Kind(
+        RelaxedLearner,
+        {
+            "slack": Setting(write_slack, read_slack),
+            **_MEMORY,
+            "on_infeasible": _one_of(*ON_INFEASIBLE)._replace(before_3="raise"),
+        },
+        *_SEED,
+    ),
     "truncated": Kind(
         TruncatedLearner,
         {"rank": Setting(_write_rank, _read_rank)},

@@ -77,7 +77,10 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         declared=paired(domain, domain, "domain"),
         labels=dict(map(_read_label, field["labels"].items())) if reader.version >= 3 else {},
     )
-    settings = {key: setting.read(field["settings"][key]) for key, setting in kind.settings.items()}
+    settings = {
+        key: (reader.version < 3 and setting.before_3) or setting.read(field["settings"][key])
+        for key, setting in kind.settings.items()
+    }
     code: tuple[str, ...] = ()
     if "slack" in settings and settings["slack"] is None:
         del settings["slack"]

@@ -30,7 +30,12 @@ def write_step(step: Step, document: Document) -> Json:
         "condition": optional(step.condition, real),
         "duals": ValueWriter(document).write(step.duals),
         "variables": ValueWriter(document).write(step.variables),
+        "slacks": optional(step.slacks, lambda values: [real(v) for v in values]),
     }
+
+
+def _read_reals(field: Field) -> tuple[float, ...]:
+    return tuple(value.real() for value in field.items())
 
 
 def _read_by_name(step: Field, key: str) -> dict[str, Any]:
@@ -49,10 +54,11 @@ def read_step(field: Field) -> Step:
         field["conflict"].flag(),
         field["dim"].optional(Field.integer),
         field["exact"].flag(),
-        field["multipliers"].optional(lambda values: tuple(v.real() for v in values.items())),
+        field["multipliers"].optional(_read_reals),
         field["condition"].optional(Field.real) if "condition" in field.names() else None,
         _read_by_name(field, "duals"),
         _read_by_name(field, "variables"),
+        field["slacks"].optional(_read_reals) if "slacks" in field.names() else None,
     )
 
 

@@ -102,3 +102,18 @@ def test_the_bootstrap_needs_a_family():
 def test_a_bad_argument_is_named(make, name):
     with pytest.raises(icl.TaskError, match=f"Slack: {name} must be"):
         make()
+
+
+@pytest.mark.parametrize("family", [icl.families.least_squares, icl.families.absolute])
+def test_the_bootstrap_widens_for_a_time_series(family):
+    """Signs that last for ten rows have the autocorrelation 0.8 at lag 1, and so a factor of 9."""
+    rng, w = np.random.default_rng(0), cp.Variable(1)
+    y = np.tile(np.repeat([1.0, -1.0], 10), 10) * rng.uniform(0.9, 1.1, 200)
+    y = y if family is icl.families.least_squares else y * rng.uniform(0, 1, 200)
+
+    def slack(targets):
+        learner = icl.RelaxedLearner(w, icl.BootstrapSlack(0.5, draws=60, seed=0))
+        learner.learn(family(w, np.ones((200, 1)), targets))
+        return learner.slack(learner.past[0], 2)
+
+    assert 4 < slack(y) / slack(rng.permutation(y)) < 20

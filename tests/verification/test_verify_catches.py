@@ -167,7 +167,7 @@ def test_a_conflict_with_a_wrong_set_is_not_blamed_on_the_tasks(monkeypatch):
 
     def too_small(current, domain, task):
         step = advance(current, domain, task)
-        return step._replace(solutions=StepProgram(step.solutions, w, []).solve().solutions)
+        return step._replace(solutions=StepProgram(step.solutions, w, []).minimized().solutions)
 
     monkeypatch.setattr(ideal, "advance", too_small)
     report = icl.verify(w, [cp.norm1(w - np.array([2, 5])), cp.square(w - 4)])
@@ -292,10 +292,16 @@ def test_the_gradient_form_notices_a_broken_face_rule(fault, monkeypatch):
 
 def test_every_route_notices_some_wrong_set():
     w, tasks = squares()
-    tasks, names, noticed = list(map(icl.Task, tasks)), set(), set()
-    anchor = cp.sum_squares(w - 3)
-    for wrong in ([tasks[0], anchor], tasks[:1], [*tasks, anchor]):
-        run = ReferenceRun(icl.IdealLearner(w), tasks, np.random.default_rng(0))
+    kinks, anchor = [cp.abs(w[0]), cp.abs(w[1] - 1)], cp.sum_squares(w - 3)
+    names, noticed = set(), set()
+    for right, wrong in (
+        (tasks, [tasks[0], anchor]),
+        (tasks, tasks[:1]),
+        (kinks, [*kinks, anchor]),
+    ):
+        run = ReferenceRun(
+            icl.IdealLearner(w), list(map(icl.Task, right)), np.random.default_rng(0)
+        )
         other = icl.IdealLearner(w, on_conflict="ignore")
         other.learn_all(wrong)
         run.sets[1] = base.state_of(other).current

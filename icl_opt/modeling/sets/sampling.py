@@ -12,7 +12,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.sets.base import ConvexSet
 
 
-def sample(held: ConvexSet, count: int, random: np.random.Generator) -> list[Array]:
+def spread(held: ConvexSet, count: int, random: np.random.Generator) -> list[Array]:
     """Points spread over the set, and near its own point where it is unbounded."""
     radius = radius_of(held, random)
     moves = (radius * random.uniform(0.2, 1) * direction_in(held, random) for _ in range(count))

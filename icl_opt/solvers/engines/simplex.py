@@ -28,6 +28,9 @@ _PRIMAL_SIMPLEX = 4
 # back. Only its clock stops that, so it may be silent for this many seconds, more if it is large.
 _SILENCE = 2.0
 
+# HiGHS's status of each unknown, and of each row.
+Basis = tuple[list[int], list[int]]
+
 
 class _Side(NamedTuple):
     """The unknowns or the rows of a basic solution: values, multipliers, and which are basic."""
@@ -133,6 +136,20 @@ class Simplex:
         y = np.clip(y / self._units, self._low, self._high)
         return Guess(x, np.split(y, self._ends), np.split(held, self._ends))
 
+    @property
+    def basis(self) -> Basis:
+        """That of the last vertex. Set it to start a like program, with other constants, there."""
+        found = self._form.model.getBasis()
+        return list(map(int, found.col_status)), list(map(int, found.row_status))
+
+    @basis.setter
+    def basis(self, statuses: Basis) -> None:
+        basis = highspy.HighsBasis()
+        basis.col_status, basis.row_status = (
+            list(map(highspy.HighsBasisStatus, s)) for s in statuses
+        )
+        self._form.model.setBasis(basis)
+
     def refactored(self) -> Guess | None:
         """A warm program's last vertex again, without the rounding that its pivots gathered."""
         assert isinstance(self._form, _Primal)
@@ -145,10 +162,10 @@ class _Dual:
 
     def __init__(self, linear: _Linear) -> None:
         zeros = np.zeros(linear.matrix.shape[1])
-        self._model = _loaded(-linear.shift, linear.matrix.T, linear[2:], (zeros, zeros))
+        self.model = _loaded(-linear.shift, linear.matrix.T, linear[2:], (zeros, zeros))
 
     def vertex(self) -> tuple[Array, Array, Array] | None:
-        found = _run(self._model)
+        found = _run(self.model)
         return found and (found[1].multipliers, found[0].values, found[0].basic)
 
 
@@ -173,7 +190,7 @@ class _Primal:
         self._limits = [self._tightest(np.flatnonzero(is_bound), sign) for sign in (-1, 1)]
         lower, upper = (limit.values for limit in self._limits)
         parts, extra = mx.diagonal(np.ones(len(general)))[:, is_kink], np.zeros(2 * len(kinks))
-        self._model = _loaded(
+        self.model = _loaded(
             np.concatenate([np.where(low == high, low, 0.0) @ matrix, high[kinks], -low[kinks]]),
             sp.hstack([matrix[general], -parts, parts]),
             (np.append(np.minimum(lower, upper), extra), np.append(upper, extra + np.inf)),
@@ -191,14 +208,14 @@ class _Primal:
         return _Limit(values, columns, rows)
 
     def refactor(self) -> None:
-        self._model.setBasis(self._model.getBasis())
+        self.model.setBasis(self.model.getBasis())
 
     def change(self, cost: Array) -> None:
-        self._model.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
-        self._model.setOptionValue("simplex_strategy", _PRIMAL_SIMPLEX)
+        self.model.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
+        self.model.setOptionValue("simplex_strategy", _PRIMAL_SIMPLEX)
 
     def vertex(self) -> tuple[Array, Array, Array] | None:
-        if (found := _run(self._model)) is None:
+        if (found := _run(self.model)) is None:
             return None
         (matrix, _, low, high), (x, slopes, basic) = self._linear, found[0]
         width, kinks, general = matrix.shape[1], self._kinks, self._general

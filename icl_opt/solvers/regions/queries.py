@@ -76,11 +76,12 @@ def tidied(region: Region, point: Array) -> Array:
 
 def central_point(region: Region, solver: str | None) -> Array | None:
     """A point well inside the region; `None` if no solver finds one."""
-    x = _center(region, solver)
+    x = center_of(region, solver)
     return None if x is None else x[: region.program.size]
 
 
-def _center(region: Region, solver: str | None) -> Array | None:
+def center_of(region: Region, solver: str | None) -> Array | None:
+    """The same with its extra coordinates."""
     try:
         solution = solve(with_margin(region.program, region.inside), solver, for_face=False)
     except SolverError:
@@ -97,7 +98,7 @@ def anchor(region: Region, is_central: bool, solver: str | None) -> Anchor:
             x = x + (mx.largest(x) or 1.0) * region.along(mx.gaussian(1, len(x))[0])
         rounding = EPS * mx.largest(x) * mx.gaussian(len(x), DRIFTS) * (x != region.inside)[:, None]
         return Anchor(x, affine.drift.reshape(len(x), DRIFTS) + rounding)
-    center = _center(region, solver) if is_central and not region.is_affine else None
+    center = center_of(region, solver) if is_central and not region.is_affine else None
     x, program = region.inside if center is None else center, region.program
     equations = program.equalities
     found = feasible_point(equations, x, solver)
