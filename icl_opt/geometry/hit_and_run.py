@@ -67,7 +67,7 @@ class Chains:
         for _ in range(_ROUNDS):
             cloud = np.hstack([self._sweep() for _ in range(_sweeps(dim))][-_sweeps(dim) // 2 :])
             cloud = la.solve_triangular(self._axes, cloud - cloud.mean(axis=1)[:, None], lower=True)
-            factor = np.linalg.qr(cloud.T / cloud.shape[1] ** 0.5, mode="r").T
+            factor = np.asarray(np.linalg.qr(cloud.T / cloud.shape[1] ** 0.5, mode="r")).T
             if not factor.diagonal().all():
                 break
             self._axes, spreads = self._axes @ factor, la.svdvals(factor)

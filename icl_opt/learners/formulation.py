@@ -81,6 +81,10 @@ class Statement:
         self.last = fill("{}_last", r"{}_{\mathrm{last}}", self.point)
         self.domain = Math("domain", r"\mathcal{W}")
         self._tasks = [*((provenance_of(r).step, r.task) for r in state.past), (self.step, task)]
+        # As in a step's own results, the new task keeps any label or name that another has too.
+        self._by_right = [self._tasks[-1], *self._tasks[:-1]]
+        for variable in task.local:
+            self.variables.include(variable)
         self._rules: list[cp.Constraint] = []
         self._conditions: list[Line] = []
         self._definitions: list[Line] = []
@@ -180,7 +184,7 @@ class Statement:
         goal, formulas = self.printer.lines(objective.args[0]), {}
         used = {variable.id for variable in trees.variables_in([objective.args[0], *self._rules])}
         nodes, shown = set(map(id, trees.walk([objective.args[0], *self._rules]))), []
-        for step, task in self._tasks:
+        for step, task in self._by_right:
             is_held = declaration_of(task).is_among(nodes)
             if is_held or step == self.step or used & {variable.id for variable in task.local}:
                 for place, rule in enumerate(task.constraints):
@@ -207,7 +211,10 @@ class Statement:
                 objective.NAME, [goal[0]._replace(notes=[*shapes, *goal[0].notes]), *goal[1:]]
             ),
             *_headed("subject to", self._conditions),
-            *_headed("where", [*self._definitions, *self._defining(formulas), *shown]),
+            *_headed(
+                "where",
+                [*self._definitions, *self._defining(dict(sorted(formulas.items()))), *shown],
+            ),
         ]
         return Formulation(cp.Problem(objective, self._rules), lines)
 

@@ -77,7 +77,7 @@ class RelaxedLearner(Learner):
     def compile(self, task: Task) -> cp.Problem:
         """Definition 3's program for the next step. A slack of 0 appears as the task's set."""
         rules = []
-        for record, slack in zip(self._past, self._slacks(), strict=True):
+        for record, slack in zip(self._past, self._stated_slacks(task), strict=True):
             if slack == 0:
                 rules += self._minimizers(record).solutions.constraints()
             elif slack < math.inf:
@@ -97,6 +97,14 @@ class RelaxedLearner(Learner):
                     math.inf,
                 )
         return slacks
+
+    def _stated_slacks(self, task: Task) -> list[float]:
+        """Those that the step will use, with any stretch."""
+        slacks = self._slacks()
+        if self.on_infeasible == "raise" or not slacks:
+            return slacks
+        stretch = least_slack(self._domain, task, self._limits(slacks))
+        return [slack + stretch for slack in slacks] if stretch < math.inf else slacks
 
     def _given_slacks(self) -> list[float]:
         if callable(self.slack):
@@ -185,7 +193,9 @@ class RelaxedLearner(Learner):
         return own or minimize_over(program.within, task)
 
     def _state_directly(self, statement: Statement, task: Task) -> Formulation:
-        for (step, record), slack in zip(statement.earlier(), self._slacks(), strict=True):
+        for (step, record), slack in zip(
+            statement.earlier(), self._stated_slacks(task), strict=True
+        ):
             if slack < math.inf:
                 optimum = statement.parameter("c", step, record.optimum)
                 statement.bound(step, record, optimum + statement.parameter("zeta", step, slack))

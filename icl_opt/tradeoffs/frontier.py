@@ -30,6 +30,7 @@ from icl_opt.learners.memory import compacted
 from icl_opt.learners.step_program import Limits, StepProgram, bounded
 from icl_opt.learners.stream import with_progress
 from icl_opt.modeling import arguments
+from icl_opt.modeling.lowering.trees import domain_constraints
 from icl_opt.modeling.reasons.infeasible import checked_domain
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import infimum_over
@@ -153,6 +154,7 @@ class _Curve:
     def _right_end(self) -> Knot:
         """The objective's minimizers, and among them the point that needs the least slack."""
         rules = [rule for task in (self._goal, *self._tasks) for rule in task.constraints]
+        rules += [rule for task in self._tasks for rule in domain_constraints(task.loss)]
         advice = "So the curve has no right end. Give slacks=, or bound the domain."
         try:
             best = StepProgram(self._domain, self._goal.loss, rules).minimized()
@@ -213,7 +215,7 @@ class _Curve:
 
     def _swept(self, jobs: Sequence[tuple[float, Any]]) -> Iterator[Knot | None]:
         if self._sweep is None or self._executor is None:
-            yield from (self._sweep and self._sweep.knot(*job) for job in jobs)
+            yield from (None if self._sweep is None else self._sweep.knot(*job) for job in jobs)
             return
         futures = []
         try:

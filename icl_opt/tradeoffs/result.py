@@ -80,7 +80,10 @@ class Frontier:
         with naming("frontier"):
             if not callable(score):
                 raise TaskError(f"score must be a function of a point; got {type(score).__name__}.")
-            scores = np.array([float(score(point)) for point in self.points])
+            given = [np.asarray(score(point)) for point in self.points]
+            if any(own.size != 1 or own.dtype.kind not in "biuf" for own in given):
+                raise TaskError("score must return one number.")
+            scores = np.array([own.item() for own in given], dtype=float)
             if np.isnan(scores).all():
                 raise TaskError("score gave NaN for every point.")
         place = int(np.nanargmax(scores))

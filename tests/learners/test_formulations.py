@@ -195,6 +195,50 @@ def test_a_task_prints_its_formula(loss, text):
     assert squeezed(icl.Task(loss)) == [f"L(x) = {text}"]
 
 
+a, W = cp.Variable(3, name="a"), cp.Variable((3, 3), name="W")
+SPELLINGS = {
+    "a - b": a - np.arange(3),
+    "x[2::-1]": x[::-1],
+    "A (x / a)": np.tri(3) @ (x / np.arange(1, 4)),
+    "A (a .* x)": np.tri(3) @ cp.multiply(np.arange(3), x),
+    "vec(W)": cp.vec(W, order="F"),
+    "vec(W')": cp.vec(W, order="C"),
+    "column(x) - W": cp.reshape(x, (3, 1), order="C") - W,
+    "-geo_mean(x, a)": -cp.geo_mean(x, [1, 2, 7]),
+    "||W||_2[by rows]": cp.norm(W, 2, axis=1),
+    "rowmax(W) + max(W)": cp.max(W, axis=1) + cp.max(W),
+    "x - 1000001": x - 1000001,
+}
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+def test_other_functions_print_otherwise(text):
+    assert f"= sum({text})" in str(icl.Task(cp.sum(SPELLINGS[text])))
+
+
+def test_a_repeated_label_means_the_same_in_the_problem_and_in_the_step():
+    v, u = cp.Variable(), cp.Variable(name="u")
+    learner = icl.RelaxedLearner(v, 1)
+    first, second = (
+        icl.Task(loss, constraints=[rule.set_label("gap")], local=[u])
+        for loss, rule in ((4 * cp.pos(u), 2 * u >= v), (cp.pos(u), u >= 3 - v))
+    )
+    learner.learn(first)
+    (problem := learner.formulate(second).problem).solve(cp.CLARABEL)
+    stated = {rule.label: float(rule.dual_value) for rule in problem.constraints}
+    duals = learner.learn(second).duals
+    assert duals == pytest.approx({name: stated[name] for name in ("gap", "gap (2)")})
+
+
+def test_a_stretch_is_stated():
+    v = cp.Variable()
+    learner = icl.RelaxedLearner(v, 0.25, on_infeasible="stretch")
+    learner.learn_all([cp.abs(v), cp.abs(v - 2)])
+    task = cp.square(v - 4)
+    assert learner.formulate(task).problem.solve() == pytest.approx(9)
+    assert learner.compile(task).solve() == pytest.approx(9)
+
+
 def head(make):
     rng, W = np.random.default_rng(0), cp.Variable((385, 77), name="W")
     learner, data = make(W), [rng.normal(size=(2 + k, 385)) for k in range(11)]

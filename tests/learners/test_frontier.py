@@ -89,6 +89,12 @@ def test_a_curve_with_an_open_end():
     assert_allclose(curve.points, -np.log(curve.slacks), atol=1e-9)
 
 
+def test_a_task_that_is_finite_only_on_a_half_line():
+    x = cp.Variable()
+    curve = icl.frontier(x, cp.square(x + 1), [cp.power(x, 3) - 3 * x], tol=0.05)
+    assert_allclose([curve.slacks[[0, -1]], curve.values[[0, -1]]], [[0, 2], [4, 1]], atol=1e-9)
+
+
 def random_tasks(name, seed):
     rng, is_matrix = np.random.default_rng(seed), name in ("softmax", "multiclass_hinge")
     v = cp.Variable((2, 3) if is_matrix else 3)

@@ -102,6 +102,7 @@ CONVEX = {
     "nested": cp.exp(cp.log_sum_exp(cp.square(shifted) / 9) + cp.huber(cp.logistic(x[0]))),
     "a penalty on a ball": cp.square(cp.pos(cp.sum_squares(x) - 1)),
     "products": cp.square(x @ X.T @ Y + x[:2] @ Y[:2] + Y[0] @ B[:, :2] + cp.sum(B @ X[0])),
+    "thresholds": cp.square(cp.pos(cp.abs(shifted) - 0.6)) + cp.square(cp.pos(cp.norm(x) - 1)),
     "negative part": cp.square(cp.minimum(shifted, 0)),
 }
 with np.errstate(all="ignore"):

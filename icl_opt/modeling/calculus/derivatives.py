@@ -113,6 +113,12 @@ def _extreme(share: Share) -> list[Share] | None:
     if len(others) > 1:
         return None
     (x,), is_maximum = others, plain_name(share.node) == "maximum"
+    if share.vanishes and plain_name(x) == "AddExpression":
+        # A kink behind a threshold, as in pos(|r| − ε), lies where the adjoint is 0.
+        moving = [arg for arg in x.args if not arg.is_constant()]
+        offset = sum(array_of(arg) for arg in x.args if arg.is_constant())
+        if len(moving) == 1 and np.all(offset <= 0 if is_maximum else offset >= 0):
+            return [share._replace(node=moving[0])]
     is_itself = x.is_nonneg() if is_maximum else x.is_nonpos()
     return [share._replace(node=x)] if share.vanishes or is_itself else None
 

@@ -77,7 +77,7 @@ def _passed_on(share: Share) -> Iterator[Share]:
     else:
         raise NotApplicableError(
             f"the loss is not known to be differentiable: {name} has no derivative in "
-            f"{trees.show(node)}. The square of abs, pos or a norm has one, as has huber."
+            f"{trees.show(node)}. The square of abs, pos or norm2 has one, as has huber."
         )
 
 

@@ -24,7 +24,7 @@ class Formula(NamedTuple):
     def of(task: Declaration, data: Mapping[str, Any], variables: Variables) -> Formula:
         index = Math(_OPEN, _OPEN)
         printer = Printer(variables, index, data)
-        body, own = printer(task.loss), [variables[variable] for variable in task.local]
+        own, body = [variables[variable] for variable in task.local], printer(task.loss)
         if own:
             body = fill("min over {} of {}", r"\min_{{}}\ {}", joined(own), body)
         shapes = [sized(name, v.shape) for name, v in zip(own, task.local, strict=True)]

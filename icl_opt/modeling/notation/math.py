@@ -28,9 +28,10 @@ class Level(IntEnum):
     """How tightly a piece holds together."""
 
     SUM = 0
-    PRODUCT = 1
-    POWER = 2
-    ATOM = 3
+    ENTRYWISE = 1
+    PRODUCT = 2
+    POWER = 3
+    ATOM = 4
 
 
 class Math(NamedTuple):
@@ -90,8 +91,8 @@ def symbol(name: str, index: Math = NOTHING) -> Math:
 
 
 def number(value: float) -> Math:
-    """To six digits."""
-    text = f"{value + 0.0:.6g}"
+    """To six digits, or a whole number to twelve."""
+    text = f"{value + 0.0:.{12 if float(value).is_integer() else 6}g}"
     digits, _, exponent = text.partition("e")
     level = Level.SUM if value < 0 else Level.PRODUCT if exponent else Level.ATOM
     if math.isinf(value):

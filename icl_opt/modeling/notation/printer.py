@@ -67,9 +67,12 @@ class Variables:
             self._add(variable, "w", place if len(unknowns) > 1 else 0)
         self.unknowns = joined(self._symbols.values())
 
-    def __getitem__(self, variable: cp.Variable) -> Math:
-        if variable.id not in self._symbols:
+    def include(self, variable: cp.Variable) -> None:
+        if variable not in self:
             self._add(variable, "u", 0)
+
+    def __getitem__(self, variable: cp.Variable) -> Math:
+        self.include(variable)
         return self._symbols[variable.id]
 
     def __contains__(self, variable: cp.Variable) -> bool:
@@ -80,7 +83,7 @@ class Variables:
 
     def _add(self, variable: cp.Variable, letter: str, index: int) -> None:
         name = given_name(variable)
-        for count in itertools.count(0 if name else index):
+        for count in itertools.chain([0 if name else index], itertools.count(2)):
             found = symbol(name or letter, words(str(count)) if count else NOTHING)
             if not self.has(found.text):
                 self._symbols[variable.id] = found
@@ -159,7 +162,7 @@ class Printer:
         )
         for own in names:
             written = symbol(own, self._index)
-            is_free = not (self._variables.has(written.text) or (own != name and own in self._data))
+            is_free = not (self._variables.has(own) or (own != name and own in self._data))
             if is_free and own not in self._arrays:
                 self._arrays[own] = value
                 is_data = own in self._data
@@ -177,7 +180,7 @@ class Printer:
         if name in _RELATIONS:
             return fill(*_RELATIONS[name], *map(self, node.args))
         if name in _NORMS or name == "Pnorm":
-            order = _NORMS.get(name) or number(float(node.p))
+            order = _NORMS.get(name) or _order(node, float(node.p))
             return self._along(node, _norm(self(node.args[0]), order))
         rule: Callable[[Node], Math | None] | None = getattr(self, f"_of_{name.lower()}", None)
         return (rule and rule(node)) or self._call(node)
@@ -188,17 +191,21 @@ class Printer:
             settings = [self(node.M)]
         if hasattr(node, "alpha"):
             settings = [self(node.alpha)]
+        if plain_name(node) == "GeoMean" and len(set(weights := trees.mean_weights(node))) > 1:
+            settings = [self._array(np.array(weights, dtype=float), None)]
         args = _ends(trees.children(node), self, _DOTS)
         return self._along(node, call(_title(node), *args, *settings))
 
     def _along(self, node: Node, written: Math) -> Math:
-        """A reduction of a matrix, with its axis unless it goes by rows, as those of samples do."""
+        """An operation on a matrix, with its axis."""
         axis, dimensions = getattr(node, "axis", None), len(getattr(node.args[0], "shape", ()))
         if axis is None or dimensions < 2 or not isinstance(node, cp.Expression):
             return written
-        if axis in (-1, dimensions - 1):
-            return call("rowsum", self(node.args[0])) if "Sum" in trees.kinds(node) else written
-        return fill("{}[axis {}]", r"{}\big|_{\text{axis }{}}", written, words(str(axis)))
+        is_by_rows = dimensions == 2 and axis in (-1, 1)
+        if is_by_rows and written.text[0].isalpha():
+            return Math(f"row{written.text}", written.latex.replace("{", "{row", 1))
+        way = words("by rows" if is_by_rows else f"axis {axis}")
+        return fill("{}[{}]", r"{}\,[{}]", written, way)
 
     def _of_addexpression(self, node: Node) -> Math:
         terms = _ends(self._grouped(node.args), self._signed, fill(" + {}", " + {}", _DOTS))
@@ -221,7 +228,7 @@ class Printer:
         return result
 
     def _of_negexpression(self, node: Node) -> Math:
-        return fill("-{}", "-{}", self(node.args[0]).at(Level.PRODUCT), level=Level.SUM)
+        return fill("-{}", "-{}", self(node.args[0]).at(Level.ENTRYWISE), level=Level.SUM)
 
     def _of_mulexpression(self, node: Node) -> Math:
         left, right = (self(arg).at(Level.PRODUCT) for arg in node.args)
@@ -236,7 +243,7 @@ class Printer:
         left, right = self(first), self(second).at(Level.PRODUCT)
         if not _is_scalar(first):
             left, right = left.at(Level.POWER), right.at(Level.POWER)
-            return fill("{} .* {}", r"{} \odot {}", left, right, level=Level.PRODUCT)
+            return fill("{} .* {}", r"{} \odot {}", left, right, level=Level.ENTRYWISE)
         is_signed = not first.args or not first.args[0].args  # a number may keep its sign
         level = min(left.level, Level.PRODUCT) if is_signed else Level.PRODUCT
         left = left if is_signed else left.at(Level.PRODUCT)
@@ -257,8 +264,7 @@ class Printer:
         return fill("|{}|", r"\lvert {} \rvert", self(node.args[0]))
 
     def _of_quad_over_lin(self, node: Node) -> Math:
-        order = words("F") if node.args[0].ndim > 1 and node.axis is None else number(2)
-        top = self._along(node, _raised(_norm(self(node.args[0]), order), number(2)))
+        top = self._along(node, _raised(_norm(self(node.args[0]), _order(node, 2)), number(2)))
         return top if (bottom := self(node.args[1])).text == "1" else _fraction(top, bottom)
 
     def _of_quadform(self, node: Node) -> Math:
@@ -271,12 +277,16 @@ class Printer:
     def _of_reshape(self, node: Node) -> Math:
         (x,) = node.args
         if [n for n in node.shape if n > 1] == [n for n in x.shape if n > 1]:
-            return self(x)
-        return call("vec" if node.ndim == 1 else "reshape", self(x))
+            is_column = node.ndim > 1 and node.shape[0] > 1 and x.shape[-1:] != (1,)
+            return call("column", self(x)) if is_column and node.shape[-1] == 1 else self(x)
+        if node.ndim == 1 and x.ndim == 2:
+            return call("vec", self(x) if node.order == "F" else _transposed(self(x)))
+        shape = joined(map(number, node.shape), " x ", r" \times ")
+        return call("reshape", self(x), shape, words(f"order {node.order}"))
 
     def _of_index(self, node: Node) -> Math:
         pairs = zip(node.key, node.args[0].shape, strict=True)
-        key = ", ".join(_slice(range(length)[part], length) for part, length in pairs)
+        key = ", ".join(_slice(part, length) for part, length in pairs)
         base = self(node.args[0]).at(Level.ATOM)
         return fill("{}[{}]", "{}[{}]", base, Math(key, key.replace(":", "{:}")))
 
@@ -333,13 +343,20 @@ def _note(name: Math, value: Any) -> Math:
     return equal(name, entries.at(Level.ATOM) if value.ndim else entries)
 
 
-def _slice(places: range, length: int) -> str:
+def _slice(part: slice, length: int) -> str:
+    """CVXPY's slices count no entry from the end, so a stop of −1 lies before the first."""
+    places = range(part.start, -1 if part.stop is None else part.stop, part.step)
     if len(places) == 1:
         return str(places[0])
     if places == range(length):
         return ":"
     stop = "" if places.stop < 0 else places.stop
     return f"{places.start}:{stop}" + ("" if places.step == 1 else f":{places.step}")
+
+
+def _order(norm: Node, p: float) -> Math:
+    is_frobenius = p == 2 and norm.args[0].ndim > 1 and norm.axis is None
+    return words("F") if is_frobenius else number(p)
 
 
 def _norm(x: Math, order: Math) -> Math:
@@ -357,4 +374,4 @@ def _transposed(x: Math) -> Math:
 
 def _fraction(top: Math, bottom: Math) -> Math:
     parts = top.at(Level.PRODUCT), bottom.at(Level.POWER)
-    return fill("{} / {}", "{} / {}", *parts, level=Level.PRODUCT)
+    return fill("{} / {}", "{} / {}", *parts, level=Level.ENTRYWISE)
