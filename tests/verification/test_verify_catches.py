@@ -292,7 +292,7 @@ def test_the_gradient_form_notices_a_broken_face_rule(fault, monkeypatch):
 
 def test_every_route_notices_some_wrong_set():
     w, tasks = squares()
-    kinks, anchor = [cp.pos(cp.abs(part) - 1) for part in w[:2]], cp.sum_squares(w - 3)
+    kinks, anchor = [cp.pos(part - 1) for part in w[:2]], cp.sum_squares(w - 3)
     names, noticed = set(), set()
     for right, wrong in (
         (tasks, [tasks[0], anchor]),
