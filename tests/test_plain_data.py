@@ -135,3 +135,18 @@ def test_a_direction_that_the_svd_cannot_see_is_not_taken_for_free_in_silence():
     learner = icl.TruncatedLearner(w := cp.Variable(4), rank=4)
     with pytest.warns(icl.InexactWarning, match="lost in the rounding"):
         assert not learner.learn(families.least_squares(w, EVENTS, 2 + 3 * DURATION)).exact
+
+
+@pytest.mark.parametrize(
+    "make", [lambda w: icl.TruncatedLearner(w, 2), lambda w: icl.IdealLearner(w, form="svd")]
+)
+def test_a_fit_of_zero_has_the_rounding_of_its_targets(make):
+    w = cp.Variable(2)
+    X = [[-2, 0], [-4, 0], [0, 1], [3, 0], [0, 0], [0, -1], [-3, 1], [0, -3], [2, -3]]
+    task = icl.families.least_squares(w, X, [-6, 0, 2, -2, 1, 1, 2, 1, 0])
+    learner, exact = make(w), icl.IdealLearner(w)
+    learner.learn(task)
+    exact.learn(cp.sum_squares(w))
+    assert learner.solutions.issubset(exact.solutions)
+    step = learner.learn(cp.square(2 * w[0] + w[1]))
+    assert step.exact and not step.conflict

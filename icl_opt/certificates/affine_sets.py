@@ -103,9 +103,8 @@ def _can_drift(affine: AffineSet, parts: list[Rows]) -> bool:
     if not is_displaced(error, mx.largest(affine.units[:, None] * affine.origin)):
         return False
     slope = max(mx.largest(mx.column_norms(rows.main)) for rows in parts)
-    return bool(
-        is_displaced(error * slope, max(float(np.linalg.norm(rows.shift)) for rows in parts))
-    )
+    targets = max(float(np.linalg.norm(np.abs(rows.shift) + rows.noise / EPS)) for rows in parts)
+    return bool(is_displaced(error * slope, targets))
 
 
 def check_projection(affine: AffineSet, certificate: Orthogonality) -> float:

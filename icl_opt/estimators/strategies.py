@@ -57,6 +57,7 @@ class State:
         leading = self.leading and self.leading._replace(
             targets=widened(self.leading.targets, places, width),
             rest=widened(self.leading.rest, places, width),
+            misfit=0.0,  # only sets need it, and an estimator gives a point
         )
         return State(tuple(batches), self.count, leading=leading)
 

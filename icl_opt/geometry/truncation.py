@@ -32,6 +32,7 @@ class Truncation(NamedTuple):
         lost: The sum of the squared singular values that were dropped.
         samples: How many the rows stand for.
         errors: The norm of each column's error, from data that are coarser than doubles.
+        misfit: The norm of each column of Y − UUᵀY. Its rounding reaches the fit, even a fit of 0.
     """
 
     axes: Array
@@ -41,6 +42,7 @@ class Truncation(NamedTuple):
     lost: float = 0.0
     samples: int = 0
     errors: Array | float = 0.0
+    misfit: Array | float = 0.0
 
     @staticmethod
     def empty(height: int, columns: int) -> Truncation:
@@ -86,12 +88,13 @@ class Truncation(NamedTuple):
         left, values, axes, lost = found or self._by_svd(rows, rank, judge)
         targets = np.vstack([self.targets, targets])
         kept, rest = left.T @ targets, self.rest
-        if found is None and len(values) and _can_drift(values, kept, targets - left @ kept):
+        apart = targets - left @ kept
+        if found is None and len(values) and _can_drift(values, kept, apart):
             judge.doubt(NEARLY_FLAT)
         if lost:
-            apart = targets - left @ kept
             rest = rest + (apart[:held].T * self.values @ self.axes + apart[held:].T @ rows).T
-        return Truncation(axes, values, kept, rest, self.lost + lost, self.samples)
+        misfit = np.hypot(self.misfit, mx.column_norms(apart))
+        return Truncation(axes, values, kept, rest, self.lost + lost, self.samples, 0.0, misfit)
 
     def _by_gram(
         self, rows: Array, own: Array, rank: int
@@ -148,7 +151,8 @@ class Truncation(NamedTuple):
         height = axes.shape[1]
         basis = Basis(height, None, axes) if len(axes) < height else Basis(height, axes[:0].copy())
         random = ((mx.gaussian(len(axes), PROBES + DRIFTS) / values).T @ axes).T
-        drift = np.kron(EPS * values[0] * mx.column_norms(origin), random[:, PROBES:])
+        sizes = values[0] * mx.column_norms(origin) + self.misfit
+        drift = np.kron(EPS * sizes, random[:, PROBES:])
         return AffineSet.from_svd(origin, basis, values[0] * random[:, :PROBES], drift)
 
 

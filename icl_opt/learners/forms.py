@@ -32,6 +32,7 @@ from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.program import Program, Term, plain_sum
 from icl_opt.solvers.regions.region import DenseRegion, Optimum, checked
 from icl_opt.solvers.regions.squares import Squares, completed, split_linear
+from icl_opt.tolerances import EPS
 
 
 class IdealState(NamedTuple):
@@ -255,6 +256,9 @@ class SVDForm(Form):
         before, affine = recursion.affine_set(), after.affine_set()
         sizes = np.full(len(squares.rows), np.linalg.norm(squares.rows))
         rows = Rows.normwise(squares.rows, -squares.targets.ravel(), squares.columns, sizes)
+        # The point has the rounding of the earlier targets too.
+        earlier = EPS * sizes[:, None] * np.max(recursion.reach) * np.ones(squares.columns)
+        rows = rows.with_noise(earlier.ravel() / np.sqrt(len(rows)))
         cost = plain_sum(affine.size, Term(SQUARE, rows, np.ones((1, len(rows)))))
         certificate = BasisCertificate(affine, inverse, Judge())
         verdict = certify(Program(affine.size, 0, (cost,)), certificate, before)

@@ -78,7 +78,8 @@ def _write_ideal(learner: IdealLearner, writer: Writer) -> Json:
     def recursion(held: Recursion) -> Json:
         array = writer.document.array
         arrays = {"point": held.point, "null": held.null, "probes": held.probes}
-        return {name: array(value) for name, value in arrays.items()} | {"error": real(held.error)}
+        numbers = {"error": real(held.error), "reach": writer.document.numbers(held.reach)}
+        return {name: array(value) for name, value in arrays.items()} | numbers
 
     carried: IdealState = state_of(learner).carried
     return {
@@ -96,7 +97,8 @@ def _read_ideal(field: Field, reader: Reader) -> IdealState:
         if reader.version < 3:
             return Recursion.at(point, null, held["error"].positive())
         probes = held["probes"].array((len(point), PROBES + DRIFTS))
-        return Recursion(point, null, held["error"].positive(), probes)
+        reach = held["reach"].numbers(point.shape[1:])
+        return Recursion(point, null, held["error"].positive(), probes, reach)
 
     return IdealState(field["ideal"].entry(reader.sets), field["recursion"].optional(recursion))
 
@@ -139,7 +141,7 @@ def _write_truncation(learner: TruncatedLearner, writer: Writer) -> Json:
     kept: Truncation = state_of(learner).carried
     names = ("axes", "values", "targets", "rest")
     arrays = {name: writer.document.array(getattr(kept, name)) for name in names}
-    arrays["errors"] = writer.document.numbers(kept.errors)
+    arrays |= {name: writer.document.numbers(getattr(kept, name)) for name in ("errors", "misfit")}
     return {**arrays, "lost": real(kept.lost), "samples": int(kept.samples)}
 
 
@@ -155,6 +157,7 @@ def _read_truncation(field: Field, reader: Reader) -> Truncation:
         _up_to(math.inf).read(field["lost"]),
         field["samples"].integer(0, math.inf),
         field["errors"].numbers((len(rest),)) if reader.version >= 3 else 0.0,
+        field["misfit"].numbers(rest.shape[1:]) if reader.version >= 3 else 0.0,
     )
 
 
