@@ -143,6 +143,7 @@ CONJECTURE = (
 )
 
 
+@pytest.mark.slow
 def test_falsify_gives_a_script_and_status_1(run):
     status, out, _ = run("falsify", CONJECTURE, "--json")
     facts, names = json.loads(out), {}

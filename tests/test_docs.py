@@ -137,6 +137,7 @@ def has_a_threshold(path):
     return any(isinstance(number, float) and 0 < number <= 1e-3 for number in numbers)
 
 
+@pytest.mark.slow
 def test_thresholds_are_only_where_the_manual_says():
     package = ROOT / "icl_opt"
     found = {path for path in package.rglob("*.py") if has_a_threshold(path)}

@@ -92,6 +92,7 @@ def test_a_loss_that_overflows_at_the_only_point_is_a_conflict():
     assert learner.learn_all([cp.sum_squares(w - 1000), cp.exp(w[0]) - w[0]])[1].conflict
 
 
+@pytest.mark.slow
 def test_a_python_sum_of_many_terms():
     v = cp.Variable(5)
     found = argmin(sum(cp.square(v[i % 4] - i) for i in range(1000)))
@@ -216,6 +217,7 @@ def separable(overlap, extra_rows):
         (lambda: -cp.log(w[0]), -np.inf),
     ],
 )
+@pytest.mark.slow
 def test_a_loss_with_no_minimizer(task, infimum):
     with pytest.raises(icl.NoMinimizerError, match=r"task 1.*bounded domain") as raised:
         icl.IdealLearner(w).learn(task())

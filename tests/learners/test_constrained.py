@@ -123,6 +123,7 @@ def test_every_group_of_the_census_meets_its_bound(adult):
     assert_allclose(X.T @ (weights * (expit(z) - y)) + 2e-4 * result.point, 0, atol=1e-11)
 
 
+@pytest.mark.slow
 def test_the_census_cannot_give_both_sexes_a_low_loss(adult):
     X, y, groups = adult
     w = cp.Variable(X.shape[1])

@@ -38,6 +38,7 @@ def assert_planted(learner, truth, data, tolerance):
         (form, ["absolute", "norm2", "absolute"]) for form in ("value", "multitask", "intersection")
     ],
 )
+@pytest.mark.slow
 def test_every_form_holds_the_planted_set(form, kinds):
     truth, data = planted.stream(kinds)
     learner = learned(data, form=form, weights=[3, 0.1, 20, 1])

@@ -53,6 +53,7 @@ def test_the_bootstrap_on_two_samples_by_hand():
     assert_allclose([slack(record, 1), slack(record, 8)], [0, 1], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_finds_the_chi_squared_quantile():
     slack = icl.BootstrapSlack(0.5, draws=300, seed=0)
     record = record_of(*regression(1000, 5), slack)

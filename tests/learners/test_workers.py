@@ -121,6 +121,7 @@ def test_a_loader_that_raises_is_named_and_earlier_steps_stay(request, executor)
     assert [step.dim for step in learner.history] == [25, 20]
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_costs_a_retry(client, tmp_path):
     learner = icl.IdealLearner(cp.Variable(2))
     learner.learn_all([partial(dies_once, tmp_path / "died")], executor=client)

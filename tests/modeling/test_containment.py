@@ -124,6 +124,7 @@ BALLS = [lambda z, r: cp.norm(z) <= r, lambda z, r: cp.sum_squares(-z) <= r**2]
 
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.product(BALLS, BALLS)))
+@pytest.mark.slow
 def test_balls_and_ellipsoids(first, second):
     w, center = cp.Variable(12), np.ones(12) / np.sqrt(12)
     ball, axes = where(w, first(w - center, 1)), np.linspace(1, 3, 12)
@@ -171,6 +172,7 @@ def test_an_answer_by_probes_says_so():
         assert where(w, cp.abs(w) <= 1).issubset(where(w, cp.norm(w) <= 4))
 
 
+@pytest.mark.slow
 def test_a_set_that_is_not_exact():
     w = cp.Variable(2)
     learner = icl.IdealLearner(w, form="value")

@@ -55,6 +55,7 @@ def test_a_feature_that_orders_the_deaths_has_no_estimate():
     assert caught.value.infimum == pytest.approx(np.log(2) / 4)  # only the tie is left
 
 
+@pytest.mark.slow
 def test_three_cox_tasks_verify():
     w, tasks = cp.Variable(20), []
     for seed in range(3):

@@ -72,6 +72,7 @@ def test_fit_with_scaled_down_features(family, penalty, case):
         assert step.dim == 0
 
 
+@pytest.mark.slow
 def test_support_vector_machine_on_sentence_embeddings(shared_data):
     svm = pytest.importorskip("sklearn.svm")
     from icl_opt.estimators import ContinualClassifier

@@ -31,6 +31,7 @@ assert icl.load(sys.argv[1]).past[0].task.value(0) == 16
 """
 
 
+@pytest.mark.slow
 def test_a_class_that_cvxpy_renames(tmp_path):
     subprocess.run([sys.executable, "-c", RENAMED, tmp_path / "state"], check=True)
     assert icl.load(tmp_path / "state").past[0].task.value(0) == 16

@@ -49,6 +49,7 @@ class Robot:
 
 
 @pytest.mark.parametrize(("seed", "penalty"), [(0, cp.sum_squares), (1, cp.norm1)])
+@pytest.mark.slow
 def test_level_by_level(seed, penalty):
     robot = Robot(seed, penalty)
     assert 1e-9 < np.linalg.svd(robot.stacked)[1][-1] < 2e-8
@@ -61,6 +62,7 @@ def test_level_by_level(seed, penalty):
 
 
 @pytest.mark.parametrize(("seed", "penalty"), [(2, cp.sum_squares), (3, cp.norm1)])
+@pytest.mark.slow
 def test_all_levels_at_once(seed, penalty):
     robot = Robot(seed, penalty)
     losses, values, _ = zip(*robot.levels, strict=True)

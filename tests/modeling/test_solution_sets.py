@@ -88,6 +88,7 @@ def test_a_segment_of_the_spectraplex_in_either_order(order):
 
 @pytest.mark.filterwarnings("ignore:a bound could not be refined")
 @pytest.mark.parametrize("gap", [1e-7, 1e-9])
+@pytest.mark.slow
 def test_a_nearly_double_eigenvalue_leaves_a_short_interval(gap):
     x = cp.Variable()
     coupling = np.eye(3)[[0, 2, 1]] * [0, 1, 1]

@@ -42,6 +42,7 @@ def test_a_ball_whose_rows_have_extra_coordinates(norm, p):
     assert_uniform(np.linalg.norm(drawn([norm(w) <= 1], w), p, axis=1) ** 6)
 
 
+@pytest.mark.slow
 def test_correlation_matrices():
     """An entry of a uniform 3 × 3 one has the distribution Beta(3/2, 3/2) on [−1, 1]."""
     S = cp.Variable((3, 3), symmetric=True)

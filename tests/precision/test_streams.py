@@ -62,6 +62,7 @@ def test_twins(name, shape, seed):
 
 @pytest.mark.parametrize("count", [1, 30])
 @pytest.mark.parametrize("name", ["cox", "squared_hinge"])
+@pytest.mark.slow
 def test_twins_of_families_with_labels(name, count):
     """Each task has rows of its own span, and one set of labels that no line separates."""
 
@@ -81,6 +82,7 @@ def test_twins_of_families_with_labels(name, count):
 
 
 @pytest.mark.parametrize("count", [1, 30])
+@pytest.mark.slow
 def test_twins_of_a_graphical_model(count):
     samples = np.random.default_rng(0).normal(size=(50, 4))
     w = cp.Variable((4, 4), symmetric=True)
@@ -119,6 +121,7 @@ def test_workers(name):
 
 
 @pytest.mark.parametrize("name", ["least_squares", "huber", "logistic"])
+@pytest.mark.slow
 def test_a_stream_in_a_box(name):
     def make(w):
         return icl.IdealLearner(w, domain=[cp.abs(w) <= 5])

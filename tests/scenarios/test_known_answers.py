@@ -50,6 +50,7 @@ def test_lemma_9(degrees):
         (8000, 4, [0.000350, 0.00311, 0.000502]),
     ],
 )
+@pytest.mark.slow
 def test_the_latent_model_against_an_independent_simulation(p, draws, expected):
     w, found = cp.Variable(p), []
     for seed in range(draws):

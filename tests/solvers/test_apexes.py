@@ -88,6 +88,7 @@ def test_planted_cones_at_and_just_off_their_apexes(seed):
 
 @pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
 @pytest.mark.parametrize("seed", [372, 1049])
+@pytest.mark.slow
 def test_a_ray_that_is_shorter_than_the_error_of_the_point_is_not_lost(seed):
     problem, x, dim = degenerate_cones.planted(seed)
     found = icl.argmin(problem)

@@ -82,6 +82,7 @@ def test_a_users_own_family_takes_the_same_way(caplog):
     assert np.abs(X.T @ (expit(X @ W.value) - Y) / len(X) + 2 * ALPHA * W.value).max() < 1e-13
 
 
+@pytest.mark.slow
 def test_a_second_task_cannot_move_a_penalized_head():
     (W, b), first, second = head(), blobs(), blobs(seed=1)
     learner = icl.IdealLearner([W, b])
@@ -111,6 +112,7 @@ def test_bounds_meet_their_optimality_conditions():
     assert_allclose([loss(W.value, b.value, *each) for each in data[:2]], [0.8, 0.9], rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_least_slack_is_where_bounds_become_feasible():
     """Here it is an infimum: the intercepts of the last task's classes run off."""
     W, b = head()
@@ -143,6 +145,7 @@ class Variant(icl.Learner):
 
 
 @pytest.mark.parametrize("make", [lambda w: icl.RelaxedLearner(w, 0.5), Variant])
+@pytest.mark.slow
 def test_relaxed_steps_meet_their_optimality_conditions(make):
     (W, b), data = head(), [blobs(seed=seed) for seed in range(3)]
     learner = make([W, b])
@@ -176,6 +179,7 @@ def test_an_output_that_never_varies_adds_nothing_to_the_infimum(family, target)
     assert caught.value.infimum == pytest.approx(icl.IdealLearner([V, c]).learn(rest).value, 1e-10)
 
 
+@pytest.mark.slow
 def test_an_infeasible_relaxed_step_is_a_heads_too(caplog):
     (W, b), data = head(), [blobs(seed=seed) for seed in range(3)]
     tasks, learner = [penalized(W, b, *each) for each in data], icl.RelaxedLearner([W, b], 0.01)
@@ -187,6 +191,7 @@ def test_an_infeasible_relaxed_step_is_a_heads_too(caplog):
     assert learner.learn(tasks[2]).exact
 
 
+@pytest.mark.slow
 def test_a_ball_as_the_domain_is_one_more_bound(caplog):
     (W, b), data = head(), [blobs(seed=seed) for seed in range(2)]
     learner = icl.IdealLearner([W, b], domain=[cp.sum_squares(W) <= 2], on_conflict="ignore")

@@ -34,6 +34,7 @@ def test_no_minimizer_comes_with_the_infimum(blocks, infimum):
 
 
 @pytest.mark.parametrize("floor", [0, 1e-3])
+@pytest.mark.slow
 def test_a_bound_that_ties_with_a_fading_constraint(floor):
     x, s = cp.Variable(), cp.Variable()
     problem = cp.Problem(cp.Minimize(s), [cp.exp(x) <= s, s >= floor])

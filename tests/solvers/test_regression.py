@@ -107,6 +107,7 @@ def test_a_wrong_vertex_is_not_believed(monkeypatch):
     assert short_way(median) is None
 
 
+@pytest.mark.slow
 def test_a_huber_threshold_far_below_the_residuals_gives_nearly_the_absolute_fit():
     random, w = np.random.default_rng(1), cp.Variable(80)
     X = random.normal(size=(500, 80))

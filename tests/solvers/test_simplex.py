@@ -36,7 +36,7 @@ def test_a_warm_program_takes_one_cost_after_another():
 
 def test_a_solved_model_is_freed():
     simplex = Simplex(Vertex().program)
-    model = weakref.ref(simplex._form._model)
+    model = weakref.ref(simplex._form.model)
     assert simplex.optimum() is not None
     del simplex
     gc.collect()

@@ -38,6 +38,7 @@ def test_every_operation_keeps_its_meaning(source, tmp_path):
             assert_array_equal(got.value, expected.value, name)
 
 
+@pytest.mark.slow
 def test_no_operation_allocates_for_a_huge_argument(tmp_path):
     """Each node of the sample is given arguments that are broadcast to 10⁸ entries or more."""
     header, arrays = forge.unpack(samples.file("operations"))

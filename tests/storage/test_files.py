@@ -218,6 +218,7 @@ def test_links_and_permissions_are_kept(path):
     assert icl.load(path).dim == 1
 
 
+@pytest.mark.slow
 def test_fuzzing(tmp_path):
     counts, faults = fuzz_state_files.run(200, 0, tmp_path)
     assert not faults and counts.total() == 200

@@ -176,6 +176,7 @@ def test_other_names_come_back_equal_or_as_text(tmp_path):
         assert _names_after_loading([pd.Period("2020-03")], tmp_path) == ["2020-03"]
 
 
+@pytest.mark.slow
 def test_another_process_goes_on(tmp_path):
     samples.build("ideal-exact").save(tmp_path / "state")
     code = (

@@ -53,6 +53,7 @@ def test_a_difference_at_an_early_step_is_not_forgotten():
     assert -1 <= check.witness < -0.999999
 
 
+@pytest.mark.slow
 def test_errors_of_one_learner_and_of_both():
     w = cp.Variable()
     tasks = [cp.abs(w), cp.abs(w - 1)]

@@ -39,6 +39,7 @@ def test_minimax_is_not_rehearsal(tmp_path):
 
 
 @pytest.mark.parametrize("name", families.__all__)
+@pytest.mark.slow
 def test_every_family_has_data_on_which_a_theorem_survives(name):
     family = getattr(families, name)
     family = functools.partial(family, power=1.5) if name == "tweedie" else family
@@ -109,6 +110,7 @@ def test_bad_input(change, cause):
         icl.falsify(**given)
 
 
+@pytest.mark.slow
 def test_a_script_keeps_apart_two_settings_of_one_factory():
     def penalized(strength):
         return lambda w: baselines.Regularized(w, strength)
@@ -120,6 +122,7 @@ def test_a_script_keeps_apart_two_settings_of_one_factory():
         assert names["check"].status == "fails"
 
 
+@pytest.mark.slow
 def test_a_script_that_would_not_show_it_is_refused():
     class Weighted(icl.Learner):
         weight = 1
@@ -145,6 +148,7 @@ def test_a_learner_that_differs_from_itself_refutes_nothing():
         icl.falsify(wandering, wandering, families.least_squares)
 
 
+@pytest.mark.slow
 def test_a_domain_or_the_data_may_need_a_size():
     def ordered(w):
         return icl.IdealLearner(w, domain=[w[0] <= w[1]], on_conflict="ignore")

@@ -210,6 +210,7 @@ def test_a_solver_that_fails_leaves_undecided_what_no_other_route_decides(monkey
     assert not report.ok
 
 
+@pytest.mark.slow
 def test_columns_in_very_different_units_refute_nothing():
     w, X = cp.Variable(3), np.array([[1.0, 2, 3], [1, -1, 2]]) * [1e6, 1e-4, 1e-4]
     for tasks in ([X], X[:, None]):
@@ -221,6 +222,7 @@ def test_columns_in_very_different_units_refute_nothing():
         assert set(statuses.values()) == {"holds"}, report
 
 
+@pytest.mark.slow
 def test_a_time_limit_keeps_what_was_found(monkeypatch):
     def stuck(*_):
         while True:
@@ -289,6 +291,7 @@ def test_big_m_rows_and_wild_units_refute_nothing(seed):
     assert verify_streams.outcome(generate(seed))[0] != "FAILS"
 
 
+@pytest.mark.slow
 def test_a_line_that_touches_a_disc():
     w = cp.Variable(2)
     report = icl.verify(w, [cp.pos(cp.norm(w) - 1), cp.abs(w[0] - 1)])
