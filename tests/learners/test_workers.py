@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 import icl_opt as icl
 from tests import models, planted
 
+pytestmark = pytest.mark.slow
+
 LOADED_HERE = []
 
 
@@ -64,7 +66,6 @@ def assert_same(make, loaders, executor):
 
 @pytest.mark.parametrize("executor", ["pool", "client"])
 @pytest.mark.parametrize("bounded", [False, True])
-@pytest.mark.slow
 def test_only_a_conflict_that_is_not_quadratic_is_loaded_again(request, executor, bounded):
     truth, data = planted.stream(["absolute", "squares", "logistic", "squares", "huber"], rank=4)
     data[3] = ("quad_form", *data[3][1:])
@@ -121,7 +122,6 @@ def test_a_loader_that_raises_is_named_and_earlier_steps_stay(request, executor)
     assert [step.dim for step in learner.history] == [25, 20]
 
 
-@pytest.mark.slow
 def test_a_worker_that_dies_costs_a_retry(client, tmp_path):
     learner = icl.IdealLearner(cp.Variable(2))
     learner.learn_all([partial(dies_once, tmp_path / "died")], executor=client)

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 import icl_opt as icl
 from icl_opt import families
 
+pytestmark = pytest.mark.slow
+
 
 def fitted(w, task):
     learner = icl.IdealLearner(w)
@@ -55,7 +57,6 @@ def test_a_feature_that_orders_the_deaths_has_no_estimate():
     assert caught.value.infimum == pytest.approx(np.log(2) / 4)  # only the tie is left
 
 
-@pytest.mark.slow
 def test_three_cox_tasks_verify():
     w, tasks = cp.Variable(20), []
     for seed in range(3):
@@ -101,7 +102,6 @@ def test_the_graphical_lasso_meets_its_conditions_with_true_zeros(order):
     assert np.mean(point == 0) > 0.2 and abs(slopes[point == 0]).max() <= 0.2
 
 
-@pytest.mark.slow
 def test_three_graphical_models_on_blocks_of_one_matrix_verify():
     random, P = np.random.default_rng(0), cp.Variable((6, 6), symmetric=True)
     tasks = [

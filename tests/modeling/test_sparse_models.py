@@ -14,6 +14,8 @@ import icl_opt as icl
 from tests import models, programs
 from tests.benchmarks.public_programs import declared, verdict
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "name",
@@ -29,7 +31,6 @@ def test_a_larger_public_program(shared_data, name):
     ("model", "sizes"),
     [(models.transport, (10, 40)), (models.dispatch, (24, 8, 2)), (models.reservoirs, (120,))],
 )
-@pytest.mark.slow
 def test_ranked_goals_agree_with_a_loop_and_with_the_learner(model, sizes):
     (goals, rules), values = model(*sizes), []
     for goal in goals:
@@ -69,7 +70,6 @@ def test_a_domain_s_implicit_equality_is_found_after_the_last_goal():
     assert_allclose(found.bounds(x), [[-1, -1, -1, -1], [1, 1, -1, 0]], atol=1e-15)
 
 
-@pytest.mark.slow
 def test_a_long_stream_drops_rows_and_keeps_its_set():
     rng, w = np.random.default_rng(0), cp.Variable(3)
     X = rng.normal(size=(64, 2, 3))
@@ -152,7 +152,6 @@ def test_a_long_signal_forms_no_square_array(operation):
 
 
 @pytest.mark.parametrize("order", [1, 2])
-@pytest.mark.slow
 def test_differences_leave_the_polynomials_of_lower_degree_free(order):
     grid, x = np.linspace(-1, 1, 6000), cp.Variable(6000)
     truth = np.random.default_rng(0).integers(-9, 10, 6000)
@@ -216,7 +215,6 @@ def test_one_wide_atom_over_pairs_of_equal_unknowns(kind):
     [partial(models.landing, 30), partial(models.landing, 100, glide=False), models.lap],
     ids=["glide slope", "flat ground", "lap"],
 )
-@pytest.mark.slow
 def test_a_motion_with_a_cone_at_each_step(model):
     (goal,), rules = model()
     problem = cp.Problem(cp.Minimize(goal), rules)

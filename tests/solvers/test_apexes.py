@@ -13,6 +13,8 @@ from icl_opt.tolerances import EPS
 from tests import degenerate_cones, models, total_variation
 from tests.solvers.build import tidy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
 def test_a_depot_on_a_customer_whose_weight_just_holds_it(unit):
@@ -58,7 +60,6 @@ def test_inpainting_is_exact_and_no_worse_than_a_solver(seed):
     ("kind", "seed", "largest"),
     [("patch", 35, 12), ("patch", 102, 12), ("patch", 111, 12), ("drawing", 9, 13)],
 )
-@pytest.mark.slow
 def test_inpainting_agrees_with_a_reference_in_130_digits(kind, seed, largest):
     """In that reference, a change of the rows by 1e-16 moves the second image by up to 8e-10."""
     image, known = getattr(total_variation, kind)(seed, largest)
@@ -88,7 +89,6 @@ def test_planted_cones_at_and_just_off_their_apexes(seed):
 
 @pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
 @pytest.mark.parametrize("seed", [372, 1049])
-@pytest.mark.slow
 def test_a_ray_that_is_shorter_than_the_error_of_the_point_is_not_lost(seed):
     problem, x, dim = degenerate_cones.planted(seed)
     found = icl.argmin(problem)

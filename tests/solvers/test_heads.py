@@ -12,6 +12,8 @@ from sklearn.linear_model import LogisticRegression
 import icl_opt as icl
 from icl_opt import families
 
+pytestmark = pytest.mark.slow
+
 FEATURES, CLASSES, ALPHA = 56, 18, 1e-3
 
 
@@ -57,7 +59,6 @@ def test_softmax_is_scikit_learns_and_leaves_the_common_intercept_free(caplog):
 
 
 @pytest.mark.parametrize("spread", [0, 3])
-@pytest.mark.slow
 def test_without_a_penalty_the_dimension_is_that_of_the_features(spread):
     X, y = blobs(1800, spread=0.05)
     units = np.logspace(-spread, spread, FEATURES + 2)
@@ -82,7 +83,6 @@ def test_a_users_own_family_takes_the_same_way(caplog):
     assert np.abs(X.T @ (expit(X @ W.value) - Y) / len(X) + 2 * ALPHA * W.value).max() < 1e-13
 
 
-@pytest.mark.slow
 def test_a_second_task_cannot_move_a_penalized_head():
     (W, b), first, second = head(), blobs(), blobs(seed=1)
     learner = icl.IdealLearner([W, b])
@@ -112,7 +112,6 @@ def test_bounds_meet_their_optimality_conditions():
     assert_allclose([loss(W.value, b.value, *each) for each in data[:2]], [0.8, 0.9], rtol=1e-12)
 
 
-@pytest.mark.slow
 def test_the_least_slack_is_where_bounds_become_feasible():
     """Here it is an infimum: the intercepts of the last task's classes run off."""
     W, b = head()
@@ -145,7 +144,6 @@ class Variant(icl.Learner):
 
 
 @pytest.mark.parametrize("make", [lambda w: icl.RelaxedLearner(w, 0.5), Variant])
-@pytest.mark.slow
 def test_relaxed_steps_meet_their_optimality_conditions(make):
     (W, b), data = head(), [blobs(seed=seed) for seed in range(3)]
     learner = make([W, b])
@@ -166,7 +164,6 @@ def test_without_a_penalty_whole_rows_may_shift():
 
 
 @pytest.mark.parametrize(("family", "target"), [("logistic", 0), ("logistic", 1), ("poisson", 0)])
-@pytest.mark.slow
 def test_an_output_that_never_varies_adds_nothing_to_the_infimum(family, target):
     (X, y), (W, b), declare = blobs(), head(), getattr(families, family)
     Y = np.column_stack([np.full(len(y), target), np.eye(CLASSES)[y, 1:]])
@@ -179,7 +176,6 @@ def test_an_output_that_never_varies_adds_nothing_to_the_infimum(family, target)
     assert caught.value.infimum == pytest.approx(icl.IdealLearner([V, c]).learn(rest).value, 1e-10)
 
 
-@pytest.mark.slow
 def test_an_infeasible_relaxed_step_is_a_heads_too(caplog):
     (W, b), data = head(), [blobs(seed=seed) for seed in range(3)]
     tasks, learner = [penalized(W, b, *each) for each in data], icl.RelaxedLearner([W, b], 0.01)
@@ -191,7 +187,6 @@ def test_an_infeasible_relaxed_step_is_a_heads_too(caplog):
     assert learner.learn(tasks[2]).exact
 
 
-@pytest.mark.slow
 def test_a_ball_as_the_domain_is_one_more_bound(caplog):
     (W, b), data = head(), [blobs(seed=seed) for seed in range(2)]
     learner = icl.IdealLearner([W, b], domain=[cp.sum_squares(W) <= 2], on_conflict="ignore")

@@ -14,6 +14,8 @@ import icl_opt as icl
 from icl_opt import baselines, families
 from tests.variants import Minimax
 
+pytestmark = pytest.mark.slow
+
 WIDTH = 0.5
 
 
@@ -22,7 +24,6 @@ def tube(w, X, y):
     return cp.pos(cp.abs(X @ w - y) - WIDTH)
 
 
-@pytest.mark.slow
 def test_minimax_is_not_rehearsal(tmp_path):
     result = icl.falsify(Minimax, baselines.Rehearsal, families.absolute)
     assert result and result.found and result.check.status == "fails"
@@ -39,7 +40,6 @@ def test_minimax_is_not_rehearsal(tmp_path):
 
 
 @pytest.mark.parametrize("name", families.__all__)
-@pytest.mark.slow
 def test_every_family_has_data_on_which_a_theorem_survives(name):
     family = getattr(families, name)
     family = functools.partial(family, power=1.5) if name == "tweedie" else family
@@ -50,7 +50,6 @@ def test_every_family_has_data_on_which_a_theorem_survives(name):
         result.script()
 
 
-@pytest.mark.slow
 def test_a_script_brings_the_users_own_family_and_settings():
     slack = 2.0
     result = icl.falsify(
@@ -66,7 +65,6 @@ def test_a_script_brings_the_users_own_family_and_settings():
     assert names["check"].reason == result.check.reason
 
 
-@pytest.mark.slow
 def test_a_difference_that_needs_two_unknowns_is_shrunk_to_two():
     result = icl.falsify(
         baselines.Sequential, icl.IdealLearner, families.least_squares, agree=True, on="point"
@@ -75,7 +73,6 @@ def test_a_difference_that_needs_two_unknowns_is_shrunk_to_two():
     assert max(abs(array).max() for own in result.data for array in own) == 1
 
 
-@pytest.mark.slow
 def test_a_seed_repeats_and_a_time_limit_gives_what_there_is():
     one, other = (icl.falsify(Minimax, baselines.Rehearsal, families.huber, seed=3) for _ in "ab")
     assert one.to_dict() == other.to_dict()
@@ -110,7 +107,6 @@ def test_bad_input(change, cause):
         icl.falsify(**given)
 
 
-@pytest.mark.slow
 def test_a_script_keeps_apart_two_settings_of_one_factory():
     def penalized(strength):
         return lambda w: baselines.Regularized(w, strength)
@@ -122,7 +118,6 @@ def test_a_script_keeps_apart_two_settings_of_one_factory():
         assert names["check"].status == "fails"
 
 
-@pytest.mark.slow
 def test_a_script_that_would_not_show_it_is_refused():
     class Weighted(icl.Learner):
         weight = 1
@@ -148,7 +143,6 @@ def test_a_learner_that_differs_from_itself_refutes_nothing():
         icl.falsify(wandering, wandering, families.least_squares)
 
 
-@pytest.mark.slow
 def test_a_domain_or_the_data_may_need_a_size():
     def ordered(w):
         return icl.IdealLearner(w, domain=[w[0] <= w[1]], on_conflict="ignore")

@@ -17,6 +17,8 @@ from tests import planted
 from tests.hard_streams.generator import generate
 from tests.stress import verify_streams
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["assumption-1", *(f"proposition-{number}" for number in (1, 2, 3, 4, 5, 6, 10))]
 SQUARES, SMOOTH, CONVEX = set(), {5, 6}, {3, 5, 6}
 
@@ -137,7 +139,6 @@ def flat_loss():
         flat_loss,
     ],
 )
-@pytest.mark.slow
 def test_other_kinds_of_sets(case):
     w, tasks, domain, inapplicable = case()
     report = icl.verify(w, tasks, domain=domain)
@@ -210,7 +211,6 @@ def test_a_solver_that_fails_leaves_undecided_what_no_other_route_decides(monkey
     assert not report.ok
 
 
-@pytest.mark.slow
 def test_columns_in_very_different_units_refute_nothing():
     w, X = cp.Variable(3), np.array([[1.0, 2, 3], [1, -1, 2]]) * [1e6, 1e-4, 1e-4]
     for tasks in ([X], X[:, None]):
@@ -222,7 +222,6 @@ def test_columns_in_very_different_units_refute_nothing():
         assert set(statuses.values()) == {"holds"}, report
 
 
-@pytest.mark.slow
 def test_a_time_limit_keeps_what_was_found(monkeypatch):
     def stuck(*_):
         while True:
@@ -286,12 +285,10 @@ def test_bad_input_is_an_error_and_no_verdict():
 
 
 @pytest.mark.parametrize("seed", [57, 90, 113, 142, 164])
-@pytest.mark.slow
 def test_big_m_rows_and_wild_units_refute_nothing(seed):
     assert verify_streams.outcome(generate(seed))[0] != "FAILS"
 
 
-@pytest.mark.slow
 def test_a_line_that_touches_a_disc():
     w = cp.Variable(2)
     report = icl.verify(w, [cp.pos(cp.norm(w) - 1), cp.abs(w[0] - 1)])

@@ -9,6 +9,8 @@ import pytest
 import icl_opt as icl
 from icl_opt import families
 
+pytestmark = pytest.mark.slow
+
 w = cp.Variable(200)
 DOMAINS = {"none": [], "box": [w >= -1, w <= 1], "ball": [cp.norm(w) <= 5]}
 
@@ -25,7 +27,6 @@ def stream(family, is_planted=True):
     ("loss", "domain"),
     [*product(["least_squares", "absolute", "hinge", "huber"], ["none", "box"]), ("huber", "ball")],
 )
-@pytest.mark.slow
 def test_a_sample_that_is_repeated_with_another_target(loss, domain):
     found = icl.diagnose(w, stream(getattr(families, loss)), domain=DOMAINS[domain])
     assert (found.steps, found.samples) == ([2, 4], {2: [7], 4: [11]})
