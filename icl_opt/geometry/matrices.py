@@ -470,3 +470,9 @@ def _by_qr(rows: Array, units: Array | None) -> Array:
         (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
         tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
     return np.take(tail.T, np.argsort(order), axis=1)
+
+
+def are_equal(first: Matrix, second: Matrix) -> bool:
+    """Whether two arrays have the same shape and entries, and are both dense or both sparse."""
+    is_alike = first.shape == second.shape and sp.issparse(first) == sp.issparse(second)
+    return is_alike and (first is second or not (first != second).sum())

@@ -156,15 +156,7 @@ def _infeasible(least: float) -> InfeasibleError:
 
 def least_slack(within: ConvexSet, task: Task, limits: Limits) -> float:
     """The least s for which some point where `task` is finite has every loss ≤ its bound + s."""
-    if (margin := _margin_of_head(within, task, limits)) is not None:
-        return margin
-    try:
-        value = _slack_program(within, task, limits).minimized().value
-    except InfeasibleError:
-        return math.inf
-    except NoMinimizerError as error:
-        value = error.infimum
-    return max(value, 0.0)
+    return _least_slack(within, task, limits)[0]
 
 
 def tightest(within: ConvexSet, task: Task, limits: Limits) -> tuple[float, Minimum | None]:
@@ -173,6 +165,15 @@ def tightest(within: ConvexSet, task: Task, limits: Limits) -> tuple[float, Mini
     Those bounds leave no interior, so these are two ranked objectives. There are no minimizers if
     no point attains that amount. They are not sought for a large head.
     """
+    amount, points = _least_slack(within, task, limits)
+    try:
+        return amount, None if points is None else minimize_over(points, task)
+    except InfeasibleError:  # the loss is finite only inside its domain
+        return amount, None
+
+
+def _least_slack(within: ConvexSet, task: Task, limits: Limits) -> tuple[float, ConvexSet | None]:
+    """`least_slack`, and the points that attain it, if they were found."""
     if (margin := _margin_of_head(within, task, limits)) is not None:
         return margin, None
     try:
@@ -181,10 +182,7 @@ def tightest(within: ConvexSet, task: Task, limits: Limits) -> tuple[float, Mini
         return math.inf, None
     except NoMinimizerError as error:
         return max(error.infimum, 0.0), None
-    try:
-        return max(least.value, 0.0), minimize_over(least.solutions, task)
-    except InfeasibleError:  # the loss is finite only inside its domain
-        return max(least.value, 0.0), None
+    return max(least.value, 0.0), least.solutions
 
 
 def _slack_program(within: ConvexSet, task: Task, limits: Limits) -> StepProgram:
@@ -195,7 +193,7 @@ def _slack_program(within: ConvexSet, task: Task, limits: Limits) -> StepProgram
 
 
 def _margin_of_head(within: ConvexSet, task: Task, limits: Limits) -> float | None:
-    """The same, where the limits are a head's bounds and nothing else constrains it."""
+    """The least slack, where the limits are a head's bounds and nothing else constrains it."""
     region, tasks = region_of(within), [task, *(limit for limit, _ in limits)]
     if region is None or any(each.constraints or each.local for each in tasks):
         return None

@@ -184,14 +184,12 @@ class Statement:
         goal, formulas = self.printer.lines(objective.args[0]), {}
         used = {variable.id for variable in trees.variables_in([objective.args[0], *self._rules])}
         nodes, shown = set(map(id, trees.walk([objective.args[0], *self._rules]))), []
+        text = " ".join(line.body.text for line in (*goal, *self._conditions, *self._definitions))
         for step, task in self._by_right:
             is_held = declaration_of(task).is_among(nodes)
             if is_held or step == self.step or used & {variable.id for variable in task.local}:
                 for place, rule in enumerate(task.constraints):
                     self._add(rule, f"{self.label(step)}: constraint {place}")
-            text = " ".join(
-                line.body.text for line in (*goal, *self._conditions, *self._definitions)
-            )
             if step == self.step or self.loss(step).text in text:
                 formulas[step] = declaration_of(task).formula(self.variables)
             if (name := self._losses(step)).text in text:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -60,7 +61,8 @@ class StepProgram(NamedTuple):
         if not found.solutions.exact:
             return None
         rows = [inequality_rows(rule) for rule in self.rules[: max(places, default=0) + 1]]
-        return [best.multipliers.get(sum(rows[:k]), 0.0) + 0.0 if rows[k] else 0.0 for k in places]
+        starts = [0, *itertools.accumulate(rows)]
+        return [best.multipliers.get(starts[k], 0.0) + 0.0 if rows[k] else 0.0 for k in places]
 
     def duals(self, found: Minimum | None, domain: Sequence[cp.Constraint] = ()) -> dict[str, Any]:
         """The dual of each labelled constraint, or `None` where there is none.

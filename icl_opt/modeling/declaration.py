@@ -155,19 +155,18 @@ class Declaration:
 
         With `explicit`, affine operations are plain rows, however dense that makes them.
         """
-        program = self._lowered([self.loss, *self.constraints], explicit, is_own=True)
+        if self.lowered.is_explicit or not explicit:
+            program = self.lowered.program
+        else:
+            program = lower(self.loss, self.constraints, self.variables, self.local, True).program
         return None if program is None else space.place(program, self.variables)
-
-    def _lowered(self, roots: list[trees.Node], explicit: bool, is_own: bool) -> Program | None:
-        if is_own and (self.lowered.is_explicit or not explicit):
-            return self.lowered.program
-        return lower(roots[0], roots[1:], self.variables, self.local, explicit).program
 
     def data(self, space: Space, explicit: bool = False) -> Data | None:
         """`program`, with the errors that the precision of the data gives to its entries."""
         if (program := self.program(space, explicit)) is None or not self.error:
             return None if program is None else Data(program)
-        twin = self._lowered(twins([self.loss, *self.constraints]), explicit, is_own=False)
+        loss, *rules = twins([self.loss, *self.constraints])
+        twin = lower(loss, rules, self.variables, self.local, explicit).program
         return Data.between(program, twin and space.place(twin, self.variables), self.error)
 
     def squares(self, space: Space) -> Squares | None:

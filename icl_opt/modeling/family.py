@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.errors import ICLError, TaskError, naming
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, dense
 from icl_opt.modeling.arguments import listed
 from icl_opt.modeling.data import (
@@ -263,8 +264,7 @@ class _Recipe:
             pair for pair in zip(self.data, self.errors, strict=True) if not _is_unknown(pair[0])
         ]
         for array, errors in pairs:
-            is_alike = array.shape == value.shape and sp.issparse(array) == sp.issparse(value)
-            if is_alike and not (array != value).sum():
+            if mx.are_equal(array, value):
                 return errors
         sources = [pair for pair in pairs if pair[0].ndim >= value.ndim] or pairs
         worst = max(errors.max() for _, errors in sources)

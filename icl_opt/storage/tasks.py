@@ -8,6 +8,7 @@ import cvxpy as cp
 import scipy.sparse as sp
 
 from icl_opt.errors import StateFileError, TaskError
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Matrix
 from icl_opt.modeling.lowering.copies import own_constant
 from icl_opt.modeling.lowering.freeze import freeze
@@ -80,8 +81,7 @@ def _write_data(task: Task, expressions: ExpressionWriter) -> list[int]:
 
     def constant(array: Matrix) -> cp.Constant:
         for node in known:
-            is_alike = node.shape == array.shape and sp.issparse(node.value) == sp.issparse(array)
-            if is_alike and not (node.value != array).sum():
+            if mx.are_equal(node.value, array):
                 return node
         return own_constant(array)
 

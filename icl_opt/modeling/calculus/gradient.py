@@ -36,7 +36,7 @@ def gradients(loss: cp.Expression, variables: Sequence[cp.Variable]) -> list[cp.
     Raises:
         NotApplicableError: If the loss is not differentiable there.
     """
-    adjoints = _adjoints(trees.rewrite([loss], _in_shape)[0], np.ones(()))
+    adjoints = _adjoints(trees.rewrite([loss], _in_shape)[0])
     return [_within_attributes(v, adjoints.get(v.id, np.zeros(v.shape))) for v in variables]
 
 
@@ -46,9 +46,9 @@ def _in_shape(node: Node, args: list[Node]) -> Node | None:
     return cp.reshape(trees.rebuild(node, args), node.shape, order="F") if is_misshapen else None
 
 
-def _adjoints(root: cp.Expression, seed: Adjoint) -> dict[int, Adjoint]:
-    """Those of the variables, by id, if the root has this one."""
-    shares: dict[int, list[Share]] = defaultdict(list, {id(root): [Share(root, seed)]})
+def _adjoints(root: cp.Expression) -> dict[int, Adjoint]:
+    """Those of the variables, by id, for a scalar root."""
+    shares: dict[int, list[Share]] = defaultdict(list, {id(root): [Share(root, np.ones(()))]})
     found: dict[int, list[Adjoint]] = defaultdict(list)
     for node in reversed(trees.walk([root])):
         if node.is_constant() or not (own := shares.pop(id(node), None)):

@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from icl_opt.geometry import matrices as mx
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.registry import plain_name
 from icl_opt.modeling.lowering.trees import Node, given_name
@@ -149,7 +150,7 @@ class Printer:
                 equal(written, _number(value)) if is_number else sized(written, leaf.shape)
             )
             return written
-        name = name or next((k for k, own in self._data.items() if _same(own, value)), None)
+        name = name or next((k for k, own in self._data.items() if mx.are_equal(own, value)), None)
         is_even = name is None and not sp.issparse(value) and np.all(value == value.flat[0])
         if is_even and (value.size == 1 or value.flat[0] in (0, 1)):
             return _number(value)
@@ -169,7 +170,7 @@ class Printer:
                 self._notes.append(
                     sized(written, value.shape) if is_data else _note(written, value)
                 )
-            if is_free and _same(self._arrays[own], value):
+            if is_free and mx.are_equal(self._arrays[own], value):
                 break
         return written
 
@@ -253,7 +254,7 @@ class Printer:
     def _of_divexpression(self, node: Node) -> Math:
         top, bottom = node.args
         is_total = plain_name(top) == "Sum" and top.size == 1 and isinstance(bottom, cp.Constant)
-        if is_total and _same(bottom.value, np.array(top.args[0].size)):
+        if is_total and mx.are_equal(bottom.value, np.array(top.args[0].size)):
             return call("mean", self(top.args[0]))
         return _fraction(self(top), self(bottom))
 
@@ -324,11 +325,6 @@ def _opening(terms: Math) -> Math:
 
 def _is_scalar(node: Node) -> bool:
     return node.size == 1 or "Promote" in trees.kinds(node)
-
-
-def _same(first: Any, second: Any) -> bool:
-    is_alike = first.shape == second.shape and sp.issparse(first) == sp.issparse(second)
-    return is_alike and (first is second or not (first != second).sum())
 
 
 def _number(value: Any) -> Math:
