@@ -45,7 +45,9 @@ MAY_FAIL = ("exact", "SolverError")
         (5268, 40, EXACT),
         (70869, 200, EXACT),
         (71094, 200, EXACT),  # a conflict that rounding hides far along nearly dependent rows
+        (200859, 200, EXACT),  # the error of a ray's direction ties a light unknown to a heavy one
         (1213, 200, REFUSED),
+        (200772, 200, REFUSED),  # the last solver ends on the wrong tail of a logistic term
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

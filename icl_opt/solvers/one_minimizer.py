@@ -83,7 +83,7 @@ class Search:
         stays_near: Whether a guess near the origin is worth more than a sharp one.
 
     Attributes:
-        latest: The last point at which a solver ended.
+        lowest: Of the points at which solvers ended, the one of least cost.
         is_telling: Whether the last attempt's failure suggests that there is no minimizer.
         failure: The error to raise if no attempt succeeds.
     """
@@ -109,14 +109,14 @@ class Search:
             stays_near,
             start,
         )
-        self.latest: Array | None = None
+        self.lowest: Array | None = None
         self.is_telling, self.failure = False, Unrefined()
 
     def attempts(self) -> Iterator[Attempt]:
         for attempt in attempts(
             self._first.small, self._solver, self._start is not None, self._is_inside
         ):
-            if attempt.form == "backup" and self.latest is not None:
+            if attempt.form == "backup" and self.lowest is not None:
                 return
             # A guess that was pulled towards the origin understates the sizes.
             if attempt.form != "sized" or not (self._first is self._initial or self._stays_near):
@@ -142,7 +142,8 @@ class Search:
             if start is not None and any(term.atom.restricted for term in small.terms):
                 guess = _within_domains(small, guess, presolved.placed(start))
             if not attempt.is_local and np.isfinite(x := presolved.point(guess)).all():
-                self.latest = x
+                if self.lowest is None or not self.program.cost(x) > self.program.cost(self.lowest):
+                    self.lowest = x
                 if attempt.form == "scaled" and attempt.method != "newton":
                     self._first = self._first.sized(x)
                     # In units that are far off a solver stops early, and no refinement arrives.

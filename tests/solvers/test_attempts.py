@@ -113,7 +113,7 @@ def test_a_candidate_is_a_guess_in_the_programs_own_units():
     vertex = Vertex(decades=6)
     search = Search(vertex.program, None)
     (candidate,) = search.candidates(Attempt("simplex", "scaled"))
-    assert_allclose([candidate.point, search.latest], [vertex.x] * 2, rtol=1e-9)
+    assert_allclose([candidate.point, search.lowest], [vertex.x] * 2, rtol=1e-9)
 
 
 def test_a_candidate_that_cannot_be_refined_is_kept_for_an_inexact_answer():

@@ -62,11 +62,11 @@ def solve_or_refute(
                 break
             if not (for_face and found.is_ill_conditioned):
                 return found
-            search.latest, is_due, doubtful = found.point, is_due or not doubtful, doubtful or found
+            search.lowest, is_due, doubtful = found.point, is_due or not doubtful, doubtful or found
         if is_due and search.is_telling:
             is_due = False
-            refuter.refute(search.latest, is_last=False)
-    refuter.refute(search.latest if doubtful is None else doubtful.point, is_last=True)
+            refuter.refute(search.lowest, is_last=False)
+    refuter.refute(search.lowest if doubtful is None else doubtful.point, is_last=True)
     if doubtful is None:
         raise search.failure
     return doubtful
