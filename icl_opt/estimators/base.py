@@ -38,6 +38,7 @@ class ContinualEstimator(BaseEstimator, ABC):
     _losses: ClassVar[tuple[str, ...]]
     _state: State
     _parameters: dict[str, Any]
+    _unit: float  # with weighting="sample", the weight of the first batch
     _columns: tuple[tuple[str, ...] | None, ...] = (None, None)  # those of X and of y
     coef_: Array
     intercept_: Any
@@ -53,6 +54,7 @@ class ContinualEstimator(BaseEstimator, ABC):
         rank: float | None = None,
         precision: float | None = None,
         on_infeasible: str = "raise",
+        weighting: str = "task",
     ) -> None:
         self.loss = loss
         self.strategy = strategy
@@ -62,13 +64,17 @@ class ContinualEstimator(BaseEstimator, ABC):
         self.rank = rank
         self.precision = precision
         self.on_infeasible = on_infeasible
+        self.weighting = weighting
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_turn"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        defaults = {"rank": None, "precision": None, "on_infeasible": "raise"}
-        super().__setstate__(defaults | state)  # older pickles lack them
+        defaults = {"rank": None, "precision": None, "on_infeasible": "raise", "weighting": "task"}
+        state = defaults | state  # older pickles lack them
+        if "_parameters" in state:
+            state["_parameters"] = {"weighting": "task"} | state["_parameters"]
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -129,8 +135,14 @@ class ContinualEstimator(BaseEstimator, ABC):
         arguments.number(self.alpha, "alpha")
         checked_precision(self.precision)
         arguments.choice(self.on_infeasible, "on_infeasible", ON_INFEASIBLE)
+        arguments.choice(self.weighting, "weighting", ("task", "sample"))
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TaskError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
+        if self.weighting == "sample" and self.strategy not in ("joint", "truncated"):
+            raise TaskError(
+                "weighting='sample' needs strategy='joint' or 'truncated', which add the batches' "
+                f"losses up. Under {self.strategy!r} each batch is a task of its own."
+            )
         if self.slack is not None:
             check_slack(self.slack)
         elif self.strategy == "relaxed":
@@ -161,10 +173,11 @@ class ContinualEstimator(BaseEstimator, ABC):
         return as_data(X, "X"), y
 
     def _batch(self, X: Matrix, targets: Array, extras: Extras) -> Batch:
-        sample_weight = extras.sample_weight
-        if sample_weight is None or isinstance(sample_weight, numbers.Real):
-            sample_weight = np.full(len(targets), 1.0 if sample_weight is None else sample_weight)
-        weights = as_weights(sample_weight, len(targets))
+        weights = self._weights(extras.sample_weight, len(targets))
+        if not weights.any():
+            return Batch(
+                np.zeros((0, X.shape[1] + self.fit_intercept)), targets[:0], weights[:0], 0, 0
+            )
         if not weights.all():
             counted = np.flatnonzero(weights)
             X, targets, weights = X[counted], targets[counted], weights[counted]
@@ -175,7 +188,20 @@ class ContinualEstimator(BaseEstimator, ABC):
         errors = np.zeros(rows.shape[1] + 1)
         errors[: X.shape[1]] = relative_errors(X, of_X, is_type)
         errors[-1] = relative_errors(targets, of_y, is_type).max()
-        return Batch(rows, targets, weights / weights.sum(), len(targets), errors=errors)
+        unit = total = float(weights.sum())
+        if self.weighting == "sample":
+            unit = self._unit = self._unit if self._state.count else total
+        return Batch(rows, targets, weights / unit, len(targets), total / unit, errors=errors)
+
+    def _weights(self, given: Any, samples: int) -> Array:
+        """The samples' weights. They may all be 0 in a later part of one fit."""
+        if given is None or isinstance(given, numbers.Real):
+            given = np.full(samples, 1.0 if given is None else given)
+        if self.weighting == "sample" and self._state.count:
+            weights = as_data(given, "sample_weight")
+            if weights.shape == (samples,) and not mx.dense(weights).any():
+                return weights
+        return as_weights(given, samples)
 
     def _model(self, columns: Array, *, grows: bool, **settings: float) -> LinearModel:
         alpha, intercept = float(self.alpha), bool(self.fit_intercept)

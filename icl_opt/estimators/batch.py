@@ -29,7 +29,8 @@ class Batch:
         targets: A column for each output, or one-hot classes.
         weights: They sum to `tasks`. `None` for a factor, whose rows are no longer samples.
         samples: How many samples it stands for.
-        tasks: How many tasks it stands for.
+        tasks: How many tasks it stands for. With `weighting="sample"`, the first batch is one task,
+            and any other is as many as its weight is times that batch's.
         optimum: The task's least loss, once a relaxed step has found it.
         draws: What a bootstrap found for it.
         errors: The relative error of the data in each column of `rows`, and then in `targets`.
@@ -39,7 +40,7 @@ class Batch:
     targets: Array
     weights: Array | None
     samples: int
-    tasks: int = 1
+    tasks: float = 1
     optimum: float | None = None
     draws: Array | None = None
     errors: Array | None = None

@@ -47,6 +47,8 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
         rank: For `"truncated"`, as for `TruncatedLearner`. Other strategies do not use it.
         precision: The relative error of the data's entries; by default that of each array's type.
         on_infeasible: For `"relaxed"`, as for `RelaxedLearner`.
+        weighting: With `"task"`, every task counts alike. With `"sample"` every sample does, and
+            batches of any sizes give the model of one `fit`; for `"joint"` and `"truncated"`.
 
     Attributes:
         classes_: The labels seen or declared so far, sorted; or the columns of a matrix `y`.

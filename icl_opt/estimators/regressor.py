@@ -36,6 +36,8 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         rank: For `"truncated"`, as for `TruncatedLearner`. Other strategies do not use it.
         precision: The relative error of the data's entries; by default that of each array's type.
         on_infeasible: For `"relaxed"`, as for `RelaxedLearner`.
+        weighting: With `"task"`, every task counts alike. With `"sample"` every sample does, and
+            batches of any sizes give the model of one `fit`; for `"joint"` and `"truncated"`.
 
     Attributes:
         coef_: Of shape `(features,)`, or `(outputs, features)` for a matrix `y`.
@@ -58,6 +60,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
         rank: float | None = None,
         precision: float | None = None,
         on_infeasible: str = "raise",
+        weighting: str = "task",
     ) -> None:
         super().__init__(
             loss=loss,
@@ -68,6 +71,7 @@ class ContinualRegressor(RegressorMixin, ContinualEstimator):
             rank=rank,
             precision=precision,
             on_infeasible=on_infeasible,
+            weighting=weighting,
         )
         self.tau = tau
         self.threshold = threshold

@@ -39,6 +39,7 @@ class State:
         learner: An ideal learner that has seen the batches, to save learning them again.
         steps: How many steps `learner` had taken then. With more, it has gone on without us.
         leading: What the truncated strategy keeps in place of batches.
+        tasks: How many tasks `leading` stands for, counted as for a `Batch`.
     """
 
     batches: tuple[Batch, ...] = ()
@@ -47,9 +48,13 @@ class State:
     learner: IdealLearner | None = None
     steps: int = 0
     leading: Truncation | None = None
+    tasks: float = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"learner": None}  # it holds CVXPY variables
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"tasks": state["count"]} | state)  # older pickles lack it
 
     def widened(self, places: Array, width: int) -> State:
         """The state with its classes at `places` among `width`."""
@@ -59,7 +64,7 @@ class State:
             rest=widened(self.leading.rest, places, width),
             misfit=0.0,  # only sets need it, and an estimator gives a point
         )
-        return State(tuple(batches), self.count, leading=leading)
+        return State(tuple(batches), self.count, leading=leading, tasks=self.tasks)
 
 
 class Options(NamedTuple):
@@ -81,7 +86,7 @@ def truncated(
     state: State, model: LinearModel, batch: Batch, options: Options
 ) -> tuple[State, Array]:
     """Minimize the sum of all tasks' squares along the leading directions, plus the penalties."""
-    batch, judge, count = batch.factored(), Judge(), state.count + 1
+    batch, judge, tasks = batch.factored(), Judge(), state.tasks + batch.tasks
     kept = state.leading or Truncation.empty(batch.rows.shape[1], batch.targets.shape[1])
     kept = kept._replace(samples=kept.samples + batch.samples)
     with naming(_name(state.count)):
@@ -91,12 +96,12 @@ def truncated(
         )
         if model.alpha and len(kept.axes):
             rows = kept.values[:, None] * kept.axes
-            point = _fitted(model, Batch(rows, kept.fitted(), None, kept.samples, count))
+            point = _fitted(model, Batch(rows, kept.fitted(), None, kept.samples, tasks))
         else:
             point = kept.minimizers().origin
     for doubt in judge.verdict():
         warn(f"{_name(state.count)}: the fit is not exact: {doubt}.", InexactWarning)
-    return State((), count, model, leading=kept), point
+    return State((), state.count + 1, model, leading=kept, tasks=tasks), point
 
 
 def _fitted(model: LinearModel, batch: Batch) -> Array:

@@ -73,6 +73,8 @@ def assert_same_fit(found, expected, tol=1e-9):
     [
         ContinualRegressor(),
         ContinualClassifier(),
+        ContinualRegressor(weighting="sample"),
+        ContinualClassifier(weighting="sample"),
         ContinualRegressor(strategy="ideal", loss="huber"),
         ContinualClassifier(strategy="ideal"),
         ContinualRegressor(strategy="relaxed", slack=0.1),
