@@ -12,11 +12,10 @@ import scipy.sparse as sp
 
 from icl_opt import families
 from icl_opt.errors import TaskError, naming
-from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.matrices import Array, Matrix, dense
 from icl_opt.modeling import arguments
-from icl_opt.modeling.data import as_data
-from icl_opt.modeling.space import Point
-from icl_opt.modeling.task import Task
+from icl_opt.modeling.data import as_data, without_tensor
+from icl_opt.modeling.task import Task, declaration_of
 
 Data = tuple[Matrix, Array]
 
@@ -131,30 +130,127 @@ def permuted(X: Any, y: Any, steps: int, *, hold_out: float = 0.0, seed: Any = N
     )
 
 
-def accuracy(data: Data, point: Point) -> float:
-    """The share of `(X, y)` that a linear classifier gets right: a metric for `compare`.
+def accuracy(data: Data | Task, point: Any) -> float:
+    """The share of `(X, y)` that a classifier gets right: a metric for `compare`.
 
     A matrix predicts the column with the highest score; y is then class numbers or one-hot. A
     vector predicts the sign of the score; y is then ±1, or 0 and 1. A tie earns what a guess would.
+
+    Args:
+        data: A pair `(X, y)`, or a family's task on such a pair. Every row counts alike.
+        point: `W`; `[W, b]` with an intercept; matrices that stand side by side, as `[W1, W2, ...]`
+            or `[W1, b1, W2, b2, ...]`; or an object with `predict`. That may give labels, or a
+            score for each class, or, for y of ±1, one score.
     """
     with naming("accuracy"):
-        if not isinstance(data, tuple | list) or len(data) != 2:
+        X, y = _pair(data)
+        if hasattr(point, "predict"):
+            return _predicted_share(point, X, y)
+        y = as_data(y, "y")
+        X = _features(X, y)
+        heads = _heads(point, X.shape[1])
+        return _best_share(np.hstack([X @ weights + bias for weights, bias in heads]), y)
+
+
+def _pair(data: Any) -> Sequence[Any]:
+    has_data = isinstance(data, Task) and declaration_of(data).named_data
+    pair = data.data if has_data else data
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TaskError(
+            f"it scores a pair (X, y), or a family's task on one; got {type(data).__name__}. Give "
+            "compare test=stream.held_out or test=stream.data."
+        )
+    return pair
+
+
+def _heads(point: Any, features: int) -> list[tuple[Array, Array | float]]:
+    """Each matrix of weights in a point, with its intercept."""
+    parts = _parts(point, features)
+    if parts[0].shape == (features,) and sum(part.size for part in parts[1:]) <= 1:
+        parts[0] = parts[0][:, None]
+    readings: list[list[tuple[Array, Array | float]]] = []
+    if all(part.ndim == 2 and len(part) == features for part in parts):
+        readings.append([(part, 0.0) for part in parts])
+    pairs = list(zip(parts[::2], parts[1::2], strict=False))
+    if 2 * len(pairs) == len(parts) and all(_is_head(*pair, features) for pair in pairs):
+        readings.append(list(pairs))
+    if len(readings) != 1:
+        shapes = ", ".join(str(part.shape) for part in parts)
+        advice = (
+            "That can be read in two ways. Give each intercept as a vector."
+            if readings
+            else "It must be W, [W, b], or matrices side by side, as [W1, W2, ...] or [W1, b1, W2, "
+            "b2, ...]. Each W has a row for each feature, and each b an entry for each column of W."
+        )
+        raise TaskError(f"X has {features} features, and the point has shape {shapes}. {advice}")
+    return readings[0]
+
+
+def _is_head(weights: Array, bias: Array, features: int) -> bool:
+    if weights.ndim != 2 or len(weights) != features:
+        return False
+    return bias.shape in ((), (1,), weights.shape[1:], (1, weights.shape[1]))
+
+
+def _parts(point: Any, features: int) -> list[Array]:
+    """The arrays of a point. A list of a number or a row for each feature is one array."""
+    if not isinstance(point, list | tuple) or not point:
+        return [dense(as_data(point, "the point"))]
+    parts = [
+        dense(as_data(part, "the point")) if sp.issparse(part) else as_data([part], "the point")[0]
+        for part in point
+    ]
+    shape = parts[0].shape
+    if len(parts) != features or len(shape) > 1 or any(part.shape != shape for part in parts):
+        return parts
+    if shape == (features,) and features > 1 and not isinstance(point[0], list | tuple):
+        raise TaskError(
+            f"the point is {features} vectors of {features} entries, which may be the rows or the "
+            "columns of the weights. Give one matrix."
+        )
+    return [np.array(parts)]
+
+
+def _predicted_share(model: Any, X: Any, y: Any) -> float:
+    """The accuracy of an object that predicts labels or scores."""
+    with np.errstate(divide="ignore"):  # naive Bayes takes the logarithm of an unseen class's prior
+        predicted = _column_as_vector(model.predict(X))
+    y = _column_as_vector(y)
+    if not y.ndim or not len(y) or predicted.shape[:1] != y.shape[:1]:
+        raise TaskError(f"predict gave shape {predicted.shape}, and y has shape {y.shape}.")
+    if predicted.ndim > 1:
+        return _best_share(as_data(predicted, "the prediction"), as_data(y, "y"))
+    is_whole = predicted.dtype.kind != "f" or np.array_equal(predicted, np.rint(predicted))
+    if not is_whole and not hasattr(model, "classes_"):
+        if y.ndim > 1 or not np.isin(y, (-1, 1)).all():
             raise TaskError(
-                f"it scores a pair (X, y); got {type(data).__name__}. Give compare "
-                "test=stream.held_out or test=stream.data."
+                "predict gave a score for each row, and no label. The labels must then be ±1."
             )
-        y, weights = as_data(data[1], "y"), as_data(point, "the point")
-        X = _features(data[0], y)
-        if weights.ndim > 2 or len(weights) != X.shape[1]:
-            raise TaskError(f"X has shape {X.shape}, and the point has shape {weights.shape}.")
-        scores = (X @ weights).reshape(len(y), -1)
-        if scores.shape[1] == 1:
-            scores = np.hstack([-scores, scores])
-            y = (y + 1) / 2 if np.isin(y, (-1, 1)).all() else y
-        classes = scores.shape[1]
-        truth = y.reshape(-1, 1) == np.arange(classes) if y.size == len(y) else y == 1
-        if truth.shape != scores.shape or np.any(truth.sum(axis=1) != 1):
-            raise TaskError(f"y must give each row one of the point's {classes} classes.")
+        return _best_share(as_data(predicted, "the prediction")[:, None], y)
+    if y.ndim > 1:
+        classes = np.arange(y.shape[1])
+        if not np.isin(predicted, classes).all():
+            raise TaskError(f"y is one-hot, so predict must give numbers from 0 to {classes[-1]}.")
+        return _best_share(predicted[:, None] == classes, as_data(y, "y"))
+    if isinstance(predicted[0], str) != isinstance(y[0], str):
+        raise TaskError(f"predict gave labels such as {predicted[0]!r}, and y has {y[0]!r}.")
+    return float(np.mean(predicted == y))
+
+
+def _column_as_vector(values: Any) -> Array:
+    array = values.toarray() if sp.issparse(values) else np.asarray(without_tensor(values))
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _best_share(scores: Array, y: Array) -> float:
+    """The share of the rows whose class has the highest score. One column stands for two."""
+    if scores.shape[1] == 1:
+        scores = np.hstack([-scores, scores])
+        y = (y + 1) / 2 if np.isin(y, (-1, 1)).all() else y
+    classes = scores.shape[1]
+    truth = y.reshape(-1, 1) == np.arange(classes) if y.size == len(y) else y == 1
+    if truth.shape != scores.shape or np.any(truth.sum(axis=1) != 1):
+        raise TaskError(f"y must give each row one of the point's {classes} classes.")
     best = scores == scores.max(axis=1, keepdims=True)
     return float(np.mean(best[truth] / best.sum(axis=1)))
 
