@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -28,6 +29,25 @@ def carried_bytes(learner: Learner) -> int:
     point = 0 if is_ideal and state.point is None else 8 * state.space.size
     sets = [state.solutions] if is_ideal else []
     return point + sum(_sizes([state.past, own, arrays, sets], set()))
+
+
+def held_bytes(model: Any) -> int:
+    """The bytes of the arrays in any object's attributes, and in theirs."""
+    total, pending, seen = 0, [model], set()
+    while pending:
+        value = pending.pop()
+        if id(value) in seen or inspect.ismodule(value) or inspect.isclass(value):
+            continue
+        seen.add(id(value))
+        if isinstance(value, Learner):
+            total += carried_bytes(value)
+        elif sp.issparse(value):
+            total += mx.nbytes(mx.sparse(value))
+        elif isinstance(size := getattr(value, "nbytes", None), int) and value is not model:
+            total += size
+        else:
+            pending += [*_parts(value), *getattr(value, "__dict__", {}).values()]
+    return total
 
 
 def _sizes(values: Iterable[Any], seen: set[int]) -> Iterator[int]:

@@ -16,43 +16,59 @@ from icl_opt.modeling import arguments
 
 
 def scores(
-    matrix: Any, *, names: Sequence[Any] | None = None, label: str = "loss", ax: Any = None
+    matrix: Any,
+    *,
+    names: Sequence[Any] | None = None,
+    order: Sequence[int] | None = None,
+    label: str = "loss",
+    ax: Any = None,
 ) -> Any:
     """The matrix of scores as a heat map: a row for each step, a column for each task.
 
     Args:
-        matrix: `comparison[name].scores`, or any square array. A score that is not finite is blank.
+        matrix: `comparison[name].scores`, or any such array. A score that is not finite is blank.
         names: The tasks' names; by default their numbers.
+        order: The index of each step's task, as in `comparison.order`; by default each in turn.
         label: What the scores are called.
         ax: The axes to draw on.
     """
-    table = _square(matrix)
-    names, count, ax = _names(names, len(table)), len(table), axes(ax)
-    edges = (0.5, count + 0.5, count + 0.5, 0.5)
-    image = ax.imshow(table, cmap="viridis", extent=edges, interpolation="nearest")
+    table, order = _table(matrix, order)
+    (height, width), names, ax = table.shape, _names(names, table.shape[1]), axes(ax)
+    edges, aspect = (0.5, width + 0.5, height + 0.5, 0.5), width / height
+    image = ax.imshow(table, cmap="viridis", extent=edges, aspect=aspect, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label=text(label))
-    for t, i in np.argwhere(np.isfinite(table)) if count <= 8 else ():
+    for t, i in np.argwhere(np.isfinite(table)) if max(height, width) <= 8 else ():
         color = "black" if image.norm(table[t, i]) > 0.6 else "white"
         ax.text(i + 1, t + 1, f"{table[t, i]:.3g}", ha="center", va="center", color=color, size=8)
     number_steps(ax.xaxis, names)
-    number_steps(ax.yaxis, range(1, count + 1))
+    is_plain = order == list(range(width))
+    number_steps(ax.yaxis, range(1, height + 1) if is_plain else _steps(order, names))
     ax.set(xlabel="task", ylabel="after step")
     return ax
 
 
 def losses(
-    matrix: Any, *, names: Sequence[Any] | None = None, label: str = "loss", ax: Any = None
+    matrix: Any,
+    *,
+    names: Sequence[Any] | None = None,
+    order: Sequence[int] | None = None,
+    label: str = "loss",
+    ax: Any = None,
 ) -> Any:
-    """Each task's score over time: dotted before its own step, and solid from there on.
+    """Each task's score over time: dotted before its first step, and solid from there on.
 
-    The arguments are those of `scores`.
+    A dot marks each of its own steps. The arguments are those of `scores`.
     """
-    table = _square(matrix)
-    names, ax = _names(names, len(table)), axes(ax)
+    table, order = _table(matrix, order)
+    names, ax = _names(names, table.shape[1]), axes(ax)
     steps, lines = np.arange(1, len(table) + 1), []
     for i, column in enumerate(table.T):
-        lines += ax.plot(steps[i:], column[i:], marker="o", markevery=[0])
-        ax.plot(steps[: i + 1], column[: i + 1], ":", color=lines[-1].get_color(), alpha=0.6)
+        own = [t for t, task in enumerate(order) if task == i]
+        first = own[0] if own else len(table)
+        marks = [t - first for t in own]
+        lines += ax.plot(steps[first:], column[first:], marker="o", markevery=marks)
+        color = lines[-1].get_color()
+        ax.plot(steps[: first + 1], column[: first + 1], ":", color=color, alpha=0.6)
     legend(ax, lines, names, title="task")
     number_steps(ax.xaxis, steps.tolist())
     ax.set(xlabel="after step", ylabel=text(label))
@@ -63,17 +79,21 @@ def progress(
     matrices: Mapping[Any, Any],
     *,
     names: Sequence[Any] | None = None,
+    order: Any = None,
     label: str = "loss",
     ax: Any = None,
 ) -> Any:
     """Each learner's mean score on the tasks so far, from a dict of name to matrix of scores.
 
     A stack of matrices, one for each seed, gives their mean, in a band of one standard deviation.
+    `order` is as for `scores`, or an array with a row for each seed.
     """
     if not isinstance(matrices, Mapping) or not matrices:
         raise TaskError("matrices must be a dict of name to matrix of scores, and not empty.")
-    curves = [_curves(matrix) for matrix in matrices.values()]
-    names, ax = _names(names, max(each.shape[1] for each in curves)), axes(ax)
+    stacks = [_stack(matrix, order) for matrix in matrices.values()]
+    curves = [np.array([running_means(*each) for each in stack]) for stack in stacks]
+    longest = max(stacks, key=lambda stack: len(stack[0][1]))
+    names, ax = _names(names, longest[0][0].shape[1]), axes(ax)
     lines = _lines(ax, [each.mean(axis=0) for each in curves], 1)
     for line, each in zip(lines, curves, strict=True):
         if len(each) > 1:
@@ -81,8 +101,8 @@ def progress(
             style = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
             ax.fill_between(steps, mean - spread, mean + spread, **style)
     legend(ax, lines, list(matrices))
-    number_steps(ax.xaxis, names)
-    ax.set(xlabel="after task", ylabel=f"mean {text(label)} on the tasks so far")
+    _mark_progress(ax, [own for _, own in longest], names)
+    ax.set(ylabel=f"mean {text(label)} on the tasks so far")
     return ax
 
 
@@ -110,16 +130,55 @@ def dims(learners: Learner | Mapping[Any, Learner], *, ax: Any = None) -> Any:
     return ax
 
 
-def running_means(table: Array) -> Array:
-    """After each step, the mean score on the tasks so far."""
+def checked_order(order: Any, count: int) -> list[int]:
+    """The index of each step's task, among `count` tasks. `None` stands for each in turn."""
+    if order is None:
+        return list(range(count))
+    listed = arguments.listed(order, "order", "indices of tasks")
+    if not listed:
+        raise TaskError("order is empty. Give the index of at least one task.")
+    for index in listed:
+        if arguments.count(index, "each entry of order", low=0) >= count:
+            raise TaskError(f"order must hold indices from 0 to {count - 1}; got {index}.")
+    return [int(index) for index in listed]
+
+
+def running_means(table: Array, order: Sequence[int]) -> Array:
+    """After each step, the mean score on the tasks so far, each counted once."""
+    is_learned, means = np.zeros(table.shape[1], dtype=bool), []
     with np.errstate(invalid="ignore"):
-        return np.array([row[: t + 1].mean() for t, row in enumerate(table)])
+        for row, task in zip(table, order, strict=True):
+            is_learned[task] = True
+            means.append(row[is_learned].mean())
+    return np.array(means)
 
 
-def _curves(matrix: Any) -> Array:
-    """The running means of a matrix of scores, or of each one of a stack, as rows."""
+def _stack(matrix: Any, order: Any) -> list[tuple[Array, list[int]]]:
+    """A matrix of scores, or each one of a stack, with its order."""
     is_stack = isinstance(matrix, np.ndarray) and matrix.ndim == 3 and matrix.size
-    return np.array([running_means(_square(each)) for each in (matrix if is_stack else [matrix])])
+    tables = list(matrix) if is_stack else [matrix]
+    is_by_seed = isinstance(order, np.ndarray) and order.ndim == 2
+    orders = list(order) if is_by_seed else [order] * len(tables)
+    if len(orders) != len(tables):
+        raise TaskError(f"order has {len(orders)} rows, for {len(tables)} matrices of scores.")
+    return list(map(_table, tables, orders))
+
+
+def _mark_progress(ax: Any, orders: list[list[int]], names: list[Any]) -> None:
+    """Name each step's task along the axis, as far as the seeds agree on it."""
+    order = orders[0]
+    if any(other != order for other in orders):
+        marks, unit = list(range(1, len(order) + 1)), "step"
+    elif order == list(range(len(names))):
+        marks, unit = names, "task"
+    else:
+        marks, unit = _steps(order, names), "step"
+    number_steps(ax.xaxis, marks)
+    ax.set(xlabel=f"after {unit}")
+
+
+def _steps(order: Sequence[int], names: Sequence[Any]) -> list[Any]:
+    return [f"{step} (task {names[task]})" for step, task in enumerate(order, 1)]
 
 
 def _lines(ax: Any, curves: Sequence[Any], first: int, **style: Any) -> list[Any]:
@@ -131,15 +190,21 @@ def _lines(ax: Any, curves: Sequence[Any], first: int, **style: Any) -> list[Any
     return lines
 
 
-def _square(matrix: Any) -> Array:
-    wanted = "the scores must be a square array, such as comparison[name].scores"
+def _table(matrix: Any, order: Any) -> tuple[Array, list[int]]:
+    """The scores, with NaN for any that is not finite, and the index of each row's task."""
+    wanted = "the scores must be a matrix, such as comparison[name].scores"
     try:
         table = np.asarray(matrix, dtype=float)
     except (TypeError, ValueError):
         raise TaskError(f"{wanted}; got {type(matrix).__name__}.") from None
-    if table.ndim != 2 or not table.size or table.shape[0] != table.shape[1]:
+    if table.ndim != 2 or not table.size:
         raise TaskError(f"{wanted}; got shape {table.shape}.")
-    return np.where(np.isfinite(table), table, np.nan)
+    if len(steps := checked_order(order, table.shape[1])) != len(table):
+        raise TaskError(
+            "the scores must be square, or have a row for each entry of order=comparison.order; "
+            f"got shape {table.shape} for {len(steps)} steps."
+        )
+    return np.where(np.isfinite(table), table, np.nan), steps
 
 
 def _names(names: Any, count: int) -> list[Any]:
