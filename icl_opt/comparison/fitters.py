@@ -113,20 +113,16 @@ def _data(task: Task | Data) -> Data:
 
 
 def _weights(task: Task | Data) -> Array | None:
-    """The sample weights as they were given. The recipe behind a task's `subset` has them."""
+    """The sample weights as they were given."""
     source = declaration_of(task).source if isinstance(task, Task) else None
     if source is None:
         return None
-    subset: Any = source.subset
-    while getattr(subset, "args", None):  # a copy with other local variables
-        subset = subset.args[0]
-    try:
-        return subset.__self__.weights
-    except AttributeError:
+    if source.recipe is None:
         raise TaskError(
-            "a task from a state file does not tell its sample weights. Declare it again with its "
-            "family."
-        ) from None
+            "this task from a state file does not tell its sample weights. Declare it again with "
+            "its family."
+        )
+    return source.recipe.weights
 
 
 def _labelled(data: list[Data]) -> tuple[list[Data], Array]:
