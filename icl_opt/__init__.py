@@ -23,6 +23,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BootstrapSlack",
+    "Buffer",
     "Comparison",
     "ConflictError",
     "ConflictWarning",
@@ -67,6 +68,7 @@ __all__ = [
 # These are imported on first use, which keeps `import icl_opt` quick.
 _LAZY = {
     "BootstrapSlack": "learners.slack",
+    "Buffer": "learners.buffer",
     "Comparison": "comparison.result",
     "IdealLearner": "learners.ideal",
     "Learner": "learners.base",
@@ -100,6 +102,7 @@ if TYPE_CHECKING:
     from icl_opt.comparison.result import Comparison
     from icl_opt.falsification.falsify import falsify
     from icl_opt.learners.base import Learner
+    from icl_opt.learners.buffer import Buffer
     from icl_opt.learners.constrained import constrained
     from icl_opt.learners.ideal import IdealLearner
     from icl_opt.learners.records import Step

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms import Homogeneous, Kink, LogDet, Nonsmooth, Smooth
+from icl_opt.atoms import Homogeneous, Kink, LogDet, LogSumExp, Nonsmooth, Smooth
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import null_space
 from icl_opt.geometry.judge import Judge
@@ -30,6 +30,19 @@ class Term:
             return self
         rows = self.rows.take(members(groups, self.atom.width))
         return Term(self.atom, rows, self.weights[:, groups])
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether it has rows that count for nothing, so that the others stay shared."""
+        is_partial = isinstance(self.atom, LogSumExp) and bool(self.atom.absent)
+        return is_partial or (self.rows.columns > 1 and not mx.column_norms(self.weights).all())
+
+    def unpadded(self) -> Term:
+        term = self.take(np.flatnonzero(mx.column_norms(self.weights)))
+        if not (isinstance(term.atom, LogSumExp) and term.atom.absent):
+            return term
+        index = np.flatnonzero(np.tile(term.atom.is_present, term.weights.shape[1]))
+        return Term(LogSumExp(int(term.atom.is_present.sum())), term.rows.take(index), term.weights)
 
     def pull(self, y: Array) -> Array:
         """The weight of each group, when the block's rows have the multipliers `y`."""
@@ -191,6 +204,10 @@ class Program:
         return any(isinstance(term.atom, LogDet) for term in self.terms)
 
     @property
+    def is_padded(self) -> bool:
+        return any(term.is_padded for term in self.terms)
+
+    @property
     def nbytes(self) -> int:
         weights = sum(mx.nbytes(term.weights) for term in self.terms)
         return weights + sum(rows.nbytes for rows in self.all_rows())
@@ -214,6 +231,12 @@ class Program:
         """The program with no rows that are shared between columns."""
         is_shared = any(rows.columns > 1 for rows in self.all_rows())
         return self.with_rows(Rows.expanded) if is_shared else self
+
+    def unpadded(self) -> Program:
+        """The program with no padded term. Only the route for heads takes those."""
+        return self.with_blocks(
+            replace(block, terms=tuple(map(Term.unpadded, block.terms))) for block in self.blocks
+        )
 
     def unshared(self) -> Program:
         """The program with no constraint whose columns share their rows."""

@@ -1,7 +1,8 @@
 """The known methods that the ideal learner is set beside, in their convex forms.
 
-Each is a `Learner` that starts from 0, or from the point of the domain nearest to it. Where a
-step has many minimizers, `solutions` holds them all and `point` is the one nearest to the last.
+Each is a `Learner` that starts from the point of the domain that is nearest to `start`, or to 0.
+Where a step has many minimizers, `solutions` holds them all and `point` is the one nearest to the
+last.
 """
 
 from icl_opt.baselines.gem import GEM

@@ -32,9 +32,10 @@ class GEM(Episodic):
 
     Args:
         w: A CVXPY variable, or a list of them.
-        memory: How many uniformly random samples of each task to keep; all by default.
+        memory: How many random samples of each task to keep, or a `Buffer`; all by default.
         seed: For the samples.
         domain: Convex constraints on `w`.
+        start: The point before the first step; by default 0.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """

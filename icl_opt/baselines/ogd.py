@@ -18,14 +18,16 @@ from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.formulation import Formulation, Statement
+from icl_opt.learners.growth import Growth
 from icl_opt.learners.hooks import users_method
 from icl_opt.learners.records import Outcome
+from icl_opt.learners.state import LearnerState
 from icl_opt.learners.step_program import StepProgram
 from icl_opt.modeling import arguments
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solving import minimize_over
-from icl_opt.modeling.space import Variables
+from icl_opt.modeling.space import Point, Variables
 from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.solvers.regions.region import DenseRegion
 
@@ -58,6 +60,7 @@ class OGD(Baseline):
         threshold: Between 0 and 1. A task's new direction is remembered only if its singular
             value is above this share of the task's largest. By default all are.
         max_iterations: The most gradient steps for one task.
+        start: The point before the first step; by default 0.
 
     Attributes:
         iterations: How many gradient steps the last task took.
@@ -67,9 +70,14 @@ class OGD(Baseline):
     """
 
     def __init__(
-        self, w: Variables, *, threshold: float | None = None, max_iterations: int = 100_000
+        self,
+        w: Variables,
+        *,
+        threshold: float | None = None,
+        max_iterations: int = 100_000,
+        start: Point | None = None,
     ) -> None:
-        super().__init__(w)
+        super().__init__(w, start=start)
         with naming(type(self).__name__):
             self.threshold = (
                 None if threshold is None else arguments.number(threshold, "threshold", high=1.0)
@@ -96,6 +104,11 @@ class OGD(Baseline):
 
     def _settings(self) -> dict[str, Any]:
         return {} if self.threshold is None else {"threshold": self.threshold}
+
+    def _grown(self, growth: Growth, state: LearnerState) -> LearnerState:
+        growth.require_free("OGD")
+        memory = self._memory.widened(growth.size)
+        return replace(state, carried=Directions.of(memory, self._directions.doubt))
 
     def _smooth(self, task: Task) -> SmoothLoss:
         return SmoothLoss.of(task, self._reachable(self._memory), "OGD", "Use IdealLearner or GEM.")

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from icl_opt.baselines.base import Baseline
-from icl_opt.baselines.smooth_loss import SmoothLoss, stacked
+from icl_opt.baselines.smooth_loss import SmoothLoss, stacked, widened
 from icl_opt.errors import naming
+from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.matrices import Array, group_maxima
 from icl_opt.learners.formulation import Formulation, Statement
+from icl_opt.learners.growth import Growth
 from icl_opt.learners.memory import squares_loss
 from icl_opt.learners.records import Outcome, Record
+from icl_opt.learners.state import LearnerState
 from icl_opt.learners.step_program import StepProgram
 from icl_opt.modeling import arguments
 from icl_opt.modeling.notation.math import Level, equal, fill, symbol, words
-from icl_opt.modeling.space import Variables
+from icl_opt.modeling.sets.exact import ExactSet
+from icl_opt.modeling.solution_set import public_set
+from icl_opt.modeling.space import Point, Variables
 from icl_opt.modeling.task import Task
+from icl_opt.solvers.regions.region import DenseRegion
 from icl_opt.solvers.regions.squares import Squares
 
 
@@ -40,6 +48,7 @@ class Regularized(Baseline):
             weight consolidation; the first step then has no penalty, and a loss that is not
             smooth raises `NotApplicableError`.
         domain: Convex constraints on `w`.
+        start: The point before the first step; by default 0.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
@@ -51,10 +60,11 @@ class Regularized(Baseline):
         *,
         metric: str = "identity",
         domain: Sequence[cp.Constraint] = (),
+        start: Point | None = None,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, solver=solver, time_limit=time_limit)
+        super().__init__(w, domain=domain, start=start, solver=solver, time_limit=time_limit)
         with naming(type(self).__name__):
             self.strength = arguments.number(strength, "strength")
             self.metric = arguments.choice(metric, "metric", ("identity", "hessian"))
@@ -70,6 +80,20 @@ class Regularized(Baseline):
 
     def _settings(self) -> dict[str, Any]:
         return {"strength": self.strength, "metric": self.metric}
+
+    def _grown(self, growth: Growth, state: LearnerState) -> LearnerState:
+        factor, size = self._factor, self._space.size
+        factor = (
+            mx.dense(widened(factor, size)) if growth.size % (size // factor.shape[1]) else factor
+        )
+        width = growth.size // (size // factor.shape[1])
+        if self.metric == "identity" and self.strength and self._history:
+            # The last step's penalty would have held the new variables where they are.
+            held, point = state.current, DenseRegion(AffineSet.near(state.vector), doubts=())
+            held = ExactSet.cut_from(held, point, held.values, (), state.vector)
+            state = replace(state, solutions=public_set(held, state.declared))
+        factor = np.pad(factor, ((0, 0), (0, width - factor.shape[1])))
+        return replace(state, carried=Curvature(factor))
 
     def _smooth(self, task: Task) -> SmoothLoss:
         return SmoothLoss.of(task, self._domain, "metric='hessian'", "Use metric='identity'.")

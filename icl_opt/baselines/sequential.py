@@ -19,6 +19,7 @@ class Sequential(Baseline):
     Args:
         w: A CVXPY variable, or a list of them.
         domain: Convex constraints on `w`.
+        start: The point before the first step; by default 0.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """

@@ -142,7 +142,7 @@ def _penalty_on_all(solution: Solution) -> Rows | None:
     """The rows of a strictly convex penalty on every unknown, which leaves no more to say."""
     for term in (term for block in solution.scaled.costs for term in block.terms):
         main = term.rows.main
-        square = main.shape[0] == main.shape[1] and term.atom.strict
+        square = main.shape[0] == main.shape[1] and term.atom.strict and not term.is_padded
         if square and main.diagonal().all() and mx.row_counts(main).sum() == main.shape[0]:
             return term.rows
     return None

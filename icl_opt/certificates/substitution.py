@@ -17,9 +17,9 @@ from icl_opt.program import Block, Program
 from icl_opt.tolerances import CURVED_ZERO, EPS, SURELY_NONZERO
 
 
-def lone_columns(rows: Rows, among: Array | bool = True) -> Array:
-    """Which unknowns are alone in one of these rows of `main`. A computed 0 is no 0."""
-    alone = rows.significant[np.flatnonzero((mx.row_counts(rows.sizes) == 1) & among)]
+def lone_columns(rows: Rows) -> Array:
+    """Which unknowns are alone in a row of `main`. A computed 0 is no 0."""
+    alone = rows.significant[np.flatnonzero(mx.row_counts(rows.sizes) == 1)]
     return (mx.row_counts(alone.T) > 0).repeat(rows.columns)
 
 
@@ -63,21 +63,21 @@ def at_values(is_known: Array, at: Anchor) -> Block:
 def agreed_unknowns(solution: Solution) -> Array:
     """The unknowns on which all minimizers plainly agree: those alone in a row of a strictly
     convex term that counts, or all if such rows have full rank by far."""
-    is_known, parts = np.zeros(len(solution.x), dtype=bool), []
+    columns, parts = solution.program.terms[0].rows.columns, []
+    is_alone = np.zeros((len(solution.x) // columns, columns), dtype=bool)
     for block, y in zip(solution.program.blocks, solution.ys, strict=True):
-        for term in block.terms:
-            counts = np.asarray(
-                (term.pull(y) > 0).reshape(-1, term.rows.columns // term.atom.width).all(axis=1)
-            )
-            if term.atom.strict and counts.any():
-                parts.append(term.rows.main[counts])
-                is_known |= lone_columns(term.rows, counts)
-    return is_known | _have_full_rank(parts, ~is_known[:: solution.program.terms[0].rows.columns])
+        for term in (term for term in block.terms if term.atom.strict):
+            counts = (term.pull(y) > 0).reshape(-1, columns)
+            parts.append(term.rows.main[counts.all(axis=1)])
+            is_used = counts.any(axis=1) & (mx.row_counts(term.rows.sizes) == 1)
+            is_alone |= term.rows.significant[np.flatnonzero(is_used)].T @ counts[is_used] > 0
+    is_known = np.asarray(is_alone.all(axis=1))
+    return (is_known | _have_full_rank(parts, ~is_known)).repeat(columns)
 
 
 def _have_full_rank(parts: list[Matrix], is_left: Array) -> bool:
     """Whether some columns of these matrices, stacked, are independent by far."""
-    if not (parts and is_left.any()):
+    if not (any(part.shape[0] for part in parts) and is_left.any()):
         return False
     rows = mx.stack([part[:, np.flatnonzero(is_left)] for part in parts])
     rows = mx.scale_columns(rows, 1 / mx.nonzero(mx.column_norms(rows)))
@@ -88,17 +88,14 @@ def _have_full_rank(parts: list[Matrix], is_left: Array) -> bool:
 def shift_equations(program: Program, is_known: Array, anchor: Anchor) -> Block | None:
     """The equations for the other unknowns, if all that is free is to shift whole rows of them.
 
-    That is so if they enter only softmax terms, whose rows have full rank.
+    That is so if they enter only softmax terms, and those over all columns have full rank.
     """
     columns = program.terms[0].rows.columns
     is_left = ~is_known[::columns]
     seen = [t for t in program.terms if mx.column_norms(t.rows.main)[is_left].any()]
     if program.constraints or not all(isinstance(t.atom, LogSumExp) for t in seen):
         return None
-    if not (
-        all(t.pull(np.ones(1)).all() for t in seen)
-        and _have_full_rank([t.rows.main for t in seen], is_left)
-    ):
+    if not _have_full_rank([t.rows.main for t in seen if not t.is_padded], is_left):
         return None
     steps = sp.hstack([-np.ones((columns - 1, 1)), sp.eye_array(columns - 1)])
     matrix = sp.kron(sp.eye_array(len(is_left)).tocsr()[is_left], steps, "csr")

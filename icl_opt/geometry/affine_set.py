@@ -23,6 +23,7 @@ from icl_opt.geometry.matrices import (
     nonzero,
     rms,
     row_norms,
+    scattered,
     svd,
 )
 from icl_opt.geometry.rank import Extension, extend
@@ -135,6 +136,16 @@ class AffineSet:
             probes,
             self.drift.reshape(-1, DRIFTS),
         )
+
+    def widened(self, size: int) -> AffineSet:
+        """The same set in a space with more unknowns at its end, which are free."""
+        own = self.with_columns(1) if size % self.columns else self
+        places, height = np.arange(own.basis.size), size // own.columns
+        origin, *errors = (
+            scattered(part, places, height)
+            for part in (own.origin, own.units, own.probes, own.drift)
+        )
+        return AffineSet(origin, own.basis.widened(height), *errors)
 
     def project(self, point: Array) -> Array:
         offset = point.reshape(self.origin.shape) - self.origin

@@ -141,6 +141,16 @@ class Basis:
         basis._buffer, basis.samples = buffer, self.samples - np.dot(self.samples @ new.T, new)
         return basis
 
+    def widened(self, size: int) -> Basis:
+        """The split of a space with more coordinates at its end, which are free."""
+        more = size - self.size
+        if self.frame is None or self.size - self.dim <= more:
+            require_room(self.size - self.dim, size)
+            return Basis(size, None, np.pad(self.fixed(), ((0, 0), (0, more))))
+        require_room(self.width + more, size)
+        frame = np.vstack([np.pad(self.frame, ((0, 0), (0, more))), np.eye(more, size, self.size)])
+        return Basis(size, frame, np.pad(self.inner, ((0, 0), (0, more))))
+
     def repeated(self, columns: int) -> Basis:
         """The same split for each of `columns` columns, as one basis of the flattened matrix."""
 

@@ -263,6 +263,14 @@ def spread_columns(matrix: Matrix, places: Array, width: int) -> Matrix:
     return sp.csr_array((old.data.copy(), places[old.indices], old.indptr.copy()), shape=shape)
 
 
+def scattered(values: Array, places: Array, height: int) -> Array:
+    """The entries or rows of an array at `places` among so many, with zeros in the others."""
+    require_room(height, values[:1].size)
+    result = np.zeros((height, *values.shape[1:]))
+    result[places] = values
+    return result
+
+
 def without_zeros(matrix: Matrix) -> Matrix:
     """The matrix with no zeros stored, if it is sparse."""
     if is_dense(matrix):

@@ -54,6 +54,15 @@ class Truncation(NamedTuple):
         """The share of the squared singular values that was dropped."""
         return self.lost and self.lost / (self.lost + float(self.values @ self.values))
 
+    def widened(self, height: int) -> Truncation:
+        """The same with more columns of X at its end, which have been 0 so far."""
+        more = (0, height - len(self.rest))
+        return self._replace(
+            axes=np.pad(self.axes, ((0, 0), more)),
+            rest=np.pad(self.rest, (more, (0, 0))),
+            errors=np.pad(self.errors, more) if np.ndim(self.errors) else self.errors,
+        )
+
     def extended(
         self,
         rows: Array,

@@ -6,7 +6,7 @@ import copy
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,9 +17,10 @@ from icl_opt.errors import InexactWarning, TaskError, naming, warn
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners import workers
 from icl_opt.learners.formulation import Formulation, Statement
+from icl_opt.learners.growth import Growth, checked_start
 from icl_opt.learners.hooks import checked_choice, checked_records, users_method
 from icl_opt.learners.protection import protected
-from icl_opt.learners.records import History, Outcome, Provenance, Record, Step, with_step
+from icl_opt.learners.records import History, Outcome, Provenance, Record, Step, with_provenance
 from icl_opt.learners.state import LearnerState
 from icl_opt.learners.step_program import StepProgram, multipliers_by_task
 from icl_opt.learners.stream import check_stream, load, with_progress
@@ -32,7 +33,7 @@ from icl_opt.modeling.reasons.declared import paired
 from icl_opt.modeling.reasons.infeasible import checked_domain, naming_constraints
 from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
 from icl_opt.modeling.sets.base import ConvexSet
-from icl_opt.modeling.solution_set import SolutionSet, public_set
+from icl_opt.modeling.solution_set import SolutionSet, public_set, set_of
 from icl_opt.modeling.solving import Minimum, exceeds, infimum_over
 from icl_opt.modeling.space import Point, Space, Variables, restore, snapshot
 from icl_opt.modeling.task import (
@@ -54,11 +55,13 @@ class Learner:
     Args:
         w: A CVXPY variable, or a list of them.
         domain: Convex constraints on `w`. With the variables' attributes they make up W.
+        start: The point before the first step. Where the learner would take the point of least
+            norm, it takes the one nearest to this.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
 
     Attributes:
-        w: As given.
+        w: As given; after `extend`, a list.
         domain: The constraints, as a list, with any parameter at its value of that time.
         time_limit: As given. It may be changed between steps.
 
@@ -71,19 +74,21 @@ class Learner:
         w: Variables,
         *,
         domain: Sequence[cp.Constraint] = (),
+        start: Point | None = None,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
         with naming(type(self).__name__):
             space = Space(w)
             self.solver, self.time_limit = check_solver(solver), arguments.time_limit(time_limit)
-            rules = arguments.constraint_list(domain, "domain")
+            rules, first = arguments.constraint_list(domain, "domain"), checked_start(start, space)
         with naming("the domain"), limited(self.time_limit):
             whole, rules, declared = checked_domain(space, rules, self.solver)
+            point = None if first is None else whole.project(first)
         # Set before `w`: a deep copy takes the attributes in order, and copying the state marks
         # the variables as shared with the copy.
         self._learner_state = LearnerState(
-            space, whole, public_set(whole, declared), declared=declared
+            space, whole, public_set(whole, declared), point, declared=declared, start=first
         )
         self.w: Any = list(w) if isinstance(w, list | tuple) else w
         self.domain: list[cp.Constraint] = rules
@@ -121,7 +126,8 @@ class Learner:
 
     @property
     def point(self) -> Point:
-        """The current point: what `choose` gave, which by default is that of `solutions`."""
+        """The current point: what `choose` gave, which by default is the one of `solutions` that
+        is nearest to `start`, or has the least norm."""
         return self._space.point(self._vector)
 
     @property
@@ -151,7 +157,8 @@ class Learner:
 
     def choose(self, solutions: SolutionSet) -> Point:
         """The new point, from among the step's minimizers. `self.point` is still the last one."""
-        return solutions.point
+        own = self._own_choice(set_of(solutions))
+        return solutions.point if own is None else self._space.point(own)
 
     def remember(self, records: list[Record]) -> list[Record]:
         """The records to keep, given the past with the new record at its end."""
@@ -186,6 +193,25 @@ class Learner:
         """
         check_stream(tasks)
         return with_progress(self._steps_of(tasks, executor), tasks, progress)
+
+    def extend(
+        self,
+        variables: Variables,
+        *,
+        domain: Sequence[cp.Constraint] = (),
+        start: Point | None = None,
+    ) -> None:
+        """Add variables on which no earlier task depends, as if they had been there all along.
+
+        `w` and `point` become lists, with the new ones last. The history, the records and the set
+        are kept. If anything is raised, the learner is as it was.
+
+        Args:
+            variables: A CVXPY variable, or a list of them.
+            domain: Convex constraints on these variables alone.
+            start: Their part of `start`; by default 0.
+        """
+        self._turn(self._extend_or_undo)(variables, domain, start)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state to one file, for `icl.load`. An old file stays whole on failure."""
@@ -281,23 +307,43 @@ class Learner:
     def _transact(self, task: Any, solve: Callable[[Task], Outcome]) -> Step:
         return self._turn(self._take_or_undo)(task, solve)
 
-    def _take_or_undo(self, task: Any, solve: Callable[[Task], Outcome]) -> Step:
+    @contextmanager
+    def _transaction(self, subject: str) -> Iterator[None]:
+        """Name the subject in errors, keep the time limit, and undo everything on failure."""
         logs: list[list[Any]] = [self._history, self._past]
         counts, values = [len(log) for log in logs], snapshot(self._space.variables)
         state = _shallow_copies(vars(self))
         try:
-            with naming(self._subject(task)), limited(arguments.time_limit(self.time_limit)):
-                task = self._admit(task)
-                own = paired(task.constraints, task.constraints, "task.constraints")
-                suspects = [*self._learner_state.declared, *own] if own else []
-                with naming_constraints(suspects, self.solver):
-                    return self._take(task, solve(task))
+            with naming(subject), limited(arguments.time_limit(self.time_limit)):
+                yield
         except BaseException:
             self.__dict__ = state
             for log, count in zip(logs, counts, strict=True):
                 del log[count:]
             restore(values)
             raise
+
+    def _take_or_undo(self, task: Any, solve: Callable[[Task], Outcome]) -> Step:
+        with self._transaction(self._subject(task)):
+            task = self._admit(task)
+            own = paired(task.constraints, task.constraints, "task.constraints")
+            suspects = [*self._learner_state.declared, *own] if own else []
+            with naming_constraints(suspects, self.solver):
+                return self._take(task, solve(task))
+
+    def _extend_or_undo(self, variables: Any, domain: Any, start: Point | None) -> None:
+        with self._transaction("extend"):
+            growth = Growth(self._learner_state, variables, domain, self.solver)
+            self._learner_state = self._grown(growth, growth.state(start))
+            self.w, self.domain = list(self._space.variables), [*self.domain, *growth.rules]
+            for record in self._past:
+                declaration_of(record.task).check(self._space)
+            if self._history:
+                self._space.assign(self._vector)
+
+    def _grown(self, growth: Growth, state: LearnerState) -> LearnerState:
+        """The state with more variables, with what the class carries brought up to them too."""
+        return state
 
     def _take(self, task: Task, outcome: Outcome) -> Step:
         solutions = outcome.solutions
@@ -306,7 +352,7 @@ class Learner:
         if (
             solutions.reasons
             and not outcome.expected
-            and (set(solutions.reasons) - set(known) or declaration_of(task).lowered.obstacle)
+            and (set(solutions.reasons) - set(known) or declaration_of(task).cheapest.obstacle)
         ):
             warn(
                 f"{self._subject(task)}: the set is not exact: {'; '.join(solutions.reasons)}.",
@@ -329,16 +375,18 @@ class Learner:
         step = Step(
             task.name, value, optimum, bool(outcome.conflict), *facts, duals, own, outcome.slacks
         )
-        record = record and with_step(record, step)
-        if (remember := users_method(self, "remember")) is not None:
-            assert record is not None
-            self._replace_state(past=checked_records(remember([*self._past, record]), self._space))
-        elif record is not None:
-            self._past.append(record)
+        if record is not None:
+            self._keep(with_provenance(record, taken=step))
         self._history.append(step)
         if self._learner_state.own is not None:
             self._replace_state(own=None)
         return step
+
+    def _keep(self, record: Record) -> None:
+        if (remember := users_method(self, "remember")) is None:
+            self._past.append(record)
+        else:
+            self._replace_state(past=checked_records(remember([*self._past, record]), self._space))
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:
         """What to keep of the task, once the new point is in place."""
@@ -348,13 +396,15 @@ class Learner:
         return Record(task, optimum, self.point, Provenance(self._domain, len(self._history) + 1))
 
     def _chosen(self, solutions: ConvexSet) -> Array | None:
-        """The point that a user's `choose` takes, if there is such a method."""
-        choose = users_method(self, "choose")
-        return None if choose is None else checked_choice(choose(public_set(solutions)), solutions)
+        """The point that a user's `choose` takes, or else `_own_choice`."""
+        if (choose := users_method(self, "choose")) is None:
+            return self._own_choice(solutions)
+        return checked_choice(choose(public_set(solutions)), solutions)
 
     def _own_choice(self, solutions: ConvexSet) -> Array | None:
         """The point that the class itself takes; `None` stands for that of the set."""
-        return None
+        start = self._learner_state.start
+        return None if start is None else solutions.project(start)
 
     def _alone(self, task: Task) -> tuple[float, Minimum | None]:
         """The task's infimum over the domain, and its minimizers there if it has any."""
@@ -424,7 +474,6 @@ class Learner:
             reason = "a bound on a loss leaves no interior, so rounding in it decides the set"
             solutions = solutions.restated(solutions.values, [reason])
         vector = self._chosen(solutions)
-        vector = self._own_choice(solutions) if vector is None else vector
         point = solutions.vector if vector is None else vector
         value, (optimum, own) = (
             declaration_of(task).value(self._space.values(point)),

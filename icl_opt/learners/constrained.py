@@ -16,6 +16,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.learners.step_program import Limits, StepProgram, bounded
 from icl_opt.modeling import arguments
 from icl_opt.modeling.argmin import deliver
+from icl_opt.modeling.head_view import HeadView
 from icl_opt.modeling.lowering.trees import domain_constraints
 from icl_opt.modeling.number_types import checked_precision
 from icl_opt.modeling.reasons.declared import Declared
@@ -199,7 +200,10 @@ def _margin_of_head(within: ConvexSet, task: Task, limits: Limits) -> float | No
         return None
     rules = [limit.loss <= bound for limit, bound in limits]
     rules += [rule for rule in domain_constraints(task.loss) if rule.variables()]
-    program = declaration_of(unnamed_task(0.0, rules)).program(within.space)
+    bounds, space = unnamed_task(0.0, rules), within.space
+    if (view := HeadView.of(bounds, space)) and (inner := view.inward(within)):
+        bounds, space, region = view.task, view.inner, inner.body
+    program = declaration_of(bounds).program(space)
     if program is None or sum(len(block.rows) for block in program.constraints) != len(limits):
         return None
     head = head_over(region, program.rules)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -21,14 +22,16 @@ from icl_opt.errors import (
 from icl_opt.learners.base import Learner
 from icl_opt.learners.forms import FORMS, Form, IdealState
 from icl_opt.learners.formulation import Formulation, Statement
+from icl_opt.learners.growth import Growth
 from icl_opt.learners.records import Outcome, Record, Step
+from icl_opt.learners.state import LearnerState
 from icl_opt.learners.summary import Brief, Summary
 from icl_opt.modeling import arguments
 from icl_opt.modeling.reasons.rounding import miss_of_conflict
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solving import Minimum, advance, meet
-from icl_opt.modeling.space import Variables
+from icl_opt.modeling.space import Point, Variables
 from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.precision.errors import Precision
 from icl_opt.solvers.regions.region import Optimum
@@ -51,6 +54,8 @@ class IdealLearner(Learner):
         on_conflict: `"warn"`, `"raise"` or `"ignore"`: what `"exact"` and `"svd"` do when a task
             breaks Assumption 1. The other forms have no right answer then, and always raise.
         weights: The positive α_i of `"multitask"`, one for each task; all 1 by default.
+        start: The point before the first step. Where the learner would take the point of least
+            norm, it takes the one nearest to this.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
 
@@ -66,10 +71,11 @@ class IdealLearner(Learner):
         form: str = "exact",
         on_conflict: str = "warn",
         weights: Sequence[float] | None = None,
+        start: Point | None = None,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, solver=solver, time_limit=time_limit)
+        super().__init__(w, domain=domain, start=start, solver=solver, time_limit=time_limit)
         with naming(type(self).__name__):
             self.form = arguments.choice(form, "form", FORMS)
             self.on_conflict = arguments.choice(
@@ -109,6 +115,13 @@ class IdealLearner(Learner):
 
     def _settings(self) -> dict[str, Any]:
         return {"form": self.form}
+
+    def _grown(self, growth: Growth, state: LearnerState) -> LearnerState:
+        if self._current_form.needs_whole_space:
+            growth.require_free(f"form={self.form!r}")
+        ideal, recursion = state.carried
+        recursion = recursion and recursion.widened(growth.size)
+        return replace(state, carried=IdealState(growth.product(ideal), recursion))
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:
         keeps = self._current_form.keeps_tasks or self._is_variant
@@ -167,7 +180,7 @@ class IdealLearner(Learner):
             except (InfeasibleError, SolverError, np.linalg.LinAlgError):
                 raise _NeedsTask from None
         self._replace_state(carried=IdealState(solutions))
-        return Outcome(solutions, own.value, own.value, False)
+        return Outcome(solutions, own.value, own.value, False, None, self._chosen(solutions))
 
     def _report_conflict(self, task: Task, solutions: ConvexSet, excess: float) -> None:
         message = (

@@ -9,7 +9,9 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.modeling import arguments
+from icl_opt.modeling.head_view import HeadView
 from icl_opt.modeling.lowering.copies import factor_constant
+from icl_opt.modeling.lowering.trees import substitute
 from icl_opt.modeling.notation.printer import Variables
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of
@@ -27,10 +29,6 @@ def step_generator(seed: int, step: int) -> np.random.Generator:
     return np.random.default_rng([seed, step])
 
 
-def check_memory(memory: Any) -> int | None:
-    return None if memory is None else arguments.count(memory, "memory")
-
-
 def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
     """The task on `memory` uniformly random samples; itself if it has no more than that."""
     if memory is None or (task.samples is not None and task.samples <= memory):
@@ -44,23 +42,24 @@ def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
 
 def compacted(task: Task, space: Space, with_samples: bool = False) -> Task:
     """A least-squares task as its triangular factor, where that is smaller; any other as it is."""
-    program = declaration_of(task).lowered.program
-    squares = declaration_of(task).squares(space) if program and not program.extra else None
-    if program is None or squares is None:
+    view, program = HeadView.of(task, space), declaration_of(task).cheapest.program
+    if program is None or program.extra or (view and view.is_padded):
         return task
-    if sum(len(term.rows) for term in program.blocks[0].terms) <= squares.targets.size:
+    squares = (
+        declaration_of(view.task).squares(view.inner)
+        if view
+        else declaration_of(task).squares(space)
+    )
+    if squares is None or sum(len(t.rows) for t in program.blocks[0].terms) <= squares.targets.size:
         return task
-    short = squares_task(squares, space, task.name, task.samples)
+    loss = squares_loss(squares, view.inner if view else space)
+    if view:
+        (loss,) = substitute([loss], {view.inner.variables[0].id: view.matrix()})
+    short = Task(loss, name=task.name, samples=task.samples)
+    declaration_of(short).check(space)
     declaration_of(short).source = declaration_of(task).source if with_samples else None
     declaration_of(short).declared_as = declaration_of(task).formula(Variables(space.variables))
     return short
-
-
-def squares_task(squares: Squares, space: Space, name: Any, samples: int | None) -> Task:
-    """The task whose loss is these squares."""
-    task = Task(squares_loss(squares, space), name=name, samples=samples)
-    declaration_of(task).check(space)
-    return task
 
 
 def squares_loss(squares: Squares, space: Space) -> cp.Expression:

@@ -100,14 +100,22 @@ class Record:
 
     Attributes:
         task: The task, or the part of it that is remembered.
-        optimum: c_i, the infimum of `task` over the domain.
         point: The learner's point just after the task's own step.
     """
 
     task: Task
-    optimum: float
+    _optimum: float | None = field(repr=False)
     point: Point
     _provenance: Provenance = field(repr=False)
+
+    @property
+    def optimum(self) -> float:
+        """c_i, the infimum of `task` over the domain."""
+        if (known := self._optimum) is None:  # a buffer shrinks tasks whose optima few learners use
+            with naming(describe_record(self)):
+                known = infimum_over(self._provenance.domain, self.task)[0]
+            object.__setattr__(self, "_optimum", known)
+        return known
 
     @property
     def step(self) -> Step:
@@ -141,8 +149,13 @@ def provenance_of(record: Record) -> Provenance:
     return record._provenance  # noqa: SLF001
 
 
-def with_step(record: Record, step: Step) -> Record:
-    return replace(record, _provenance=provenance_of(record)._replace(taken=step))
+def known_optimum(record: Record) -> float | None:
+    """A record's optimum, if it has been worked out."""
+    return record._optimum  # noqa: SLF001
+
+
+def with_provenance(record: Record, **changes: Any) -> Record:
+    return replace(record, _provenance=provenance_of(record)._replace(**changes))
 
 
 def describe_record(record: Record) -> str:

@@ -11,10 +11,9 @@ import cvxpy as cp
 
 from icl_opt.errors import InfeasibleError, TaskError, naming
 from icl_opt.geometry.matrices import Array
-from icl_opt.learners.base import Learner
+from icl_opt.learners.buffer import Buffer
 from icl_opt.learners.constrained import least_slack, tightest
 from icl_opt.learners.formulation import Formulation, Statement
-from icl_opt.learners.memory import check_memory, compacted, sampled, step_seed
 from icl_opt.learners.records import (
     Outcome,
     Provenance,
@@ -22,13 +21,15 @@ from icl_opt.learners.records import (
     Step,
     describe_record,
     provenance_of,
+    with_provenance,
 )
+from icl_opt.learners.sampling import SamplingLearner
 from icl_opt.learners.slack import BootstrapSlack, UniformSlack, resampled_excesses
 from icl_opt.learners.step_program import Limits, StepProgram, bounded
 from icl_opt.learners.summary import Brief
 from icl_opt.modeling import arguments
 from icl_opt.modeling.solving import Minimum, infimum_over, meet, minimize_over
-from icl_opt.modeling.space import Variables
+from icl_opt.modeling.space import Point, Variables
 from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.tolerances import FEASIBILITY
 
@@ -36,7 +37,7 @@ Slack = float | Sequence[float] | Callable[[Record, int], float]
 ON_INFEASIBLE = ("raise", "stretch")
 
 
-class RelaxedLearner(Learner):
+class RelaxedLearner(SamplingLearner):
     """Definition 3: minimize each task while every earlier one stays within a slack of its best.
 
     Args:
@@ -46,12 +47,14 @@ class RelaxedLearner(Learner):
             `BootstrapSlack`. A slack of 0 is as accurate as the ideal learner; an infinite one
             drops the task's bound.
         domain: Convex constraints on `w`.
-        memory: How many random samples of each earlier task to keep; all by default. c_i is the
-            minimum on those.
+        memory: How many random samples of each earlier task to keep, or a `Buffer`; all by
+            default. c_i is the minimum on those.
         seed: For the samples.
         on_infeasible: What a step with no feasible point does. `"raise"` raises `InfeasibleError`,
             whose `min_slack` is the least common slack that admits one. `"stretch"` raises all
             slacks by the least common amount that does, for that step only.
+        start: The point before the first step. Where the learner would take the point of least
+            norm, it takes the one nearest to this.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
@@ -62,16 +65,24 @@ class RelaxedLearner(Learner):
         slack: Slack,
         *,
         domain: Sequence[cp.Constraint] = (),
-        memory: int | None = None,
+        memory: int | Buffer | None = None,
         seed: Any = None,
         on_infeasible: str = "raise",
+        start: Point | None = None,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, solver=solver, time_limit=time_limit)
+        super().__init__(
+            w,
+            memory=memory,
+            seed=seed,
+            domain=domain,
+            start=start,
+            solver=solver,
+            time_limit=time_limit,
+        )
         with naming(type(self).__name__):
             self.slack = check_slack(slack)
-            self.memory, self.seed = check_memory(memory), step_seed(seed)
             self.on_infeasible = arguments.choice(on_infeasible, "on_infeasible", ON_INFEASIBLE)
 
     def compile(self, task: Task) -> cp.Problem:
@@ -85,7 +96,7 @@ class RelaxedLearner(Learner):
         return cp.Problem(cp.Minimize(task.loss), [*rules, *task.constraints, *self.domain])
 
     def _settings(self) -> dict[str, Any]:
-        return {"slack": self.slack} | ({} if self.memory is None else {"memory": self.memory})
+        return {"slack": self.slack} | super()._settings()
 
     def _slacks(self) -> list[float]:
         slacks = self._given_slacks()
@@ -133,7 +144,11 @@ class RelaxedLearner(Learner):
         return own
 
     def _worker_brief(self) -> Brief | None:
-        if type(self) is not RelaxedLearner or self._may_read_samples:
+        if (
+            type(self) is not RelaxedLearner
+            or self._may_read_samples
+            or isinstance(self.memory, Buffer)
+        ):
             return None
         bootstrap = self.slack if isinstance(self.slack, BootstrapSlack) else None
         return Brief.of(
@@ -216,27 +231,14 @@ class RelaxedLearner(Learner):
             f"no point keeps every earlier task within its slack. {remedy}", least
         )
 
-    def _remember(self, task: Task, outcome: Outcome) -> Record:
-        kept, draws = declaration_of(task).prepared or (None, None)
-        kept = kept or sampled(task, self.memory, self.seed, len(self._history) + 1)
-        kept = task if kept is task else self._admit(kept)
-        optimum = outcome.optimum if kept is task else self._alone(kept)[0]
-        record = self._record(kept, optimum)
-        # The resamples are drawn now, while the rows are still there.
-        draws = self._draws(record) if draws is None else draws
-        short = compacted(kept, self._space, self._may_read_samples)
-        return Record(short, optimum, record.point, provenance_of(record)._replace(draws=draws))
-
-    def _draws(self, record: Record) -> Array | None:
-        return (
-            resampled_excesses(self.slack, record)
-            if isinstance(self.slack, BootstrapSlack)
-            else None
-        )
+    def _completed(self, record: Record, task: Task) -> Record:
+        draws = (declaration_of(task).prepared or (None, provenance_of(record).draws))[1]
+        if draws is None and isinstance(self.slack, BootstrapSlack):
+            draws = resampled_excesses(self.slack, record)
+        return with_provenance(record, draws=draws)
 
     @property
     def _may_read_samples(self) -> bool:
-        """Whether the user's code sees the records, and so may ask for `losses` or `subset`."""
         ours = not callable(self.slack) or type(self.slack) in (UniformSlack, BootstrapSlack)
         return self._shows_records or not ours
 
@@ -251,11 +253,9 @@ class ResumedRelaxedLearner(RelaxedLearner):
         """
         task = self._admit(task)
         optimum = self._alone(task)[0] if optimum is None else optimum
-        provenance = Provenance(self._domain, len(self._past) + 1)
-        record = Record(task, optimum, None, provenance)
-        draws = self._draws(record) if draws is None else draws
         step = Step(task.name, math.nan, optimum, False, None, False)
-        self._past.append(Record(task, optimum, None, provenance._replace(draws=draws, taken=step)))
+        provenance = Provenance(self._domain, len(self._past) + 1, draws, step)
+        self._past.append(self._completed(Record(task, optimum, None, provenance), task))
         self._history.append(step)
 
 

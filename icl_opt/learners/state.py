@@ -30,6 +30,7 @@ class LearnerState:
         turn: Held by the thread that is taking a step. Every later state has the same one.
         declared: The constraints of the domain, for messages and tables.
         labels: The names that the tasks' data frames have given to the unknowns.
+        start: The point that takes the place of 0.
     """
 
     space: Space
@@ -43,6 +44,7 @@ class LearnerState:
     turn: Turn = field(default_factory=Turn)
     declared: Sequence[Declared] = ()
     labels: Labels = field(default_factory=dict)
+    start: Array | None = None
 
     @property
     def current(self) -> ConvexSet:

@@ -41,6 +41,25 @@ class Recursion(NamedTuple):
         random = gaussian(len(point), PROBES + DRIFTS)
         return Recursion(point, null, error, error / EPS * (random - null @ (null.T @ random)))
 
+    def _unshared(self) -> Recursion:
+        """The same set, with all unknowns in one column."""
+        require_room(self.point.size, self.point.size)
+        columns = self.point.shape[1]
+        null, probes = np.kron(self.null, np.eye(columns)), self.probes.repeat(columns, axis=0)
+        return Recursion(
+            self.point.reshape(-1, 1), null, self.error, probes, float(np.max(self.reach))
+        )
+
+    def widened(self, size: int) -> Recursion:
+        """The same set in a space with more unknowns at its end, which are free."""
+        own = self._unshared() if size % self.point.shape[1] else self
+        require_room(height := size // own.point.shape[1], height)
+        more = ((0, height - len(own.point)), (0, 0))
+        null = np.hstack([np.pad(own.null, more), np.eye(height)[:, len(own.point) :]])
+        return own._replace(
+            point=np.pad(own.point, more), null=null, probes=np.pad(own.probes, more)
+        )
+
     def affine_set(self) -> AffineSet:
         drift = np.kron(EPS * (column_norms(self.point) + self.reach), self.probes[:, PROBES:])
         basis = Basis(len(self.point), self.null.T)
@@ -49,12 +68,10 @@ class Recursion(NamedTuple):
     def step(self, X: Array, Y: Array) -> tuple[Recursion, Extension]:
         """Minimize ‖X(ŵ + Na) − y‖² over a, and keep the null space of XN. With that comes the
         pseudoinverse of XN."""
-        point, null, probes, reach = self.point, self.null, self.probes, self.reach
+        point, null, _, probes, reach = self
         if Y.shape[1] != point.shape[1]:  # the columns no longer share one null space
+            point, null, _, probes, reach = self._unshared()
             X, Y = np.kron(X, np.eye(Y.shape[1])), Y.reshape(-1, 1)
-            require_room(point.size, point.size)
-            probes, reach = probes.repeat(point.shape[1], axis=0), float(np.max(reach))
-            null, point = np.kron(null, np.eye(point.shape[1])), point.reshape(-1, 1)
         left, values, right = np.linalg.svd(X @ null)
         size = float(np.linalg.norm(X))
         rank = int((values > 10 * (self.error + EPS * np.sqrt(len(point))) * size).sum())

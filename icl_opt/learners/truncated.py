@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -21,12 +22,14 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.geometry.truncation import Truncation
 from icl_opt.learners.base import Learner
 from icl_opt.learners.formulation import Formulation, Statement
+from icl_opt.learners.growth import Growth
 from icl_opt.learners.memory import squares_loss
 from icl_opt.learners.records import Outcome, Record
+from icl_opt.learners.state import LearnerState
 from icl_opt.learners.summary import Brief
 from icl_opt.modeling.notation.math import equal, fill, symbol, words
 from icl_opt.modeling.sets.exact import ExactSet
-from icl_opt.modeling.space import Variables
+from icl_opt.modeling.space import Point, Variables
 from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.precision.errors import coarser
 from icl_opt.program import Block, Program
@@ -46,6 +49,8 @@ class TruncatedLearner(Learner):
         w: A CVXPY variable, or a list of them, with no attributes.
         rank: A whole number of directions; or a float up to 1, the fraction of the samples so far,
             which is rounded up.
+        start: The point before the first step. Where the learner would take the point of least
+            norm, it takes the one nearest to this.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
 
     Raises:
@@ -53,8 +58,15 @@ class TruncatedLearner(Learner):
             squares.
     """
 
-    def __init__(self, w: Variables, rank: float, *, time_limit: float | None = None) -> None:
-        super().__init__(w, time_limit=time_limit)
+    def __init__(
+        self,
+        w: Variables,
+        rank: float,
+        *,
+        start: Point | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        super().__init__(w, start=start, time_limit=time_limit)
         with naming(type(self).__name__):
             self.rank = check_rank(rank)
             if not self._domain.is_whole_space:
@@ -85,6 +97,20 @@ class TruncatedLearner(Learner):
 
     def _settings(self) -> dict[str, Any]:
         return {"rank": self.rank}
+
+    def _grown(self, growth: Growth, state: LearnerState) -> LearnerState:
+        growth.require_free("TruncatedLearner")
+        kept: Truncation = self._learner_state.carried
+        if not len(kept.axes):
+            return replace(
+                state, carried=Truncation.empty(growth.size, 1)._replace(samples=kept.samples)
+            )
+        if growth.size % (columns := kept.rest.shape[1]):
+            raise NotApplicableError(
+                f"its directions are shared by {columns} outputs, so the new variables must fill "
+                f"rows of {columns} entries, as new features do."
+            )
+        return replace(state, carried=kept.widened(growth.size // columns))
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:
         return super()._remember(task, outcome) if self._shows_records else None

@@ -185,7 +185,7 @@ def _maximizing(is_maximized: bool) -> Iterator[None]:
 
 
 def _have_rules(tasks: list[Task]) -> bool:
-    return bool(tasks) and all(declaration_of(task).lowered.program for task in tasks)
+    return bool(tasks) and all(declaration_of(task).cheapest.program for task in tasks)
 
 
 def _signed(objective: Any) -> tuple[Any, float]:

@@ -20,6 +20,7 @@ from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.copies import with_own_attributes
 from icl_opt.modeling.lowering.freeze import check_convex, freeze
+from icl_opt.modeling.lowering.heads import over_one_matrix
 from icl_opt.modeling.lowering.lower import Lowered, lower
 from icl_opt.modeling.lowering.twins import coarsest, twins
 from icl_opt.modeling.lowering.variables import check_variable
@@ -40,6 +41,7 @@ class Declaration:
     Attributes:
         variables: Those of the loss and the constraints that are not `local`.
         space: The variables of the last learner that checked it.
+        pads: Whether it is the `head` of another, so that its program may be padded.
     """
 
     loss: cp.Expression
@@ -47,6 +49,7 @@ class Declaration:
     local: list[cp.Variable]
     variables: list[cp.Variable]
     space: Space | None = None
+    pads: bool = False
 
     @classmethod
     def of(cls, loss: Any, constraints: Any, local: Any, precision: Any = None) -> Self:
@@ -128,7 +131,23 @@ class Declaration:
 
     @cached_property
     def lowered(self) -> Lowered:
-        return lower(self.loss, self.constraints, self.variables, self.local)
+        return lower(self.loss, self.constraints, self.variables, self.local, pads=self.pads)
+
+    @cached_property
+    def head(self) -> tuple[Self, Array] | None:
+        """If its unknowns are a head in another spelling: the same over one matrix variable, and
+        the places of that variable's entries among `variables`."""
+        if self.pads or self.local or any(rule.size > 1 for rule in self.constraints):
+            return None
+        if (found := over_one_matrix([self.loss, *self.constraints], self.variables)) is None:
+            return None
+        (loss, *rules), variable, entries = found
+        return type(self)(loss, rules, [], [variable], Space(variable), True), entries
+
+    @property
+    def cheapest(self) -> Lowered:
+        """`lowered`, of the head if there is one. It tells what kind of program this is."""
+        return (self if self.head is None else self.head[0]).lowered
 
     @cached_property
     def error(self) -> float:
@@ -166,7 +185,7 @@ class Declaration:
         if (program := self.program(space, explicit)) is None or not self.error:
             return None if program is None else Data(program)
         loss, *rules = twins([self.loss, *self.constraints])
-        twin = lower(loss, rules, self.variables, self.local, explicit).program
+        twin = lower(loss, rules, self.variables, self.local, explicit, self.pads).program
         return Data.between(program, twin and space.place(twin, self.variables), self.error)
 
     def squares(self, space: Space) -> Squares | None:

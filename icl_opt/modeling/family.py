@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
@@ -34,7 +34,7 @@ from icl_opt.modeling.lowering.copies import (
     own_constant,
     roundings_of,
 )
-from icl_opt.modeling.lowering.trees import given_name, rewrite, show, walk
+from icl_opt.modeling.lowering.trees import given_name, rewrite, show, substitute, walk
 from icl_opt.modeling.number_types import checked_precision, relative_errors
 from icl_opt.modeling.task import Source, Task, as_task, declaration_of, describe
 
@@ -100,7 +100,7 @@ def family(function: Callable[..., Any] | None = None, *, integer: Sequence[str]
                 f"argument {k + 2}" for k in range(len(parameters) - 1, len(data))
             ]
             fixed = {key: _frozen(value) for key, value in settings.items()}
-            recipe = _Recipe(
+            recipe = Recipe(
                 function,
                 _frozen(w),
                 names,
@@ -140,7 +140,7 @@ def _is_unknown(value: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class Recipe:
     """All of a family's call, so that its task can be declared again on other rows."""
 
     function: Callable[..., Any]
@@ -167,6 +167,17 @@ class _Recipe:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(
             state, function=getattr(state["function"], "__wrapped__", state["function"])
+        )
+
+    def renamed(self, fresh: Mapping[int, cp.Variable]) -> Recipe:
+        """The call with other variables in place of those with these ids."""
+
+        def own(value: Any) -> Any:
+            return substitute([value], fresh)[0] if isinstance(value, cp.Expression) else value
+
+        settings, local = {k: own(v) for k, v in self.settings.items()}, list(map(own, self.local))
+        return replace(
+            self, w=own(self.w), settings=settings, penalty=own(self.penalty), local=local
         )
 
     def on(self, *data: Any, sample_weight: Any = None, penalty: Any = ...) -> Task:
@@ -318,10 +329,12 @@ class _Recipe:
             loss = loss + self.penalty
         name = result.name if self.name is None and isinstance(result, Task) else self.name
         task = Task(loss, name=name, samples=samples, **own)
-        declaration_of(task).source = Source(
-            losses, self.subset, self.on, self.data, self.w, self.columns, self.names
-        )
+        declaration_of(task).source = self.source(losses)
         return task
+
+    def source(self, losses: cp.Expression | None) -> Source:
+        facts = self.data, self.w, self.columns, self.names
+        return Source(losses, self.subset, self.on, *facts, self)
 
 
 def _per_sample(losses: Any, samples: int) -> cp.Expression:

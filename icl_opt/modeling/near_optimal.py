@@ -35,7 +35,7 @@ def near_optimal(current: ConvexSet, task: Task, slack: float, share: float, las
     """The points of a set whose loss is at most `slack + share·|least|` above the least there."""
     if not (slack or share):
         return minimize_over(current, task, last)
-    has_rules = declaration_of(task).lowered.program is not None
+    has_rules = declaration_of(task).cheapest.program is not None
     try:
         best = minimize_over(current, task, not has_rules or not current.exact)
         least, noise = best.value, best.exact.resolution if best.exact else 0.0

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from icl_opt.certificates.verdict import cost_range
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import gaussian
+from icl_opt.modeling.head_view import HeadView
 from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.rescale import Scales
 from icl_opt.modeling.lowering.trees import domain_constraints
@@ -105,7 +106,7 @@ def constrained_by(current: ConvexSet, task: Task, last: bool = True) -> ConvexS
 
 
 def _no_rule(task: Task) -> str:
-    obstacle = declaration_of(task).lowered.obstacle
+    obstacle = declaration_of(task).cheapest.obstacle
     return f"{obstacle} has no exact rule, so the set is held as a sublevel set"
 
 
@@ -114,7 +115,7 @@ def minimize_over(
 ) -> Minimum:
     """All minimizers of the task over a set. Without `last`, they serve only for another call;
     with `as_rows`, only to cut another set."""
-    region, program = region_of(current), declaration_of(task).program(current.space)
+    region, program = region_of(current), declaration_of(task).cheapest.program
     if region is None or not current.is_point:
         return _search(current, task, last, as_rows)
     # A single point stays as it is, and as exact as it is, however the value is found.
@@ -134,6 +135,13 @@ def minimize_over(
 
 
 def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = False) -> Minimum:
+    if (view := HeadView.of(task, current.space)) and (inner := view.inward(current)):
+        with _in_own_words(view):
+            own, value, exact = _search(inner, view.task, True, as_rows)
+        held = view.outward(own)
+        return Minimum(
+            held, value, exact and replace(exact, region=held.body, equations=None, point=None)
+        )
     data = declaration_of(task).data(current.space)
     if isinstance(current, ExactSet) and data is not None:
         program, reading = data.program, current.reading(data)
@@ -165,6 +173,19 @@ def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = F
                 return minimize_over(within, unnamed_task(task.loss))._replace(exact=None)
             return _by_solver(within, unnamed_task(task.loss, domain_constraints(task.loss)))
     return _by_solver(current, task)
+
+
+@contextmanager
+def _in_own_words(view: HeadView) -> Iterator[None]:
+    """Give a direction over a head in the user's variables."""
+    try:
+        yield
+    except NoMinimizerError as error:
+        program = declaration_of(view.task).lowered.program
+        if error.direction is None or program is None:
+            raise
+        error.direction = view.point(error.direction.ravel())
+        raise _in_words(error, program, view.outer) from None
 
 
 def _in_words(error: NoMinimizerError, program: Program, space: Space) -> NoMinimizerError:
@@ -216,9 +237,15 @@ def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     are the answer. Values decide only if those are not held exactly, since a gap between values
     vanishes beside a large optimal loss.
     """
-    program = declaration_of(task).program(current.space)
+    if (view := HeadView.of(task, current.space)) and not view.is_padded:
+        whole = view.inward(domain)
+        if whole and (inner := whole if current.body is domain.body else view.inward(current)):
+            with _in_own_words(view):
+                step = advance(inner, whole, view.task)
+            return step._replace(solutions=view.outward(step.solutions))
     region, within = region_of(current), region_of(domain)
     is_precise = current.precision is None and not declaration_of(task).error
+    program = None if view else declaration_of(task).program(current.space)
     if program is not None and region is not None and within is not None and is_precise:
         fit = bases.least_squares(region, program, within)
         if fit is not None:
@@ -262,7 +289,7 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
 
 
 def _is_curved(domain: ConvexSet, task: Task) -> bool:
-    region, program = region_of(domain), declaration_of(task).program(domain.space)
+    region, program = region_of(domain), declaration_of(task).cheapest.program
     return bool((region and region.program.is_curved) or (program and program.is_curved))
 
 
@@ -295,6 +322,7 @@ def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
     low, high = sorted((found, value))
     if (
         found == value
+        or high - low <= CONTAINS * abs(value)
         or high - low <= CONTAINS * abs(value) + _data_error(task, solutions)
         or (high - low < math.inf and not exceeds(task, solutions, high, low))
     ):

@@ -25,7 +25,8 @@ from icl_opt.modeling.space import Point, Space
 
 class Source(NamedTuple):
     """What a family's task remembers: its per-sample losses, how to declare it again, its data,
-    the unknowns that it was called with, its data frames' columns, and the names of its data."""
+    the unknowns that it was called with, its data frames' columns, the names of its data, and the
+    whole call as a `Recipe`."""
 
     losses: cp.Expression | None
     subset: Callable[[Any], Task]
@@ -34,6 +35,7 @@ class Source(NamedTuple):
     w: Any = None
     columns: Sequence[tuple[str, ...] | None] = ()
     names: Sequence[str] = ()
+    recipe: Any = None
 
 
 @dataclass(eq=False)
@@ -277,6 +279,7 @@ def _with_local(task: Task, fresh: dict[int, cp.Variable]) -> Task:
             losses=None if source.losses is None else trees.substitute([source.losses], fresh)[0],
             subset=partial(_declared_with, source.subset, fresh),
             on=partial(_declared_with, source.on, fresh),
+            recipe=source.recipe and source.recipe.renamed(fresh),
         )
     return public_task(declaration, task.name, task.samples)
 

@@ -20,6 +20,10 @@ def minimize(
         Problem(region, program, solver, last, as_rows),
         [len(t.rows) for t in program.terms],
     )
+    if program.is_padded:
+        return heads.minimizers(problem) or minimize(
+            region, program.unpadded(), solver, last, as_rows
+        )
     routes = [_least_squares, heads.minimizers, regression.minimizers]
     # A penalty keeps a head's Gram matrix well conditioned. Plain least squares is safer by QR.
     if len(heights) > 1 and sum(heights) >= program.size:

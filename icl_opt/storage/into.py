@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 from fractions import Fraction
 from pathlib import PurePath
@@ -68,6 +69,9 @@ def check_fit(saved: Saved, into: Any) -> None:
         raise StateFileError(
             "its domain is not that of into. Give into the same constraints, in the same order."
         )
+    start = state_of(into).start if isinstance(into, Learner) else None
+    if start is not None and not np.array_equal(start, saved.state["_learner_state"].start):
+        raise StateFileError("its start is not that of into. Leave out start.")
     _report_arguments(saved, into)
 
 
@@ -82,13 +86,15 @@ def _check_settings(saved: Saved, into: Any) -> None:
         settings["solver"] = saved.state["solver"]
     for key, value in settings.items():
         # The attribute of this name tells the representation in use, not the one asked for.
-        own = span_of(into).mode if key == "representation" else getattr(into, key)
+        own: Any = span_of(into).mode if key == "representation" else getattr(into, key)
+        if key == "memory" and key in saved.code and callable(getattr(own, "select", None)):
+            value = replace(value, select=own.select)
         if not (same_slack(value, own) if key == "slack" else value == own):
             raise StateFileError(
                 f"it was saved with {key}={value!r}, and into has {key}={own!r}. Make into "
                 "with the saved settings."
             )
-    for key in saved.code:
+    for key in (key for key in saved.code if key not in settings):
         own = vars(into).get(key)
         if not callable(own) or (key == "slack" and write_slack(own)["kind"] != "function"):
             raise StateFileError(

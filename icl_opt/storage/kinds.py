@@ -11,9 +11,11 @@ from icl_opt.baselines.ogd import OGD, Directions
 from icl_opt.baselines.regularized import Curvature, Regularized
 from icl_opt.baselines.rehearsal import Rehearsal
 from icl_opt.baselines.sequential import Sequential
+from icl_opt.errors import StateFileError
 from icl_opt.geometry.affine_set import DRIFTS
 from icl_opt.geometry.truncation import Truncation
 from icl_opt.learners.base import Learner, state_of
+from icl_opt.learners.buffer import SELECTIONS, Buffer
 from icl_opt.learners.forms import FORMS, IdealState
 from icl_opt.learners.ideal import IdealLearner
 from icl_opt.learners.relaxed import ON_INFEASIBLE, RelaxedLearner
@@ -176,7 +178,25 @@ def _check_height(field: Field, height: int, reader: Reader) -> None:
     field.require(height and not reader.space.size % height, "as long as a column of the unknowns")
 
 
-_MEMORY = {"memory": _or_none(_COUNT)}
+def _write_memory(memory: int | Buffer) -> Json:
+    if not isinstance(memory, Buffer):
+        return int(memory)
+    return {"total": memory.total, "select": None if callable(memory.select) else memory.select}
+
+
+def _read_memory(field: Field) -> int | Buffer:
+    if not isinstance(field.raw, dict):
+        return _COUNT.read(field)
+    select = field["select"].optional(lambda name: name.choice(SELECTIONS))
+    return Buffer(_COUNT.read(field["total"]), select=select or users_function)
+
+
+def users_function(record: Any, count: int) -> Any:
+    """What stands for a buffer's own `select`, until `into` brings that."""
+    raise StateFileError("a file holds no code, and the buffer's select must come from into=.")
+
+
+_MEMORY = {"memory": _or_none(Setting(_write_memory, _read_memory))}
 _SEED = ({"seed": lambda field: field.integer(0, math.inf)}, _write_seed)
 
 KINDS: dict[str, Kind] = {

@@ -5,13 +5,18 @@ from __future__ import annotations
 import math
 
 from icl_opt.errors import warn
+from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import Learner, state_attributes, state_of
+from icl_opt.learners.buffer import Buffer
+from icl_opt.learners.records import Record, describe_record
 from icl_opt.learners.state import LearnerState
 from icl_opt.modeling.reasons.declared import paired
 from icl_opt.modeling.space import Space
+from icl_opt.modeling.task import declaration_of
 from icl_opt.storage.document import Document, Field, Json, optional, real
 from icl_opt.storage.expressions import saveable
-from icl_opt.storage.kinds import KINDS, kind_name
+from icl_opt.storage.kinds import KINDS, kind_name, users_function
+from icl_opt.storage.recipes import is_saved
 from icl_opt.storage.records import (
     AttributeReader,
     AttributeWriter,
@@ -31,6 +36,8 @@ def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
     writer, name = Writer(document, state.space), kind_name(type(learner))
     kind, solutions = KINDS[name], state.current
     own = {*_COMMON, *kind.settings, *kind.attributes, *state_attributes(state)}
+    if isinstance(getattr(learner, "memory", None), Buffer) and "memory" in kind.settings:
+        _warn_of_families(state.past)
     fields = {
         "class": name,
         "listed": isinstance(learner.w, list),
@@ -39,6 +46,7 @@ def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
         # The set that needs its point comes first, since it may be one of the others too.
         "solutions": (writer.solved if state.point is None else writer.sets.add)(solutions),
         "point": optional(state.point, document.array),
+        "start": optional(state.start, document.array),
         "domain": writer.sets.add(state.domain),
         "constraints": writer.expressions.add_all(saveable(learner.domain)),
         "history": [write_step(step, document) for step in state.history],
@@ -51,12 +59,28 @@ def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
     return {"learner": fields, **writer.fields()}
 
 
+def _warn_of_families(past: list[Record]) -> None:
+    for record in past:
+        source = declaration_of(record.task).source
+        if source is None or not is_saved(source.recipe):
+            return warn(
+                f"save: a file cannot hold the family of {describe_record(record)}, so a learner "
+                "loaded from it fails once its Buffer must shrink that task. To go on learning, "
+                "pickle the learner, or use a ready family.",
+                UserWarning,
+            )
+
+
 def read_learner(header: Field, given: Space | None) -> Saved:
     reader, field = Reader(header, given), header["learner"]
     kind, space = KINDS[field["class"].choice(KINDS)], reader.space
     listed = field["listed"].flag()
     field["listed"].require(listed or len(space.variables) == 1, "true for several variables")
-    point = field["point"].optional(lambda point: point.array((space.size,)))
+
+    def read_point(key: str) -> Array | None:
+        return field[key].optional(lambda point: point.array((space.size,)))
+
+    point = read_point("point")
     domain = reader.expressions.constraints(field["constraints"])
     own = {
         "w": list(space.variables) if listed else space.variables[0],
@@ -76,6 +100,7 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         kind.read(field["state"], reader),
         declared=paired(domain, domain, "domain"),
         labels=dict(map(_read_label, field["labels"].items())) if reader.version >= 3 else {},
+        start=read_point("start") if "start" in field.names() else None,
     )
     settings = {
         key: (reader.version < 3 and setting.before_3) or setting.read(field["settings"][key])
@@ -85,6 +110,8 @@ def read_learner(header: Field, given: Space | None) -> Saved:
     if "slack" in settings and settings["slack"] is None:
         del settings["slack"]
         code = ("slack",)
+    if getattr(settings.get("memory"), "select", None) is users_function:
+        code += ("memory",)
     own = state_attributes(state) | own | settings
     saved = read_saved(field, kind.cls, settings, own, AttributeReader(reader, history), code)
     limit = field["time_limit"].optional(Field.positive) if "time_limit" in field.names() else None

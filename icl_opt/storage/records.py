@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.learners.protection import OwnMinimizers
-from icl_opt.learners.records import Provenance, Record, Step, provenance_of
+from icl_opt.learners.records import Provenance, Record, Step, known_optimum, provenance_of
 from icl_opt.modeling.solution_set import SolutionSet, set_of
 from icl_opt.modeling.space import PointList
 from icl_opt.modeling.task import Task
@@ -66,7 +66,7 @@ def write_record(record: Record, writer: Writer) -> Json:
     array, provenance = writer.document.array, provenance_of(record)
     return {
         "task": writer.task(record.task),
-        "optimum": real(record.optimum),
+        "optimum": optional(known_optimum(record), real),
         "point": optional(record.point, lambda point: array(writer.space.flatten(point))),
         "domain": writer.sets.add(provenance.domain),
         "step": int(provenance.step),
@@ -76,8 +76,8 @@ def write_record(record: Record, writer: Writer) -> Json:
 
 
 def read_record(field: Field, reader: Reader, history: Sequence[Step]) -> Record:
-    space, optimum = reader.space, field["optimum"].real()
-    field["optimum"].require(optimum < np.inf, "finite, or minus infinity")
+    space, optimum = reader.space, field["optimum"].optional(Field.real)
+    field["optimum"].require(optimum is None or optimum < np.inf, "finite, or minus infinity")
     draws = field["draws"].optional(lambda values: values.array((None,), infinite=True))
     field["draws"].require(draws is None or (len(draws) and draws.min() >= 0), "excesses")
     number = field["step"].integer(1)

@@ -16,7 +16,7 @@ from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program, Term
-from icl_opt.solvers.regions.region import DenseRegion, Region, RowRegion
+from icl_opt.solvers.regions.region import DenseRegion, PlacedRegion, Region, RowRegion
 from icl_opt.storage.document import Document, Field, Json, optional
 
 # The format fixes these. A release that samples rounding differently must convert on reading.
@@ -78,6 +78,13 @@ def write_region(region: Region, document: Document) -> Json:
         "steps": region.steps,
         "residual": float(region.residual),
     }
+    if isinstance(region, PlacedRegion):
+        places = document.array(region.places, np.int64)
+        return facts | {
+            "kind": "placed",
+            "places": places,
+            "inner": write_region(region.inner, document),
+        }
     if isinstance(region, DenseRegion):
         affine = region.affine
         return facts | {
@@ -103,6 +110,11 @@ def read_region(field: Field, size: int) -> Region:
         "steps": field["steps"].integer(0, 2**30),
         "residual": field["residual"].finite(),
     }
+    if field["kind"].text() == "placed":
+        places, inner = field["places"].indices((None,), 0, size - 1), field["inner"]
+        field["places"].require(0 < len(places) == len(np.unique(places)), "different unknowns")
+        inner["kind"].choice(("basis", "rows"))
+        return PlacedRegion(read_region(inner, len(places)), places, size, **facts)
     if field["kind"].text() == "basis":
         return DenseRegion(read_affine_set(field, size), **facts)
     inside = field["inside"].array((None,))

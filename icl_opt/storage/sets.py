@@ -74,7 +74,7 @@ def read_sets(header: Field, expressions: ExpressionReader) -> list[ConvexSet]:
     space, first = expressions.space, header["version"].integer(1) == 1
     bodies: list[Body] = []
     for field in header["bodies"].items():
-        kinds = ("region", "loose") if first else ("basis", "rows", "sublevel")
+        kinds = ("region", "loose") if first else ("basis", "rows", "placed", "sublevel")
         if field["kind"].choice(kinds) == kinds[-1]:
             system = _read_system(field, bodies, expressions)
             bodies.append(system if first else replace(system, residual=field["residual"].finite()))

@@ -1,4 +1,4 @@
-"""Tasks, without the code of their families."""
+"""Tasks. Of their families, a file names the ready ones and holds no code."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from icl_opt.modeling.task import (
 )
 from icl_opt.storage.document import Document, Field, Json, optional
 from icl_opt.storage.expressions import ExpressionReader, ExpressionWriter, saveable
+from icl_opt.storage.recipes import is_saved, read_recipe, write_recipe
 from icl_opt.storage.values import (
     NameWriter,
     ValueReader,
@@ -45,6 +46,7 @@ def write_task(task: Task, document: Document, expressions: ExpressionWriter) ->
     loss, *constraints = expressions.add_all(roots)
     local = [*task.local, *(v for v in variables_in(roots) if v.id not in known)]
     added = {k: v for k, v in vars(task).items() if k not in _FIELDS and not k.startswith("_")}
+    recipe: Any = (source := declaration_of(task).source) and source.recipe
     return {
         "name": NameWriter(document).write(task.name),
         "samples": task.samples,
@@ -54,6 +56,7 @@ def write_task(task: Task, document: Document, expressions: ExpressionWriter) ->
         "losses": _write_losses(task, expressions),
         "data": _write_data(task, expressions),
         "names": list(declaration_of(task).named_data),
+        "family": write_recipe(recipe, document, expressions) if is_saved(recipe) else None,
         "attributes": write_attributes(added, ValueWriter(document), describe(task.name)),
     }
 
@@ -113,7 +116,9 @@ def read_task(field: Field, expressions: ExpressionReader) -> Task:
         field["losses"].require(losses.shape == (task.samples,), "one loss for each sample")
     arrays = field["data"].items() if "data" in field.names() else []
     data = [_read_array(array, expressions, samples) for array in arrays]
-    if losses is not None or data:
+    if "family" in field.names() and field["family"].raw is not None:
+        declaration.source = read_recipe(field["family"], expressions, name, data).source(losses)
+    elif losses is not None or data:
         names = [name.text() for name in field["names"].items()] if "names" in field.names() else []
         declaration.source = Source(losses, _no_family, _no_family, data, names=names)
     vars(task).update(read_attributes(field["attributes"], ValueReader(), Task, vars(task)))
@@ -122,6 +127,6 @@ def read_task(field: Field, expressions: ExpressionReader) -> Task:
 
 def _no_family(*data: Any, **settings: Any) -> NoReturn:
     raise TaskError(
-        "a task from a state file has no `subset` or `on`, since the file holds no code. Declare "
-        "it again with its family."
+        "this task from a state file has no `subset` or `on`. A file holds no code, and keeps "
+        "them only for the ready families. Declare it again with its family."
     )

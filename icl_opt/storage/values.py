@@ -37,7 +37,7 @@ _TEXTS = {
     "uuid": _Text(uuid.UUID, str, uuid.UUID),
 }
 # Files of earlier releases may hold attributes of a user's under the names of these members.
-_LATER_MEMBERS = ("choose", "remember", "data")
+_LATER_MEMBERS = ("choose", "remember", "data", "extend", "formulate", "gradient", "latex")
 _COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _TAGS = {text.kind: tag for tag, text in _TEXTS.items()} | {v: k for k, v in _COLLECTIONS.items()}
 

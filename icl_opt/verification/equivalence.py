@@ -47,7 +47,8 @@ def equivalent(first: Learner, second: Learner, tasks: Iterable[Any], *, on: str
     Args:
         first: A fresh learner.
         second: Another, over the same `w`.
-        tasks: Tasks, scalar expressions, or loaders `w -> task`, in the order of learning.
+        tasks: Tasks, scalar expressions, or loaders `w -> task`, in the order of learning. If
+            one after the first brings more variables, the learners are extended by those.
         on: Whether to compare each step's `"set"` of minimizers, or the learners' `"point"`.
 
     Raises:
@@ -99,6 +100,7 @@ class Pair:
     def _learn(self, task: Task) -> None:
         for name, learner in zip(NAMES, self._learners, strict=True):
             try:
+                inputs.grow(learner, task)
                 learner.learn(task)
             except Exception as error:
                 self.errors[name] = error

@@ -10,18 +10,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from icl_opt.errors import SolverError, TaskError
 from icl_opt.learners.base import Learner, state_of
 from icl_opt.modeling.sets.base import ConvexSet
-from icl_opt.modeling.solving import minimize_over
+from icl_opt.modeling.sets.products import Product
+from icl_opt.modeling.solving import domain_set, minimize_over
+from icl_opt.modeling.space import Space
 from icl_opt.tolerances import INCLUDED
 from icl_opt.verification.differences import Difference, differences, is_sharp, refuse_doubts
 from icl_opt.verification.findings import Finding, RouteClosed
+from icl_opt.verification.inputs import grow
 from icl_opt.verification.reference_run import ReferenceRun
 
 
 def learned(run: ReferenceRun, learner: Learner) -> Iterator[ConvexSet]:
-    """A learner's set after each step."""
+    """A learner's set after each step, over all variables. It gets them as the tasks bring them."""
     for task in run.tasks[: len(run.sets)]:
+        grow(learner, task)
         learner.learn(task)
-        yield state_of(learner).current
+        state = state_of(learner)
+        if later := [v for v in run.space.variables if v.id not in state.space.offsets]:
+            yield Product(state.domain, domain_set(Space(later), (), None))(state.current)
+        else:
+            yield state.current
 
 
 def restricted(run: ReferenceRun) -> Iterator[ConvexSet]:

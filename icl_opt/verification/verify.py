@@ -37,7 +37,8 @@ def verify(
 
     Args:
         w: A CVXPY variable, or a list of them.
-        tasks: Tasks, scalar expressions, or loaders `w -> task`, in the order of learning.
+        tasks: Tasks, scalar expressions, or loaders `w -> task`, in the order of learning. After
+            the first, they may bring more variables.
         domain: Convex constraints on `w`.
         forms: Fresh learners by name. Each learns the tasks, and gets a check that it holds the
             same set as Definition 1 after every step.
@@ -57,6 +58,7 @@ def verify(
             learner = IdealLearner(w, domain=domain, on_conflict="ignore")
             user_forms = _checked_forms(forms, learner)
             declared = inputs.declared(tasks, learner)
+            inputs.grow(learner, *declared)
         claims, own, reason = None, {}, "time_limit ran out"
         with (
             inputs.leaving_values(learner, declared),
@@ -98,5 +100,5 @@ def _checked_forms(forms: Any, ideal: Learner) -> dict[str, Learner]:
     for name, form in (forms or {}).items():
         if not isinstance(name, str) or name in CLAIMS:
             raise TaskError(f"a form's name must be a string that no check has; got {name!r}.")
-        checked[name] = inputs.fresh(form, f"forms[{name!r}]", [ideal, *checked.values()])
+        checked[name] = inputs.fresh(form, f"forms[{name!r}]", [ideal, *checked.values()], True)
     return checked

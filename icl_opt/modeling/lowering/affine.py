@@ -20,6 +20,7 @@ class Piece(NamedTuple):
     Attributes:
         created: Whether the columns are made by the lowering, or are the unknowns themselves.
         base: `None` for the identity. It acts on each of `columns` columns of v, read by rows.
+            An identity has several only if v is a head; see `Affine.padded`.
         picks: `None` for all entries in order.
         terms: For a `base` that is one row of sums, the terms that each was summed from.
     """
@@ -184,8 +185,43 @@ class Affine(NamedTuple):
         parts = (np.ones(self.size), np.arange(self.size), np.arange(0, self.size + 1, width))
         return self.mapped(sp.csr_array(parts), shape)
 
+    def padded(self, columns: int) -> tuple[Affine, Array] | None:
+        """For entries that are some columns of a matrix, in rows or transposed: all its `columns`,
+        and a table of where these entries lie among them. Its rows can then be shared."""
+        if not self.pieces or any(piece.columns != columns for piece in self.pieces):
+            return None
+        entries = [piece.entries() for piece in self.pieces]
+        count = np.count_nonzero(np.bincount(entries[0][0] % columns))
+        numbers = np.arange(self.size)
+        for table in (
+            () if self.size % count else (numbers.reshape(-1, count), numbers.reshape(count, -1).T)
+        ):
+            own, first = entries[0][0][table[0]] % columns, table[:, :1]
+            if len(set(own)) == count and all(
+                np.array_equal(index[table], index[first] - own[0] + own)
+                and np.all(index[first] % columns == own[0])
+                and np.all(scale[table] == scale[first])
+                for index, scale in entries
+            ):
+                break
+        else:
+            return None
+        places = np.empty(self.size, dtype=int)
+        places[table] = columns * np.arange(len(table))[:, None] + own
+        whole = self.gather(first.repeat(columns, axis=1))
+        moves = np.tile(np.arange(columns) - own[0], len(table))
+        pieces = tuple(piece._replace(picks=piece.entries()[0] + moves) for piece in whole.pieces)
+        shift = mx.scattered(self.shift, places, whole.size)
+        return Affine(whole.shape, pieces, shift), places.reshape(self.shape)
+
     def mapped(self, matrix: Matrix, shape: tuple[int, ...], columns: int = 1) -> Affine:
         """`matrix` times these entries, read as a matrix with `columns` columns."""
+        count = next((piece.columns for piece in self.pieces if piece.base is None), 1)
+        if count > columns and (found := self.padded(count)) is not None:
+            whole, places = found[0], found[1].reshape(-1, columns)
+            if np.array_equal(places // count, np.indices(places.shape)[0]):
+                result = whole.mapped(matrix, (matrix.shape[0], count), count)
+                return result.gather(result.positions()[:, places[0]]).reshaped(shape)
         pieces = []
         for piece in self.pieces:
             if piece.is_plain:
@@ -244,13 +280,23 @@ def assemble(parts: Sequence[Affine], created: bool, width: int, columns: int = 
 
 def concatenate(parts: Sequence[Affine]) -> Affine:
     """The entries of `parts` in one vector."""
-    pieces = []
+    shift, pieces = np.concatenate([part.shift for part in parts]), []
+    if all(len(part.pieces) == 1 and _is_of_unknowns(part.pieces[0]) for part in parts):
+        own = [part.pieces[0] for part in parts]
+        picks = np.concatenate([piece.offset + piece.entries()[0] for piece in own])
+        scale = np.concatenate([piece.entries()[1] for piece in own])
+        width = max(piece.offset + piece.width for piece in own)
+        return Affine(shift.shape, (Piece(False, 0, width, None, 1, picks, scale),), shift)
     for created in (False, True):
         ends = [p.offset + p.width for part in parts for p in part.pieces if p.created == created]
         if ends:
             pieces.append(Piece(created, 0, max(ends), assemble(parts, created, max(ends))))
-    shift = np.concatenate([part.shift for part in parts])
     return Affine(shift.shape, tuple(pieces), shift)
+
+
+def _is_of_unknowns(piece: Piece) -> bool:
+    """Whether it only picks unknowns. A stack of such pieces is one too, and can share its rows."""
+    return piece.base is None and not piece.created
 
 
 def interleave(*parts: Affine) -> Affine:

@@ -15,7 +15,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, Huber, Kink, Nonsmooth, Norm, Power, SecondOrder, Smooth
+from icl_opt.atoms import (
+    SQUARE,
+    Huber,
+    Kink,
+    LogSumExp,
+    Nonsmooth,
+    Norm,
+    Power,
+    SecondOrder,
+    Smooth,
+)
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.congruence import triangle
 from icl_opt.geometry.matrices import Array, Matrix
@@ -64,14 +74,15 @@ class Builder:
     Attributes:
         size: The number of unknowns.
         columns: The number of columns that a matrix of unknowns may share its rows over.
+        pads: Whether a smooth atom of some of those columns is padded to all of them.
         differentiable: Whether the objective is known to be so.
         may_add: Whether an affine operation may bring extra coordinates.
         has_added: Whether one has.
         part: The place in an origin of the rows that atoms bring at present; see `LOSS`.
     """
 
-    def __init__(self, size: int, columns: int) -> None:
-        self.size, self.columns, self.created = size, columns, 0
+    def __init__(self, size: int, columns: int, pads: bool = False) -> None:
+        self.size, self.columns, self.pads, self.created = size, columns, pads, 0
         self.uses: dict[int, Use] = {}
         self.inequalities: list[tuple[Affine, int]] = []
         self.equalities: list[tuple[Affine, int]] = []
@@ -94,6 +105,28 @@ class Builder:
 
     def apply(self, atom: Smooth | Slopes, argument: Affine, roundings: float = 0.0) -> Affine:
         """The atom's values: entrywise, or one for each run of its width."""
+        if self.pads and (values := self._apply_padded(atom, argument, roundings)) is not None:
+            return values
+        return self._apply(atom, argument, roundings)
+
+    def _apply_padded(
+        self, atom: Smooth | Slopes, argument: Affine, roundings: float
+    ) -> Affine | None:
+        if isinstance(atom, Slopes) or not atom.is_regular:
+            return None
+        if (found := argument.padded(self.columns)) is None:
+            return None
+        whole, places = found
+        if atom.width == 1:
+            return self._apply(atom, whole, roundings).gather(places)
+        groups = places.reshape(-1, atom.width)
+        is_by_rows = np.array_equal(groups // self.columns, np.indices(groups.shape)[0])
+        if not (isinstance(atom, LogSumExp) and is_by_rows):
+            return None
+        absent = np.delete(np.arange(self.columns), groups[0])
+        return self._apply(LogSumExp(self.columns, tuple(absent.tolist())), whole, roundings)
+
+    def _apply(self, atom: Smooth | Slopes, argument: Affine, roundings: float) -> Affine:
         width = 1 if isinstance(atom, Slopes) else atom.width
         shape = argument.shape if width == 1 else (argument.size // width,)
         if self._adds_up_atoms(argument):  # by the rules of DCP, the atom increases with it
@@ -310,7 +343,8 @@ class Builder:
             weights = mx.cheapest(created[:, columns])
             assert isinstance(smooth, Smooth)
             term = Term(smooth, self._rows(batch), weights)
-            terms.append(term.take(np.flatnonzero(entered[columns])))
+            is_kept = self.pads and term.rows.columns > 1
+            terms.append(term if is_kept else term.take(np.flatnonzero(entered[columns])))
         return Block(atom, rows, tuple(terms))
 
     def _inequality_blocks(self, uses: Sequence[Use]) -> list[Block]:

@@ -183,7 +183,7 @@ def probed(node: Node, lower: Lower) -> Affine:
     return total
 
 
-_SELECTIONS = (
+SELECTIONS = (
     "index special_index transpose reshape Promote broadcast_to Hstack Vstack Concatenate "
     "diag_vec diag_mat upper_tri"
 )
@@ -203,6 +203,6 @@ LINEAR_RULES: dict[str, Callable[[Node, Lower], Affine]] = {
     "conv": _convolve,
     "convolve": _convolve,
     "kron": _kron,
-    **dict.fromkeys(_SELECTIONS.split(), _select),
+    **dict.fromkeys(SELECTIONS.split(), _select),
     **dict.fromkeys(_IDENTITIES.split(), lambda node, lower: lower(node.args[0])),
 }

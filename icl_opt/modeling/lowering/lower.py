@@ -10,10 +10,11 @@ import cvxpy as cp
 
 from icl_opt.geometry.rows import LOSS, Rows
 from icl_opt.modeling.lowering import canonical
-from icl_opt.modeling.lowering.affine import Affine
+from icl_opt.modeling.lowering.affine import Affine, Piece
 from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.builder import Builder
 from icl_opt.modeling.lowering.cone_rules import CONE_RULES
+from icl_opt.modeling.lowering.heads import shared_columns
 from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES, Lower, probed
 from icl_opt.modeling.lowering.registry import is_trusted, plain_name
 from icl_opt.modeling.lowering.rules import RULES, NoRule
@@ -40,9 +41,14 @@ def lower(
     variables: Sequence[cp.Variable],
     local: Sequence[cp.Variable] = (),
     explicit: bool = False,
+    pads: bool = False,
 ) -> Lowered:
-    """The program over `variables` in a row. Each of its rows knows its constraint."""
-    builder, visit, places = _start(variables, local)
+    """The program over `variables` in a row. Each of its rows knows its constraint.
+
+    Args:
+        pads: Whether the one variable is a head, and terms on some of its columns are padded.
+    """
+    builder, visit, places = _start(variables, local, pads)
     builder.may_add = not explicit
     try:
         cost = visit(objective)
@@ -52,6 +58,8 @@ def lower(
     except NoRule as obstacle:
         return Lowered(None, str(obstacle))
     program = builder.finish(cost)
+    if pads and any(term.rows.columns == 1 for term in program.terms):
+        program = program.unpadded()
     differentiable = builder.differentiable and not constraints and not local
     return Lowered(program, "", differentiable, not builder.has_added)
 
@@ -64,15 +72,17 @@ def lower_affine(expression: cp.Expression, variables: Sequence[cp.Variable]) ->
 
 
 def _start(
-    variables: Sequence[cp.Variable], local: Sequence[cp.Variable]
+    variables: Sequence[cp.Variable], local: Sequence[cp.Variable], pads: bool = False
 ) -> tuple[Builder, Lower, dict[int, Affine]]:
     size = int(sum(variable.size for variable in variables))  # a shape may hold NumPy integers
-    columns = next((v.shape[1] for v in variables if v.ndim == 2 and size % v.shape[1] == 0), 1)
-    builder, done = Builder(size, columns), {}
+    builder, done = Builder(size, shared_columns(variables), pads), {}
     offsets = itertools.accumulate((variable.size for variable in variables), initial=0)
     places = {
         v.id: Affine.columns(v.shape, False, at) for v, at in zip(variables, offsets, strict=False)
     }
+    if pads:
+        piece = Piece(False, 0, size, None, builder.columns)
+        places = {key: own._replace(pieces=(piece,)) for key, own in places.items()}
     places |= {variable.id: builder.fresh(variable.shape) for variable in local}
 
     def visit(node: Node) -> Affine:

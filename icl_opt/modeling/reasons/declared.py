@@ -178,11 +178,14 @@ def _entries(expression: cp.Expression, places: Array) -> cp.Expression:
 
 
 def paired(
-    given: Sequence[cp.Constraint], frozen: Sequence[cp.Constraint], name: str = "constraints"
+    given: Sequence[cp.Constraint],
+    frozen: Sequence[cp.Constraint],
+    name: str = "constraints",
+    first: int = 0,
 ) -> list[Declared]:
     """The constraints of the list `name`, each with its copy among those that `freeze` gave."""
     copies, result = iter(frozen), []
-    for place, rule in enumerate(given):
+    for place, rule in enumerate(given, first):
         finite, label = finite_entries(rule), getattr(rule, "label", None)
         own = next(copies) if finite is None or len(finite) else None
         result.append(Declared(rule, printable(label or f"{name}[{place}]"), own, finite))

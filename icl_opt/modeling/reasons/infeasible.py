@@ -163,12 +163,17 @@ def naming_constraints(
 
 
 def checked_domain(
-    space: Space, rules: list[cp.Constraint], solver: str | None, precision: float | None = None
+    space: Space,
+    rules: list[cp.Constraint],
+    solver: str | None,
+    precision: float | None = None,
+    first: int = 0,
 ) -> tuple[ConvexSet, list[cp.Constraint], list[Declared]]:
-    """The set of a domain, its constraints as they are now, and those beside the user's."""
+    """The set of a domain, its constraints as they are now, and those beside the user's, which are
+    numbered from `first`."""
     with naming("the domain"):
         frozen = freeze(cp.Constant(0.0), rules, precision).constraints if rules else []
-        declared = paired(rules, frozen, "domain")
+        declared = paired(rules, frozen, "domain", first)
         with naming_constraints(declared, solver):
             return domain_set(space, rules, solver, True, precision), frozen, declared
 

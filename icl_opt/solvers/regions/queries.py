@@ -20,13 +20,16 @@ from icl_opt.solvers.faces.projection import Nearest, Projection
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import solve
 from icl_opt.solvers.regions.preparation import prepared
-from icl_opt.solvers.regions.region import DenseRegion, Region
+from icl_opt.solvers.regions.region import DenseRegion, PlacedRegion, Region
 from icl_opt.stages import stage
 from icl_opt.tolerances import CONTAINS, EPS, POINT_ERROR, SURELY_ZERO
 
 
 def nearest(region: Region, point: Array, solver: str | None) -> Nearest:
     """The region's point nearest to `point` in the user's units, with its extra coordinates."""
+    if isinstance(region, PlacedRegion):
+        found = nearest(region.inner, point[region.places], solver)
+        return found._replace(point=region.among(point, found.point))
     if isinstance(region, DenseRegion):
         if not point.any():
             return Nearest(region.inside)
@@ -66,6 +69,8 @@ def meets(region: Region, point: Array, near: Array, errors: Array) -> bool:
 
 def tidied(region: Region, point: Array) -> Array:
     """The point with 0 for what is only rounding, since −1e-17 is outside the domain of a root."""
+    if isinstance(region, PlacedRegion):
+        return region.among(point, tidied(region.inner, point[region.places]))
     if not isinstance(region, DenseRegion):
         return point
     tiny = np.abs(point) <= SURELY_ZERO * EPS * mx.largest(point)

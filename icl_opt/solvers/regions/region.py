@@ -1,4 +1,4 @@
-"""A convex set that is held exactly, in either of two forms."""
+"""A convex set that is held exactly, in either of two forms, over all unknowns or over some."""
 
 from __future__ import annotations
 
@@ -161,6 +161,62 @@ class Outline(RowRegion):
     """
 
     is_met: bool = True
+
+
+@dataclass(frozen=True)
+class PlacedRegion(Region):
+    """A region over the unknowns at `places` among `size`, in that order. The others are free.
+
+    In their own order they are one matrix, so that `inner` can share rows between its columns.
+    """
+
+    inner: Region
+    places: Array
+    size: int
+
+    @staticmethod
+    def of(inner: Region, places: Array, size: int) -> PlacedRegion:
+        facts = {"doubts": inner.doubts, "steps": inner.steps, "residual": inner.residual}
+        if isinstance(inner, PlacedRegion):
+            places, inner = places[inner.places], inner.inner
+        return PlacedRegion(inner, places, size, **facts)  # type: ignore[arg-type]
+
+    @cached_property
+    def program(self) -> Program:
+        own = self.inner.program
+        return own.placed(
+            np.append(self.places, self.size + np.arange(own.extra)), self.size, own.extra
+        )
+
+    @property
+    def inside(self) -> Array:
+        return self.among(np.zeros(self.size), self.inner.inside)
+
+    @property
+    def dim(self) -> int:
+        return self.inner.dim + self.size - len(self.places)
+
+    @property
+    def is_affine(self) -> bool:
+        return self.inner.is_affine
+
+    @property
+    def nbytes(self) -> int:
+        return self.inner.nbytes + self.places.nbytes
+
+    def among(self, point: Array, own: Array) -> Array:
+        """The point with one of `inner` in its places, and with that one's extra coordinates."""
+        result = np.append(point, own[len(self.places) :])
+        result[self.places] = own[: len(self.places)]
+        return result
+
+    def along(self, random: Array) -> Array:
+        return self.among(random, self.inner.along(random[self.places]))
+
+    def varies(self, rows: Rows, judge: Judge) -> Array:
+        is_free = self.among(np.ones(self.size), np.zeros(len(self.places)))
+        own = rows.expanded().with_matrices(lambda m: m[:, self.places])
+        return self.inner.varies(own, judge) | (rows.expanded().significant @ is_free > 0)
 
 
 def whole_space(size: int) -> DenseRegion:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy.linalg as la
 
+from icl_opt.atoms import SQUARE, LogSumExp
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.solvers.engines.heads.head import Part
@@ -23,12 +24,12 @@ _HEAVY = 1.5
 class Blocks:
     """The inverse of R + XᵀDₖX for each column k, where Dₖ has the rows' curvatures in it.
 
-    For squares alone, or for one column, that is exact. Dependent unknowns are left out.
+    For squares alone, or for one column, that is exact. Dependent unknowns are left out. Squares
+    that weigh the columns unevenly enter R by their mean, and a diagonal scaling makes up for that.
 
     Args:
         firm: R, the Gram matrix of the squares.
         bends: Each other term, with the curvature of each of its entries.
-        is_centered: Whether a common shift of the columns is felt by the squares alone.
         is_apart: Whether each column gets a block of its own, and not the mean of them all.
 
     Attributes:
@@ -36,10 +37,18 @@ class Blocks:
         rank: How many rows of the unknowns are kept.
     """
 
-    def __init__(
-        self, firm: Array, bends: Sequence[tuple[Part, Array]], is_centered: bool, is_apart: bool
-    ) -> None:
-        rest = sum((part.gram(own.mean(axis=1)) for part, own in bends), 0 * firm)
+    def __init__(self, firm: Array, bends: Sequence[tuple[Part, Array]], is_apart: bool) -> None:
+        uneven = [(part, own) for part, own in bends if part.atom == SQUARE]
+        bends = [(part, own) for part, own in bends if part.atom != SQUARE]
+        firm, rest = firm + _mean_gram(uneven, firm), _mean_gram(bends, firm)
+        mean = mx.nonzero((firm + rest).diagonal())[:, None]
+        excess = sum(
+            mx.squares(part.rows.main).T @ (own - own.mean(axis=1, keepdims=True))
+            for part, own in uneven
+        )
+        self._scales = np.sqrt(mean / np.maximum(mean + excess, EPS * mean))
+        # A common shift of the columns is then felt by the squares alone.
+        is_centered = bool(bends) and all(isinstance(part.atom, LogSumExp) for part, _ in bends)
         self._mean, self._shifts = _Factor(firm + rest), _Factor(firm) if is_centered else None
         self.is_single, self._blocks = bool(bends) and self._mean.pivot > _SINGLE, None
         self.rank = len(self._mean.kept)
@@ -69,11 +78,12 @@ class Blocks:
             yield inverse + np.triu(inverse, 1).T
 
     def __call__(self, slopes: Array) -> Array:
+        slopes = self._scales * slopes
         if self._shifts is None:
-            return self._solved(slopes)
+            return self._scales * self._solved(slopes)
         mean = slopes.mean(axis=1, keepdims=True)
         moves = self._solved(slopes - mean)
-        return moves - moves.mean(axis=1, keepdims=True) + self._shifts.times(mean)
+        return self._scales * (moves - moves.mean(axis=1, keepdims=True) + self._shifts.times(mean))
 
     def _solved(self, slopes: Array) -> Array:
         if self._blocks is None:
@@ -88,6 +98,10 @@ class Blocks:
             size * (self._blocks @ large.T.astype(np.float32)[..., None])[..., 0].T + small
         ) / units
         return moves
+
+
+def _mean_gram(bends: Sequence[tuple[Part, Array]], like: Array) -> Array:
+    return sum((part.gram(own.mean(axis=1)) for part, own in bends), np.zeros(like.shape))
 
 
 class _Factor:

@@ -27,6 +27,7 @@ class _Product(NamedTuple):
 
     @staticmethod
     def of(part: Part, bends: Array, is_shared: bool, is_single: bool) -> _Product:
+        is_single &= part.atom != SQUARE
         rows, units = (
             part.single if is_single else (part.rows.main, np.ones(part.rows.main.shape[1]))
         )
@@ -40,7 +41,8 @@ class _Product(NamedTuple):
     def times(self, move: Array) -> Array:
         move = self.units * move
         length = mx.largest(move) or 1.0
-        change = self.rows @ mx.chopped(move / length, np.array(EPS)).astype(self.rows.dtype)
+        least = np.array(EPS * (self.rows.dtype == np.float32))
+        change = self.rows @ mx.chopped(move / length, least).astype(self.rows.dtype)
         if self.odds is not None:
             change -= np.einsum("ij,ij->i", self.odds, change)[:, None]
         change *= self.bends
@@ -82,10 +84,7 @@ class Curvature:
             found.append((part, bends, is_shared))
             diagonals.append((part, diagonal))
         firm = np.asarray(firm)
-        is_centered = bool(found) and all(is_shared for _, _, is_shared in found)
-        self.blocks = (
-            Blocks(firm, diagonals, is_centered, blocks) if isinstance(blocks, bool) else blocks
-        )
+        self.blocks = Blocks(firm, diagonals, blocks) if isinstance(blocks, bool) else blocks
         self._firm, self.products = mx.cheapest(mx.sparse(firm)) if found else firm, 0
         self.is_iterative = columns > 1 and bool(found)
         self._parts = [_Product.of(*each, self.blocks.is_single and columns > 1) for each in found]

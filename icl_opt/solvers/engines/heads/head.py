@@ -45,7 +45,7 @@ def _is_sum_or_bound(block: Block) -> bool:
 def _is_plain(term: Term, columns: int) -> bool:
     """Whether Newton's method suits a term everywhere, and it has these columns."""
     atom = term.atom
-    has_shape = atom.width == 1 or (atom == LogSumExp(columns) and columns > 1)
+    has_shape = atom.width == 1 or (isinstance(atom, LogSumExp) and atom.width == columns > 1)
     return has_shape and atom.is_regular and term.rows.columns == columns
 
 
