@@ -39,6 +39,8 @@ nav:
       - Asking why: reasons.md
       - The relaxed learner: relaxed.md
       - Heads on frozen features: heads.md
+      - Growing, starting, remembering: growing.md
+      - PyTorch: pytorch.md
       - Streams and workers: streams.md
       - scikit-learn: scikit-learn.md
       - Matrix factorization: subspace.md

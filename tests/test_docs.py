@@ -38,6 +38,8 @@ def blocks(path, language="python"):
 def run(path):
     namespace = {"__name__": "__main__"}
     for block in blocks(path):
+        if "import torch" in block:
+            pytest.importorskip("torch")
         exec(compile(block, str(path), "exec"), namespace)
 
 

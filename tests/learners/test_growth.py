@@ -89,6 +89,7 @@ def test_a_learner_that_grew_is_one_that_had_all_variables(name, shape, tmp_path
         assert_allclose(flat(grown.point), np.ravel(np.linalg.pinv(rows) @ targets), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_domain", [False, True])
 @pytest.mark.parametrize("name", ["exact", "multitask", "relaxed", "gem", "variant"])
 def test_new_variables_bring_their_domain(name, has_domain):
