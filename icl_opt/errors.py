@@ -211,7 +211,7 @@ def certificate_rows(error: InfeasibleError) -> Any:
 def naming(subject: str) -> Iterator[None]:
     """Put `subject` in front of the message of any error of ours that names nothing yet.
 
-    Where the machine has less memory than the limits allow for, that becomes such an error too.
+    Where the machine has less memory or stack than the limits allow for, that is such an error too.
     """
     token = _SUBJECT.set(subject)
     try:
@@ -221,6 +221,11 @@ def naming(subject: str) -> Iterator[None]:
             raise TaskError(
                 "this needs more memory than the machine has. Use fewer unknowns or fewer rows."
             ) from error
+        except RecursionError:
+            raise TaskError(
+                "the expression is nested too deep for this. Build it with matrix operations, or "
+                "raise the limit by sys.setrecursionlimit."
+            ) from None
     except ICLError as error:
         if not error._named:  # noqa: SLF001
             error.args = (f"{subject}: {error.args[0]}", *error.args[1:])

@@ -90,6 +90,11 @@ GAP = 1e-3
 # a solver's accuracy that the next step has an interior.
 SUBLEVEL = 1e-8
 
+# Once a solver's answer would do as an inexact one, an exact one may take so many times its
+# iterations, and so many more. Nearly all take fewer than twenty.
+PRICE = 2
+FREE_ITERATIONS = 150
+
 # A quadratic form is convex if no eigenvalue is below minus this share of the largest.
 INDEFINITE = 1e-10
 
@@ -101,8 +106,8 @@ INEXACT_CONTAINS = 1e-4
 # this share of the terms that the constraint is summed from, and NONZERO noises.
 INCLUDED = 1e-11
 
-# CVXPY walks expressions recursively, some four frames a level, and Python allows 1,000 frames.
-MAX_DEPTH = 200
+# A recurrence nests two levels for each step. One of more steps than this is better a matrix.
+MAX_DEPTH = 100_000
 
 # The largest dense array that a step may form. A factorization needs about three of them.
 MAX_DENSE_BYTES = 4 * 2**30

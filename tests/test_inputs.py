@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import icl_opt as icl
 from icl_opt import families
-from icl_opt.tolerances import MAX_DEPTH
 
 rng = np.random.default_rng(0)
 w = cp.Variable(3, name="w")
@@ -108,9 +107,9 @@ def nested(depth):
 
 
 @pytest.mark.parametrize("form", ["exact", "value"])
-def test_the_deepest_expression_that_is_allowed_works(form):
+def test_an_expression_two_hundred_deep_works(form):
     learner = icl.IdealLearner(w, form=form)
-    learner.learn_all([nested(MAX_DEPTH)] * 2)
+    learner.learn_all([nested(200)] * 2)
     assert learner.point[0] == pytest.approx(1)
 
 
@@ -132,7 +131,6 @@ WRONG = {
     "complex data": (lambda: cp.norm1(w - 1j), "complex"),
     "no value": (lambda: cp.abs(w[0] - cp.Parameter(name="p")), "p has no value"),
     "finite set": (lambda: cp.transforms.indicator([cp.FiniteSet(w, [1, 2])]), "not convex"),
-    "too deep": (lambda: nested(3000), "levels deep"),
     "too large": (lambda: cp.sum_squares(1e200 * X @ w), "magnitude"),
     "no expression": (lambda: "loss", "got str"),
 }

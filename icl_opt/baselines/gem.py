@@ -36,6 +36,8 @@ class GEM(Episodic):
         seed: For the samples.
         domain: Convex constraints on `w`.
         start: The point before the first step; by default 0.
+        exact: If false, each step is a checked point and multipliers at a solver's accuracy and
+            speed. Its set then says that it is not exact, with no warning.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
@@ -49,6 +51,8 @@ class GEM(Episodic):
 
     def _allowed(self) -> _Allowed:
         """A bound at a loss's minimum has no interior, so it is replaced by the minimizers."""
+        if not self._learner_state.exact:  # a solver needs no interior, and no point is a minimizer
+            return _Allowed(self._domain, [record.task for record in self._past])
         if self.memory is None and not self._shows_records:
             return _Allowed(self._solutions, [])
         within, tasks = self._domain, [record.task for record in self._past]
@@ -83,11 +87,11 @@ class GEM(Episodic):
     def _solve_directly(self, task: Task) -> Outcome:
         within, tasks = self._allowed()
         program = bounded(within, task, self._limits(tasks))
-        if not tasks:
+        if not tasks and self._learner_state.exact:
             step = advance(within, self._domain, task)
             outcome = self._outcome(task, Minimum(step.solutions, step.value), program)
             return outcome._replace(duals=self._duals(program, None))
-        found = program.minimized()
+        found = self._minimized(program)
         values = program.multipliers(found, range(len(tasks))) if within is self._domain else None
         return self._outcome(task, found, program, None if values is None else tuple(values))
 

@@ -49,6 +49,8 @@ class Regularized(Baseline):
             smooth raises `NotApplicableError`.
         domain: Convex constraints on `w`.
         start: The point before the first step; by default 0.
+        exact: If false, each step is a checked point and multipliers at a solver's accuracy and
+            speed. Its set then says that it is not exact, with no warning.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
@@ -61,10 +63,13 @@ class Regularized(Baseline):
         metric: str = "identity",
         domain: Sequence[cp.Constraint] = (),
         start: Point | None = None,
+        exact: bool = True,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, start=start, solver=solver, time_limit=time_limit)
+        super().__init__(
+            w, domain=domain, start=start, exact=exact, solver=solver, time_limit=time_limit
+        )
         with naming(type(self).__name__):
             self.strength = arguments.number(strength, "strength")
             self.metric = arguments.choice(metric, "metric", ("identity", "hessian"))
@@ -125,7 +130,7 @@ class Regularized(Baseline):
         objective = self._objective(task)
         own = self._alone(task)[1] if objective is task.loss else None
         program = StepProgram(self._domain, objective, task.constraints)
-        return self._outcome(task, own or program.minimized(), program)
+        return self._outcome(task, own or self._minimized(program), program)
 
     def _state_directly(self, statement: Statement, task: Task) -> Formulation:
         if not (moves := self._moves(task)):

@@ -21,6 +21,8 @@ class Rehearsal(Episodic):
         seed: For the samples.
         domain: Convex constraints on `w`.
         start: The point before the first step; by default 0.
+        exact: If false, each step is a checked point and multipliers at a solver's accuracy and
+            speed. Its set then says that it is not exact, with no warning.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
@@ -38,4 +40,4 @@ class Rehearsal(Episodic):
     def _solve_directly(self, task: Task) -> Outcome:
         own = None if self._past else self._alone(task)[1]
         program = StepProgram(self._domain, *self._sum(task))
-        return self._outcome(task, own or program.minimized(), program)
+        return self._outcome(task, own or self._minimized(program), program)

@@ -20,6 +20,8 @@ class Sequential(Baseline):
         w: A CVXPY variable, or a list of them.
         domain: Convex constraints on `w`.
         start: The point before the first step; by default 0.
+        exact: If false, each step is a checked point and multipliers at a solver's accuracy and
+            speed. Its set then says that it is not exact, with no warning.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """

@@ -284,16 +284,24 @@ class ConicAnswer(NamedTuple):
     s: Array
     y: Array
 
-    def residual(self) -> float:
+    def residual(self, floor: float = 1.0) -> float:
         """The largest of the primal residual, the dual residual and the gap, each as a share of
-        its largest term."""
+        its largest term, or of `floor` if the program is in units where that is small."""
+        misses = [largest(a + b + c) for a, b, c in self._sums()]
+        sizes = [max(floor, *map(largest, parts)) for parts in self._sums()]
+        return largest(ratios(np.array(misses), np.array(sizes)))
+
+    @property
+    def cost_terms(self) -> float:
+        return max(map(largest, self._sums()[-1]))
+
+    def _sums(self) -> list[tuple[Array, ...]]:
         curved = 0 * self.x if self.P is None else self.P @ self.x
-        sums = [
+        return [
             (self.A @ self.x, self.s, -self.b),
             (curved, self.c, self.A.T @ self.y),
             tuple(np.atleast_1d(v) for v in (curved @ self.x, self.c @ self.x, self.b @ self.y)),
         ]
-        return max(largest(a + b + c) / max(1.0, *map(largest, (a, b, c))) for a, b, c in sums)
 
     def proves_empty(self) -> bool:
         """Whether y is a Farkas certificate for all points within 1 / FEASIBILITY of the origin."""

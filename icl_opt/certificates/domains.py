@@ -1,16 +1,19 @@
 """What follows where equations hold the arguments of a term on the edge of its domain.
 
 An entropy or a root is 0 there, and infinitely steep, so it is left out. A logarithm is infinite
-there, which shows that the set is empty.
+there, which shows that the set is empty. A semidefinite matrix with 0 on its diagonal has 0 in that
+row, which is the simplest case of partial facial reduction (Permenter and Parrilo, Mathematical
+Programming 171, 2018).
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from icl_opt.atoms import LogDet
+from icl_opt.atoms import LogDet, Semidefinite
 from icl_opt.certificates.solution import Anchor
 from icl_opt.errors import InfeasibleError
 from icl_opt.geometry.hull import NullSpace
@@ -18,7 +21,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Constraints, Program, Term
-from icl_opt.tolerances import NONZERO
+from icl_opt.tolerances import NONZERO, SURELY_ZERO
 
 
 def _on_edge(term: Term, equations: Rows, anchor: Anchor, judge: Judge) -> Array:
@@ -67,9 +70,37 @@ def folded(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> Block
     return Block(block.atom, block.rows, tuple(terms))
 
 
+def _without_zero_rows(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> list[Block]:
+    """A semidefinite constraint, with equations for the rows whose diagonal is held at 0."""
+    if not isinstance(block.atom, Semidefinite) or len(block.rows) != block.atom.width:
+        return [block]
+    places = np.arange(len(block.rows)).reshape(math.isqrt(len(block.rows)), -1)
+    diagonal = block.rows.take(places.diagonal())
+    values, noise = diagonal.at(anchor.x), anchor.noise(diagonal)
+    if not (is_zero := values <= SURELY_ZERO * noise).any():
+        return [block]
+    is_zero &= ~NullSpace(equations, judge, diagonal.sizes).moves(diagonal, judge)
+    if not is_zero.any():
+        return [block]
+    rest = block.rows.take(places[~is_zero][:, ~is_zero].ravel())
+    zeros = Block.equations(block.rows.take(np.unique(places[is_zero])))
+    return [
+        zeros,
+        Block(Semidefinite(len(rest)), rest)
+        if len(rest) > 1
+        else Block.inequalities(rest.negated()),
+    ]
+
+
 def on_edges(program: Program, of_costs: bool, anchor: Anchor, judge: Judge) -> Program | None:
     """The program with the `forced_zeros` of its costs or of its constraints; if there are none,
-    with those blocks `folded`; and `None` if that changes nothing either."""
+    with those blocks `folded`; and `None` if that changes nothing either. Semidefinite constraints
+    lose their rows of zeros first."""
+    if not of_costs and any(isinstance(block.atom, Semidefinite) for block in program.blocks):
+        equations = Constraints.of(program).equations
+        parts = [p for b in program.blocks for p in _without_zero_rows(b, equations, anchor, judge)]
+        if len(parts) > len(program.blocks):
+            return program.with_blocks(parts)
     blocks = [b for b in program.blocks if b.terms and b.atom.is_constraint != of_costs]
     if not any(t.atom.restricted or isinstance(t.atom, LogDet) for b in blocks for t in b.terms):
         return None

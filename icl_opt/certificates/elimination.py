@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from icl_opt.atoms import SecondOrder
+from icl_opt.certificates.identity import not_among
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Constraints, Program
@@ -22,10 +23,17 @@ def simplified(program: Program, x: Array, dim: int) -> tuple[Program, Array]:
     program = without_caps(program)
     equations, inequalities, curved = _without_idle_extras(Constraints.of(program), program)
     equations = replace(equations.take(np.flatnonzero(equations.norms)))  # without its factors
+    curved = [part for k, block in enumerate(curved) for part in _new_groups(block, curved[:k])]
     if not dim:
         inequalities, curved = inequalities.take(np.arange(0)), []
     program, kept = _trimmed(Constraints(equations, inequalities, curved).program(program), x)
     return program, x[kept]
+
+
+def _new_groups(block: Block, earlier: list[Block]) -> list[Block]:
+    """The block without the groups that are there already, as when a task comes again."""
+    alike = [other for other in earlier if type(other.atom) is type(block.atom)]
+    return not_among([block], alike) if alike else [block]
 
 
 def _trimmed(program: Program, x: Array) -> tuple[Program, Array]:

@@ -24,8 +24,9 @@ from icl_opt.geometry.matrices import Array, Matrix
 
 # A sparse product costs as much as this many dense entries for each of its own, and for a few more.
 _FULL, _FEW = 8, 1000
-# A drift does harm from this many powers of two on, and takes at least so many rows.
-_DRIFT, _LINKS = 20, 20
+# A drift does harm from this many powers of two on, and takes at least so many rows. It takes more
+# than this share of the columns half as far.
+_DRIFT, _LINKS, _SHARE = 20, 20, 0.1
 
 
 class Ties(NamedTuple):
@@ -64,7 +65,9 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
         return np.ones(width)
     ties = ties or Ties.none(height)
     logs = _fitted(sizes, ties)
-    if np.ptp(logs) > _DRIFT and (steady := _without_drift(sizes, ties, logs)) is not None:
+    # A drift moves many columns. A computed zero moves only its own, which then has that size.
+    is_wide = np.ptp(logs) > _DRIFT and np.ptp(np.quantile(logs, [_SHARE, 1 - _SHARE])) > _DRIFT / 2
+    if is_wide and (steady := _without_drift(sizes, ties, logs)) is not None:
         logs = steady
     return np.exp2(np.clip(np.round(logs), -300, 300))
 

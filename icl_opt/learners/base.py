@@ -32,6 +32,7 @@ from icl_opt.modeling.lowering.trees import variables_in
 from icl_opt.modeling.reasons.declared import paired
 from icl_opt.modeling.reasons.infeasible import checked_domain, naming_constraints
 from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
+from icl_opt.modeling.rough import as_rough, rough_minimum
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set, set_of
 from icl_opt.modeling.solving import Minimum, exceeds, infimum_over
@@ -57,6 +58,8 @@ class Learner:
         domain: Convex constraints on `w`. With the variables' attributes they make up W.
         start: The point before the first step. Where the learner would take the point of least
             norm, it takes the one nearest to this.
+        exact: If false, each step is a checked point and multipliers at a solver's accuracy and
+            speed. Its set then says that it is not exact, with no warning.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
 
@@ -75,6 +78,7 @@ class Learner:
         *,
         domain: Sequence[cp.Constraint] = (),
         start: Point | None = None,
+        exact: bool = True,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
@@ -82,13 +86,20 @@ class Learner:
             space = Space(w)
             self.solver, self.time_limit = check_solver(solver), arguments.time_limit(time_limit)
             rules, first = arguments.constraint_list(domain, "domain"), checked_start(start, space)
+            exact = arguments.flag(exact, "exact")
         with naming("the domain"), limited(self.time_limit):
             whole, rules, declared = checked_domain(space, rules, self.solver)
             point = None if first is None else whole.project(first)
         # Set before `w`: a deep copy takes the attributes in order, and copying the state marks
         # the variables as shared with the copy.
         self._learner_state = LearnerState(
-            space, whole, public_set(whole, declared), point, declared=declared, start=first
+            space,
+            whole,
+            public_set(whole, declared),
+            point,
+            declared=declared,
+            start=first,
+            exact=exact,
         )
         self.w: Any = list(w) if isinstance(w, list | tuple) else w
         self.domain: list[cp.Constraint] = rules
@@ -410,9 +421,13 @@ class Learner:
         """The task's infimum over the domain, and its minimizers there if it has any."""
         own = self._learner_state.own
         if own is None or own[0] is not task:
-            own = (task, *infimum_over(self._domain, task))
+            rough = None if self._learner_state.exact else rough_minimum(self._domain, task)
+            own = (task, rough.value, rough) if rough else (task, *infimum_over(self._domain, task))
             self._replace_state(own=own)
         return own[1:]
+
+    def _minimized(self, program: StepProgram) -> Minimum:
+        return program.minimized(self._learner_state.exact)
 
     def _solve(self, task: Task) -> Outcome:
         return self._solve_compiled(task) if self._is_variant else self._solve_directly(task)
@@ -436,7 +451,7 @@ class Learner:
         ]
         rules = list({id(c): c for c in (*bounds, *task.constraints, *rules, *implied)}.values())
         within, rules = protected(self._domain, loss, rules)
-        found = (program := StepProgram(within, loss, rules)).minimized()
+        found = self._minimized(program := StepProgram(within, loss, rules))
         multipliers = multipliers_by_task(program, found, earlier, owned)
         outcome = self._outcome(task, found, program, multipliers)
         point = outcome.solutions.vector if outcome.vector is None else outcome.vector
@@ -483,14 +498,15 @@ class Learner:
             conflict = not own.solutions.contains(point)
         else:
             conflict = own is None or exceeds(task, solutions, value, optimum)
+        is_rough = not self._learner_state.exact
         return Outcome(
-            solutions,
+            as_rough(solutions) if is_rough else solutions,
             value,
             optimum,
             conflict,
             multipliers,
             vector,
-            slater_fails and found.solutions.exact,
+            is_rough or (slater_fails and found.solutions.exact),
             self._duals(program, found),
         )
 

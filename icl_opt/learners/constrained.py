@@ -49,7 +49,7 @@ class ConstrainedResult:
         value: The objective there.
         losses: Each limit's loss there.
         multipliers: For each limit, how much the objective would fall for each unit by which its
-            bound rose. `None` where they do not exist, or the answer is not exact.
+            bound rose. `None` where they do not exist, or an answer that was to be exact is not.
         solutions: All minimizers.
         duals: As for a `Step`: those of the labelled constraints, and of the limits with a name.
     """
@@ -71,6 +71,7 @@ def constrained(
     solver: str | None = None,
     time_limit: float | None = None,
     precision: float | None = None,
+    exact: bool = True,
 ) -> ConstrainedResult:
     """Minimize a task subject to a bound on each of some others. Leaves the point in `w.value`.
 
@@ -82,6 +83,8 @@ def constrained(
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds after which to give up with `TimeLimitError`.
         precision: The relative error of the data's entries, as for a `Task`.
+        exact: If false, the answer is a checked point and multipliers at a solver's accuracy and
+            speed. The set then says that it is not exact, with no warning.
 
     Raises:
         InfeasibleError: If the bounds cannot all be met. Its `min_slack` is the least amount to
@@ -97,7 +100,9 @@ def constrained(
             )
         ]
         within, rules, declared = checked_domain(space, rules, solver, precision)
-        return _result(within, objective, pairs, rules, declared, precision)
+        return _result(
+            within, objective, pairs, rules, declared, precision, arguments.flag(exact, "exact")
+        )
 
 
 def _result(
@@ -107,6 +112,7 @@ def _result(
     domain: list[cp.Constraint],
     declared: list[Declared],
     precision: float | None,
+    exact: bool,
 ) -> ConstrainedResult:
     space = within.space
     with naming(
@@ -118,7 +124,7 @@ def _result(
         declaration_of(task).check(space)
         check_labels([*(limit for limit, _ in pairs), task], space)
         try:
-            found = (program := bounded(within, task, pairs)).minimized()
+            found = (program := bounded(within, task, pairs)).minimized(exact)
         except InfeasibleError as error:
             with naming("constrained"):
                 raise _infeasible(error.min_slack or least_slack(within, task, pairs)) from None
@@ -127,7 +133,7 @@ def _result(
         multipliers = program.multipliers(found, range(len(pairs)))
         duals = program.duals(found, domain)
         warn_of_computed_columns(task, space, found.solutions.vector)
-        solutions = deliver(found.solutions, declared)
+        solutions = deliver(found.solutions, declared, exact)
     return ConstrainedResult(
         solutions.point,
         found.value,

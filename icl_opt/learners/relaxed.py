@@ -55,6 +55,8 @@ class RelaxedLearner(SamplingLearner):
             slacks by the least common amount that does, for that step only.
         start: The point before the first step. Where the learner would take the point of least
             norm, it takes the one nearest to this.
+        exact: If false, each step is a checked point and multipliers at a solver's accuracy and
+            speed. Its set then says that it is not exact, with no warning.
         solver: A CVXPY solver to try first, where one is needed.
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
@@ -69,6 +71,7 @@ class RelaxedLearner(SamplingLearner):
         seed: Any = None,
         on_infeasible: str = "raise",
         start: Point | None = None,
+        exact: bool = True,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
@@ -78,6 +81,7 @@ class RelaxedLearner(SamplingLearner):
             seed=seed,
             domain=domain,
             start=start,
+            exact=exact,
             solver=solver,
             time_limit=time_limit,
         )
@@ -203,7 +207,7 @@ class RelaxedLearner(SamplingLearner):
 
     def _minimize(self, program: StepProgram, task: Task) -> Minimum:
         if program.labels:
-            return program.minimized()
+            return self._minimized(program)
         own = self._alone(task)[1] if program.within is self._domain else None
         return own or minimize_over(program.within, task)
 

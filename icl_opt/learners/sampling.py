@@ -29,10 +29,13 @@ class SamplingLearner(Learner):
         seed: Any = None,
         domain: Sequence[cp.Constraint] = (),
         start: Point | None = None,
+        exact: bool = True,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> None:
-        super().__init__(w, domain=domain, start=start, solver=solver, time_limit=time_limit)
+        super().__init__(
+            w, domain=domain, start=start, exact=exact, solver=solver, time_limit=time_limit
+        )
         with naming(type(self).__name__):
             is_count = not isinstance(memory, Buffer | None)
             self.memory = arguments.count(memory, "memory") if is_count else memory

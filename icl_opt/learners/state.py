@@ -31,6 +31,7 @@ class LearnerState:
         declared: The constraints of the domain, for messages and tables.
         labels: The names that the tasks' data frames have given to the unknowns.
         start: The point that takes the place of 0.
+        exact: Whether its steps are to be exact.
     """
 
     space: Space
@@ -45,6 +46,7 @@ class LearnerState:
     declared: Sequence[Declared] = ()
     labels: Labels = field(default_factory=dict)
     start: Array | None = None
+    exact: bool = True
 
     @property
     def current(self) -> ConvexSet:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cvxpy as cp
+import numpy as np
 
 from icl_opt.errors import (
     InexactWarning,
@@ -24,6 +25,7 @@ from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.freeze import finite_entries
 from icl_opt.modeling.reasons.declared import paired
 from icl_opt.modeling.reasons.duals import dual_values
+from icl_opt.modeling.rough import rough_minimum
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import Minimum, domain_set, minimize_over
 from icl_opt.modeling.space import Space
@@ -50,11 +52,17 @@ class StepProgram(NamedTuple):
         """It as a task, with every variable that is not the set's as a local one."""
         return localized(unnamed_task(self.loss, self.rules), self.within.space)
 
-    def minimized(self) -> Minimum:
-        return minimize_over(self.within, self.task)
+    def minimized(self, exact: bool = True) -> Minimum:
+        task = self.task
+        rough = None if exact else rough_minimum(self.within, task)
+        return rough or minimize_over(self.within, task)
 
     def multipliers(self, found: Minimum, places: Sequence[int]) -> list[float] | None:
         """Those of the scalar inequalities at these places, if they exist."""
+        if found.duals is not None:
+            task = self.task
+            values = dual_values(paired(self.rules, task.constraints), task, self.within, found)
+            return [float(np.sum(values[k] or 0.0)) for k in places]
         best = found.exact
         if best is None or best.multipliers is None or best.slater_fails:
             return None
@@ -81,7 +89,10 @@ class StepProgram(NamedTuple):
             whole = domain_set(self.within.space, (), self.within.solver)
             program = StepProgram(whole, self.loss, [*self.rules, *domain])
             labels += [rule.label for rule in domain]
-            found = found and found._replace(exact=found.exact and replace(found.exact, duals=None))
+            if found is not None and found.duals is not None:
+                found = program.minimized(exact=False)
+            elif found is not None:
+                found = found._replace(exact=found.exact and replace(found.exact, duals=None))
         task = program.task
         found = found or minimize_over(program.within, task)
         values = dual_values(paired(program.rules, task.constraints), task, program.within, found)

@@ -25,7 +25,9 @@ from icl_opt.modeling.reasons.declared import Declared, paired
 from icl_opt.modeling.reasons.duals import dual_values, save_duals
 from icl_opt.modeling.reasons.infeasible import naming_constraints
 from icl_opt.modeling.reasons.rounding import warn_of_computed_columns
+from icl_opt.modeling.rough import as_rough, rough_minimum
 from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.solution_set import SolutionSet, public_set
 from icl_opt.modeling.solving import audited, domain_set
 from icl_opt.modeling.space import Space, Variables, restore, snapshot
@@ -38,6 +40,7 @@ from icl_opt.modeling.task import (
     unnamed_task,
 )
 from icl_opt.solvers.engines.backend import check_solver
+from icl_opt.solvers.regions.region import whole_space
 
 _INFINITE = "One of them is the domain of the objective; those that you declared can be met."
 
@@ -51,6 +54,7 @@ def argmin(
     slack: float | Sequence[float] = 0,
     relative_slack: float | Sequence[float] = 0,
     precision: float | None = None,
+    exact: bool = True,
 ) -> SolutionSet:
     """All optimal points of a convex problem. Leaves the least-norm one in the variables, and the
     optimum's multipliers in each constraint's `dual_value`, which is `None` if there are none.
@@ -64,6 +68,8 @@ def argmin(
         slack: How much worse than the optimum a point may be.
         relative_slack: A share of the optimum's size that is added to `slack`.
         precision: The relative error of the data's entries, as for a `Task`.
+        exact: If false, the answer is a checked point and multipliers at a solver's accuracy and
+            speed. The set then says that it is not exact, with no warning.
 
     Raises:
         InfeasibleError: If no point meets the constraints. It names those to blame.
@@ -80,13 +86,18 @@ def argmin(
         task = localized(whole, space)
         (room,), solver = checked_slacks(slack, relative_slack, 1), check_solver(solver)
         declared = paired(problem.constraints, task.constraints)
-        with naming_constraints(declared, solver, _INFINITE), _maximizing(sign < 0):
-            domain = domain_set(space, (), solver, not _have_rules([task]), precision)
-            best = near_optimal(domain, task, *room, last=True)
+        domain: ConvexSet = ExactSet(space, whole_space(space.size), solver=solver)
+        best = None if arguments.flag(exact, "exact") else rough_minimum(domain, task, *room)
+        if best is None:
+            with naming_constraints(declared, solver, _INFINITE), _maximizing(sign < 0):
+                domain = domain_set(space, (), solver, not _have_rules([task]), precision)
+                best = near_optimal(domain, task, *room, last=True)
         found = best.solutions.restated([sign * best.value], (), best.solutions.known)
         duals = dual_values(declared, task, domain, best)
         warn_of_computed_columns(task, space, found.vector)
-        solutions = deliver(found if any(room) else audited(found, task, best.value), declared)
+        solutions = deliver(
+            found if any(room) else audited(found, task, best.value), declared, exact
+        )
         save_duals(declared, duals)
         return solutions
 
@@ -161,7 +172,7 @@ def _ranked(
         try:
             with naming(f"objective {place}"), _maximizing(sign < 0):
                 declaration_of(task).check(space)
-                current, value, _ = near_optimal(
+                current, value, *_ = near_optimal(
                     current, task, *room, last=whole or place == len(levels)
                 )
         except InfeasibleError:
@@ -198,10 +209,15 @@ def _space(variables: Variables) -> Space:
     return Space(variables)
 
 
-def deliver(solutions: ConvexSet, declared: Sequence[Declared] = ()) -> SolutionSet:
-    """The set for a user. Warns if it is not exact, and leaves its point in its variables."""
+def deliver(
+    solutions: ConvexSet, declared: Sequence[Declared] = (), exact: bool = True
+) -> SolutionSet:
+    """The set for a user, with its point left in its variables. Warns if it was to be `exact`, and
+    is not."""
     vector, saved = solutions.vector, snapshot(solutions.space.variables)
-    if not solutions.exact:
+    if not exact:
+        solutions = as_rough(solutions)
+    elif not solutions.exact:
         warn(f"the solution set is not exact: {'; '.join(solutions.reasons)}.", InexactWarning)
     try:
         solutions.space.assign(vector)

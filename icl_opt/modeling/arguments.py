@@ -43,6 +43,12 @@ def count(value: Any, name: str, *, low: int = 1) -> int:
     raise TaskError(f"{name} must be a whole number, at least {low}; got {value!r}.")
 
 
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TaskError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def choice(value: Any, name: str, accepted: Collection[str]) -> str:
     if isinstance(value, str) and value in accepted:
         return value

@@ -15,7 +15,7 @@ from icl_opt.atoms import LogDet, Logistic, LogSumExp, OnOrthant, Semidefinite
 from icl_opt.certificates.verdict import cost_range
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.matrices import gaussian
+from icl_opt.geometry.matrices import Array, gaussian
 from icl_opt.modeling.head_view import HeadView
 from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.rescale import Scales
@@ -37,11 +37,16 @@ from icl_opt.tolerances import CONFLICT, CONTAINS, DATA_NONZERO, EPS, FEASIBILIT
 
 
 class Minimum(NamedTuple):
-    """A task's minimizers over a set and its least value; `exact` has more if the rules applied."""
+    """A task's minimizers over a set and its least value; `exact` has more if the rules applied.
+
+    Attributes:
+        duals: If CVXPY solved the task as it was declared, those of each of its constraints.
+    """
 
     solutions: ConvexSet
     value: float
     exact: Optimum | None = None
+    duals: list[list[Array] | None] | None = None
 
 
 class Advance(NamedTuple):
@@ -120,7 +125,7 @@ def minimize_over(
         return _search(current, task, last, as_rows)
     # A single point stays as it is, and as exact as it is, however the value is found.
     if program is not None and (program.extra or program.constrained):
-        _, value, exact = _search(current, task)
+        _, value, exact, _ = _search(current, task)
     else:
         value, exact = declaration_of(task).value(current.space.values(current.vector)), None
         if value == math.inf and program is None:  # with rules and no domain, it only overflowed
@@ -137,7 +142,7 @@ def minimize_over(
 def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = False) -> Minimum:
     if (view := HeadView.of(task, current.space)) and (inner := view.inward(current)):
         with _in_own_words(view):
-            own, value, exact = _search(inner, view.task, True, as_rows)
+            own, value, exact, _ = _search(inner, view.task, True, as_rows)
         held = view.outward(own)
         return Minimum(
             held, value, exact and replace(exact, region=held.body, equations=None, point=None)
@@ -258,7 +263,7 @@ def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
 
 def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     if current.body is domain.body:
-        solutions, value, _ = minimize_over(domain, task)
+        solutions, value, *_ = minimize_over(domain, task)
         return Advance(solutions, value, value)
     optimum, own = infimum_over(domain, task, as_rows=True)
     conflict, refuted = own is None, False

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,23 +16,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from icl_opt.atoms import Homogeneous
 from icl_opt.certificates import check
 from icl_opt.certificates.records import Emptiness, ScaledGuess
 from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess
 from icl_opt.certificates.units import Scaling
-from icl_opt.certificates.verdict import refuse_if_proved
+from icl_opt.certificates.verdict import lower_bound, refuse_if_proved
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.engines import backend, newton
+from icl_opt.solvers.engines.effort import afford, set_price
 from icl_opt.solvers.engines.least_distance import proximal_guess
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.plan import Attempt, attempts
 from icl_opt.solvers.reductions import presolve
 from icl_opt.solvers.reductions.presolve import Presolved
-from icl_opt.solvers.reductions.scaling import scale, uniform
+from icl_opt.solvers.reductions.scaling import scale, uniform, variation
 from icl_opt.solvers.refinement.active_set import Contradiction
 from icl_opt.solvers.refinement.apexes import refine_with_apexes
 from icl_opt.solvers.refinement.edges import edge_guesses
@@ -81,6 +84,8 @@ class Search:
         feasible: Whether the constraints are known to have a point. They are if `start` passes the
             check. That outweighs a certificate.
         stays_near: Whether a guess near the origin is worth more than a sharp one.
+        is_priced: Whether an inexact answer would do. Its first guess then sets the price of an
+            exact one, and every solver is tried until there is such an answer.
 
     Attributes:
         lowest: Of the points at which solvers ended, the one of least cost.
@@ -96,6 +101,7 @@ class Search:
         *,
         feasible: bool = False,
         stays_near: bool = False,
+        is_priced: bool = False,
     ) -> None:
         self.program, self._solver, self._start = uniform(program), solver, start
         with stage("scaling", program.width, program.height):
@@ -111,12 +117,13 @@ class Search:
         )
         self.lowest: Array | None = None
         self.is_telling, self.failure = False, Unrefined()
+        self._is_priced = is_priced
 
     def attempts(self) -> Iterator[Attempt]:
         for attempt in attempts(
             self._first.small, self._solver, self._start is not None, self._is_inside
         ):
-            if attempt.form == "backup" and self.lowest is not None:
+            if not afford(0) or (attempt.form == "backup" and self._has_answer()):
                 return
             # A guess that was pulled towards the origin understates the sizes.
             if attempt.form != "sized" or not (self._first is self._initial or self._stays_near):
@@ -152,7 +159,23 @@ class Search:
                         and check.distance(small, guess.x, guess.ys) > _CLOSE
                     ):
                         self.is_telling = is_close = False
+            if self._is_priced and is_close and not attempt.is_local:
+                set_price(self._has_answer)
             yield Candidate(attempt, presolved, guess, is_close)
+
+    def _has_answer(self) -> bool:
+        """Whether a guess would do as an inexact answer; without `is_priced`, whether there is one.
+
+        At a cone's apex gradients cannot tell, and the caller turns to the conic form.
+        """
+        program = self.program
+        if not self._is_priced or any(isinstance(t.atom, Homogeneous) for t in program.terms):
+            return self.lowest is not None
+        for guess in self.failure.guesses:
+            gap = program.cost(guess.point) - lower_bound(program, guess)
+            if gap < math.inf and gap <= variation(program, guess.point):
+                return True
+        return False
 
     def _presolved(self, attempt: Attempt) -> tuple[Presolved, Array]:
         """The program in the attempt's form, and the point of it to start from."""
@@ -193,6 +216,7 @@ class Search:
         attempt, presolved, guess, is_close = candidate
         if not is_close:
             return None
+        self.failure.guesses.append(presolved.widened(guess))
         try:
             with stage("refinement", len(guess.x), self.program.height):
                 found = _finished(presolved, guess, attempt.pivots)
@@ -202,10 +226,12 @@ class Search:
             found = guess
         self._center = self._center if attempt.is_local else candidate.point
         if isinstance(found, Solution):
+            if self._is_priced and not found.singular:
+                self.failure.guesses.append(ScaledGuess(found.scaling, found.x, found.ys))
+                set_price(self._has_answer)
             return found
-        self.failure.guesses += map(
-            presolved.widened, [guess] if found.x is guess.x else [guess, found]
-        )
+        if found.x is not guess.x:
+            self.failure.guesses.append(presolved.widened(found))
         return None
 
 

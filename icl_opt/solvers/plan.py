@@ -30,7 +30,7 @@ class Attempt(NamedTuple):
         form: "scaled" around the origin; "sized", which is that again if its guess has changed
             the scaling; "centered" on the best point so far, and scaled for the moves from there;
             "reduced" as well, to the null space of the equations; "declared", in the units given;
-            or "backup", which is that too, if no solver has given a point yet.
+            or "backup", which is that too, if no solver has given an answer that would do.
         pivots: How often the refinement may change the active set.
     """
 
@@ -85,6 +85,7 @@ def attempts(
         *((Attempt(m, "centered", many), not has_large_matrices(program)) for m in methods),
         (Attempt("start", "centered", many), near),
         (plain, not is_large),
+        (Attempt("HIGHS", "backup", accuracy=SUBLEVEL), quadratic and solver != "HIGHS"),
         *((Attempt(name, "backup", accuracy=SUBLEVEL), True) for name in conic[1:]),
     ]
     return [attempt for attempt, applies in table if applies]

@@ -143,7 +143,7 @@ class ExpressionReader:
             node = _operation(name, field, [self._nodes[k] for k in below])
             if isinstance(node, cp.Constraint) and self._version >= 3:
                 node.label = field["label"].optional(Field.text)
-            node.is_dcp()  # cached from the leaves up, so that CVXPY's recursion stays shallow
+            trees.classified(node)
         self._nodes.append(node)
         self._depths.append(depth)
         self._lengths.append(length)

@@ -69,9 +69,12 @@ def check_fit(saved: Saved, into: Any) -> None:
         raise StateFileError(
             "its domain is not that of into. Give into the same constraints, in the same order."
         )
-    start = state_of(into).start if isinstance(into, Learner) else None
-    if start is not None and not np.array_equal(start, saved.state["_learner_state"].start):
-        raise StateFileError("its start is not that of into. Leave out start.")
+    if isinstance(into, Learner):
+        own, theirs = state_of(into), saved.state["_learner_state"]
+        if own.start is not None and not np.array_equal(own.start, theirs.start):
+            raise StateFileError("its start is not that of into. Leave out start.")
+        if own.exact != theirs.exact:
+            raise StateFileError(f"it was saved with exact={theirs.exact}. Make into so too.")
     _report_arguments(saved, into)
 
 

@@ -47,6 +47,7 @@ def write_learner(learner: Learner, document: Document) -> dict[str, Json]:
         "solutions": (writer.solved if state.point is None else writer.sets.add)(solutions),
         "point": optional(state.point, document.array),
         "start": optional(state.start, document.array),
+        "exact": state.exact,
         "domain": writer.sets.add(state.domain),
         "constraints": writer.expressions.add_all(saveable(learner.domain)),
         "history": [write_step(step, document) for step in state.history],
@@ -101,6 +102,7 @@ def read_learner(header: Field, given: Space | None) -> Saved:
         declared=paired(domain, domain, "domain"),
         labels=dict(map(_read_label, field["labels"].items())) if reader.version >= 3 else {},
         start=read_point("start") if "start" in field.names() else None,
+        exact=field["exact"].flag() if "exact" in field.names() else True,
     )
     settings = {
         key: (reader.version < 3 and setting.before_3) or setting.read(field["settings"][key])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import icl_opt as icl
 from icl_opt.atoms import SecondOrder
 from icl_opt.program import Block
-from icl_opt.solvers.faces.sublevel import variation
+from icl_opt.solvers.reductions.scaling import variation
 from tests.solvers.build import linear, program, rows
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
+
+# A sum of more pieces than this is merged, if it has only a few entries.
+_PIECES, _FEW = 16, 100
 
 
 class Piece(NamedTuple):
@@ -23,6 +27,8 @@ class Piece(NamedTuple):
             An identity has several only if v is a head; see `Affine.padded`.
         picks: `None` for all entries in order.
         terms: For a `base` that is one row of sums, the terms that each was summed from.
+        sources: For a `base` with one column for each of a few entries of v, those entries. A piece
+            of a large variable then costs only what it uses of it.
     """
 
     created: bool
@@ -33,6 +39,7 @@ class Piece(NamedTuple):
     picks: Array | None = None
     scale: Array | float = 1.0
     terms: Array | None = None
+    sources: Array | None = None
 
     def magnitude(self) -> Piece:
         """The same piece with the size of each entry, before any cancellation, in its place."""
@@ -48,6 +55,15 @@ class Piece(NamedTuple):
         """Whether it is one multiple of its columns, in order."""
         return self.base is None and self.picks is None and not isinstance(self.scale, np.ndarray)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it only picks a few of its columns."""
+        return self.base is None and self.picks is not None and 2 * len(self.picks) < self.width
+
+    def with_base(self, base: Matrix, columns: int = 1) -> Piece:
+        """All of another `base` on the same columns."""
+        return Piece(self.created, self.offset, self.width, base, columns, sources=self.sources)
+
     def entries(self) -> tuple[Array, Array]:
         index = np.arange(self.height) if self.picks is None else self.picks
         return index, self.scale if isinstance(self.scale, np.ndarray) else np.full(
@@ -55,6 +71,7 @@ class Piece(NamedTuple):
         )
 
     def matrix(self) -> Matrix:
+        """Its matrix over v, or over the `sources`."""
         if self.base is None:
             index, scale = self.entries()
             if len(index) * self.width <= 2000:
@@ -97,6 +114,14 @@ def _scaled(matrix: Matrix, index: Array | None, scale: Array | float) -> Matrix
     return matrix if scale == 1 else scale * matrix
 
 
+@lru_cache(maxsize=16)
+def _numbers(size: int) -> Array:
+    """0, 1, … A loop over the slices of a variable asks for the same ones at every turn."""
+    numbers = np.arange(size)
+    numbers.flags.writeable = False
+    return numbers
+
+
 class Affine(NamedTuple):
     """The sum of `pieces` and `shift`, with entries numbered by rows."""
 
@@ -118,7 +143,7 @@ class Affine(NamedTuple):
         return len(self.shift)
 
     def positions(self) -> Array:
-        return np.arange(self.size).reshape(self.shape)
+        return _numbers(self.size).reshape(self.shape)
 
     def reshaped(self, shape: tuple[int, ...]) -> Affine:
         return self._replace(shape=shape)
@@ -157,7 +182,18 @@ class Affine(NamedTuple):
         shape = self.shape if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         parts = [part.broadcast(shape) for part in (self, *others)]
         pieces = tuple(piece for part in parts for piece in part.pieces)
-        return Affine(shape, pieces, sum((part.shift for part in parts[1:]), parts[0].shift))
+        total = Affine(shape, pieces, sum((part.shift for part in parts[1:]), parts[0].shift))
+        # A recurrence would bring one more piece at each step, and go through them all.
+        is_long = len(pieces) > _PIECES and total.size <= _FEW
+        return total.merged() if is_long and all(p.terms is None for p in pieces) else total
+
+    def merged(self) -> Affine:
+        """The same with one piece on the unknowns, and one on the created columns."""
+        pieces = []
+        for piece in _joined([self]):
+            used = np.flatnonzero(mx.row_counts((base := piece.matrix()).T))
+            pieces.append(piece._replace(base=mx.cheapest(base[:, used]), sources=used))
+        return self._replace(pieces=tuple(pieces))
 
     def minus(self, other: Affine) -> Affine:
         return self.plus(other.times(-1.0))
@@ -168,10 +204,13 @@ class Affine(NamedTuple):
             return self.reshaped(())
         pieces = []
         for piece in self.pieces:
-            row, terms = _summed(piece), None
-            if piece.base is not None and not piece.created:
-                terms = _summed(piece.magnitude())
-            pieces.append(Piece(piece.created, piece.offset, piece.width, row, terms=terms))
+            if piece.is_narrow:
+                index, scale = piece.entries()
+                pieces.append(piece.with_base(scale[None])._replace(sources=index))
+                continue
+            has_terms = piece.base is not None and not piece.created
+            terms = _summed(piece.magnitude()) if has_terms else None
+            pieces.append(piece.with_base(_summed(piece))._replace(terms=terms))
         return Affine((), tuple(pieces), np.array([self.shift.sum()]))
 
     def group_sums(self, width: int, shape: tuple[int, ...]) -> Affine:
@@ -227,12 +266,17 @@ class Affine(NamedTuple):
             if piece.is_plain:
                 pieces.append(piece._replace(base=matrix, columns=columns))
                 continue
+            if piece.is_narrow and columns == 1:
+                index, scale = piece.entries()
+                base = matrix if np.all(scale == 1) else mx.scale_columns(matrix, scale)
+                pieces.append(piece.with_base(base)._replace(sources=index))
+                continue
             inner = piece.shared(columns) if columns > 1 else None
             if inner is None:
                 base, count = mx.repeated(matrix, columns) @ piece.matrix(), 1
             else:
                 base, count = matrix @ inner, columns
-            pieces.append(Piece(piece.created, piece.offset, piece.width, mx.cheapest(base), count))
+            pieces.append(piece.with_base(mx.cheapest(base), count))
         shift = np.zeros(math.prod(shape))
         if self.shift.any():
             shift = np.ravel(matrix @ self.shift.reshape(-1, columns))
@@ -246,52 +290,78 @@ def assemble(parts: Sequence[Affine], created: bool, width: int, columns: int = 
     """
     blocks, row = [], 0
     for part in parts:
-        for piece in part.pieces:
-            if piece.created == created:
-                block = piece.matrix() if columns == 1 else piece.shared(columns)
-                if block is None or piece.offset % columns or part.size % columns:
-                    return None
-                blocks.append((row // columns, piece.offset // columns, block))
+        for piece in (piece for piece in part.pieces if piece.created == created):
+            if columns > 1:
+                block, sources = piece.shared(columns), None
+            elif piece.is_narrow and part.size <= _FEW:
+                block, sources = np.diag(piece.entries()[1]), piece.picks
+            else:
+                block, sources = piece.matrix(), piece.sources
+            if block is None or piece.offset % columns or part.size % columns:
+                return None
+            blocks.append(_Block(row // columns, piece.offset // columns, block, sources))
         row += part.size
     shape = (row // columns, width // columns)
-    if len(blocks) == 1 and blocks[0][2].shape == shape:
-        return mx.cheapest(blocks[0][2])
-    if shape[0] * shape[1] <= max(mx.SMALL, 3 * sum(block.size for _, _, block in blocks)):
-        result = np.zeros(shape)
-        for top, left, block in blocks:
-            result[top : top + block.shape[0], left : left + block.shape[1]] += mx.dense(block)
-        return result
-    rows, places, values = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)], [np.zeros(0)]
-    for top, left, block in blocks:
+    if len(blocks) == 1 and blocks[0].matrix.shape == shape and blocks[0].sources is None:
+        return mx.cheapest(blocks[0].matrix)
+    is_dense = math.prod(shape) <= max(mx.SMALL, 3 * sum(block.matrix.size for block in blocks))
+    return _dense_sum(blocks, shape) if is_dense else _sparse_sum(blocks, shape)
+
+
+class _Block(NamedTuple):
+    """A part of a matrix, whose columns lie from `left` on: in order, or at the `sources`."""
+
+    top: int
+    left: int
+    matrix: Matrix
+    sources: Array | None
+
+
+def _dense_sum(blocks: list[_Block], shape: tuple[int, int]) -> Array:
+    result = np.zeros(shape)
+    for top, left, block, sources in blocks:
+        rows = result[top : top + block.shape[0], left:]
+        if sources is None:
+            rows[:, : block.shape[1]] += mx.dense(block)
+        else:
+            np.add.at(rows.T, sources, mx.dense(block).T)
+    return result
+
+
+def _sparse_sum(blocks: list[_Block], shape: tuple[int, int]) -> Matrix:
+    parts = [(np.zeros(0), np.zeros(0, dtype=int), np.zeros(0, dtype=int))]
+    for top, left, block, sources in blocks:
         if mx.is_dense(block):
             down, across = block.nonzero()
-            values.append(block[down, across])
+            values = block[down, across]
         else:
-            block = block.tocoo()
-            down, across = block.coords
-            values.append(block.data)
-        rows.append(down + top)
-        places.append(across + left)
-    entries = (np.concatenate(values), (np.concatenate(rows), np.concatenate(places)))
-    result = sp.csr_array(entries, shape=shape)
+            (down, across), values = (block := block.tocoo()).coords, block.data
+        parts.append((values, down + top, left + (across if sources is None else sources[across])))
+    result = mx.from_entries(parts, shape)
     result.eliminate_zeros()
     return result
 
 
+def _joined(parts: Sequence[Affine]) -> list[Piece]:
+    """One piece for each kind of column, for the entries of `parts` one below the other."""
+    pieces = []
+    for created in (False, True):
+        ends = [p.offset + p.width for part in parts for p in part.pieces if p.created == created]
+        if ends:
+            pieces.append(Piece(created, 0, max(ends), assemble(parts, created, max(ends))))
+    return pieces
+
+
 def concatenate(parts: Sequence[Affine]) -> Affine:
     """The entries of `parts` in one vector."""
-    shift, pieces = np.concatenate([part.shift for part in parts]), []
+    shift = np.concatenate([part.shift for part in parts])
     if all(len(part.pieces) == 1 and _is_of_unknowns(part.pieces[0]) for part in parts):
         own = [part.pieces[0] for part in parts]
         picks = np.concatenate([piece.offset + piece.entries()[0] for piece in own])
         scale = np.concatenate([piece.entries()[1] for piece in own])
         width = max(piece.offset + piece.width for piece in own)
         return Affine(shift.shape, (Piece(False, 0, width, None, 1, picks, scale),), shift)
-    for created in (False, True):
-        ends = [p.offset + p.width for part in parts for p in part.pieces if p.created == created]
-        if ends:
-            pieces.append(Piece(created, 0, max(ends), assemble(parts, created, max(ends))))
-    return Affine(shift.shape, tuple(pieces), shift)
+    return Affine(shift.shape, tuple(_joined(parts)), shift)
 
 
 def _is_of_unknowns(piece: Piece) -> bool:

@@ -233,7 +233,8 @@ class Builder:
         if self.equalities or not piece.created or not isinstance(use.atom, Power | Huber):
             return None
         weights = mx.dense(piece.matrix())
-        if not weights.shape[1] == use.count == self.created or not weights.all():
+        is_whole = weights.shape[1] == use.count == self.created and piece.sources is None
+        if not (is_whole and weights.all()):
             return None
         term = Term(use.atom, self._rows([use]), weights)
         block = Block(

@@ -32,6 +32,7 @@ from icl_opt.modeling.lowering.trees import (
     rewrite,
     show,
     substitute,
+    variables_in,
     walk,
 )
 from icl_opt.modeling.lowering.twins import coarsest
@@ -111,7 +112,11 @@ def freeze(
             _check_broadcast(node)
         return copied_node(node, args)
 
-    roots = rewrite(rewrite([expression, *_bounded(constraints)], _bounded_inside), change)
+    nodes = walk([expression, *constraints])
+    roots = [expression, *_bounded(constraints)]
+    if any(_holds_constraints(node) for node in nodes):
+        roots = rewrite(roots, _bounded_inside)
+    roots = rewrite(roots, change)
     if frozen.inner or frozen.constraints:
         # Minimizing over inner variables last is right only where the whole is convex.
         check_convex(Frozen(expression, list(constraints)))
@@ -162,7 +167,7 @@ def _infinite_side(constraint: cp.Constraint) -> tuple[int, Array] | None:
         return None
     for side, infinity in enumerate((-np.inf, np.inf)):
         bound = constraint.args[side]
-        if bound.is_constant() and not bound.variables() and _holds_infinity(bound):
+        if bound.is_constant() and not variables_in([bound]) and _holds_infinity(bound):
             values = np.broadcast_to(as_array(constant_value(bound)), constraint.shape).ravel()
             if np.any(values == infinity):
                 return side, values
@@ -194,10 +199,13 @@ def _bounded(constraints: Sequence[cp.Constraint]) -> Iterator[cp.Constraint]:
             yield rule.set_label(constraint.label)
 
 
+def _holds_constraints(node: Node) -> bool:
+    return "indicator" in (names := kinds(node)) or "PartialProblem" in names
+
+
 def _bounded_inside(node: Node, args: list[Node]) -> Node | None:
     """An indicator or an inner problem with its constraints `_bounded`."""
-    holds_constraints = not {"indicator", "PartialProblem"}.isdisjoint(kinds(node))
-    if holds_constraints and any(map(_infinite_side, args)):
+    if _holds_constraints(node) and any(map(_infinite_side, args)):
         return rebuild(node, list(_bounded(args)))
     return None
 

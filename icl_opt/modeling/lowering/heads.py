@@ -19,7 +19,7 @@ from icl_opt.modeling.lowering.linear_rules import SELECTIONS
 from icl_opt.modeling.lowering.registry import entry_of
 from icl_opt.modeling.lowering.trees import Node
 
-_MOVES = frozenset(SELECTIONS.split()) - {"diag_vec"}
+_MOVES = frozenset(SELECTIONS.split())
 
 
 class Rewritten(NamedTuple):

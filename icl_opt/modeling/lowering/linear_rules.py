@@ -120,15 +120,21 @@ def _times(matrix: Any, values: Affine, shape: tuple[int, ...], columns: int) ->
 
 
 def _select(node: Node, lower: Lower) -> Affine:
-    """An operation that only moves entries: run it on their numbers, counted from 1."""
+    """An operation that only moves entries: run it on their numbers."""
     parts = [lower(arg) for arg in node.args]
-    starts = np.cumsum([1, *(part.size for part in parts)])
-    numbers = [
-        start + part.positions().astype(float) for start, part in zip(starts, parts, strict=False)
-    ]
-    places = as_array(node.numeric(numbers)).astype(int).reshape(node.shape)
-    values = (parts[0] if len(parts) == 1 else concatenate(parts)).gather(np.maximum(places - 1, 0))
-    return values if places.all() else values.times(1.0 * (places > 0))
+    if len(parts) == 1:
+        values, numbers = parts[0], [parts[0].positions()]
+    else:
+        starts = np.cumsum([0, *(part.size for part in parts)])
+        values = concatenate(parts)
+        numbers = [start + part.positions() for start, part in zip(starts, parts, strict=False)]
+    return values.gather(np.asarray(node.numeric(numbers)).astype(int).reshape(node.shape))
+
+
+def _diagonal_matrix(node: Node, lower: Lower) -> Affine:
+    values = lower(node.args[0])
+    places = as_array(node.numeric([values.positions() + 1.0])).astype(int).reshape(node.shape)
+    return values.gather(np.maximum(places - 1, 0)).times(1.0 * (places > 0))
 
 
 def _trace(node: Node, lower: Lower) -> Affine:
@@ -185,7 +191,7 @@ def probed(node: Node, lower: Lower) -> Affine:
 
 SELECTIONS = (
     "index special_index transpose reshape Promote broadcast_to Hstack Vstack Concatenate "
-    "diag_vec diag_mat upper_tri"
+    "diag_mat upper_tri"
 )
 _IDENTITIES = (
     "conj real nonneg_wrap nonpos_wrap psd_wrap nsd_wrap symmetric_wrap hermitian_wrap "
@@ -200,6 +206,7 @@ LINEAR_RULES: dict[str, Callable[[Node, Lower], Affine]] = {
     "MulExpression": _product,
     "Sum": _sum,
     "Trace": _trace,
+    "diag_vec": _diagonal_matrix,
     "conv": _convolve,
     "convolve": _convolve,
     "kron": _kron,

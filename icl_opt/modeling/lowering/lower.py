@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import cvxpy as cp
 
+from icl_opt.deadline import time_left
 from icl_opt.geometry.rows import LOSS, Rows
 from icl_opt.modeling.lowering import canonical
 from icl_opt.modeling.lowering.affine import Affine, Piece
@@ -18,7 +19,15 @@ from icl_opt.modeling.lowering.heads import shared_columns
 from icl_opt.modeling.lowering.linear_rules import LINEAR_RULES, Lower, probed
 from icl_opt.modeling.lowering.registry import is_trusted, plain_name
 from icl_opt.modeling.lowering.rules import RULES, NoRule
-from icl_opt.modeling.lowering.trees import Node, as_array, constant_value, kinds, variables_in
+from icl_opt.modeling.lowering.trees import (
+    SHALLOW,
+    Node,
+    as_array,
+    constant_value,
+    kinds,
+    variables_in,
+    walk,
+)
 from icl_opt.program import Program
 
 
@@ -85,9 +94,18 @@ def _start(
         places = {key: own._replace(pieces=(piece,)) for key, own in places.items()}
     places |= {variable.id: builder.fresh(variable.shape) for variable in local}
 
+    depth = 0
+
     def visit(node: Node) -> Affine:
+        nonlocal depth
         if id(node) not in done:
-            done[id(node)] = node, _expression(builder, node, visit, places)
+            time_left()
+            outer, depth = depth, (depth + 1) % SHALLOW
+            # The rules call one another. Deeper down they go from the leaves up instead.
+            for below in () if depth else walk([node])[:-1]:
+                if isinstance(below, cp.Expression) and not below.is_constant():
+                    visit(below)
+            done[id(node)], depth = (node, _expression(builder, node, visit, places)), outer
         return done[id(node)][1]
 
     return builder, visit, places

@@ -11,6 +11,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from icl_opt.deadline import time_left
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import domains
@@ -18,6 +19,9 @@ from icl_opt.modeling.lowering.registry import Domain, class_names, entry_of
 from icl_opt.tolerances import EPS, FEASIBILITY, MAX_DEPTH
 
 Node: TypeAlias = Any  # a CVXPY expression or constraint
+
+# CVXPY asks its questions of a tree by recursion, which is safe to this depth.
+SHALLOW = 40
 
 
 def kinds(node: Node) -> tuple[str, ...]:
@@ -57,7 +61,25 @@ def walk(roots: Iterable[Node]) -> list[Node]:
                 "matrix operations, or add its terms in one flat sum."
             )
         order.append(node)
+    if max(depths.values(), default=0) > SHALLOW:
+        for node in order:
+            classified(node)
     return order
+
+
+def classified(node: Node) -> Node:
+    """The node, with CVXPY's answers about it cached, so that its parent's need no recursion."""
+    if node.args and isinstance(node, cp.Expression) and not hasattr(node, "icl_classified"):
+        node.icl_classified = True
+        for answer in (
+            node.is_constant,
+            node.is_nonneg,
+            node.is_nonpos,
+            node.is_convex,
+            node.is_concave,
+        ):
+            answer()
+    return node
 
 
 def variables_in(roots: Iterable[Node]) -> list[cp.Variable]:
@@ -130,13 +152,14 @@ def rewrite(roots: Sequence[Node], change: Callable[[Node, list[Node]], Node]) -
     """The trees with `change(node, new children)` for each node; `None` means no change."""
     done: dict[int, Node] = {}
     for node in walk(roots):
+        time_left()
         below = children(node)
         args = [done[id(child)] for child in below]
         new = change(node, args)
         if new is None:
             same = all(map(operator.is_, args, below))
             new = node if same else rebuild(node, args)
-        done[id(node)] = new
+        done[id(node)] = classified(new) if hasattr(node, "icl_classified") else new
     return [done[id(root)] for root in roots]
 
 
@@ -183,7 +206,7 @@ def constant_value(expression: cp.Expression) -> Any:
         return expression.value
     if "NegExpression" in kinds(expression):  # the usual form of the targets
         return -constant_value(expression.args[0])
-    variables = expression.variables()
+    variables = variables_in([expression])
     return evaluate(expression, {variable.id: np.ones(variable.shape) for variable in variables})
 
 

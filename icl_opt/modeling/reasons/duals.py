@@ -27,6 +27,9 @@ def dual_values(
     """For each constraint, a value for each of its dual variables; `None` where there are none."""
     region, live = region_of(domain), [each for each in declared if each.frozen is not None]
     nothing: DualValues = [None] * len(declared)
+    if found.duals is not None:
+        own = iter(found.duals)
+        return [_spread(each, None if each.frozen is None else next(own)) for each in declared]
     if region is None or found.exact is None or not declared:
         return nothing
     duals, rules = found.exact.duals, list(task.constraints)
@@ -59,6 +62,13 @@ def dual_values(
         else:
             result.append(_values(each, duals, number) if each.has_entries else None)
     return result
+
+
+def _spread(rule: Declared, values: list[Array] | None) -> list[Array] | None:
+    """CVXPY's duals of the frozen constraint, as those of the one given."""
+    if rule.frozen is None:
+        return [np.zeros(rule.shape)]
+    return values and ([rule.spread(values[0])] if rule.kind in ELEMENTWISE else values)
 
 
 def save_duals(declared: Sequence[Declared], values: DualValues) -> None:

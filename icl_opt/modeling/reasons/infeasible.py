@@ -44,13 +44,16 @@ class _Subsystems:
     """Parts of some constraints. A part is an array of pairs: a constraint, and an entry of it.
 
     The variables' attributes hold in every part.
+
+    Attributes:
+        is_hard: Whether the whole has no plain Farkas certificate, so that parts are slow to test.
     """
 
     def __init__(self, declared: Sequence[Declared], solver: str | None) -> None:
         self.declared, self.solver = [each for each in declared if each.count], solver
         pairs = ([k, e] for k, each in enumerate(self.declared) for e in range(each.count))
         self.whole = np.array(list(pairs), dtype=int).reshape(-1, 2)
-        self.has_doubts = False
+        self.has_doubts = self.is_hard = False
 
     def _by_constraint(self, part: Array) -> Iterator[tuple[Declared, Array]]:
         numbers, starts = np.unique(part[:, 0], return_index=True)
@@ -82,10 +85,12 @@ class _Subsystems:
         """
         if origins is not None and self.is_empty(part := self._owners(origins)):
             return part
-        with suppress(SolverError):
+        try:
             origins = farkas.support(self._program(self.whole)[0], self.solver)
             if self.is_empty(part := self._owners(origins)):
                 return part
+        except SolverError:
+            self.is_hard = True
         return self.whole if self.is_empty(self.whole) else None
 
     def _owners(self, origins: Array) -> Array:
@@ -183,7 +188,7 @@ def _explain(error: InfeasibleError, parts: _Subsystems, otherwise: str) -> None
     if part is None:
         explain(error, "" if parts.has_doubts else otherwise)
         return
-    is_least = len(part) <= _AT_ONCE
+    is_least = len(part) <= (_FEW if parts.is_hard else _AT_ONCE)
     part = parts.least(part) if is_least else part
     lead = "This cannot be met" if len(part) == 1 else "These cannot be met together"
     explain(error, f"{lead}: {parts.describe(part)}.", partial(parts.pairs, part, is_least))

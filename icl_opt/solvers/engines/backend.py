@@ -28,6 +28,7 @@ from icl_opt.geometry.sparse_basis import own_scheduler
 from icl_opt.geometry.symmetric import sparse_gram
 from icl_opt.muting import printing_to
 from icl_opt.program import Block, Program
+from icl_opt.solvers.engines.effort import afford
 from icl_opt.tolerances import SOLVER
 
 logger = logging.getLogger(__name__)
@@ -212,5 +213,6 @@ def by_cvxpy(program: Program, solver: str, accuracy: float, pull: float = 0.0) 
     )
     if solve(problem, solver, accuracy) not in SOLVED or x.value is None:
         return None
+    afford(problem.solver_stats.num_iters or 0)
     ys = [np.asarray(part.multipliers(), dtype=float) for part in parts]
     return Guess(x.value, ys) if all(np.isfinite(v).all() for v in (x.value, *ys)) else None

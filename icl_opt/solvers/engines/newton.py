@@ -16,13 +16,13 @@ import scipy.linalg as la
 
 from icl_opt.atoms import SQUARE
 from icl_opt.certificates.state import Guess, State
-from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Mix, Pick, Rows
 from icl_opt.geometry.symmetric import symmetric_inverse
 from icl_opt.program import Program
 from icl_opt.solvers.engines.definite import definite_start
+from icl_opt.solvers.engines.effort import afford
 from icl_opt.solvers.kkt import (
     DENSE_WIDTH,
     Hessian,
@@ -102,7 +102,8 @@ def descend(
     is_large = is_smooth and program.width > 200 and not program.has_determinant
     trial, factor, previous = evaluate(guess.x), None, math.inf
     for _ in range(200 if is_smooth else 60):
-        time_left()
+        if not afford():
+            break
         x, size = trial.state.x, math.sqrt(trial.gradient @ trial.gradient)
         if not tolerance < size < math.inf or (reach := mx.largest(x)) > FAR:
             break

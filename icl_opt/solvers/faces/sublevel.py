@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from icl_opt.atoms import Kink, SecondOrder
+from icl_opt.atoms import Kink
 from icl_opt.certificates import check
 from icl_opt.certificates.records import Approximation, ScaledGuess
 from icl_opt.certificates.verdict import lower_bound
@@ -19,7 +19,6 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.faces.feasibility import feasible_point
 from icl_opt.solvers.faces.norm_bounds import norm_bounds
-from icl_opt.solvers.reductions.scaling import scale
 
 
 class Unchecked(SolverError):
@@ -72,23 +71,6 @@ def near_optimum(
         )
     place = bounds.argmax()
     return Approximation(best, max(least, costs[place]) - bounds[place], guesses[place])
-
-
-def variation(program: Program, x: Array) -> float:
-    """About how much the cost varies near a solver's point.
-
-    The scaling around x goes by typical values of the rows, and a solver leaves 1e-9 where 0 is
-    meant. The mean value of the rows in kinks and norms is not misled by that.
-    """
-    scaling = scale(program)
-    pairs = zip(program.blocks, scaling.rows, strict=True)
-    values = [
-        np.abs(block.rows.at(x)) / unit
-        for block, unit in pairs
-        if isinstance(block.atom, SecondOrder) or not (block.is_sum or block.atom.is_constraint)
-    ]
-    mean = float(np.concatenate(values).mean()) if values else 0.0
-    return max(scale(program, x).cost, scaling.cost * mean)
 
 
 def sublevel_set(program: Program, x: Array, slack: float) -> tuple[Program, Array]:

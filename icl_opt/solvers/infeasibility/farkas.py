@@ -112,5 +112,5 @@ def support(program: Program, solver: str | None) -> Array:
         split = map(Block.inequalities, (block.rows, block.rows.negated()))
         blocks += split if block.is_equality else [block]
     loosened = with_margin(rules.with_blocks(blocks), np.zeros(rules.width))
-    solution = solve(loosened, solver, for_face=False)
+    solution = solve(loosened, solver, for_face=False, persists=loosened.is_linear)
     return binding_rows(rules.with_blocks(blocks), solution)

@@ -20,6 +20,7 @@ from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.engines.definite import semidefinite
+from icl_opt.solvers.engines.effort import counted
 from icl_opt.solvers.faces.feasibility import feasible_point, with_margin
 from icl_opt.solvers.faces.interior import relative_interior
 from icl_opt.solvers.faces.rays import with_ray_proofs
@@ -44,6 +45,7 @@ def solve_or_refute(
     feasible: bool,
     for_face: bool = True,
     room: float = math.inf,
+    is_priced: bool = False,
 ) -> Solution:
     """`solve`, with a minimizer that is near the data; or the error that a certificate supports.
 
@@ -53,8 +55,10 @@ def solve_or_refute(
     Args:
         feasible: Whether the constraints are known to have a point.
         room: See `interior_or_refute`.
+        is_priced: See `Search`.
     """
-    search, doubtful, is_due = Search(program, solver, start, feasible=feasible), None, True
+    search = Search(program, solver, start, feasible=feasible, is_priced=is_priced)
+    doubtful, is_due = None, True
     refuter = _Refuter(program, solver, start, feasible, room)
     for attempt in search.attempts():
         for solution in search.solutions(attempt):
@@ -80,6 +84,7 @@ class _Refuter:
     is_feasible: bool
     room: float
 
+    @counted()
     def _refuse_empty(self) -> None:
         if not self.is_feasible:
             linear = Constraints.of(self.program).linear.program(self.program)
@@ -100,8 +105,10 @@ class _Refuter:
             return with_ray_proofs(better, self.solver)
         return better
 
+    @counted()
     def refute(self, guess: Array | None, is_last: bool) -> None:
-        """Raise the error that explains a failure, if a certificate for one is found."""
+        """Raise the error that explains a failure, if a certificate for one is found. An inexact
+        answer would then be wrong, so this has no price."""
         try:
             self._refuse_empty()
             _refuse_singular(self.program, guess, self.solver)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp
+from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp, SecondOrder
 from icl_opt.certificates.units import Scaling
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import Ties, column_scales, power_of_two
@@ -344,3 +344,20 @@ def is_large_and_sparse(program: Program) -> bool:
         return False
     entries = sum(mx.row_counts(rows.main).sum() for rows in program.all_rows())
     return bool(entries < program.width**2 / 8)
+
+
+def variation(program: Program, x: Array) -> float:
+    """About how much the cost varies near a solver's point.
+
+    The scaling around x goes by typical values of the rows, and a solver leaves 1e-9 where 0 is
+    meant. The mean value of the rows in kinks and norms is not misled by that.
+    """
+    scaling = scale(program)
+    pairs = zip(program.blocks, scaling.rows, strict=True)
+    values = [
+        np.abs(block.rows.at(x)) / unit
+        for block, unit in pairs
+        if isinstance(block.atom, SecondOrder) or not (block.is_sum or block.atom.is_constraint)
+    ]
+    mean = float(np.concatenate(values).mean()) if values else 0.0
+    return max(scale(program, x).cost, scaling.cost * mean)

@@ -17,11 +17,11 @@ import scipy.sparse as sp
 from icl_opt.atoms import SQUARE, LogDet
 from icl_opt.certificates import check
 from icl_opt.certificates.state import Guess, State
-from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers import kkt
+from icl_opt.solvers.engines.effort import afford
 from icl_opt.solvers.refinement.crossover import crossover
 from icl_opt.solvers.refinement.sides import ActiveSet
 from icl_opt.solvers.refinement.step import Move, Stepper
@@ -130,8 +130,7 @@ class Refinement:
         visits: Counter[bytes] = Counter()
         extra_steps = 0
         while self._steps < _STEPS and self._stalls <= _STALLS and self._changes <= pivots:
-            time_left()
-            if (trial := self.step()) is None or self.is_finished(trial):
+            if not afford() or (trial := self.step()) is None or self.is_finished(trial):
                 break
             if (extra_steps := extra_steps + (self.found is not None)) == _EXTRA_STEPS:
                 break

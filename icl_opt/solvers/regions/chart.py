@@ -17,7 +17,7 @@ from icl_opt.program import Block, Constraints, Program, Term
 from icl_opt.solvers.reductions.scaling import scale
 from icl_opt.solvers.regions.queries import center_of
 from icl_opt.solvers.regions.region import Region
-from icl_opt.tolerances import CONTAINS, MAX_DEPTH
+from icl_opt.tolerances import CONTAINS
 
 
 class Chart(NamedTuple):
@@ -69,7 +69,7 @@ class _Test:
                     _as_norms(block) if isinstance(block.atom, SecondOrder) else block, is_cap
                 )
         bounded = {int(cap) for _, caps, _ in self._floors for cap in caps}
-        self.is_valid &= len(bounded) == len(self._caps) and self._depth() < MAX_DEPTH
+        self.is_valid &= len(bounded) == len(self._caps) and self._depth() <= len(self._caps)
 
     def _sort(self, block: Block, is_cap: Array) -> None:
         """Keep each row as a plain inequality, a floor under one cap, or another condition."""
@@ -90,9 +90,9 @@ class _Test:
             self._others.append(block.take(rest))
 
     def _depth(self) -> int:
-        """How deeply caps rest on one another; `MAX_DEPTH` if they do so in a circle."""
+        """How deeply caps rest on one another; more than there are, if they do so in a circle."""
         self._passes, is_open = 0, np.isin(np.arange(len(self._center)), self._caps) * 1.0
-        while is_open.any() and self._passes < MAX_DEPTH:
+        while is_open.any() and self._passes <= len(self._caps):
             waits = np.zeros(len(is_open))
             for block, caps, _ in self._floors:
                 above = (block.rows.main + abs(block.rows.main)) @ is_open

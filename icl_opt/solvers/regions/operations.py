@@ -147,9 +147,10 @@ def start_in(region: Region, joined: Program) -> Array:
 
 
 def decided(run: Callable[[Judge], Optimum], within: Region, doubts: tuple[str, ...]) -> Optimum:
-    """Run a step. After a close call, run it at both ends too, and doubt it unless they agree."""
+    """Run a step. After a close call, run it at both ends too, and doubt it unless they agree.
+    That is of no use if the set is in doubt already."""
     found = run(Judge())
-    if found.verdict is not None and found.verdict.judge.close:
+    if found.verdict is not None and found.verdict.judge.close and not (doubts or within.doubts):
         with suppress(ICLError):
             ends = (run(Judge(level)).verdict for level in (SURELY_ZERO, SURELY_NONZERO))
             found = replace(found, verdict=found.verdict.confirmed_by(filter(None, ends)))

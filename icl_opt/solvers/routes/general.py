@@ -22,17 +22,24 @@ from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Constraints, Program
+from icl_opt.solvers.engines.effort import counted, set_price
 from icl_opt.solvers.engines.heads.head import suits
 from icl_opt.solvers.faces.compression import compressed_solutions
 from icl_opt.solvers.faces.feasibility import feasible_point, quick_point
 from icl_opt.solvers.faces.interior import relative_interior
 from icl_opt.solvers.faces.sensitivity import with_drift
-from icl_opt.solvers.faces.sublevel import Unchecked, near_optimum, sublevel_set, variation
+from icl_opt.solvers.faces.sublevel import Unchecked, near_optimum, sublevel_set
 from icl_opt.solvers.faces.tidy import described, face_of
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import Unrefined
 from icl_opt.solvers.reductions.factors import shortened
-from icl_opt.solvers.reductions.scaling import is_far, is_large_and_sparse, scale, uniform
+from icl_opt.solvers.reductions.scaling import (
+    is_far,
+    is_large_and_sparse,
+    scale,
+    uniform,
+    variation,
+)
 from icl_opt.solvers.regions.duals import duals_of, numbered_multipliers
 from icl_opt.solvers.regions.operations import (
     decided,
@@ -88,15 +95,19 @@ class _Route:
         found = self._without_inequalities(ready, judge) or self._by_multipliers(ready, judge)
         return self._with_valid_duals(found, ready.program)
 
+    @counted()
     def _by_multipliers(self, ready: Prepared, judge: Judge) -> Optimum:
         program, start, is_feasible, _ = ready
         try:
             if self._solution is None or program is not self.joined:
-                self._solution = solve_or_refute(program, self.solver, start, feasible=is_feasible)
+                self._solution = solve_or_refute(
+                    program, self.solver, start, feasible=is_feasible, is_priced=True
+                )
         except Unrefined as error:
             if (found := self._by_compression(ready, judge)) is not None:
                 return found
-            claim = near_optimum(uniform(program), error.guesses, start, self.solver)
+            with counted():
+                claim = near_optimum(uniform(program), error.guesses, start, self.solver)
             return self._sublevel(program, claim, error, judge)
         solution = with_drift(self._solution, judge.level)
         try:
@@ -141,6 +152,7 @@ class _Route:
             found, multipliers=numbered_multipliers(duals, self.joined, self.step), duals=duals
         )
 
+    @counted()
     def _without_inequalities(self, ready: Prepared, judge: Judge) -> Optimum | None:
         """The minimizers, if the inequalities admit some that the cost has without them.
 
@@ -150,6 +162,7 @@ class _Route:
         program, trial = ready.program, Judge(judge.level, [*judge.close], [*judge.doubts])
         if not _may_ignore_inequalities(program):
             return None
+        set_price()
         free = program.with_blocks([*program.equalities.blocks, *program.costs])
         with suppress(InfeasibleError, NoMinimizerError, SolverError):
             solution = solve_or_refute(free, self.solver, ready.start, feasible=True)

@@ -14,10 +14,10 @@ import numpy as np
 
 from icl_opt.certificates import check
 from icl_opt.certificates.state import Guess
-from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
+from icl_opt.solvers.engines.effort import afford
 from icl_opt.solvers.refinement.path.fixed import Fixed
 from icl_opt.solvers.refinement.path.pairs import least_gaps, product
 from icl_opt.solvers.refinement.path.point import Point
@@ -53,8 +53,11 @@ def _last_changes(point: Point) -> Iterator[Guess]:
     waiting = None
     with suppress(RuntimeError, np.linalg.LinAlgError):
         for _ in range(_STEPS):
-            time_left()
-            if point.gap < EPS**3 or (change := _step(point, PathSystem(point))) is None:
+            if (
+                not afford()
+                or point.gap < EPS**3
+                or (change := _step(point, PathSystem(point))) is None
+            ):
                 break
             waiting = change
             if SURELY_ZERO * point.gap < check.ROUNDING**2 and not point.is_undecided:

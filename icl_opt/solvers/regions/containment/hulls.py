@@ -91,7 +91,8 @@ class OrthogonalHull(Hull):
         for _ in range(2):
             moves = moves - self._solved(rows.main @ moves)
         noise = EPS * (rows.sizes @ np.abs(moves))
-        return moves, self._solved(noise * mx.gaussian(len(noise), noise.shape[1], 5))
+        left = rows.main @ moves  # all that there is, in the unknowns that the equations fix
+        return moves, self._solved(noise * mx.gaussian(len(noise), noise.shape[1], 5) + left)
 
 
 class RowHull(Hull):
