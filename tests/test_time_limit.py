@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import icl_opt as icl
 from icl_opt import deadline
+from icl_opt.modeling import solving
 from icl_opt.solvers.engines import backend
 
 MINUTE = 60.0
@@ -19,6 +20,14 @@ MINUTE = 60.0
 def clock(monkeypatch):
     ticks = itertools.count(step=MINUTE)
     monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+
+
+def test_the_limit_is_heard_while_a_loop_is_lowered(monkeypatch):
+    x = cp.Variable(50)
+    task = icl.Task(x[0], constraints=[x[k] >= x[k + 1] for k in range(49)])
+    monkeypatch.setattr(solving, "minimize", None)
+    with pytest.raises(icl.TimeLimitError):
+        icl.IdealLearner(x, time_limit=20 * MINUTE).learn(task)
 
 
 def by_argmin(x, **options):

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 
@@ -164,7 +165,9 @@ def _conjugate_gradients(product: Callable[[Array], Array], right: Array, diagon
     """With Jacobi's preconditioner. SciPy's spends longer on its wrappers than on these steps."""
     x, residual, direction, before = np.zeros(len(right)), right.copy(), 0 * right, 1.0
     enough = max(1e-5, 1e-12 * float(np.linalg.norm(right))) ** 2
-    for _ in range(1000):
+    for step in range(1000):
+        if step % 100 == 99:
+            time_left()
         if residual @ residual < enough:
             break
         scaled = residual / diagonal

@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
+from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import column_scales
 from icl_opt.geometry.judge import Judge
@@ -48,6 +49,7 @@ def _singletons(
     taken_rows, taken_columns = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)]
     numbers, lean = np.arange(len(columns), dtype=float), 0
     while True:
+        time_left()
         left = 1.0 * columns
         single = np.flatnonzero(rows & (pattern @ left == 1) & (sure @ left == 1))
         lean += len(single) < least

@@ -12,6 +12,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
+from icl_opt.deadline import time_left
 from icl_opt.errors import TaskError
 from icl_opt.tolerances import EPS, MAX_DENSE_BYTES, NONZERO
 
@@ -381,6 +382,8 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
     chunk = max(4 * width, 2**18 // max(width, 1))
     factor = np.zeros((0, width))
     for start in range(0, rows if width else 0, chunk):
+        if start:
+            time_left()
         part, held = dense(matrix[start : start + chunk]), len(factor)
         work = np.empty((held + len(part), width), order="F")
         work[:held], work[held:, :columns] = factor, part

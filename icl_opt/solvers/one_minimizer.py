@@ -123,8 +123,10 @@ class Search:
         for attempt in attempts(
             self._first.small, self._solver, self._start is not None, self._is_inside
         ):
-            if not afford(0) or (attempt.form == "backup" and self._has_answer()):
+            if not afford(0):
                 return
+            if attempt.form == "backup" and self._has_answer():
+                continue
             # A guess that was pulled towards the origin understates the sizes.
             if attempt.form != "sized" or not (self._first is self._initial or self._stays_near):
                 yield attempt

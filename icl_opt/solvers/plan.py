@@ -75,17 +75,18 @@ def attempts(
     plain = Attempt(conic[0], "declared", accuracy=SUBLEVEL)
     is_graded = near and inside and _is_graded(program)
     is_strict = near and not (direct or is_graded) and bool(program.terms)
+    is_small_qp = quadratic and not program.is_linear and width <= presolve.DENSE
     table = [
         (Attempt("proximal", "scaled", 6), is_strict and width <= MANY),
         (Attempt("start", "scaled", many if is_graded else 6), direct or (near and not is_large)),
         (Attempt(methods[0], "scaled"), True),
         (Attempt(methods[0], "sized"), is_large),
+        (Attempt("HIGHS", "backup", accuracy=SUBLEVEL), is_small_qp),
         (plain, is_large),
         *((Attempt(method, "reduced"), width <= presolve.DENSE) for method in methods),
         *((Attempt(m, "centered", many), not has_large_matrices(program)) for m in methods),
         (Attempt("start", "centered", many), near),
         (plain, not is_large),
-        (Attempt("HIGHS", "backup", accuracy=SUBLEVEL), quadratic and solver != "HIGHS"),
         *((Attempt(name, "backup", accuracy=SUBLEVEL), True) for name in conic[1:]),
     ]
     return [attempt for attempt, applies in table if applies]

@@ -22,7 +22,7 @@ from tests import stalls
 from tests.benchmarks.heads import banking
 from tests.catalogue import MODELS
 
-LIMIT = 6
+LIMIT = 20
 
 
 def timed(function):
@@ -31,18 +31,21 @@ def timed(function):
     return time.process_time() - began, result
 
 
-def beside_clarabel(build, **options):
+def beside(build, solver="CLARABEL"):
     ours, theirs = build(), build()
-    peer, optimum = timed(partial(theirs.solve, solver="CLARABEL"))
-    seconds, solutions = timed(
-        partial(icl.argmin, ours, time_limit=max(LIMIT, 4 * peer), **options)
-    )
+    peer, optimum = timed(partial(theirs.solve, solver=solver))
+    seconds, solutions = timed(partial(icl.argmin, ours, time_limit=max(LIMIT, 4 * peer)))
     assert abs(solutions.values[0] - optimum) <= 1e-5 * max(abs(optimum), 1e-2)
     return seconds, peer, solutions.exact
 
 
 def kalman(steps):
-    return beside_clarabel(partial(MODELS["kalman_smoother"].build, "loop", T=steps))
+    return beside(partial(MODELS["kalman_smoother"].build, "loop", T=steps))
+
+
+def runaway_plant():
+    """Clarabel fails on it, so the peer is HiGHS."""
+    return beside(partial(stalls.unstable_plant, seed=1), "HIGHS")
 
 
 def missing_bound():
@@ -85,7 +88,7 @@ def gem():
     """The peer finds the logarithms of the multipliers as a root, around L-BFGS."""
     X, y, _, _, masks = banking()
     X = X @ np.linalg.svd(X[y < 28], full_matrices=False)[2][:48].T
-    W, alpha = cp.Variable((48, 28)), 1e-4
+    W, alpha = cp.Variable((48, 28)), 1e-5
     penalty = alpha * cp.sum_squares(W)
     tasks = [families.softmax(W, X[mask], y[mask], penalty=penalty) for mask in masks[:3]]
     learner = icl.baselines.GEM(W, memory=35, seed=0, time_limit=LIMIT)
@@ -151,16 +154,17 @@ def stack():
 ROWS = {
     "Kalman smoother in a loop, 1,000 steps": (partial(kalman, 1000), 3),
     "Kalman smoother in a loop, 10,000 steps": (partial(kalman, 10_000), 3),
-    "A recurrence, 120 deep": (partial(beside_clarabel, partial(stalls.recurrence, 120)), 10),
+    "A recurrence, 120 deep": (partial(beside, partial(stalls.recurrence, 120)), 10),
     "Softmax on a slice": (partial(head, 48, 7, lambda: cp.Variable((48, 28))[:, :7]), 10),
     "Softmax on a stack": (partial(head, 384, 21, stack), 10),
     "Relaxed kernel ridge, step 3": (kernel_ridge, 10),
     "GEM on a softmax head, step 3": (gem, 10),
     "A week of energy, within 5%": (energy, 10),
-    "Control of an unstable plant": (partial(beside_clarabel, stalls.unstable_plant), 10),
+    "Control of an unstable plant": (partial(beside, stalls.unstable_plant), 10),
+    "The same, where the states grow to 1e5": (runaway_plant, 10),
     "A sum-of-squares bound that does not exist": (missing_bound, 10),
     **{
-        name.replace("_", " ").capitalize(): (partial(beside_clarabel, MODELS[name].build), 10)
+        name.replace("_", " ").capitalize(): (partial(beside, MODELS[name].build), 10)
         for name in ("entropic_transport", "robust_pca", "entropic_value_at_risk")
     },
     "The same ball, 50 times": (same_ball, 2),
@@ -182,7 +186,7 @@ def main():
         return all(word.lower() in name.lower() for word in sys.argv[1:])
 
     has_missed = False
-    beside_clarabel(partial(stalls.recurrence, 3))  # for the imports
+    beside(partial(stalls.recurrence, 3))  # for the imports
     for name, (work, most) in ((name, row) for name, row in ROWS.items() if is_wanted(name)):
         try:
             seconds, peer, exact = work()

@@ -118,7 +118,7 @@ def doubling(op):
         ([ONE, spread(999), MEAN], "more memory"),
         (doubling("maximum"), "more memory"),
         (doubling("add"), "a sum itself"),
-        ([ONE, *({"op": "neg", "args": [k], "shape": []} for k in range(300))], "200 levels"),
+        ([ONE, *({"op": "neg", "args": [k], "shape": []} for k in range(9000))], "more memory"),
         ([ONE, {"op": "neg", "args": [1], "shape": []}], "from 0 to 0"),
         ([ONE, {"op": "neg", "args": [0], "shape": [2]}], "shape must be ()"),
         ([{"op": "system"}], "a name that the format knows"),

@@ -125,9 +125,9 @@ def test_a_bound_whose_parameter_has_changed_does_not_clip_the_point(tmp_path):
     assert_allclose(reloaded(learner, tmp_path).w.value, [1, 1])
 
 
-def test_loaded_tasks_have_losses_and_attributes_but_no_family(tmp_path):
+def test_loaded_tasks_have_losses_and_attributes_but_no_family_of_the_users(tmp_path):
     w = cp.Variable(1)
-    learner, task = icl.RelaxedLearner(w, 1), icl.families.absolute(w, np.ones((3, 1)), [0, 1, 5])
+    learner, task = icl.RelaxedLearner(w, 1), icl.family(lambda w, y: cp.abs(w - y))(w, [0, 1, 5])
     task.priority = 3
     learner.learn(task)
     task = reloaded(learner, tmp_path, w).past[0].task

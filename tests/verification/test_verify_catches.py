@@ -177,7 +177,7 @@ def test_a_conflict_with_a_wrong_set_is_not_blamed_on_the_tasks(monkeypatch):
 
 def test_a_conflict_that_the_learner_misses(monkeypatch):
     def blind(current, domain, task):
-        solutions, value, _ = minimize_over(current, task)
+        solutions, value, *_ = minimize_over(current, task)
         return Advance(solutions, value, value)
 
     monkeypatch.setattr(ideal, "advance", blind)

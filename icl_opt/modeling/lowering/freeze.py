@@ -11,6 +11,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from icl_opt.deadline import time_left
 from icl_opt.errors import TaskError
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering.copies import (
@@ -129,6 +130,7 @@ def check_convex(frozen: Frozen) -> None:
     """Refuse a loss or a constraint that the rules of DCP cannot show to be convex."""
     # Children come first, so that CVXPY's cached recursion stays shallow.
     for node in filter(lambda node: node.args, walk([frozen.expression, *frozen.constraints])):
+        time_left()
         if isinstance(node, cp.Constraint):
             sound = node.is_dcp() and "FiniteSet" not in kinds(node)
         else:

@@ -14,6 +14,7 @@ from icl_opt.atoms import Semidefinite
 from icl_opt.certificates.records import ScaledGuess
 from icl_opt.certificates.state import Guess, State
 from icl_opt.certificates.units import Scaling
+from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
@@ -56,6 +57,7 @@ def independent_columns(program: Program) -> Array:
         bounded |= (1.0 * (pattern @ np.ones(len(used)) == 1)) @ pattern > 0
     if np.count_nonzero(used & ~bounded) > np.count_nonzero(used) // 2:
         main, sizes = _balanced_rows(program, count)
+        time_left()
         if mx.is_dense(main) or len(used) <= DENSE:
             tall = main.shape[0] > 3 * len(used)
             matrix = (mx.triangle(main) if tall else mx.dense(main)) / mx.nonzero(

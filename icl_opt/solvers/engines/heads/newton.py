@@ -232,8 +232,8 @@ class Iteration:
             return "failed" if step.reach > _NEAR and step.size < EPS**0.5 * self._scale else ""
         if np.array_equal(y > 0, old > 0) and np.all(np.abs(y - old) <= 0.05 * y):
             self.phase = Phase.HELD
-        else:
-            self._softness = self._softness / 5
+        else:  # the Lagrangian curves more as the multipliers grow, and the penalties keep pace
+            self._softness = _softness(self.point, y, self.is_margin)
         self._best, self._stalls = max(step.size, gap), 0
         # Beyond that growth, the cost is lost in the rounding of the bounds.
         return "failed" if self._set_multipliers(y) > 1 / EPS else ""
