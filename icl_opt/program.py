@@ -266,6 +266,16 @@ class Program:
             return replace(self, size=size, extra=extra)
         return self.with_rows(move, size=size, extra=extra)
 
+    def placed_head(self, places: Array, size: int) -> Program:
+        """`placed`, for a head whose columns lie apart, as those of a stack do. Its rows stay
+        shared between the runs of columns that lie together, unless a term needs whole rows."""
+        count = max((rows.columns for rows in self.all_rows()), default=1)
+        starts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+        run = int(np.gcd.reduce([count, size, *starts, *places[starts]]))
+        run = run if all(term.atom.width == 1 for term in self.terms) else 1
+        own = self.with_rows(lambda rows: rows.expanded(run))
+        return own.placed(np.append(places, size + np.arange(self.extra)), size, self.extra)
+
     def joined(self, other: Program) -> Program:
         """This program's blocks and then the other's, each with its own extra coordinates."""
         total, own = self.extra + other.extra, np.arange(other.width)

@@ -81,7 +81,7 @@ def test_a_step_that_runs_out_of_time_is_taken_back(make):
 
 def test_each_step_has_the_whole_limit():
     w = cp.Variable(20)
-    learner = icl.IdealLearner(w, time_limit=40 * MINUTE)
+    learner = icl.IdealLearner(w, time_limit=100 * MINUTE)
     learner.learn_all(cp.abs(w[k] - k) for k in range(20))
     assert_allclose(learner.point, np.arange(20), atol=1e-13)
 

@@ -171,10 +171,12 @@ class Rows:
         magnitude = None if self.magnitude is None else change(self.magnitude)
         return Rows(change(self.main), self.shift, self.columns, self.noise, magnitude, self.origin)
 
-    def expanded(self) -> Rows:
-        if self.columns == 1:
+    def expanded(self, columns: int = 1) -> Rows:
+        """The same rows, shared between fewer columns: a divisor of their own."""
+        if self.columns <= columns:
             return self
-        return replace(self.with_matrices(lambda m: mx.repeated(m, self.columns)), columns=1)
+        count = self.columns // columns
+        return replace(self.with_matrices(lambda m: mx.repeated(m, count)), columns=columns)
 
     def shared(self, columns: int) -> Rows:
         """The inverse of `expanded`, for declared rows that act alike on so many columns."""

@@ -174,6 +174,8 @@ class Declaration:
 
         With `explicit`, affine operations are plain rows, however dense that makes them.
         """
+        if self.head is not None and not explicit:
+            return self._from_head(self.cheapest.program, space)
         if self.lowered.is_explicit or not explicit:
             program = self.lowered.program
         else:
@@ -184,9 +186,20 @@ class Declaration:
         """`program`, with the errors that the precision of the data gives to its entries."""
         if (program := self.program(space, explicit)) is None or not self.error:
             return None if program is None else Data(program)
-        loss, *rules = twins([self.loss, *self.constraints])
-        twin = lower(loss, rules, self.variables, self.local, explicit, self.pads).program
+        if self.head is not None and not explicit:
+            return Data.between(program, self._from_head(self.head[0].twin(), space), self.error)
+        twin = self.twin(explicit)
         return Data.between(program, twin and space.place(twin, self.variables), self.error)
+
+    def twin(self, explicit: bool = False) -> Program | None:
+        """Its program, with each imprecise entry moved by its error."""
+        loss, *rules = twins([self.loss, *self.constraints])
+        return lower(loss, rules, self.variables, self.local, explicit, self.pads).program
+
+    def _from_head(self, program: Program | None, space: Space) -> Program | None:
+        assert self.head is not None
+        places = space.columns(self.variables)[self.head[1]]
+        return program and program.unpadded().placed_head(places, space.size)
 
     def squares(self, space: Space) -> Squares | None:
         """The loss as a sum of squares, if that is all the task is."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms import LogDet, Logistic, LogSumExp, OnOrthant, Semidefinite
+from icl_opt.atoms import SQUARE, LogDet, Logistic, LogSumExp, OnOrthant, Semidefinite
 from icl_opt.certificates.verdict import cost_range
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
@@ -250,7 +250,11 @@ def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
             return step._replace(solutions=view.outward(step.solutions))
     region, within = region_of(current), region_of(domain)
     is_precise = current.precision is None and not declaration_of(task).error
-    program = None if view else declaration_of(task).program(current.space)
+    program = declaration_of(task).cheapest.program
+    if program is not None and all(term.atom == SQUARE for term in program.terms):
+        program = declaration_of(task).program(current.space)
+    else:
+        program = None
     if program is not None and region is not None and within is not None and is_precise:
         fit = bases.least_squares(region, program, within)
         if fit is not None:

@@ -183,10 +183,7 @@ class PlacedRegion(Region):
 
     @cached_property
     def program(self) -> Program:
-        own = self.inner.program
-        return own.placed(
-            np.append(self.places, self.size + np.arange(own.extra)), self.size, own.extra
-        )
+        return self.inner.program.placed_head(self.places, self.size)
 
     @property
     def inside(self) -> Array:
