@@ -150,3 +150,19 @@ def test_a_fit_of_zero_has_the_rounding_of_its_targets(make):
     assert learner.solutions.issubset(exact.solutions)
     step = learner.learn(cp.square(2 * w[0] + w[1]))
     assert step.exact and not step.conflict
+
+
+@pytest.mark.parametrize(
+    "centered",
+    [
+        lambda x: cp.sum(x - cp.sum(x) / 30),
+        lambda x: sum(x[k] - cp.sum(x) / 30 for k in range(30)),
+        lambda x: sum(x[k] - sum(x[j] for j in range(30)) / 30 for k in range(30)),
+        lambda x: cp.sum((np.eye(30) - 1 / 30) @ x),
+        lambda x: cp.sum(np.ones((2, 30)) @ ((np.eye(30) - 1 / 30) @ x)),
+    ],
+)
+def test_coefficients_that_cancel_are_zero(centered):
+    x = cp.Variable(30)
+    solutions = icl.argmin(cp.Problem(cp.Minimize(cp.square(centered(x) - 1))))
+    assert (solutions.dim, solutions.values) == (30, [1])

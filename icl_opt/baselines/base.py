@@ -9,6 +9,7 @@ from icl_opt.learners.base import Learner
 from icl_opt.learners.records import Outcome, Record
 from icl_opt.learners.sampling import SamplingLearner
 from icl_opt.modeling.sets.base import ConvexSet
+from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.task import Task
 
 
@@ -20,7 +21,9 @@ class Baseline(Learner, ABC):
         """Solve the program of the `compile` that is defined beside this method."""
 
     def _own_choice(self, solutions: ConvexSet) -> Array:
-        """The minimizer nearest to the last point."""
+        """The minimizer nearest to the last point; or a solver's, if that will do."""
+        if not self._needs_sets and isinstance(solutions, SublevelSet):
+            return solutions.vector
         return solutions.project(self._vector)
 
     def _remember(self, task: Task, outcome: Outcome) -> Record | None:

@@ -51,7 +51,7 @@ class GEM(Episodic):
 
     def _allowed(self) -> _Allowed:
         """A bound at a loss's minimum has no interior, so it is replaced by the minimizers."""
-        if not self._learner_state.exact:  # a solver needs no interior, and no point is a minimizer
+        if not self._needs_sets:  # a solver needs no interior, and no point is a minimizer
             return _Allowed(self._domain, [record.task for record in self._past])
         if self.memory is None and not self._shows_records:
             return _Allowed(self._solutions, [])
@@ -87,7 +87,7 @@ class GEM(Episodic):
     def _solve_directly(self, task: Task) -> Outcome:
         within, tasks = self._allowed()
         program = bounded(within, task, self._limits(tasks))
-        if not tasks and self._learner_state.exact:
+        if not tasks and self._needs_sets:
             step = advance(within, self._domain, task)
             outcome = self._outcome(task, Minimum(step.solutions, step.value), program)
             return outcome._replace(duals=self._duals(program, None))

@@ -26,6 +26,10 @@ class Sequential(Baseline):
         time_limit: The seconds for each step, after which it fails with `TimeLimitError`.
     """
 
+    @property
+    def _needs_sets(self) -> bool:
+        return True
+
     def compile(self, task: Task) -> cp.Problem:
         """The task alone, over the domain. The next point is its nearest minimizer."""
         return cp.Problem(cp.Minimize(task.loss), [*task.constraints, *self.domain])

@@ -291,6 +291,18 @@ class ConicAnswer(NamedTuple):
         sizes = [max(floor, *map(largest, parts)) for parts in self._sums()]
         return largest(ratios(np.array(misses), np.array(sizes)))
 
+    def unscaled_residual(self) -> float:
+        """The same in the user's units, where a row or a column may be small beside the others. So
+        each is also held against its own entries."""
+        (primal, dual, _), sizes = map(sum, self._sums()), abs(self.A)
+        rows = sizes @ np.full(len(self.x), largest(self.x)) + np.abs(self.b)
+        columns = sizes.T @ np.full(len(self.y), largest(self.y)) + np.abs(self.c)
+        if self.P is not None:
+            columns = columns + abs(self.P) @ np.full(len(self.x), largest(self.x))
+        # A row with no entries is a constant in a cone.
+        own = ratios(primal * (rows > 0), rows), ratios(dual, columns)
+        return max(self.residual(0.0), *map(largest, own))
+
     @property
     def cost_terms(self) -> float:
         return max(map(largest, self._sums()[-1]))

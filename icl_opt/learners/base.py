@@ -421,13 +421,19 @@ class Learner:
         """The task's infimum over the domain, and its minimizers there if it has any."""
         own = self._learner_state.own
         if own is None or own[0] is not task:
-            rough = None if self._learner_state.exact else rough_minimum(self._domain, task)
+            rough = None if self._needs_sets else rough_minimum(self._domain, task)
             own = (task, rough.value, rough) if rough else (task, *infimum_over(self._domain, task))
             self._replace_state(own=own)
         return own[1:]
 
     def _minimized(self, program: StepProgram) -> Minimum:
-        return program.minimized(self._learner_state.exact)
+        return program.minimized(self._needs_sets)
+
+    @property
+    def _needs_sets(self) -> bool:
+        """Whether a solver's point will not do, since the learner must choose among them all."""
+        state = self._learner_state
+        return state.exact or state.start is not None or users_method(self, "choose") is not None
 
     def _solve(self, task: Task) -> Outcome:
         return self._solve_compiled(task) if self._is_variant else self._solve_directly(task)

@@ -11,6 +11,7 @@ import numpy as np
 from icl_opt.errors import TaskError, naming
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
+from icl_opt.learners.memory import weighted_rows
 from icl_opt.learners.records import Record, describe_record, provenance_of
 from icl_opt.modeling import arguments
 from icl_opt.modeling.data import as_rows
@@ -46,15 +47,13 @@ class Buffer:
 
 def shared(buffer: Buffer, records: Sequence[Record], random: np.random.Generator) -> list[Record]:
     """The records, each with its share of the buffer."""
-    for record in records:
-        declaration_of(record.task).family("memory")
+    sizes, kept = np.array([len(weighted_rows(record.task)) for record in records]), []
     if isinstance(buffer.select, str) and buffer.select == "balanced":
         _classes(records[-1].task)  # a task is refused at its own step, and not when it must shrink
-    sizes, kept = np.array([_samples(record) for record in records]), []
-    for record, size, count in zip(records, sizes, shares(sizes, buffer.total), strict=True):
-        if 0 < count < size:
+    for record, count in zip(records, shares(sizes, buffer.total).tolist(), strict=True):
+        if 0 < count != record.task.samples:
             with naming(f"the memory of {describe_record(record)}"):
-                task = record.task.subset(np.sort(_rows(buffer, record, int(count), random)))
+                task = record.task.subset(np.sort(_rows(buffer, record, count, random)))
             record = Record(task, None, record.point, provenance_of(record)._replace(draws=None))
         kept += [record] if count else []
     return kept
@@ -70,25 +69,16 @@ def shares(sizes: Array, total: int) -> Array:
     return counts
 
 
-def _samples(record: Record) -> int:
-    if record.task.samples is None:
-        raise TaskError(
-            f"`memory` needs one row for each sample, and {describe_record(record)} has data of "
-            "several lengths."
-        )
-    return record.task.samples
-
-
 def _rows(buffer: Buffer, record: Record, count: int, random: np.random.Generator) -> Array:
     if callable(buffer.select):
-        rows = as_rows(buffer.select(record, count), _samples(record))
+        rows = as_rows(buffer.select(record, count), record.task.samples or 0)
         if not len(rows) == len(set(rows)) == count:
             raise TaskError(
                 f"select must give {count} different rows; got {len(rows)}, of which "
                 f"{len(set(rows))} differ."
             )
         return rows
-    order = random.permutation(_samples(record))
+    order = random.permutation(weighted_rows(record.task))
     if buffer.select == "uniform":
         return order[:count]
     classes = _classes(record.task)[order]

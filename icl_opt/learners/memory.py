@@ -8,6 +8,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.errors import TaskError
+from icl_opt.geometry.matrices import Array
 from icl_opt.modeling import arguments
 from icl_opt.modeling.head_view import HeadView
 from icl_opt.modeling.lowering.copies import factor_constant
@@ -33,11 +35,18 @@ def sampled(task: Task, memory: int | None, seed: int, step: int) -> Task:
     """The task on `memory` uniformly random samples; itself if it has no more than that."""
     if memory is None or (task.samples is not None and task.samples <= memory):
         return task
-    declaration_of(task).family("memory")
-    assert task.samples is not None
-    return task.subset(
-        np.sort(step_generator(seed, step).choice(task.samples, memory, replace=False))
-    )
+    rows = weighted_rows(task)
+    chosen = step_generator(seed, step).choice(rows, min(memory, len(rows)), replace=False)
+    return task.subset(np.sort(chosen))
+
+
+def weighted_rows(task: Task) -> Array:
+    """The samples of a family's task that have some weight."""
+    recipe = declaration_of(task).family("memory").recipe
+    if task.samples is None:
+        raise TaskError("`memory` needs one row for each sample, and the data differ in length.")
+    is_plain = recipe is None or recipe.weights is None
+    return np.arange(task.samples) if is_plain else np.flatnonzero(recipe.weights)
 
 
 def compacted(task: Task, space: Space, with_samples: bool = False) -> Task:

@@ -48,7 +48,7 @@ def rough_minimum(
         if status not in backend.SOLVED or answer is None:
             return None
         values = {v.id: trees.as_array(v.value) for v in variables if v.value is not None}
-    residual, value = answer.residual(floor=0.0), scalar(task.loss, values)
+    residual, value = answer.unscaled_residual(), scalar(task.loss, values)
     if not (residual <= FEASIBILITY and math.isfinite(value)):
         return None
     level = Level(task.loss, value + slack + share * abs(value), answer.cost_terms or 1.0)

@@ -178,3 +178,12 @@ def test_a_bad_selection_is_refused_and_changes_nothing(select, words):
 def test_bad_arguments_are_refused(total, select):
     with pytest.raises(icl.TaskError, match="Buffer"):
         icl.Buffer(total, select=select)
+
+
+@pytest.mark.parametrize("memory", [4, icl.Buffer(4), icl.Buffer(9)])
+def test_samples_with_no_weight_are_not_kept(memory):
+    w, weights = cp.Variable(2), np.arange(40) % 10 == 0
+    learner, (task,) = Rehearsal(w, memory=memory), tasks_of(w, [40], sample_weight=weights)
+    learner.learn(task)
+    assert learner.past[0].task.samples == 4
+    assert learner.past[0].task.value([1, 2]) == pytest.approx(task.value([1, 2]))

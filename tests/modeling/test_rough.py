@@ -35,6 +35,15 @@ def test_a_tiny_loss_is_not_lost_in_the_solvers_tolerance():
     assert_allclose(icl.argmin(problem, exact=False).point, [1, 0], atol=1e-5)
 
 
+@pytest.mark.parametrize(("row", "column"), [(1e-8, 1), (1e-12, 1), (1, 1e9), (1, 1e-9)])
+def test_small_rows_and_columns_count_too(row, column):
+    x = cp.Variable(3)
+    rules = [row * cp.sum(x) / column >= 2 * row, row * x / column <= row]
+    cost = cp.sum(cp.logistic(np.array([1, 1, 9]) + x / column))
+    solutions = icl.argmin(cp.Problem(cp.Minimize(cost), rules), exact=False)
+    assert_allclose(solutions.point / column, [1, 1, 0], atol=1e-4)
+
+
 def test_a_false_answer_of_the_solver_is_not_taken(monkeypatch):
     solve = backend.solve_conic
 

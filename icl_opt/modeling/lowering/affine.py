@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.tolerances import CANCELLED
 
 # A sum of more pieces than this is merged, if it has only a few entries.
 _PIECES, _FEW = 16, 100
@@ -208,9 +209,9 @@ class Affine(NamedTuple):
                 index, scale = piece.entries()
                 pieces.append(piece.with_base(scale[None])._replace(sources=index))
                 continue
-            has_terms = piece.base is not None and not piece.created
-            terms = _summed(piece.magnitude()) if has_terms else None
-            pieces.append(piece.with_base(_summed(piece))._replace(terms=terms))
+            terms = _summed(piece.magnitude())
+            row = piece.with_base(_without_cancelled(_summed(piece), terms))
+            pieces.append(row if piece.base is None or piece.created else row._replace(terms=terms))
         return Affine((), tuple(pieces), np.array([self.shift.sum()]))
 
     def group_sums(self, width: int, shape: tuple[int, ...]) -> Affine:
@@ -273,9 +274,12 @@ class Affine(NamedTuple):
                 continue
             inner = piece.shared(columns) if columns > 1 else None
             if inner is None:
-                base, count = mx.repeated(matrix, columns) @ piece.matrix(), 1
+                left, inner, count = mx.repeated(matrix, columns), piece.matrix(), 1
             else:
-                base, count = matrix @ inner, columns
+                left, count = matrix, columns
+            base = left @ inner
+            if np.any(mx.row_counts(inner.T) > 1):
+                base = _without_cancelled(base, abs(left) @ abs(inner))
             pieces.append(piece.with_base(mx.cheapest(base), count))
         shift = np.zeros(math.prod(shape))
         if self.shift.any():
@@ -305,7 +309,23 @@ def assemble(parts: Sequence[Affine], created: bool, width: int, columns: int = 
     if len(blocks) == 1 and blocks[0].matrix.shape == shape and blocks[0].sources is None:
         return mx.cheapest(blocks[0].matrix)
     is_dense = math.prod(shape) <= max(mx.SMALL, 3 * sum(block.matrix.size for block in blocks))
-    return _dense_sum(blocks, shape) if is_dense else _sparse_sum(blocks, shape)
+    add = _dense_sum if is_dense else _sparse_sum
+    if not _may_overlap(blocks):
+        return add(blocks, shape)
+    sizes = [block._replace(matrix=abs(block.matrix)) for block in blocks]
+    return _without_cancelled(add(blocks, shape), add(sizes, shape))
+
+
+def _without_cancelled(sums: Matrix, terms: Matrix) -> Matrix:
+    """What is left of 1 − 30·(1/30) is rounding, and must not pass for a small entry of data."""
+    return mx.chopped(sums, CANCELLED * terms)
+
+
+def _may_overlap(blocks: list[_Block]) -> bool:
+    spans = sorted((top, left, left + matrix.shape[1]) for top, left, matrix, _ in blocks)
+    pairs = itertools.pairwise(spans)
+    has_sources = any(block.sources is not None for block in blocks)
+    return has_sources or any(one[0] == next_[0] and next_[1] < one[2] for one, next_ in pairs)
 
 
 class _Block(NamedTuple):
