@@ -90,8 +90,10 @@ GAP = 1e-3
 # a solver's accuracy that the next step has an interior.
 SUBLEVEL = 1e-8
 
-# Once a solver's answer would do as an inexact one, an exact one may take so many times its
-# iterations, and so many more. Nearly all take fewer than twenty.
+# A solver's answer would do as an inexact one once its duality gap is this share of what the loss
+# varies by nearby. An exact one may then take so many times its iterations, and so many more.
+# Nearly all take fewer than twenty.
+GOOD_ENOUGH = 1e-6
 PRICE = 2
 FREE_ITERATIONS = 150
 

@@ -7,7 +7,8 @@ from tests.nonnegative import trial
 from tests.nonnegative.generator import Problem, generate
 
 
-@pytest.mark.parametrize("seed", range(8))
+# From 50 on, the first solver's answer is too far from the optimum to be settled for.
+@pytest.mark.parametrize("seed", [*range(8), 50, 98, 104])
 @pytest.mark.slow
 def test_point_is_nonnegative_and_as_good_as_that_of_nnls(seed):
     problem = generate(seed)

@@ -12,6 +12,7 @@ SEEDS = [22, 92]
 # In these, rounding leaves a trace where the truth has a 0.
 RUNS = [(35, "workers-exact"), (42, "relaxed"), (63, "truncated"), (67, "svd")]
 RUNS += [(69, "rehearsal"), (69, "estimator-ideal"), (69, "estimator-relaxed"), (77, "truncated")]
+RUNS += [(306345, "ogd")]
 RUNS += [(s, route) for s in SEEDS for route in trial.ROUTES if trial.applies(route, generate(s))]
 
 

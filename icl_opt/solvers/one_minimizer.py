@@ -40,7 +40,7 @@ from icl_opt.solvers.refinement.apexes import refine_with_apexes
 from icl_opt.solvers.refinement.edges import edge_guesses
 from icl_opt.solvers.refinement.singular import markings
 from icl_opt.stages import stage
-from icl_opt.tolerances import SOLVER
+from icl_opt.tolerances import GOOD_ENOUGH, SOLVER
 
 logger = logging.getLogger(__name__)
 
@@ -175,7 +175,7 @@ class Search:
             return self.lowest is not None
         for guess in self.failure.guesses:
             gap = program.cost(guess.point) - lower_bound(program, guess)
-            if gap < math.inf and gap <= variation(program, guess.point):
+            if gap < math.inf and gap <= GOOD_ENOUGH * variation(program, guess.point):
                 return True
         return False
 
