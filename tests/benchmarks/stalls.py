@@ -40,7 +40,14 @@ def beside(build, solver="CLARABEL"):
 
 
 def kalman(steps):
-    return beside(partial(MODELS["kalman_smoother"].build, "loop", T=steps))
+    """CVXPY's memory for a loop grows with the square of its length, to about 60 GiB at 10,000
+    steps. So the peer is its time for 1,000 steps, scaled in proportion."""
+    build = MODELS["kalman_smoother"].build
+    peer, _ = timed(partial(build("loop", T=1000).solve, solver="CLARABEL"))
+    optimum = build("matrix", T=steps).solve(solver="CLARABEL")
+    seconds, solutions = timed(partial(icl.argmin, build("loop", T=steps)))
+    assert abs(solutions.values[0] - optimum) <= 1e-5 * optimum
+    return seconds, peer * steps / 1000, solutions.exact
 
 
 def runaway_plant():
