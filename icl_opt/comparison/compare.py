@@ -65,7 +65,8 @@ def compare(
             with values_kept(entrant.variables):
                 for each, run in zip(metrics, _runs(entrant, stream, metrics), strict=True):
                     runs[each.name][name] = run
-    return Comparison(runs, stream.names, stream.order)
+    first = metrics[0].name
+    return Comparison(runs.pop(first), stream.names, first, stream.order, runs)
 
 
 def _check_team(learners: Any) -> None:

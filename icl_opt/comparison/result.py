@@ -116,12 +116,17 @@ class Comparison(Mapping[Any, Run]):
     """
 
     def __init__(
-        self, runs: Mapping[str, Mapping[Any, Run]], names: Sequence[Any], order: Sequence[int]
+        self,
+        runs: Mapping[Any, Run],
+        names: Sequence[Any],
+        metric: str,
+        order: Sequence[int] | None = None,
+        others: Mapping[str, Mapping[Any, Run]] | None = None,
     ) -> None:
-        self._by_metric, self.names, self.order = dict(runs), list(names), list(order)
-        self.metrics = list(runs)
-        self.metric = self.metrics[0]
-        self._runs = dict(runs[self.metric])
+        self._runs, self.names, self.metric = dict(runs), list(names), metric
+        self.order = list(range(len(names)) if order is None else order)
+        self._by_metric = {metric: runs, **(others or {})}
+        self.metrics = list(self._by_metric)
 
     def __getitem__(self, name: Any) -> Run:
         return self._runs[name]
@@ -149,7 +154,7 @@ class Comparison(Mapping[Any, Run]):
         """The comparison for one of the metrics."""
         if name not in self.metrics:
             raise TaskError(f"there is no metric {name!r}; the metrics are {self.metrics}.")
-        return Comparison({name: self._by_metric[name]}, self.names, self.order)
+        return Comparison(self._by_metric[name], self.names, name, self.order)
 
     def to_frame(self) -> Any:
         """The measures as a pandas data frame, with a row for each learner and metric."""
