@@ -294,7 +294,7 @@ class ConicAnswer(NamedTuple):
     def unscaled_residual(self) -> float:
         """The same in the user's units, where a row or a column may be small beside the others. So
         each is also held against its own entries."""
-        (primal, dual, _), sizes = map(sum, self._sums()), abs(self.A)
+        (primal, dual, _), sizes = [np.asarray(sum(each)) for each in self._sums()], abs(self.A)
         rows = sizes @ np.full(len(self.x), largest(self.x)) + np.abs(self.b)
         columns = sizes.T @ np.full(len(self.y), largest(self.y)) + np.abs(self.c)
         if self.P is not None:

@@ -156,19 +156,18 @@ def lower_bound(program: Program, witness: Solution | ScaledGuess) -> float:
     return program.cost(scaling.columns * x) - max(distance, SUBLEVEL) * scaling.cost
 
 
+def cost_terms(program: Program, x: Array) -> float:
+    """The size of the terms of the cost at x."""
+    total = 0.0
+    for block in program.costs:
+        assert isinstance(block.atom, Kink)
+        total += np.maximum(-block.atom.low, block.atom.high) @ check.argument_terms(block, x)
+    return float(np.nan_to_num(total, posinf=0.0))
+
+
 def cost_range(program: Program, x: Array) -> float:
     """The terms of the cost at x, or after a move of x's size or of 1, as they may vanish at x."""
-
-    def terms(point: Array) -> float:
-        total = 0.0
-        for block in program.costs:
-            assert isinstance(block.atom, Kink)
-            total += np.maximum(-block.atom.low, block.atom.high) @ check.argument_terms(
-                block, point
-            )
-        return float(np.nan_to_num(total, posinf=0.0))
-
-    return max(terms(x), terms(x + max(mx.largest(x), 1.0)))
+    return max(cost_terms(program, x), cost_terms(program, x + max(mx.largest(x), 1.0)))
 
 
 def _check_emptiness(program: Program, certificate: Emptiness, judge: Judge) -> float:

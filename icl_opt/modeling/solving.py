@@ -12,7 +12,7 @@ import cvxpy as cp
 import numpy as np
 
 from icl_opt.atoms import SQUARE, LogDet, Logistic, LogSumExp, OnOrthant, Semidefinite
-from icl_opt.certificates.verdict import cost_range
+from icl_opt.certificates.verdict import cost_terms
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, gaussian
@@ -341,11 +341,17 @@ def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
 
 
 def _data_error(task: Task, solutions: ConvexSet) -> float:
-    """How much the loss near a set's point depends on how imprecise data are read."""
+    """How much the loss near a set's point depends on how imprecise data are read.
+
+    Its terms may vanish at the point. So each unknown also moves, by its own size and not by that
+    of the largest, whose units may be others.
+    """
     program = declaration_of(task).program(solutions.space)
     if solutions.precision is None or program is None or program.extra:
         return 0.0
-    return solutions.precision.values * abs(program.value(cost_range(program, solutions.vector)))
+    x = solutions.vector
+    terms = max(cost_terms(program, point) for point in (x, 2 * x, x + np.abs(x)))
+    return solutions.precision.values * abs(program.value(terms))
 
 
 def exceeds(task: Task, solutions: ConvexSet, value: float, optimum: float) -> bool:
