@@ -128,7 +128,8 @@ def test_the_check_imports_nothing_from_the_solvers():
         reached |= new
         new = {item.target for item in INNER if item.source in new} - reached
     parts = {part(name) for name in reached}
-    assert parts == {"certificates", "program", "atoms", "geometry", "errors", "tolerances"}
+    basics = {"deadline", "errors", "tolerances"}
+    assert parts == {"certificates", "program", "atoms", "geometry", *basics}
 
 
 def solves_a_problem(node):
