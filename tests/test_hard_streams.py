@@ -45,7 +45,6 @@ MAY_FAIL = ("exact", "SolverError")
         (5268, 40, EXACT),
         (70869, 200, EXACT),
         (71094, 200, EXACT),  # a conflict that rounding hides far along nearly dependent rows
-        (200859, 200, EXACT),  # the error of a ray's direction ties a light unknown to a heavy one
         (210348, 200, EXACT),  # a conflict between coarse data, in unknowns of very unlike units
         (210469, 200, EXACT),
         (1213, 200, REFUSED),

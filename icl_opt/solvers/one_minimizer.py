@@ -228,7 +228,7 @@ class Search:
             found = guess
         self._center = self._center if attempt.is_local else candidate.point
         if isinstance(found, Solution):
-            if self._is_priced and not found.singular:
+            if self._is_priced and not (found.singular or attempt.is_local):
                 self.failure.guesses.append(ScaledGuess(found.scaling, found.x, found.ys))
                 set_price(self._has_answer)
             return found

@@ -28,7 +28,7 @@ from icl_opt.geometry.reduction import solve_upper
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Constraints, Program
 from icl_opt.solvers.engines.least_distance import least_distance
-from icl_opt.tolerances import BALANCED, DEPENDENT, EPS, SOLVER, SURELY_ZERO
+from icl_opt.tolerances import BALANCED, DEPENDENT, EPS, SOLVER
 
 # Up to this many unknowns the method is faster than a solver, whatever the weights.
 SMALL = 200
@@ -70,15 +70,8 @@ class _Tableau:
         self.table, self.base, self.entries = np.eye(width), np.zeros(width), np.arange(width)
         self.normals, self.values = np.zeros((width, width)), np.zeros(width)
         self.cuts: dict[int, _Cut] = {}
-        self.places = []
-        errors = SURELY_ZERO * EPS * mx.dense(equations.sizes)
-        for normal, value, error in zip(
-            mx.dense(equations.main), equations.shift, errors, strict=True
-        ):
-            # The error of a computed row must not tie a light unknown to a heavy one.
-            row = self.reduced(normal)
-            clear = mx.chopped(row, _sizes(error, self.table))
-            self.places.append(self._hold(normal, value, clear if clear[self.free].any() else row))
+        pairs = zip(mx.dense(equations.main), equations.shift, strict=True)
+        self.places = [self._hold(normal, value, self.reduced(normal)) for normal, value in pairs]
         self._factor()
 
     @property
