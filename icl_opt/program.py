@@ -216,6 +216,14 @@ class Program:
         for block in self.blocks:
             yield from block.all_rows()
 
+    def by_block(self, values: Array, owns: Callable[[Block], bool]) -> list[Array]:
+        """One value for each row of the blocks that `owns` picks, split up; 0 for the others."""
+        ends = np.cumsum([len(block.rows) * owns(block) for block in self.blocks])
+        return [
+            part if owns(block) else np.zeros(len(block.rows), values.dtype)
+            for block, part in zip(self.blocks, np.split(values, ends), strict=False)
+        ]
+
     def with_blocks(self, blocks: Iterable[Block]) -> Program:
         kept = tuple([block for block in blocks if len(block.rows)])
         facts = self.constrained, self.root, self.doubts

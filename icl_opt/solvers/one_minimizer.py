@@ -29,7 +29,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.engines import backend, newton
 from icl_opt.solvers.engines.effort import afford, set_price
-from icl_opt.solvers.engines.least_distance import proximal_guess
+from icl_opt.solvers.engines.least_distance import nonnegative_guess, proximal_guess
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.plan import Attempt, attempts
 from icl_opt.solvers.reductions import presolve
@@ -290,9 +290,12 @@ def _guesses(
     if attempt.method == "start":
         yield Guess.at(program, origin), True
         return
-    if attempt.is_local:
+    if attempt.method in ("proximal", "nonnegative"):
         with suppress(np.linalg.LinAlgError):
-            if (found := proximal_guess(program, origin)) is not None:
+            found = (
+                proximal_guess(program, origin) if attempt.is_local else nonnegative_guess(program)
+            )
+            if found is not None:
                 yield found, True
         return
     if attempt.form in ("declared", "backup"):

@@ -244,7 +244,7 @@ def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
     with suppress(la.LinAlgError):
         if is_plain and (found := least_distance(program, target, weights)) is not None:
             return found
-    blocks, equations = program.blocks, Constraints.of(program).equations
+    equations = Constraints.of(program).equations
     kept = NullSpace(equations, Judge()).independent
     tableau = _Tableau(replace(equations, shift=equations.at(target)).take(kept), weights)
     separator = _Separator(program, target)
@@ -267,13 +267,9 @@ def nearest_guess(program: Program, target: Array, weights: Array) -> Guess:
         else:
             separator.close([best] if urgency.any() else cuts)
     move, y = tableau.polished()
-    ys = [np.zeros(len(block.rows)) for block in blocks]
-    held = [np.zeros(len(block.rows), dtype=bool) for block in blocks]
-    left = np.zeros(len(equations))
-    left[kept] = y[tableau.places]
-    for index, block in enumerate(blocks):
-        if block.is_equality:
-            ys[index], left = np.split(left, [len(block.rows)])
+    held = [np.zeros(len(block.rows), dtype=bool) for block in program.blocks]
+    on_equations = mx.scattered(y[tableau.places], kept, len(equations))
+    ys = program.by_block(on_equations, lambda block: block.is_equality)
     for place, cut in tableau.cuts.items():
         ys[cut.block] += max(y[place], 0.0) * cut.y
         held[cut.block] |= cut.y != 0

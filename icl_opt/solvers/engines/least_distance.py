@@ -9,12 +9,13 @@ from __future__ import annotations
 import numpy as np
 import scipy.linalg as la
 
+from icl_opt.atoms import SQUARE
 from icl_opt.certificates import check
 from icl_opt.certificates.state import Guess, State
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import solve_upper
-from icl_opt.geometry.rows import Rows
+from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Constraints, Program
 from icl_opt.solvers.kkt import Hessian
 from icl_opt.tolerances import BALANCED, CANCELLED, SOLVER
@@ -34,7 +35,7 @@ def _nonnegative_fit(matrix: Array, targets: Array) -> tuple[Array, float]:
     from scipy.optimize import nnls  # it takes longer to import than this whole package
 
     try:
-        return nnls(matrix, targets)
+        return nnls(matrix, targets, maxiter=30 * matrix.shape[1])
     except (RuntimeError, ValueError) as error:
         raise la.LinAlgError(str(error)) from None
 
@@ -71,14 +72,15 @@ def least_distance(program: Program, target: Array, weights: Array) -> Guess | N
     misses = np.append(equations.at(x), np.where(y > 0, 1, bounds.at(x) > 0) * bounds.at(x))
     if not mx.largest(misses) <= SOLVER * mx.largest(move / weights):
         raise la.LinAlgError("rounding has spoiled the nearest point")
-    ys, held = [], []
-    for block in program.blocks:
-        source = z if block.is_equality else y
-        own, rest = np.split(source, [len(block.rows)])
-        z, y = (rest, y) if block.is_equality else (z, rest)
-        ys.append(own)
-        held.append(own > 0)
-    return Guess(x, ys, held)
+    return _guess(program, x, z, y, y > 0)
+
+
+def _guess(program: Program, x: Array, z: Array, y: Array, is_held: Array) -> Guess:
+    """A guess from the multipliers z of all equations and y of all inequalities."""
+    on_equations = program.by_block(z, lambda block: block.is_equality)
+    on_bounds, held = (program.by_block(v, lambda block: block.is_inequality) for v in (y, is_held))
+    parts = zip(Guess.at(program).ys, on_equations, on_bounds, strict=True)
+    return Guess(x, [first + second + third for first, second, third in parts], held)
 
 
 def proximal_guess(program: Program, start: Array) -> Guess | None:
@@ -103,3 +105,33 @@ def proximal_guess(program: Program, start: Array) -> Guess | None:
     for place, y, mask in zip(places, found.ys, found.held, strict=True):
         ys[place], held[place] = y, mask
     return Guess(start + inverse @ found.x, ys, held)
+
+
+def is_nonnegative_fit(program: Program) -> bool:
+    """Whether it is a sum of squares, with nothing but at most one bound on each unknown."""
+    if program.is_curved or not (program.terms and program.constraints):
+        return False
+    equations, bounds, _ = Constraints.of(program)
+    counts = mx.row_counts(bounds.matrix), mx.row_counts(bounds.matrix.T)
+    is_fit = all(block.is_sum and not block.rows.norms.any() for block in program.costs)
+    is_fit &= all(term.atom == SQUARE for term in program.terms)
+    return is_fit and not len(equations) and all(count.max() == 1 for count in counts)
+
+
+def nonnegative_guess(program: Program) -> Guess:
+    """The minimizer of such a program. It keeps its digits where a solver, which squares the
+    condition number, does not.
+
+    Raises:
+        LinAlgError: If the method does not end.
+    """
+    bounds = Constraints.of(program).inequalities
+    # Each unknown is its bound plus a nonnegative move, or else the difference of two such moves.
+    inward = -mx.dense(bounds.main).T / mx.nonzero(bounds.norms) ** 2
+    free = np.eye(program.width)[:, ~inward.any(axis=1)]
+    corner, axes = inward @ bounds.shift, np.hstack([inward, free, -free])
+    rows = stack_rows([t.rows.scaled(np.sqrt(t.pull(np.ones(1)))) for t in program.terms])
+    moves = _nonnegative_fit(rows.main @ axes, -rows.at(corner))[0]
+    x, is_held = corner + axes @ moves, moves[: len(bounds)] == 0
+    y = np.maximum(2 * rows.adjoint(rows.at(x)) @ inward, 0) * is_held
+    return _guess(program, x, np.zeros(0), y, is_held)

@@ -249,9 +249,7 @@ class Model:
         if len(equations := Constraints.of(self.source).equations):
             gradient = np.nan_to_num(State(self.source, start.x).gradient(ys))
             y = np.linalg.lstsq(mx.dense(equations.main).T, -gradient)[0]
-            for place, block in enumerate(self.source.blocks):
-                if block.is_equality:
-                    ys[place], y = y[: len(block.rows)], y[len(block.rows) :]
+            ys = list(map(np.add, ys, self.source.by_block(y, lambda block: block.is_equality)))
         return Guess(start.x, ys, None if guess.held is None else held)
 
 
