@@ -47,6 +47,9 @@ MAY_FAIL = ("exact", "SolverError")
         (71094, 200, EXACT),  # a conflict that rounding hides far along nearly dependent rows
         (210348, 200, EXACT),  # a conflict between coarse data, in unknowns of very unlike units
         (210469, 200, EXACT),
+        (200859, 200, EXACT),  # a computed ray, and an entry of 1e-6 beside one of 6e16
+        (210445, 200, ("ambiguous",)),
+        (210493, 200, WARNED),  # a direction that float32 rows fix only weakly
         (1213, 200, REFUSED),
         (200772, 200, REFUSED),  # the last solver ends on the wrong tail of a logistic term
         (2030, 200, WARNED),

@@ -174,8 +174,13 @@ class Solution:
 
     @property
     def resolution(self) -> float:
-        """How far another value of the declared objective must be from the least, to differ."""
-        return self.program.rise(self.cost, CONFLICT * self.cost_noise)
+        """How far another value of the declared objective must be from the least, to differ.
+
+        Rounding can put a row on the costly side of its kink, which its multiplier does not show.
+        """
+        pairs = zip(self.program.blocks, self.multipliers, strict=True)
+        bound = sum(y @ block.at(self.point) for block, y in pairs if not block.atom.is_constraint)
+        return self.program.rise(self.cost, CONFLICT * self.cost_noise + abs(self.cost - bound))
 
     def is_tied_with(self, point: Array) -> bool:
         """Whether another feasible point has the least cost too.

@@ -92,12 +92,13 @@ def argmin(
             with naming_constraints(declared, solver, _INFINITE), _maximizing(sign < 0):
                 domain = domain_set(space, (), solver, not _have_rules([task]), precision)
                 best = near_optimal(domain, task, *room, last=True)
-        found = best.solutions.restated([sign * best.value], (), best.solutions.known)
+        found, value = best.solutions, best.value
+        if not any(room):
+            found, value = audited(found, task, value)
+        found = found.restated([sign * value], (), found.known)
         duals = dual_values(declared, task, domain, best)
         warn_of_computed_columns(task, space, found.vector)
-        solutions = deliver(
-            found if any(room) else audited(found, task, best.value), declared, exact
-        )
+        solutions = deliver(found, declared, exact)
         save_duals(declared, duals)
         return solutions
 
@@ -147,11 +148,12 @@ def lexicographic(
         declared = paired(rules, frozen.constraints)
         with naming_constraints(declared, solver):
             current, values = _ranked(space, rules, levels, rooms, solver, precision)
+        for place, ((task, _), room) in enumerate(zip(levels, rooms, strict=True)):
+            if not any(room):
+                current, values[place] = audited(current, task, values[place])
+            warn_of_computed_columns(task, space, current.vector)
         values = [sign * value for (_, sign), value in zip(levels, values, strict=True)]
         current = current.restated(values, (), current.known)
-        for (task, sign), value, room in zip(levels, values, rooms, strict=True):
-            current = current if any(room) else audited(current, task, sign * value)
-            warn_of_computed_columns(task, space, current.vector)
         same = shown is None or list(shown.offsets) == list(space.offsets)
         return deliver(current if same or shown is None else current.onto(shown), declared)
 

@@ -262,7 +262,12 @@ def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
             solutions = ExactSet.cut_from(current, fit.optimum.region, [value])
             return Advance(solutions, value, fit.least, fit.excess)
     step = _advance_any(current, domain, task)
-    return step._replace(solutions=audited(step.solutions, task, step.value))
+    solutions, value = audited(step.solutions, task, step.value)
+    if solutions is step.solutions:
+        return step
+    optimum = min(step.optimum, value)
+    is_conflict = step.excess is not None and exceeds(task, solutions, value, optimum)
+    return Advance(solutions, value, optimum, value - optimum if is_conflict else None)
 
 
 def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
@@ -281,7 +286,7 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
                 # Coarse data meet within a bound on their errors, which a long stream makes wide.
                 # So the loss at the point must agree too, and is what the step reports.
                 value = scalar(task.loss, common.space.values(common.vector))
-                if audited(common, task, optimum).exact:
+                if audited(common, task, optimum)[0].exact:
                     return Advance(common, value, optimum)
                 conflict = value > optimum
             elif current.exact or (is_plain and not _misses(common, task, optimum)):
@@ -323,21 +328,22 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
     return found.value - own.value > resolution * (SURELY_ZERO / CONFLICT if refuted else 1.0)
 
 
-def audited(solutions: ConvexSet, task: Task, value: float) -> ConvexSet:
-    """The set, no longer called exact if CVXPY finds another loss than `value` at its point."""
+def audited(solutions: ConvexSet, task: Task, value: float) -> tuple[ConvexSet, float]:
+    """The set and the value. If CVXPY finds another loss at the set's point, that is the value, and
+    the set is no longer called exact."""
     if task.local or not solutions.exact:
-        return solutions
+        return solutions, value
     found = scalar(task.loss, solutions.space.values(solutions.vector))
     low, high = sorted((found, value))
     if (
         found == value
-        or high - low <= CONTAINS * abs(value)
         or high - low <= CONTAINS * abs(value) + _data_error(task, solutions)
         or (high - low < math.inf and not exceeds(task, solutions, high, low))
     ):
-        return solutions
+        return solutions, value
     reason = f"the loss at its point is {found:.10g}, where {value:.10g} was expected"
-    return solutions.restated(solutions.values, [reason], solutions.vector)
+    value = found if math.isfinite(found) else value
+    return solutions.restated(solutions.values, [reason], solutions.vector), value
 
 
 def _data_error(task: Task, solutions: ConvexSet) -> float:
@@ -346,8 +352,9 @@ def _data_error(task: Task, solutions: ConvexSet) -> float:
     Its terms may vanish at the point. So each unknown also moves, by its own size and not by that
     of the largest, whose units may be others.
     """
-    program = declaration_of(task).program(solutions.space)
-    if solutions.precision is None or program is None or program.extra:
+    if solutions.precision is None:
+        return 0.0
+    if (program := declaration_of(task).program(solutions.space)) is None or program.extra:
         return 0.0
     x = solutions.vector
     terms = max(cost_terms(program, point) for point in (x, 2 * x, x + np.abs(x)))

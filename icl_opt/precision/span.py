@@ -26,6 +26,8 @@ from icl_opt.tolerances import DATA_NONZERO, EPS, SURELY_ZERO
 _FIRM = 1e5
 # Sparse rows are made dense up to this many entries.
 ENTRIES = 25_000_000
+# No more than a tenth of a row is put down to the error of earlier rows.
+_INHERITED = 0.1 / DATA_NONZERO
 _SAMPLES = 4
 
 
@@ -148,7 +150,7 @@ class Span:
     def sees(self, rows: Array, errors: Array) -> Array:
         """Which rows change along the free directions by more than their errors and the span's."""
         basis, (height, width) = self.affine.basis, rows.shape
-        inherited = np.outer(mx.rms(rows @ self.affine.probes), self.slopes * self.affine.units)
+        inherited = np.outer(mx.rms(self._amplified(rows)), self.slopes * self.affine.units)
         signs = np.sign(mx.gaussian(_SAMPLES * height, width, 3)).reshape(_SAMPLES, height, width)
         samples = basis.free_part((signs * np.hypot(errors, inherited)).reshape(-1, width))
         noise = mx.rms(np.moveaxis(samples.reshape(signs.shape), 0, -1))
@@ -199,6 +201,16 @@ class Span:
         units = mx.nonzero(self.affine.basis.spread(mx.column_norms(weights * rows)))
         return np.outer(mx.rms(rows / units), units)
 
+    def _amplified(self, rows: Array) -> Array:
+        """Samples of how much each row amplifies the span's error. That estimate is of first order,
+        and would let a weakly fixed direction excuse any slope, so it stops at `_INHERITED`."""
+        affine, lengths = self.affine, mx.column_norms(rows)
+        units = mx.nonzero(np.maximum(affine.units, lengths / (mx.largest(lengths) or 1.0)))
+        samples = rows @ affine.probes
+        errors = mx.rms(samples) * np.linalg.norm(self.slopes * affine.units / units)
+        most = _INHERITED * mx.row_norms(rows / units)
+        return samples * np.minimum(most / mx.nonzero(errors) + (errors == 0), 1.0)[:, None]
+
     def _spectrum(self, rows: Array, errors: Array) -> tuple[Array, Array, Array, Array]:
         """The rows' free part with its columns in units of their errors; those units; a short
         factor of that part; and its singular values, each as a multiple of its own error.
@@ -207,7 +219,7 @@ class Span:
         """
         basis, (height, width) = self.affine.basis, rows.shape
         lengths, own = mx.column_norms(rows), mx.column_norms(errors)
-        amplified = rows @ self.affine.probes
+        amplified = self._amplified(rows)
         total = float(np.linalg.norm(mx.rms(amplified)))
         inherited = total * self.slopes * self.affine.units
         least = mx.largest(np.hypot(own, inherited) / mx.nonzero(lengths) * (lengths > 0)) / _FIRM

@@ -127,3 +127,23 @@ def test_inexact_answer_must_warn(monkeypatch, warns):
 
     monkeypatch.setattr(icl, "argmin", argmin)
     assert trial.run(stream).verdict == ("inexact" if warns else "wrong")
+
+
+@pytest.mark.parametrize(
+    ("warns", "is_right_as_doubles", "verdict"),
+    [(True, True, "ambiguous"), (True, False, "wrong"), (False, True, "wrong")],
+)
+def test_only_a_warning_excuses_reading_doubles_as_float32(
+    monkeypatch, warns, is_right_as_doubles, verdict
+):
+    stream, real = first(lambda s: s.entry == "argmin" and not s.refusal), icl.argmin
+
+    def argmin(problem, precision=None):
+        if precision == 0 and is_right_as_doubles:
+            return real(problem)
+        if warns:
+            warnings.warn("It was read as rounding", icl.DataWarning, stacklevel=1)
+        return SimpleNamespace(exact=True, point=np.nan * stream.center)
+
+    monkeypatch.setattr(icl, "argmin", argmin)
+    assert trial.run(stream).verdict == verdict

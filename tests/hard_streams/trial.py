@@ -1,5 +1,6 @@
 """Put one planted stream through icl-opt's public interface, and give a verdict."""
 
+import contextlib
 import traceback
 import warnings
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import icl_opt as icl
 from tests.hard_streams import judge
 from tests.hard_streams.declare import declare
 
-SOUND = ("exact", "refused rightly", "inexact", "SolverError")
+SOUND = ("exact", "refused rightly", "inexact", "ambiguous", "SolverError")
 FAULTS = ("false error", "wrong", "foreign exception", "timeout")
 REFUSALS = {
     "infeasible": icl.InfeasibleError,
@@ -54,7 +55,8 @@ def check_point(stream, count, solutions, caught):
         judge.check_least_norm(stream, count, solutions.point)
 
 
-def learn(stream, x, domain, losses, caught):
+def learn(stream, x, domain, losses, caught, **options):
+    losses = [icl.Task(loss, **options) if options else loss for loss in losses]
     if stream.refusal == "infeasible":
         attempt(stream.refusal, lambda: icl.IdealLearner(x, domain=domain).learn(losses[0]))
     learner = icl.IdealLearner(x, domain=domain, on_conflict="ignore")
@@ -66,12 +68,12 @@ def learn(stream, x, domain, losses, caught):
     return learner.solutions
 
 
-def rank(stream, x, domain, losses, caught):
+def rank(stream, x, domain, losses, caught, **options):
     if stream.entry == "argmin":
         problem = cp.Problem(cp.Minimize(losses[0]), domain)
-        solutions = attempt(stream.refusal, lambda: icl.argmin(problem))
+        solutions = attempt(stream.refusal, lambda: icl.argmin(problem, **options))
     else:
-        solutions = attempt(stream.refusal, lambda: icl.lexicographic(losses, domain))
+        solutions = attempt(stream.refusal, lambda: icl.lexicographic(losses, domain, **options))
     check_point(stream, len(losses), solutions, caught)
     judge.require(len(solutions.values) == len(losses), "there is not one value for each task")
     for number, value in enumerate(solutions.values, 1):
@@ -79,11 +81,22 @@ def rank(stream, x, domain, losses, caught):
     return solutions
 
 
-def answer(stream):
+def answer(stream, **options):
+    """The planted doubles may happen to be float32 numbers, and are then read as such. If icl-opt
+    warns that this decides a rank, the judge gets the answer for the precision that it names."""
+    entry = learn if stream.entry == "learner" else rank
     with warnings.catch_warnings(record=True, action="always") as caught:
-        solutions = (learn if stream.entry == "learner" else rank)(stream, *declare(stream), caught)
-        if solutions.exact:
-            judge.check_set(stream, solutions)
+        try:
+            solutions = entry(stream, *declare(stream), caught, **options)
+            if solutions.exact:
+                judge.check_set(stream, solutions)
+        except judge.Wrong:
+            told = [str(w.message) for w in caught if w.category is icl.DataWarning]
+            if options or not any("read as rounding" in message for message in told):
+                raise
+            with contextlib.suppress(RefusedRightly):
+                answer(stream, precision=0)
+            return Outcome("ambiguous", told[0])
     warned = warnings_in(caught)
     judge.require(solutions.exact or warned, "the set is not exact, and there was no warning")
     return Outcome("inexact", warned[0]) if warned else Outcome("exact")

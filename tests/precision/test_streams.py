@@ -207,3 +207,17 @@ def test_a_long_stream_in_half_precision_still_sees_a_conflict():
         steps = icl.IdealLearner(w, on_conflict="ignore").learn_all(tasks)
     assert [step.conflict for step in steps] == [False] * 30 + [True]
     assert steps[-1].value == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("gap", [2e-6, 3e-6])
+@pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm1])
+def test_a_weakly_fixed_direction_does_not_excuse_a_plainly_new_one(loss, gap):
+    """The last row is the difference of the first two, plus a fifth as much of something new."""
+    rng, w = np.random.default_rng(0), cp.Variable(6)
+    a, b, c = np.linalg.qr(rng.normal(size=(6, 3)))[0].T
+    rows, truth = np.array([a, a + gap * b, b + c / 5], np.float32), 3 * c
+    learner = icl.IdealLearner(w)
+    with warnings.catch_warnings(action="ignore", category=icl.DataWarning):
+        steps = [learner.learn(loss(X @ w - X @ truth)) for X in (rows[:2], rows[2:])]
+    assert [(step.dim, step.conflict) for step in steps] == [(4, False), (3, False)]
+    assert rows[2] @ learner.point == pytest.approx(0.6, rel=1e-5)

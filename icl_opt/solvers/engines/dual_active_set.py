@@ -28,7 +28,7 @@ from icl_opt.geometry.reduction import solve_upper
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Constraints, Program
 from icl_opt.solvers.engines.least_distance import least_distance
-from icl_opt.tolerances import BALANCED, DEPENDENT, EPS, SOLVER
+from icl_opt.tolerances import BALANCED, DEPENDENT, EPS, SOLVER, SURELY_ZERO
 
 # Up to this many unknowns the method is faster than a solver, whatever the weights.
 SMALL = 200
@@ -70,8 +70,11 @@ class _Tableau:
         self.table, self.base, self.entries = np.eye(width), np.zeros(width), np.arange(width)
         self.normals, self.values = np.zeros((width, width)), np.zeros(width)
         self.cuts: dict[int, _Cut] = {}
-        pairs = zip(mx.dense(equations.main), equations.shift, strict=True)
-        self.places = [self._hold(normal, value, self.reduced(normal)) for normal, value in pairs]
+        errors = SURELY_ZERO * EPS * mx.dense(equations.sizes)
+        rows = zip(mx.dense(equations.main), equations.shift, errors, strict=True)
+        self.places = [
+            self._hold(row, value, self._untied(row, error)) for row, value, error in rows
+        ]
         self._factor()
 
     @property
@@ -90,6 +93,13 @@ class _Tableau:
         # Held rows that are nearly dependent pass their rounding on many times over.
         inherited = _sizes(_sizes(np.abs(rows), self.normals), self.table)
         return mx.chopped(rows, SOLVER * sizes + DEPENDENT * EPS * inherited * (self.entries >= 0))
+
+    def _untied(self, normal: Array, error: Array) -> Array:
+        """`reduced`, for a row whose `error` must not tie a light unknown to a heavy one."""
+        row, weights = self.reduced(normal), self.weights[self.entries] * (self.entries >= 0)
+        is_clear = np.abs(row) > _sizes(error, self.table)
+        is_light = (weights > 0) & (_GAIN * weights < mx.largest(weights[is_clear]))
+        return row * (is_clear | ~is_light)
 
     def _pivot(self, row: Array, value: float, place: int) -> None:
         """Let `row @ v + value` take a place in v."""
