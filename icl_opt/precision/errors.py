@@ -89,10 +89,12 @@ class Data(NamedTuple):
         x = np.append(point[:size], np.full(width - size, mx.largest(point[:size])))
         slopes, values = np.zeros(size), 0.0
         plain = {id(block.rows) for block in self.program.blocks if block.is_sum or block.terms}
+        sums = {id(b.rows) for b in self.program.blocks if b.is_sum}  # their constants cut nothing
         for rows, errors in self.pairs():
             near = x if rows.terms(x).any() else np.ones(width)
             terms = np.linalg.norm(rows.terms(near) + np.abs(rows.shift)) or np.inf
-            values = max(values, float(np.linalg.norm(errors.terms(near) + errors.shift) / terms))
+            error = errors.terms(near) + errors.shift * (id(rows) not in sums)
+            values = max(values, float(np.linalg.norm(error) / terms))
             if id(rows) not in plain:
                 shares = mx.column_norms(errors.main) / mx.nonzero(mx.column_norms(rows.main))
                 shares = shares.repeat(rows.columns)[:size] / rows.main.shape[0] ** 0.5

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt.atoms import SQUARE, Power
-from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, warn_of_data
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge, is_zero
 from icl_opt.geometry.matrices import Array
@@ -45,12 +45,22 @@ def nearest_feasible(data: Data, region: Region, span: Span, solver: str | None)
         x, limits = found, allowed(found)
         misses = [b.rows.at(x) if b.is_equality else np.maximum(b.rows.at(x), 0) for b in blocks]
         triples = list(zip(blocks, misses, limits, strict=True))
-        if all(is_zero(miss, limit + b.rows.rounding(x)).all() for b, miss, limit in triples):
+        level = max(mx.largest(mx.ratios(m, limit + b.rows.rounding(x))) for b, m, limit in triples)
+        if is_zero(level, 1.0):
+            if level > 1:
+                _warn_of_miss(level)
             moved = {
                 id(b.rows): _moved(b.rows, miss * (limit > 0), x) for b, miss, limit in triples
             }
             return data.with_mains(moved).program
     return None
+
+
+def _warn_of_miss(level: float) -> None:
+    warn_of_data(
+        f"some tasks or constraints miss each other by {level:.1f} times the error that the data's "
+        "precision gives. That was read as rounding. For the other reading, give precision=0."
+    )
 
 
 def _moved(rows: Rows, misses: Array, x: Array) -> Rows:

@@ -26,7 +26,7 @@ from icl_opt.tolerances import DATA_NONZERO, EPS, SURELY_ZERO
 _FIRM = 1e5
 # Sparse rows are made dense up to this many entries.
 ENTRIES = 25_000_000
-# No more than a tenth of a row is put down to the error of earlier rows.
+# No more than a tenth of a row, or of its value's terms, is put down to the error of earlier rows.
 _INHERITED = 0.1 / DATA_NONZERO
 _SAMPLES = 4
 
@@ -140,7 +140,8 @@ class Span:
         reach = np.sqrt(mx.squares(shares) @ (affine.units[:, None] * affine.origin) ** 2)
         drift = mx.rms((main @ affine.drift).reshape(main.shape[0], affine.columns, -1)) / EPS
         rounding = sizes @ np.abs(affine.origin) + affine.amplification(main)[:, None] * reach
-        return self.values * (drift + rounding).ravel()
+        most = _INHERITED * (reach + sizes @ np.abs(affine.origin))
+        return np.minimum(self.values * (drift + rounding), most).ravel()
 
     def free_part(self, rows: Array) -> Array:
         """The part of each row along the free directions, or 0 if that is a double's rounding."""

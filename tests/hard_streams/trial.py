@@ -3,6 +3,7 @@
 import contextlib
 import traceback
 import warnings
+from dataclasses import replace
 from typing import NamedTuple
 
 import cvxpy as cp
@@ -83,7 +84,7 @@ def rank(stream, x, domain, losses, caught, **options):
 
 def answer(stream, **options):
     """The planted doubles may happen to be float32 numbers, and are then read as such. If icl-opt
-    warns that this decides a rank, the judge gets the answer for the precision that it names."""
+    warns that this decides a rank or a miss, the judge gets the answer for `precision=0`."""
     entry = learn if stream.entry == "learner" else rank
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
@@ -94,8 +95,10 @@ def answer(stream, **options):
             told = [str(w.message) for w in caught if w.category is icl.DataWarning]
             if options or not any("read as rounding" in message for message in told):
                 raise
+            # A learner's domain takes no precision, and a third is no float32 number.
+            domain = [replace(block, unit=block.unit / 3) for block in stream.domain]
             with contextlib.suppress(RefusedRightly):
-                answer(stream, precision=0)
+                answer(replace(stream, domain=domain), precision=0)
             return Outcome("ambiguous", told[0])
     warned = warnings_in(caught)
     judge.require(solutions.exact or warned, "the set is not exact, and there was no warning")
