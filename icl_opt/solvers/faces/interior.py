@@ -80,11 +80,10 @@ class FacialReduction:
     def run(self, program: Program, start: Anchor | Array | None) -> tuple[Program, Anchor]:
         while True:
             anchor = self._anchor(program, start)
-            parts, anchor, steps = reduce_linear(
-                Constraints.of(program), anchor, self.solver, self.judge
-            )
-            self.steps += steps
+            parts = Constraints.of(program)
+            parts, anchor, steps = reduce_linear(parts, anchor, self.solver, self.judge)
             parts, anchor = _reconciled(parts, anchor, self.solver, self.judge)
+            self.steps += [step._replace(x=anchor.x) for step in steps]
             program, start = parts.program(program), anchor.x
             self.steps.append(Edges(False, anchor))
             if (smaller := on_edges(program, False, anchor, self.judge)) is not None:
