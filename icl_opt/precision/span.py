@@ -12,6 +12,7 @@ import scipy.linalg as la
 from icl_opt.errors import warn_of_data
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
+from icl_opt.geometry.balance import column_scales
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge, beyond_precision, is_zero
 from icl_opt.geometry.matrices import Array, Matrix
@@ -26,7 +27,7 @@ from icl_opt.tolerances import DATA_NONZERO, EPS, SURELY_ZERO
 _FIRM = 1e5
 # Sparse rows are made dense up to this many entries.
 ENTRIES = 25_000_000
-# No more than a tenth of a row, or of its value's terms, is put down to the error of earlier rows.
+# No more than a tenth of a row is put down to the error of earlier rows.
 _INHERITED = 0.1 / DATA_NONZERO
 _SAMPLES = 4
 
@@ -88,6 +89,11 @@ class Span:
                 rows = rows.expanded()
                 rows = rows.take(np.flatnonzero(mx.row_counts(rows.main[:, size:]) == 0))
                 rows, steps = rows.with_matrices(lambda m: m[:, :size]), rows.origins()[:, 0]
+                # The weights must not depend on the units in which each row was declared.
+                lengths = mx.row_norms(
+                    mx.scale_columns(rows.sizes, column_scales(rows.significant))
+                )
+                rows = rows.scaled(1 / mx.nonzero(lengths))
                 # Later rows were made to agree with earlier ones, and so cannot sharpen them.
                 for step in np.unique(steps):
                     affine = _fitted(affine, rows.take(np.flatnonzero(steps == step)))
@@ -140,8 +146,7 @@ class Span:
         reach = np.sqrt(mx.squares(shares) @ (affine.units[:, None] * affine.origin) ** 2)
         drift = mx.rms((main @ affine.drift).reshape(main.shape[0], affine.columns, -1)) / EPS
         rounding = sizes @ np.abs(affine.origin) + affine.amplification(main)[:, None] * reach
-        most = _INHERITED * (reach + sizes @ np.abs(affine.origin))
-        return np.minimum(self.values * (drift + rounding), most).ravel()
+        return self.values * (drift + rounding).ravel()
 
     def free_part(self, rows: Array) -> Array:
         """The part of each row along the free directions, or 0 if that is a double's rounding."""
@@ -244,7 +249,6 @@ class Span:
 
 def _fitted(affine: AffineSet, rows: Rows) -> AffineSet:
     """The part of an affine set where equations hold."""
-    rows = rows.scaled(_row_weights(rows.sizes, rows.sizes))
     noise = float(np.linalg.norm(rows.noise))
     sizes = mx.column_norms(rows.sizes)
     return affine.fit(mx.dense(rows.main), -rows.shift[:, None], Judge(), sizes, noise)[0]
