@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms import Homogeneous, Kink, LogDet, LogSumExp, Nonsmooth, Smooth
+from icl_opt.atoms import Homogeneous, Kink, LogDet, LogSumExp, Nonsmooth, Semidefinite, Smooth
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import null_space
 from icl_opt.geometry.judge import Judge
@@ -72,6 +72,13 @@ class Block:
     def inequalities(rows: Rows) -> Block:
         """`rows ≤ 0`."""
         return Block(Kink.nonpositive(len(rows)), rows)
+
+    @staticmethod
+    def semidefinite(rows: Rows) -> Block:
+        """The rows are a semidefinite matrix. One of order 1 is an inequality."""
+        if len(rows) > 1:
+            return Block(Semidefinite(len(rows)), rows)
+        return Block.inequalities(rows.negated())
 
     @property
     def is_sum(self) -> bool:
@@ -198,6 +205,11 @@ class Program:
     @property
     def is_curved(self) -> bool:
         return any(block.has_rays for block in self.blocks)
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether some term is defined for positive arguments only."""
+        return any(term.atom.restricted for term in self.terms)
 
     @property
     def has_determinant(self) -> bool:
@@ -350,7 +362,7 @@ class Constraints(NamedTuple):
     def of(program: Program) -> Constraints:
         def stacked(blocks: list[Block]) -> Rows:
             parts = [block.rows for block in blocks]
-            return stack_rows(parts or [Rows.declared(np.zeros((0, program.width)))])
+            return stack_rows(parts or [Rows.none(program.width)])
 
         linear = [block for block in program.constraints if not block.is_curved]
         return Constraints(

@@ -135,10 +135,8 @@ class Regularized(Baseline):
     def _state_directly(self, statement: Statement, task: Task) -> Formulation:
         if not (moves := self._moves(task)):
             return statement.finished(cp.Minimize(task.loss))
-        distance, metric = (
-            sum(moves[1:], moves[0]),
-            symbol("H" if self.metric == "hessian" else "2"),
-        )
+        distance = sum(moves[1:], moves[0])
+        metric = symbol("H" if self.metric == "hessian" else "2")
         parts, latex = (statement.point, statement.last, metric), r"\lVert {} - {} \rVert_{{}}^2"
         statement.printer.know(distance, fill("||{} - {}||_{}^2", latex, *parts, level=Level.POWER))
         if self.metric == "hessian":

@@ -287,9 +287,10 @@ class ConicAnswer(NamedTuple):
     def residual(self, floor: float = 1.0) -> float:
         """The largest of the primal residual, the dual residual and the gap, each as a share of
         its largest term, or of `floor` if the program is in units where that is small."""
-        misses = [largest(a + b + c) for a, b, c in self._sums()]
-        sizes = [max(floor, *map(largest, parts)) for parts in self._sums()]
-        return largest(ratios(np.array(misses), np.array(sizes)))
+        pairs = [
+            (largest(a + b + c), max(floor, *map(largest, (a, b, c)))) for a, b, c in self._sums()
+        ]
+        return largest(ratios(*np.transpose(pairs)))
 
     def unscaled_residual(self) -> float:
         """The same in the user's units, where a row or a column may be small beside the others. So

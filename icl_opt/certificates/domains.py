@@ -16,7 +16,7 @@ import numpy as np
 from icl_opt.atoms import LogDet, Semidefinite
 from icl_opt.certificates.solution import Anchor
 from icl_opt.errors import InfeasibleError
-from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.hull import varying_rows
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
@@ -29,7 +29,7 @@ def _on_edge(term: Term, equations: Rows, anchor: Anchor, judge: Judge) -> Array
     rows = term.rows
     edge = (rows.at(anchor.x) <= NONZERO * anchor.noise(rows)) & term.atom.restricted
     if edge.any():
-        edge &= ~NullSpace(equations, judge, rows.expanded().sizes).moves(rows, judge)
+        edge &= ~varying_rows(rows, equations, judge)
     return edge
 
 
@@ -62,9 +62,9 @@ def folded(block: Block, equations: Rows, anchor: Anchor, judge: Judge) -> Block
                 if np.isinf(atom.value(1.0 * ~edge)[stuck]).any():
                     raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
             term = term.take(np.flatnonzero(~stuck))
-        elif isinstance(atom, LogDet) and np.isinf(atom.value(term.rows.at(anchor.x))).any():
-            rows = term.rows.expanded()
-            if not NullSpace(equations, judge, rows.sizes).moves(rows, judge).any():
+        elif isinstance(atom, LogDet):
+            is_singular = np.isinf(atom.value(term.rows.at(anchor.x))).any()
+            if is_singular and not varying_rows(term.rows.expanded(), equations, judge).any():
                 raise InfeasibleError("the loss or a constraint is infinite on the whole set.")
         terms += [term] if len(term.rows) else []
     return Block(block.atom, block.rows, tuple(terms))
@@ -79,17 +79,12 @@ def _without_zero_rows(block: Block, equations: Rows, anchor: Anchor, judge: Jud
     values, noise = diagonal.at(anchor.x), anchor.noise(diagonal)
     if not (is_zero := values <= SURELY_ZERO * noise).any():
         return [block]
-    is_zero &= ~NullSpace(equations, judge, diagonal.sizes).moves(diagonal, judge)
+    is_zero &= ~varying_rows(diagonal, equations, judge)
     if not is_zero.any():
         return [block]
     rest = block.rows.take(places[~is_zero][:, ~is_zero].ravel())
     zeros = Block.equations(block.rows.take(np.unique(places[is_zero])))
-    return [
-        zeros,
-        Block(Semidefinite(len(rest)), rest)
-        if len(rest) > 1
-        else Block.inequalities(rest.negated()),
-    ]
+    return [zeros, Block.semidefinite(rest)]
 
 
 def on_edges(program: Program, of_costs: bool, anchor: Anchor, judge: Judge) -> Program | None:

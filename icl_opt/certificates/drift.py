@@ -39,10 +39,8 @@ def can_drift(solution: Solution, face: Program, level: float) -> bool:
         return False
     if solution.constant:  # what the inequalities hold constant is none the worse for a flat loss
         face = conditions(replace(solution, constant=()), Judge(level))[0]
-    rows, moves = (
-        Constraints.of(face).equations.expanded(),
-        solution.scaling.columns[:, None] * moves,
-    )
+    rows = Constraints.of(face).equations.expanded()
+    moves = solution.scaling.columns[:, None] * moves
     # The coordinates of curved faces have orthogonal columns.
     own = rows.main[:, width:]
     along = own.T @ (rows.main[:, :width] @ moves) / mx.nonzero(mx.column_norms(own))[:, None] ** 2

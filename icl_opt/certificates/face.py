@@ -76,7 +76,7 @@ class _Conditions:
         main = mx.beside(rows.main, -basis)
         self.blocks.append(Block.equations(replace(rows, main=main, magnitude=sizes, noise=noise)))
         if span.cone is not None and count:
-            own = mx.cheapest(mx.diagonal(np.ones(len(self.x)))[start:])
+            own = mx.cheapest(mx.identity(len(self.x))[start:])
             origin = rows.origins()[mx.row_argmax(abs(basis).T)]
             self.keep(Rows.declared(own, origin=origin), (span.cone,))
 
@@ -156,8 +156,7 @@ def _add_term(found: _Conditions, term: Term, z: Array, active: Array) -> None:
     index = members(np.flatnonzero(active), atom.width)
     rows, z = term.rows.take(index), z[index]
     if isinstance(atom, LogSumExp) and rows.columns > 1:
-        one = Rows(rows.main, np.zeros(rows.main.shape[0]), 1, 0.0, rows.magnitude)
-        rows = rows.take_shared(NullSpace(one, found.judge).independent)
+        rows = rows.take_shared(NullSpace(rows.of_one_column, found.judge).independent)
         z = rows.at(solution.x)
     face = atom.face(z, solution.noise(rows), found.judge)
     if face.span is not None:

@@ -68,7 +68,7 @@ class Implication(NamedTuple):
 
     def holds(self, hull: NullSpace, x: Array) -> Array:
         """For which rows it does, given a point of the hull."""
-        signed = mx.beside(mx.diagonal(np.ones(len(self.rows))), -self.weights)
+        signed = mx.beside(mx.identity(len(self.rows)), -self.weights)
         rest = stack_rows([self.rows, self.premises]).mapped(Mix(mx.sparse(signed)))
         is_slack = -rest.at(x) > FEASIBILITY * rest.rounding(x) / EPS
         is_signed = mx.row_counts(self.weights < 0) == 0

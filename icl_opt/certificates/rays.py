@@ -19,7 +19,7 @@ from icl_opt.certificates.face import conditions
 from icl_opt.certificates.linear import Cancellation
 from icl_opt.certificates.solution import Solution
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.hull import NullSpace, varying_rows
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Mix, Rows, group_rows, members, stack_rows
@@ -61,10 +61,8 @@ class Moves:
         is_tight = -inequalities.at(anchor.x) <= SURELY_ZERO * anchor.noise(inequalities)
         thin = [_thin(blocks[k], solution.ys[k], np.flatnonzero(own)) for k, own in loose.items()]
         self._width, self._free = face.width, NullSpace(equations, judge).unfixed
-        fixed, tight = (
-            self._rows([equations]),
-            self._rows([inequalities.take(np.flatnonzero(is_tight)), *thin]),
-        )
+        fixed = self._rows([equations])
+        tight = self._rows([inequalities.take(np.flatnonzero(is_tight)), *thin])
         fixed, tight = (rows.take(np.flatnonzero(rows.norms)) for rows in (fixed, tight))
         self.program = Program(len(self._free)).with_blocks(
             [Block.equations(fixed), Block.inequalities(tight)]
@@ -84,10 +82,7 @@ class Moves:
             for step in steps:
                 moves = step.applied(moves, judge)
             tails = [_tails(blocks[k], marks) for k, marks in still.items()]
-            asked = self._rows(tails)
-            is_moved = NullSpace(Constraints.of(moves).equations, judge, asked.sizes).moves(
-                asked, judge
-            )
+            is_moved = varying_rows(self._rows(tails), Constraints.of(moves).equations, judge)
             parts = np.split(is_moved, np.cumsum([len(rows) for rows in tails])[:-1])
             for (index, marks), part in zip(still.items(), parts, strict=True):
                 marks[marks] = ~part.reshape(-1, blocks[index].atom.width - 1).any(axis=1)

@@ -13,7 +13,7 @@ import numpy as np
 
 from icl_opt.atoms import Norm, Power
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.hull import varying_rows
 from icl_opt.geometry.judge import Judge, is_positive
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, stack_rows
@@ -102,5 +102,4 @@ def _vanishing(equations: Rows, rows: Rows) -> Array:
     def homogeneous(part: Rows) -> Rows:
         return Rows.declared(mx.beside(part.main, part.shift[:, None]))
 
-    asked = homogeneous(rows)
-    return ~NullSpace(homogeneous(equations), Judge(), asked.sizes).moves(asked, Judge())
+    return ~varying_rows(homogeneous(rows), homogeneous(equations), Judge())

@@ -56,7 +56,7 @@ def substituted(program: Program, is_known: Array, at: Anchor) -> Program:
 
 def at_values(is_known: Array, at: Anchor) -> Block:
     """The equations that hold the known unknowns at their values."""
-    rows = Rows.declared(mx.diagonal(np.ones(len(at.x)))[is_known])
+    rows = Rows.declared(mx.identity(len(at.x))[is_known])
     return Block.equations(rows.through(at.x, mx.rms(at.errors[is_known])))
 
 

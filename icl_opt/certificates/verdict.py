@@ -177,8 +177,8 @@ def _check_emptiness(program: Program, certificate: Emptiness, judge: Judge) -> 
     except InfeasibleError:
         return 0.0
     if part is None:
-        raise Rejected(_UNPROVED)
-    require(check.proves_empty(part, x, ys), _UNPROVED)
+        raise Rejected(UNPROVED)
+    require(check.proves_empty(part, x, ys), UNPROVED)
     used = [
         b.take(np.flatnonzero(mx.group_maxima(np.abs(y), b.atom.width)))
         for b, y in zip(part.blocks, ys, strict=True)
@@ -197,4 +197,4 @@ def refuse_if_proved(program: Program, certificate: Emptiness, rows: Array | Non
         raise empty_set(rows, certificate, Miss(total / max(map(mx.largest, ys)), total / terms))
 
 
-_UNPROVED = "the constraints seem to leave no point, and no certificate shows it"
+UNPROVED = "the constraints seem to leave no point, and no certificate shows it"

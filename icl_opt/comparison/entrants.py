@@ -13,10 +13,10 @@ from icl_opt.comparison.memory import carried_bytes
 from icl_opt.comparison.stream import Stream
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.base import Learner, state_of
+from icl_opt.learners.growth import lacking
 from icl_opt.learners.records import History
 from icl_opt.modeling.solving import domain_set
 from icl_opt.modeling.space import Point, Space
-from icl_opt.modeling.task import declaration_of
 
 
 class Position(NamedTuple):
@@ -78,7 +78,7 @@ class LearnerEntrant(Entrant):
         task, space = self._stream.tasks[index], state_of(self._learner).space
         if len(self.path) == 1:
             self._stream.check(space)
-        if new := [v for v in declaration_of(task).variables if not space.holds(v)]:
+        if new := lacking(space, task):
             self._learner.extend(new)
         self._learner.learn(task)
 

@@ -15,7 +15,6 @@ from icl_opt.learners.stream import load
 from icl_opt.modeling import arguments
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, as_task, check_labels, declaration_of, describe
-from icl_opt.plots.curves import checked_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +76,7 @@ def read_stream(
             f"test must have one entry for each of the {len(tasks)} tasks; got {len(test)}."
         )
     losses = _losses(tasks, test) if needs_loss else []
-    stream = Stream(tasks, checked_order(order, len(tasks)), test, losses)
+    stream = Stream(tasks, arguments.order(order, len(tasks)), test, losses)
     if learners:
         _check_variables(stream, [state_of(learner).space for learner in learners])
     return stream

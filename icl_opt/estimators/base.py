@@ -136,8 +136,7 @@ class ContinualEstimator(BaseEstimator, ABC):
         checked_precision(self.precision)
         arguments.choice(self.on_infeasible, "on_infeasible", ON_INFEASIBLE)
         arguments.choice(self.weighting, "weighting", ("task", "sample"))
-        if not isinstance(self.fit_intercept, bool | np.bool_):
-            raise TaskError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
+        arguments.flag(self.fit_intercept, "fit_intercept")
         if self.weighting == "sample" and self.strategy not in ("joint", "truncated"):
             raise TaskError(
                 "weighting='sample' needs strategy='joint' or 'truncated', which add the batches' "

@@ -161,10 +161,8 @@ class ContinualClassifier(ClassifierMixin, ContinualEstimator):
         has_ones = self._present(batch)
         has_zeros = self._present(batch, 0.0)
         coef = np.zeros((count, X.shape[1]))
-        intercept, columns = (
-            np.where(has_ones, np.inf, -np.inf),
-            np.flatnonzero(has_ones & has_zeros),
-        )
+        intercept = np.where(has_ones, np.inf, -np.inf)
+        columns = np.flatnonzero(has_ones & has_zeros)
         if len(columns):
             coef[columns], intercept[columns] = self._step(self._model(columns, grows=True), batch)
         else:

@@ -63,7 +63,7 @@ class Chains:
     def __init__(self, body: Body, count: int, random: np.random.Generator) -> None:
         dim, self._body, self._random = body.slopes.shape[1], body, random
         self._points, self._axes = np.zeros((dim, _chains(dim, count))), np.eye(dim)
-        calm = 0
+        round_runs = 0
         for _ in range(_ROUNDS):
             cloud = np.hstack([self._sweep() for _ in range(_sweeps(dim))][-_sweeps(dim) // 2 :])
             cloud = la.solve_triangular(self._axes, cloud - cloud.mean(axis=1)[:, None], lower=True)
@@ -71,10 +71,10 @@ class Chains:
             if not factor.diagonal().all():
                 break
             self._axes, spreads = self._axes @ factor, la.svdvals(factor)
-            calm = calm + 1 if max(spreads[0], 1 / spreads[-1]) <= _ROUND else 0
-            if calm == 2:
+            round_runs = round_runs + 1 if max(spreads[0], 1 / spreads[-1]) <= _ROUND else 0
+            if round_runs == 2:
                 break
-        self.is_mixed = calm == 2
+        self.is_mixed = round_runs == 2
 
     def draw(self, count: int) -> Array:
         """Points as rows. Neighbours come from different chains."""

@@ -250,3 +250,8 @@ class NullSpace:
 def null_space(equations: Rows, judge: Judge) -> NullSpace:
     """`NullSpace`, which is factored only once for the same rows."""
     return judge.once(equations.memo, NullSpace, lambda own: NullSpace(replace(equations), own))
+
+
+def varying_rows(rows: Rows, equations: Rows, judge: Judge) -> Array:
+    """Which rows change while the equations hold."""
+    return NullSpace(equations, judge, rows.expanded().sizes).moves(rows, judge)

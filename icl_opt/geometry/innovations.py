@@ -13,10 +13,8 @@ from icl_opt.geometry.matrices import Array, Matrix
 
 def running_sums(kept: Array, values: Array, *, backward: bool = False) -> Array:
     """s[j] = kept[j]·s[j − 1] + values[j], or the transpose of that map."""
-    band, columns = (
-        np.vstack([np.ones(len(kept)), -np.roll(kept, -1)]),
-        values.reshape(len(kept), -1),
-    )
+    band = np.vstack([np.ones(len(kept)), -np.roll(kept, -1)])
+    columns = values.reshape(len(kept), -1)
     if not columns.size:
         return values
     sums = la.lapack.dtbtrs(band, columns, uplo="L", trans="T" if backward else "N")[0]

@@ -77,6 +77,10 @@ class Judge:
             self.close.append(what)
         return values > (sure if self.level >= SURELY_NONZERO else self.level * noise)
 
+    def copy(self) -> Judge:
+        """One for a trial, whose notes may be thrown away."""
+        return Judge(self.level, [*self.close], [*self.doubts])
+
     def doubt(self, reason: str) -> None:
         if reason not in self.doubts:
             self.doubts.append(reason)

@@ -80,11 +80,9 @@ def with_entries(matrix: Matrix, entries: Array) -> Matrix:
     """A sparse matrix with other stored entries. SciPy's constructor would check it all again."""
     result = copy.copy(matrix)
     # SciPy sorts a matrix's indices in place, so no two may share them.
-    result.data, result.indices, result.indptr = (
-        entries,
-        matrix.indices.copy(),
-        matrix.indptr.copy(),
-    )
+    result.data = entries
+    result.indices = matrix.indices.copy()
+    result.indptr = matrix.indptr.copy()
     return result
 
 
@@ -131,6 +129,10 @@ def diagonal(entries: Array) -> Matrix:
     places = np.flatnonzero(entries)
     starts = np.searchsorted(places, np.arange(len(entries) + 1))
     return _compressed(entries[places], places, starts, len(entries))
+
+
+def identity(size: int) -> Matrix:
+    return diagonal(np.ones(size))
 
 
 def nbytes(matrix: Matrix) -> int:

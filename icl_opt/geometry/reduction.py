@@ -16,10 +16,8 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.tolerances import DEPENDENT, EPS, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import DEPENDENT, EPS, SURELY_ZERO
 
-# A basic unknown gives way to one that moves it this much more cheaply.
-_GAIN = 1e4
 # The most decades by which stiffness may bias the choice of a pivot.
 _BIAS = 5
 
@@ -59,18 +57,11 @@ class Reduction:
             decades = np.log10(stiffness / stiffness.min())
             # A stronger bias could put a supple column's rounding before a stiff one's pivot.
             bias = power_of_two(10 ** (-decades * min(1.0, _BIAS / (decades.max() or 1.0))))
-        is_graded = bool(bias.min(initial=1.0) < 1 / _GAIN)
-        # A basic column would pass its error on to all the others.
-        bias *= (
-            power_of_two(np.minimum(mx.column_norms(matrix) / mx.nonzero(scales), 1.0))
-            if judge is None
-            else 1.0
-        )
+        if judge is None:  # a basic column would pass its error on to all the others
+            bias *= power_of_two(np.minimum(mx.column_norms(matrix) / mx.nonzero(scales), 1.0))
         if matrix.size:
-            self._packed, order, self._tau = la.lapack.dgeqp3(
-                matrix * bias, lwork=34 * (width + 1)
-            )[:3]
-            order = order - 1
+            factored = la.lapack.dgeqp3(matrix * bias, lwork=34 * (width + 1))
+            self._packed, order, self._tau = factored[0], factored[1] - 1, factored[2]
         pivots = np.abs(self._packed.diagonal()) / bias[order[: min(height, width)]]
         noise = EPS * scales[order[: len(pivots)]]
         if judge is None:
@@ -81,8 +72,6 @@ class Reduction:
         self.basic, self.free = order[:rank], order[rank:]
         upper = np.triu(self._packed[:rank]) / bias[order]
         self.triangle, self._rest = np.asfortranarray(upper[:, :rank]), upper[:, rank:]
-        if stiffness is not None and self._rest.size and is_graded:
-            self._exchange(stiffness)
 
     @cached_property
     def q(self) -> Array:
@@ -112,31 +101,3 @@ class Reduction:
         result = np.empty((self.matrix.shape[1], weights.shape[1]))
         result[self.free], result[self.basic] = weights, -self.tableau[0] @ weights
         return result
-
-    def _exchange(self, stiffness: Array) -> None:
-        """Swap stiff basic unknowns for supple ones, by Gauss-Jordan pivots."""
-        (table, error), basic, free = self.tableau, self.basic.copy(), self.free.copy()
-        for _ in range(2 * self.rank):
-            sound = np.abs(table) > SURELY_NONZERO * error
-            gains = sound * np.abs(table) * np.outer(stiffness[basic], 1 / stiffness[free])
-            i, j = np.unravel_index(gains.argmax(), gains.shape)
-            if gains[i, j] < _GAIN:
-                break
-            pivot, row, column = table[i, j], table[i] / table[i, j], table[:, j].copy()
-            row_error, column_error = (
-                (error[i] + np.abs(row) * error[i, j]) / abs(pivot),
-                error[:, j],
-            )
-            table = table - np.outer(column, row)
-            error = np.maximum(error, np.outer(np.abs(column), row_error))
-            error = np.maximum(error, np.outer(column_error, np.abs(row)))
-            table[i], table[:, j], table[i, j] = row, -column / pivot, 1 / pivot
-            error[i], error[:, j] = row_error, column_error / abs(pivot)
-            table[np.abs(table) <= SURELY_ZERO * error] = 0.0
-            basic[i], free[j] = free[j], basic[i]
-        if not np.array_equal(basic, self.basic):
-            self.basic, self.free = basic, free
-            self.q, triangle = la.qr(self.matrix[:, basic], mode="economic", check_finite=False)
-            self.triangle = np.asfortranarray(triangle)
-            self._rest = self.q.T @ self.matrix[:, free]
-            del self.tableau

@@ -55,6 +55,10 @@ class Rows:
         return Rows(main, shift, columns, 0.0, None, origin)
 
     @staticmethod
+    def none(width: int) -> Rows:
+        return Rows.declared(np.zeros((0, width)))
+
+    @staticmethod
     def factor(main: Matrix, shift: Array, columns: int = 1, roundings: float = 1.0) -> Rows:
         """Rows whose columns are each known to so many roundings of their norms.
 
@@ -247,6 +251,11 @@ class Rows:
     def homogeneous(self) -> Rows:
         """The rows without their shift, as they act on directions."""
         return replace(self, shift=np.zeros(len(self)), noise=0.0)
+
+    @property
+    def of_one_column(self) -> Rows:
+        """The rows of `main`, as they act on the directions of one column of the unknowns."""
+        return Rows(self.main, np.zeros(self.main.shape[0]), 1, 0.0, self.magnitude)
 
     def with_noise(self, noise: Array | float) -> Rows:
         """The same rows, and what has been worked out of their matrix, with another noise."""

@@ -496,10 +496,8 @@ class Learner:
             solutions = solutions.restated(solutions.values, [reason])
         vector = self._chosen(solutions)
         point = solutions.vector if vector is None else vector
-        value, (optimum, own) = (
-            declaration_of(task).value(self._space.values(point)),
-            self._alone(task),
-        )
+        value = declaration_of(task).value(self._space.values(point))
+        (optimum, own) = self._alone(task)
         if own is not None and own.solutions.exact and solutions.exact:
             conflict = not own.solutions.contains(point)
         else:

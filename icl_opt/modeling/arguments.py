@@ -78,3 +78,16 @@ def constraint_list(values: Any, name: str) -> list[cp.Constraint]:
         if not isinstance(item, cp.Constraint):
             raise TaskError(f"{name} must hold CVXPY constraints only; got {type(item).__name__}.")
     return result
+
+
+def order(value: Any, tasks: int) -> list[int]:
+    """The index of each step's task, among so many. `None` stands for each in turn."""
+    if value is None:
+        return list(range(tasks))
+    indices = listed(value, "order", "indices of tasks")
+    if not indices:
+        raise TaskError("order is empty. Give the index of at least one task.")
+    for index in indices:
+        if count(index, "each entry of order", low=0) >= tasks:
+            raise TaskError(f"order must hold indices from 0 to {tasks - 1}; got {index}.")
+    return [int(index) for index in indices]

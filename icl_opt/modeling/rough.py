@@ -33,7 +33,8 @@ def rough_minimum(
 ) -> Minimum | None:
     """The points of a set whose loss is at most `slack + share·|least|` above a solver's least;
     `None` if the usual way is as quick, or the solver's answer does not pass."""
-    if current.solver not in (None, *backend.conic(current.solver)) or _is_quick(current, task):
+    solvers = backend.conic(current.solver)
+    if current.solver not in (None, *solvers) or _is_quick(current, task):
         return None
     space, rules = current.space, [trees.rebuild(rule, rule.args) for rule in task.constraints]
     variables = [*space.variables, *task.local]
@@ -43,8 +44,7 @@ def rough_minimum(
     outer = [] if current.is_whole_space else current.constraints()
     problem = cp.Problem(cp.Minimize(sum(idle, task.loss)), [*rules, *outer])
     with values_kept(variables):
-        solver = backend.conic(current.solver)[0]
-        status, answer = backend.solve_conic(problem, solver, SUBLEVEL, FEASIBILITY)
+        status, answer = backend.solve_conic(problem, solvers[0], SUBLEVEL, FEASIBILITY)
         if status not in backend.SOLVED or answer is None:
             return None
         values = {v.id: trees.as_array(v.value) for v in variables if v.value is not None}

@@ -259,8 +259,8 @@ def advance(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
         fit = bases.least_squares(region, program, within)
         if fit is not None:
             value = fit.optimum.value
-            solutions = ExactSet.cut_from(current, fit.optimum.region, [value])
-            return Advance(solutions, value, fit.least, fit.excess)
+            fitted = ExactSet.cut_from(current, fit.optimum.region, [value])
+            return Advance(fitted, value, fit.least, fit.excess)
     step = _advance_any(current, domain, task)
     solutions, value = audited(step.solutions, task, step.value)
     if solutions is step.solutions:

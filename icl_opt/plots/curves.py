@@ -130,19 +130,6 @@ def dims(learners: Learner | Mapping[Any, Learner], *, ax: Any = None) -> Any:
     return ax
 
 
-def checked_order(order: Any, count: int) -> list[int]:
-    """The index of each step's task, among `count` tasks. `None` stands for each in turn."""
-    if order is None:
-        return list(range(count))
-    listed = arguments.listed(order, "order", "indices of tasks")
-    if not listed:
-        raise TaskError("order is empty. Give the index of at least one task.")
-    for index in listed:
-        if arguments.count(index, "each entry of order", low=0) >= count:
-            raise TaskError(f"order must hold indices from 0 to {count - 1}; got {index}.")
-    return [int(index) for index in listed]
-
-
 def running_means(table: Array, order: Sequence[int]) -> Array:
     """After each step, the mean score on the tasks so far, each counted once."""
     is_learned, means = np.zeros(table.shape[1], dtype=bool), []
@@ -199,7 +186,7 @@ def _table(matrix: Any, order: Any) -> tuple[Array, list[int]]:
         raise TaskError(f"{wanted}; got {type(matrix).__name__}.") from None
     if table.ndim != 2 or not table.size:
         raise TaskError(f"{wanted}; got shape {table.shape}.")
-    if len(steps := checked_order(order, table.shape[1])) != len(table):
+    if len(steps := arguments.order(order, table.shape[1])) != len(table):
         raise TaskError(
             "the scores must be square, or have a row for each entry of order=comparison.order; "
             f"got shape {table.shape} for {len(steps)} steps."

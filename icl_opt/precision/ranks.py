@@ -182,7 +182,7 @@ def _changed(parts: list[_Part], change: Array, span: Span, mains: dict[int, Row
 
 def _plus(rows: Rows, index: Array, change: Array, span: Span) -> Rows:
     """The rows with a change, which was computed on a span, added to some rows of `main`."""
-    places = mx.diagonal(np.ones(rows.main.shape[0]))[:, index]
+    places = mx.identity(rows.main.shape[0])[:, index]
 
     def added(matrix: Matrix, more: Array) -> Matrix:
         return mx.cheapest(

@@ -29,7 +29,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.engines import backend, newton
 from icl_opt.solvers.engines.effort import afford, set_price
-from icl_opt.solvers.engines.least_distance import nonnegative_guess, proximal_guess
+from icl_opt.solvers.engines.least_distance import nonnegative_guess
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.plan import Attempt, attempts
 from icl_opt.solvers.reductions import presolve
@@ -110,19 +110,16 @@ class Search:
         self._is_inside = (
             start is not None and check.infeasibility(program, start) <= check.ROUNDING
         )
-        self._is_feasible, self._stays_near, self._center = (
-            feasible or self._is_inside,
-            stays_near,
-            start,
-        )
+        self._is_feasible = feasible or self._is_inside
+        self._stays_near = stays_near
+        self._center = start
         self.lowest: Array | None = None
         self.is_telling, self.failure = False, Unrefined()
         self._is_priced = is_priced
 
     def attempts(self) -> Iterator[Attempt]:
-        for attempt in attempts(
-            self._first.small, self._solver, self._start is not None, self._is_inside
-        ):
+        is_started = self._start is not None
+        for attempt in attempts(self._first.small, self._solver, is_started, self._is_inside):
             if not afford(0):
                 return
             if attempt.form == "backup" and self._has_answer():
@@ -148,7 +145,7 @@ class Search:
         presolved, origin = self._presolved(attempt)
         small, start, self.is_telling = presolved.small, self._start, not attempt.is_local
         for guess, is_close in _guesses(small, attempt, origin, self._stays_near):
-            if start is not None and any(term.atom.restricted for term in small.terms):
+            if start is not None and small.is_restricted:
                 guess = _within_domains(small, guess, presolved.placed(start))
             if not attempt.is_local and np.isfinite(x := presolved.point(guess)).all():
                 if self.lowest is None or not self.program.cost(x) > self.program.cost(self.lowest):
@@ -156,10 +153,8 @@ class Search:
                 if attempt.form == "scaled" and attempt.method != "newton":
                     self._first = self._first.sized(x)
                     # In units that are far off a solver stops early, and no refinement arrives.
-                    if (
-                        self._first is not presolved
-                        and check.distance(small, guess.x, guess.ys) > _CLOSE
-                    ):
+                    is_resized = self._first is not presolved
+                    if is_resized and check.distance(small, guess.x, guess.ys) > _CLOSE:
                         self.is_telling = is_close = False
             if self._is_priced and is_close and not attempt.is_local:
                 set_price(self._has_answer)
@@ -181,33 +176,21 @@ class Search:
 
     def _presolved(self, attempt: Attempt) -> tuple[Presolved, Array]:
         """The program in the attempt's form, and the point of it to start from."""
-        program, presolved, point = (
-            self.program,
-            self._first,
-            self._start if attempt.is_local else None,
-        )
-        every = np.arange(program.width)
+        program, presolved, every = self.program, self._first, np.arange(self.program.width)
+        point = self._start if attempt.is_local else None
         if attempt.form in ("declared", "backup"):
             # Beside a solver's absolute tolerance, any point would minimize a tiny cost.
-            presolved = Presolved(
-                program, Scaling.none(program, min(presolved.scaling.cost, 1.0)), every
-            )
+            cost = min(presolved.scaling.cost, 1.0)
+            presolved = Presolved(program, Scaling.none(program, cost), every)
         elif attempt.form in ("centered", "reduced"):
-            known = [x for x in (self._center, self._start) if x is not None] or [
-                np.zeros(len(every))
-            ]
-            units, basis = (
-                presolved.scaling.columns,
-                presolved.kept.index if attempt.form == "reduced" else every,
-            )
-            self._center = units * presolve.best_center(
-                presolved.scaled, [x / units for x in known]
-            )
+            units = presolved.scaling.columns
+            known = [x / units for x in (self._center, self._start) if x is not None]
+            self._center = units * presolve.best_center(presolved.scaled, known or [0 * units])
+            basis = presolved.kept.index if attempt.form == "reduced" else every
             presolved = Presolved(program, scale(program, self._center), basis)
             point = self._center if point is None else point
-        return presolved, np.zeros(len(presolved.kept)) if point is None else presolved.placed(
-            point
-        )
+        origin = np.zeros(len(presolved.kept)) if point is None else presolved.placed(point)
+        return presolved, origin
 
     def refined(self, candidate: Candidate) -> Solution | None:
         """The candidate refined to rounding, if that passes the check.
@@ -272,10 +255,12 @@ def solve(
 
 @np.errstate(all="ignore")
 def refined_from(
-    program: Program, guess: Guess, pivots: int, scaling: Scaling | None = None
+    program: Program, guess: Guess | Array, pivots: int, scaling: Scaling | None = None
 ) -> Solution | None:
-    """The checked minimizer that refinement alone finds from a guess in the program's units."""
+    """The checked minimizer that refinement alone finds from a guess or a point, in the program's
+    units."""
     program = uniform(program)
+    guess = guess if isinstance(guess, Guess) else Guess.at(program, guess)
     scaling = scaling or Presolved(program, scale(program)).sized(guess.x).scaling
     ys = [y * unit / scaling.cost for y, unit in zip(guess.ys, scaling.rows, strict=True)]
     presolved = Presolved(program, scaling, np.arange(program.width))
@@ -290,13 +275,9 @@ def _guesses(
     if attempt.method == "start":
         yield Guess.at(program, origin), True
         return
-    if attempt.method in ("proximal", "nonnegative"):
+    if attempt.method == "nonnegative":
         with suppress(np.linalg.LinAlgError):
-            found = (
-                proximal_guess(program, origin) if attempt.is_local else nonnegative_guess(program)
-            )
-            if found is not None:
-                yield found, True
+            yield nonnegative_guess(program), True
         return
     if attempt.form in ("declared", "backup"):
         model = presolve.Model(program, program, origin)
@@ -308,10 +289,9 @@ def _guesses(
     if not inner.width or not inner.blocks:
         yield model.restore(Guess.at(inner)), True
     elif attempt.method == "newton":
-        guess = newton.compromise(inner)
-        rounds = newton.multiplier_rounds(
-            inner, guess, 1e3 if guess.x.any() and not inner.has_determinant else 10.0
-        )
+        start = newton.compromise(inner)
+        penalty = 1e3 if start.x.any() and not inner.has_determinant else 10.0
+        rounds = newton.multiplier_rounds(inner, start, penalty)
         for guess, distance in itertools.islice(rounds, 11):
             yield model.restore(guess), distance < _CLOSE and mx.largest(guess.x) < newton.FAR
             if distance < 1e-11:

@@ -16,10 +16,8 @@ def minimize(
     region: Region, program: Program, solver: str | None, last: bool = True, as_rows: bool = False
 ) -> Optimum:
     """All minimizers of the program over the region. For the options, see `Problem`."""
-    problem, heights = (
-        Problem(region, program, solver, last, as_rows),
-        [len(t.rows) for t in program.terms],
-    )
+    problem = Problem(region, program, solver, last, as_rows)
+    heights = [len(t.rows) for t in program.terms]
     if program.is_padded:
         return heads.minimizers(problem) or minimize(
             region, program.unpadded(), solver, last, as_rows

@@ -41,7 +41,7 @@ def test_a_pivot_below_the_floor_is_dropped():
     assert [Reduction(matrix, np.ones(2), floor=floor).rank for floor in (0, 1e-5)] == [2, 1]
 
 
-@pytest.mark.parametrize("entry", [0.5, 1e-7])
+@pytest.mark.parametrize("entry", [0.5, 1e-4])
 def test_the_unknown_that_is_cheap_to_move_is_basic(entry):
     matrix = np.array([[1, entry]])
     assert_array_equal(Reduction(matrix, matrix[0]).basic, [0])

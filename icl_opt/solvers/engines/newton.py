@@ -181,10 +181,8 @@ def _sparse_inverse(root: Matrix, links: Matrix, slope: float) -> Inverse | None
     largest = mx.largest(mx.column_norms(root)[:width]) ** 2
     damping = np.repeat([max(1e-13 * largest, 1e-4 * slope), 0.0], [width, count])
     ends = np.repeat([-1.0, 0.0], [root.shape[0], count])
-    parts, size = (
-        mx.bordering(damping, mx.sparse_stack([root, links]), ends),
-        len(damping) + len(ends),
-    )
+    parts = mx.bordering(damping, mx.sparse_stack([root, links]), ends)
+    size = len(damping) + len(ends)
     solve = symmetric_inverse(mx.from_entries(parts, (size, size)))
     return lambda gradient: solve(np.pad(gradient, (0, size - width)))[:width]
 

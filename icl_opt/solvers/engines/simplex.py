@@ -189,7 +189,7 @@ class _Primal:
         self._entries = matrix @ np.ones(matrix.shape[1])
         self._limits = [self._tightest(np.flatnonzero(is_bound), sign) for sign in (-1, 1)]
         lower, upper = (limit.values for limit in self._limits)
-        parts, extra = mx.diagonal(np.ones(len(general)))[:, is_kink], np.zeros(2 * len(kinks))
+        parts, extra = mx.identity(len(general))[:, is_kink], np.zeros(2 * len(kinks))
         self.model = _loaded(
             np.concatenate([np.where(low == high, low, 0.0) @ matrix, high[kinks], -low[kinks]]),
             sp.hstack([matrix[general], -parts, parts]),

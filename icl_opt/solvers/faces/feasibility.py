@@ -14,7 +14,7 @@ from icl_opt.certificates.records import Emptiness
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.state import Guess
 from icl_opt.certificates.units import Scaling
-from icl_opt.certificates.verdict import refuse_if_proved
+from icl_opt.certificates.verdict import UNPROVED, refuse_if_proved
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge, is_positive
@@ -37,7 +37,7 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
         return Anchor(start, np.zeros((len(start), 1)))
     equations, solution = linear.equalities, None
     if equations.blocks:
-        if (solution := refined_from(equations, Guess.at(equations, start), 6)) is None:
+        if (solution := refined_from(equations, start, 6)) is None:
             _refuse_if_inconsistent(equations, start)
         near = start if solution is None else solution.point
     if len(equations.blocks) == len(linear.blocks):
@@ -47,17 +47,17 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
     relaxed = solve(with_margin(linear, start), solver, np.append(start, 0.0))
     refuse_if_empty(linear, relaxed)
     if relaxed.point[-1] <= max(relaxed.cost_noise, FEASIBILITY):
-        solution = refined_from(linear, Guess.at(linear, relaxed.point[:-1]), 50)
+        solution = refined_from(linear, relaxed.point[:-1], 50)
         if not _hides_gap(linear, near, far := (solution or solve(linear, solver, start)).anchor):
             return far
-    raise SolverError("the constraints seem to leave no point, and no certificate shows it")
+    raise SolverError(UNPROVED)
 
 
 def _hides_gap(linear: Program, near: Array, far: Anchor) -> bool:
     """Whether a point may meet the inequalities only by lying so far out that the error which the
     equations leave in it is comparable to the most by which a near point misses them."""
     rows, equations = Constraints.of(linear).inequalities, linear.equalities
-    if equations.blocks and (free := refined_from(equations, Guess.at(equations, far.x), 0)):
+    if equations.blocks and (free := refined_from(equations, far.x, 0)):
         far = free.anchor
     units = mx.nonzero(rows.terms(scale(uniform(linear)).columns))
     gaps = np.maximum(rows.at(near), 0) / units
@@ -122,13 +122,13 @@ def _refuse_if_inconsistent(program: Program, start: Array) -> None:
     parts = Constraints.of(program.expanded())
     rows, few = parts.equations, Block.equations(parts.independent(Judge()).equations)
     part = program.with_blocks([few])
-    if (met := refined_from(part, Guess.at(part, start), 0)) is None:
+    if (met := refined_from(part, start, 0)) is None:
         return
     worst = rows.take(mx.ratios(rows.at(met.point), rows.rounding(met.point)).argsort()[-1:])
     signs = np.sign(worst.at(met.point))
     cost = Block(Kink.linear(), worst.mapped(Pick(1, None, signs)))
     part = program.with_blocks([few, cost])
-    if (found := refined_from(part, Guess.at(part, met.point), 0)) is not None:
+    if (found := refined_from(part, met.point, 0)) is not None:
         ys = [*found.multipliers[:-1], signs]
         part = program.with_blocks([few, Block.equations(worst)])
         refuse_if_proved(program, Emptiness(part, found.point, ys))

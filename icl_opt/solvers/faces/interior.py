@@ -18,10 +18,8 @@ from icl_opt.certificates.face import conditions
 from icl_opt.certificates.records import Edges, Emptiness, ProofStep
 from icl_opt.certificates.row_sets import without_entry
 from icl_opt.certificates.solution import Anchor
-from icl_opt.certificates.state import Guess
-from icl_opt.certificates.verdict import certify
+from icl_opt.certificates.verdict import UNPROVED, certify
 from icl_opt.errors import InfeasibleError, SolverError, certificate_of
-from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Constraints, Program
@@ -29,10 +27,9 @@ from icl_opt.solvers.faces.feasibility import central_guess, feasible_point
 from icl_opt.solvers.faces.margin import is_inside, widest
 from icl_opt.solvers.faces.polyhedra import reduce_linear
 from icl_opt.solvers.faces.tidy import Interior
-from icl_opt.solvers.one_minimizer import refined_from
 from icl_opt.solvers.reductions.scaling import is_far, scale
 from icl_opt.stages import stage
-from icl_opt.tolerances import CLEAR, FAR_OUT, FEASIBILITY, NONZERO, SURELY_ZERO
+from icl_opt.tolerances import FAR_OUT, FEASIBILITY, SURELY_ZERO
 
 
 def relative_interior(
@@ -54,13 +51,9 @@ def relative_interior(
         if reduction.is_feasible:  # so the fault is in the description of the set
             raise SolverError("the conditions on the set contradict each other") from None
         proof = certificate_of(error) or Emptiness(None, np.zeros(0), [])
-        if (
-            reduction.steps
-            and not certify(program, proof._replace(steps=tuple(reduction.steps))).holds
-        ):
-            raise SolverError(
-                "the constraints seem to leave no point, and no certificate shows it"
-            ) from None
+        steps = tuple(reduction.steps)
+        if steps and not certify(program, proof._replace(steps=steps)).holds:
+            raise SolverError(UNPROVED) from None
         raise
 
 
@@ -99,15 +92,14 @@ class FacialReduction:
 
     def _anchor(self, program: Program, start: Anchor | Array | None) -> Anchor:
         """A point that meets the linear constraints."""
-        parts = Constraints.of(program)
-        if not isinstance(start, Anchor):
-            linear = parts.linear.program(program)
-            # Far from the data, rounding would hide that the rows contradict each other.
-            if start is not None and not self.is_feasible and is_far(linear, start, FAR_OUT**2):
-                start = None
-            start = start if program.is_linear else central_guess(program, start)
-            start = feasible_point(linear, start, self.solver)
-        return _sharpened(parts, start)
+        if isinstance(start, Anchor):
+            return start
+        linear = Constraints.of(program).linear.program(program)
+        # Far from the data, rounding would hide that the rows contradict each other.
+        if start is not None and not self.is_feasible and is_far(linear, start, FAR_OUT**2):
+            start = None
+        start = start if program.is_linear else central_guess(program, start)
+        return feasible_point(linear, start, self.solver)
 
     def _curved(self, program: Program, anchor: Anchor) -> Anchor | tuple[Program, Array]:
         """A point inside the curved constraints; or a smaller face, and a point near it."""
@@ -122,26 +114,6 @@ class FacialReduction:
             raise SolverError("the constraints have no interior, and no equality explains it")
         self.steps.append(found)
         return face, np.delete(point.x, program.width)
-
-
-def _sharpened(parts: Constraints, anchor: Anchor) -> Anchor:
-    """The anchor without its error along the set, which leaves it a point of the set."""
-    asked = [parts.inequalities, *(rows for block in parts.curved for rows in block.all_rows())]
-    noisy = [anchor.noise(rows) > NONZERO * rows.rounding(anchor.x) for rows in asked]
-    # A linear row that is plainly tight or plainly slack is none the worse for it.
-    slack, noise = -asked[0].at(anchor.x), anchor.noise(asked[0])
-    noisy[0] &= (slack > SURELY_ZERO * asked[0].rounding(anchor.x)) & (slack <= CLEAR * noise)
-    if not any(rows.any() for rows in noisy):
-        return anchor
-    equations = Program(len(anchor.x)).with_blocks([Block.equations(parts.equations)])
-    found = None
-    with suppress(InfeasibleError):
-        found = refined_from(equations, Guess.at(equations, anchor.x), 0)
-    if found is None:
-        return anchor
-    other = anchor._replace(errors=found.anchor.errors)
-    gains = [mx.ratios(other.noise(rows), anchor.noise(rows)) for rows in asked]
-    return other if mx.largest(np.concatenate(gains)) <= SURELY_ZERO else anchor
 
 
 def _reconciled(

@@ -14,6 +14,7 @@ import numpy as np
 from icl_opt.certificates import check
 from icl_opt.certificates.records import Margin
 from icl_opt.certificates.solution import Anchor, Solution
+from icl_opt.certificates.verdict import UNPROVED
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge, is_positive, is_zero
@@ -76,7 +77,7 @@ def widest(
     if judge.positive(-margin, noise, "the width of the set")[0]:
         return end
     if judge.positive(margin, noise, "the width of the set")[0]:
-        raise SolverError("the constraints seem to leave no point, and no certificate shows it")
+        raise SolverError(UNPROVED)
     plain = found.program.with_rows(lambda rows: replace(rows, magnitude=None))
     if is_positive(-margin[0], check.cost_noise(plain, found.point, found.multipliers)):
         judge.doubt("the width of the set is within the error of a curved face")

@@ -112,8 +112,6 @@ def _opening(
     hinge = Block(Kink(np.zeros(count), np.ones(count)), replace(rows, shift=np.ones(count)))
     blocks = [hinge, Block.inequalities(rows), Block.equations(equations.expanded().homogeneous)]
     solution = solve(Program(len(columns)).with_blocks(blocks), solver)
-    ys, stuck = (
-        [*solution.multipliers, np.zeros(0)],
-        np.flatnonzero(rows.linear(solution.point) > -0.5),
-    )
+    ys = [*solution.multipliers, np.zeros(0)]
+    stuck = np.flatnonzero(rows.linear(solution.point) > -0.5)
     return solution.anchor, Cancellation(tight, (ys[0] + ys[1]) / units, equations, ys[2], stuck, x)

@@ -79,7 +79,7 @@ def sublevel_set(program: Program, x: Array, slack: float) -> tuple[Program, Arr
     norms = np.concatenate([np.zeros(0), *(atom.value(rows.at(x)) for atom, rows in kinks)])
     wide = program.placed(np.arange(len(x)), program.size, program.extra + len(norms))
     wide = wide.expanded()
-    own, start, blocks = mx.diagonal(np.ones(wide.width)), len(x), list(wide.constraints)
+    own, start, blocks = mx.identity(wide.width), len(x), list(wide.constraints)
     for block in wide.costs:
         rows, atom = block.rows, block.atom
         assert isinstance(atom, Kink)

@@ -28,10 +28,8 @@ class SparseSystem:
         self._height, self._width = rows.shape
         # Ruiz's equilibration, in which the Hessian's rows have no factor of their own.
         across, down = map(power_of_two, equilibrated(mx.absolute(rows), 4, mx.column_norms(root)))
-        rows, root = (
-            mx.scale_rows(across, mx.scale_columns(rows, down)),
-            mx.scale_columns(root, down),
-        )
+        rows = mx.scale_rows(across, mx.scale_columns(rows, down))
+        root = mx.scale_columns(root, down)
         self._factor(rows, root, (down, across), 1.0)
         # A direction that passes for flat and yet has curvature asks for the finer factors.
         if mx.largest(root @ self._null) > NULL_SLOPE * mx.largest(self._null):

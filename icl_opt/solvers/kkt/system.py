@@ -111,7 +111,7 @@ class Hessian:
             return root, links
         return (
             sp.hstack([root, -sp.block_diag(list(map(sp.coo_array, lefts)))], format="csr"),
-            sp.hstack([links, -mx.diagonal(np.ones(links.shape[0]))], format="csr"),
+            sp.hstack([links, -mx.identity(links.shape[0])], format="csr"),
         )
 
     def lengths(self) -> Array:

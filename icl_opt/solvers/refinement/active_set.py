@@ -239,10 +239,8 @@ class Refinement:
             state, y = (trial.state, trial.y) if trial.is_short else (self.state, active.y)
             ys, sides = active.split(active.at_ends(y)), active.split(active.sides)
             if (vertex := crossover(state, ys, sides, move.descent is not None)) is not None:
-                self.state, self._skips_noise = (
-                    State(self.program, vertex.x),
-                    move.distance < SOLVER,
-                )
+                self.state = State(self.program, vertex.x)
+                self._skips_noise = move.distance < SOLVER
                 self.active = ActiveSet(self.state, vertex)
                 return True
         z = np.concatenate(self.state.z)

@@ -45,7 +45,7 @@ def crossover(state: State, ys: list[Array], sides: list[Array], falls: bool) ->
     hessian, gradient = Hessian(state.curvatures(ys), len(state.x)), state.gradient(ys)
     give = 2 * mx.chopped(gradient * (hessian.lengths() > 0), np.array(SOLVER))
     if give.any():
-        slopes, own = np.abs(give[give != 0]), mx.diagonal(np.ones(len(give)))[give != 0]
+        slopes, own = np.abs(give[give != 0]), mx.identity(len(give))[give != 0]
         blocks.append(Block(Kink(-slopes, slopes), Rows.declared(own, 0 * slopes)))
     if falls and hessian.parts:  # a trust region, since a long move must not change the squares
         root, radius = mx.sparse(hessian.root), max(miss, mx.largest(gradient))

@@ -22,8 +22,7 @@ from icl_opt.solvers.refinement.singular import NEAR, NEGLIGIBLE
 def edge_guesses(program: Program, guess: Guess, pivots: int) -> Iterator[Guess]:
     """For each way to tell which arguments a scaled guess has on an edge, a guess that is on it."""
     seen = {0}
-    is_restricted = any(t.atom.restricted for block in program.constraints for t in block.terms)
-    for near in NEAR[:2] if is_restricted else ():
+    for near in NEAR[:2] if program.rules.is_restricted else ():
         blocks, edges, ys = [], [], list(guess.ys)
         for place, block in enumerate(program.blocks):
             terms = []

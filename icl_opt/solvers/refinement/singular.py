@@ -7,17 +7,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import lsmr
 
-from icl_opt.atoms import Homogeneous, Norm
+from icl_opt.atoms import Norm
 from icl_opt.certificates.singular import Marks, Singular, regular_form
-from icl_opt.certificates.state import Guess, State
+from icl_opt.certificates.state import Guess
 from icl_opt.certificates.units import Scaling
 from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import stack_rows
 from icl_opt.program import Program, Term
-from icl_opt.tolerances import EPS, SOLVER
 
 # How near its singular point, in scaled units, a solver may leave an argument that belongs there.
 NEAR = (1e-3, 1e-7, 3e-2)
@@ -52,11 +49,9 @@ def markings(program: Program, scaling: Scaling, guess: Guess) -> Iterator[Marki
 
 def _marks(term: Term, units: Array, x: Array, y: Array, near: float) -> Marks:
     """Only a group with a multiplier is held."""
-    atom, rows, is_active = (
-        term.atom,
-        term.rows.in_units(units),
-        term.pull(1.0 * (y > NEGLIGIBLE)) > 0,
-    )
+    atom = term.atom
+    rows = term.rows.in_units(units)
+    is_active = term.pull(1.0 * (y > NEGLIGIBLE)) > 0
     z, reach = rows.at(x), near * rows.norms
     found = atom.singular(z, reach)
     groups = is_active & (False if found is None else found)
@@ -65,7 +60,7 @@ def _marks(term: Term, units: Array, x: Array, y: Array, near: float) -> Marks:
 
 
 def _marking(program: Program, singular: Singular, scaling: Scaling, guess: Guess) -> Marking:
-    (regular, parts), count = regular_form(program, singular), len(program.blocks)
+    regular, count = regular_form(program, singular).program, len(program.blocks)
     old, new = regular.blocks[:count], regular.blocks[count:]
     units = [power_of_two(block.rows.in_units(scaling.columns).norms) for block in new]
     scaling = replace(scaling, rows=(*scaling.rows, *units))
@@ -74,17 +69,4 @@ def _marking(program: Program, singular: Singular, scaling: Scaling, guess: Gues
         for y, block, before in zip(guess.ys, old, program.blocks, strict=True)
     ]
     ys += [np.full(len(block.rows), 0.0 if block.is_equality else 1e-9) for block in new]
-    apexes = [k for k, part in enumerate(parts, count) if isinstance(part.term.atom, Homogeneous)]
-    if apexes:
-        _bear(scaling.apply(regular), guess.x, ys, apexes)
     return Marking(singular, regular, scaling, Guess(guess.x, ys))
-
-
-def _bear(program: Program, x: Array, ys: list[Array], places: list[int]) -> None:
-    """Let some blocks bear what the others leave of the gradient. Where multipliers are not
-    unique, that keeps a solver's, which lie well inside their range."""
-    rows = stack_rows([program.blocks[place].rows for place in places])
-    gradient = np.nan_to_num(State(program, x).gradient(ys))
-    y = lsmr(rows.main.T, -gradient, atol=SOLVER, btol=SOLVER, conlim=1 / EPS)[0]
-    for place in places:
-        ys[place], y = np.split(y, [len(ys[place])])

@@ -16,13 +16,11 @@ import numpy as np
 from icl_opt.certificates.multipliers import least_visible
 from icl_opt.certificates.state import State
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.reduction import Reduction
-from icl_opt.geometry.rows import Mix, Pick, Rows, Transform, stack_rows
+from icl_opt.geometry.rows import Mix, Pick, Rows, Transform
 from icl_opt.program import Block
 from icl_opt.solvers import kkt
-from icl_opt.tolerances import BALANCED, CURVED_ZERO, EPS, FAR_OUT, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import BALANCED, CURVED_ZERO, EPS, FAR_OUT, SURELY_ZERO
 
 SAMPLES = 4
 
@@ -86,7 +84,7 @@ def _balanced(block: Block, y: Array, z: Array) -> tuple[Array, Array]:
 
 def _side(state: State, index: int, y: Array, held: Array) -> _Side:
     block, z, noise = state.program.blocks[index], state.z[index], state.z_noise[index]
-    nothing = _nothing(len(state.x))
+    nothing = Rows.none(len(state.x))
     if not block.atom.curved:
         frame = Pick(len(y), np.flatnonzero(held))
         assert frame.index is not None
@@ -122,17 +120,6 @@ def _moved(block: Block, y: Array, change: Array) -> Array:
     return y * (size >= np.where(is_stray, BALANCED, CURVED_ZERO) * step)
 
 
-def _bent_by(side: _Side, visible: Array) -> _Side:
-    if visible.all() or not len(side.stiffness):
-        return side
-    is_visible = side.frame.spread(1.0 * visible)[~side.held] > 0
-    return side._replace(stiffness=side.stiffness * is_visible)
-
-
-def _nothing(width: int) -> Rows:
-    return Rows.declared(np.zeros((0, width)))
-
-
 class Stepper:
     """Takes steps for one program, and keeps a factorization for as long as it fits.
 
@@ -143,21 +130,7 @@ class Stepper:
 
     def __init__(self, truncates: bool) -> None:
         self._system: kkt.System | None = None
-        self._pivots: dict[bytes, float] = {}
         self.truncates = truncates
-
-    def _weakest(self, parts: list[Rows]) -> float:
-        """The least pivot of the held linear rows, which is real however small it is."""
-        key = b"".join(rows.origins().tobytes() + rows.shift.tobytes() for rows in parts)
-        if key not in self._pivots:
-            rows = stack_rows(parts or [_nothing(0)])
-            self._pivots[key] = np.inf
-            if len(rows) and rows.main.shape[1] <= kkt.DENSE_WIDTH:
-                weights = mx.row_weights(rows.main, rows.sizes)[:, None]
-                main, sizes = (weights * mx.dense(matrix) for matrix in (rows.main, rows.sizes))
-                found = Reduction(main, mx.column_norms(sizes), Judge(SURELY_NONZERO))
-                self._pivots[key] = np.abs(found.triangle.diagonal()).min(initial=np.inf)
-        return self._pivots[key]
 
     def step(
         self, state: State, ys: list[Array], held: list[Array], *, fresh: bool, skips_noise: bool
@@ -181,16 +154,13 @@ class Stepper:
         sides = [_side(state, k, y, mask) for k, (y, mask) in enumerate(zip(ys, held, strict=True))]
         ys = [side.y for side in sides]
         gradient, g_noise = state.gradient(ys), state.gradient_rounding(ys)
-        # The curvature of a multiplier that is only rounding would turn noise into long steps.
-        visible = _visible(state, ys, g_noise)
-        parts = state.curvatures([y * mask for y, mask in zip(ys, visible, strict=True)])
+        parts = state.curvatures(ys)
         g = columns(gradient, g_noise)
         for root, rows in parts:
             noise = rows.rounding(state.x)
             g += rows.adjoint(root.adjoint(root(columns(np.zeros(len(rows)), noise))))
         cost = state.gradient([y * ~mask for y, mask in zip(ys, held, strict=True)])
         fixed, targets, pushes, distance = [], [], [], mx.largest(gradient)
-        sides = [_bent_by(side, mask) for side, mask in zip(sides, visible, strict=True)]
         for side, z in zip(sides, state.z, strict=True):
             firm, bent = np.flatnonzero(side.held), np.flatnonzero(~side.held)
             noise, values = side.frame.spread(side.noise), side.frame(z)[firm]
@@ -213,9 +183,6 @@ class Stepper:
                 y.any() and block.has_rays for block, y in zip(program.blocks, ys, strict=True)
             )
             floor = 0.03 * distance**0.5 if self.truncates and distance < 1 else 0.0
-            if floor:
-                pairs = zip(program.blocks, fixed, strict=True)
-                floor = min(floor, self._weakest([f[0] for b, f in pairs if not b.is_curved]) / 10)
             exact = [np.broadcast_to(rows.noise, len(rows)) == 0 for rows, _, _ in fixed]
             self._system = kkt.factor(
                 kkt.Hessian(parts, width),
@@ -245,19 +212,6 @@ class Stepper:
             None if step.farkas is None else np.concatenate(rays),
             distance,
         )
-
-
-def _visible(state: State, ys: list[Array], g_noise: Array) -> list[Array]:
-    """The rows of each block, but for the curved groups whose multipliers no column can show."""
-    blocks = state.program.blocks
-    masks = [(y != 0) & block.is_curved for block, y in zip(blocks, ys, strict=True)]
-    if not any(mask.any() for mask in masks):
-        return [~mask for mask in masks]
-    result = []
-    for block, y, noise in zip(blocks, ys, least_visible(state, masks, g_noise), strict=True):
-        ratios = mx.by_group(np.abs(y) / mx.nonzero(noise) * (noise > 0), block.atom.width)
-        result.append((ratios == 0) | (ratios > SURELY_ZERO))
-    return result
 
 
 def _multiplier_changes(

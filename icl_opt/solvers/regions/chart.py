@@ -59,7 +59,7 @@ class _Test:
 
     def __init__(self, program: Program, center: Array, axes: Array, is_cap: Array) -> None:
         self._center, self._axes, self._caps = center, axes, np.flatnonzero(is_cap)
-        self._plain = [Rows.declared(np.zeros((0, program.width)))]
+        self._plain = [Rows.none(program.width)]
         self._others: list[Block] = []
         self._floors: list[tuple[Block, Array, Array]] = []
         self.is_valid = True
@@ -121,7 +121,7 @@ def _as_norms(cones: Block) -> Block:
     width, rows = cones.atom.width, cones.rows
     is_head = np.arange(len(rows)) % width == 0
     heads, tails = rows.take(np.flatnonzero(is_head)), rows.take(np.flatnonzero(~is_head))
-    lengths = Term(Norm(2.0, width - 1), tails, mx.diagonal(np.ones(len(heads))))
+    lengths = Term(Norm(2.0, width - 1), tails, mx.identity(len(heads)))
     return replace(Block.inequalities(heads.negated()), terms=(lengths,))
 
 

@@ -127,12 +127,7 @@ def _on_semidefinite(block: Block, dual: Array, noise: Array) -> Iterator[Block]
     seen, free = vectors[:, is_positive].T, vectors[:, ~is_positive].T
     yield Block.equations(block.rows.turned(Mix(np.kron(seen, vectors.T)), width, error))
     if len(free):
-        rest = block.rows.turned(Mix(np.kron(free, free)), width, error)
-        yield (
-            Block(Semidefinite(len(rest)), rest)
-            if len(free) > 1
-            else (Block.inequalities(rest.negated()))
-        )
+        yield Block.semidefinite(block.rows.turned(Mix(np.kron(free, free)), width, error))
 
 
 def _stationary(block: Block, at: Anchor) -> Iterator[Block]:

@@ -33,7 +33,7 @@ def sparse_directions(region: Region, judge: Judge) -> Array:
     if not dim:
         return np.zeros((0, size))
     mx.require_room(dim + _OVERSAMPLING, size)
-    moving = np.flatnonzero(region.varies(Rows.declared(mx.diagonal(np.ones(size))), judge))
+    moving = np.flatnonzero(region.varies(Rows.declared(mx.identity(size)), judge))
     basis = np.eye(dim)
     if len(moving) > dim:
         span = _spanning(equations, dim + _OVERSAMPLING)[moving]
@@ -56,8 +56,7 @@ def sparse_directions(region: Region, judge: Judge) -> Array:
 def _spanning(equations: Rows, count: int) -> Array:
     """Random directions as columns, with each unknown in the unit that the equations give it."""
     main, columns = equations.main, equations.columns
-    one = Rows(main, np.zeros(main.shape[0]), 1, 0.0, equations.magnitude)
-    hull = NullSpace(one, Judge(), others=main[:0])
+    hull = NullSpace(equations.of_one_column, Judge(), others=main[:0])
     return hull.samples(mx.gaussian(main.shape[1], columns * count))[0].reshape(-1, count)
 
 

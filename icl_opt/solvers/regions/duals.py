@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from icl_opt.certificates.solution import Solution
@@ -47,20 +49,17 @@ def solved_for_duals(
         raise
     except (SolverError, InfeasibleError, np.linalg.LinAlgError):
         return None
-    has_curves = any(block.is_curved for block in joined.blocks)
     allowed = SURELY_ZERO * known.resolution + CONFLICT * EPS * solution.scaling.cost
-    if (
-        has_curves
-        and max(abs(joined.value(solution.cost) - known.value), solution.resolution / CONFLICT**2)
-        > allowed
-    ):
+    error = max(abs(joined.value(solution.cost) - known.value), solution.resolution / CONFLICT**2)
+    if error > allowed and any(block.is_curved for block in joined.blocks):
         return None
     return duals_of(solution, region.steps + 1)
 
 
-def numbered_multipliers(duals: Duals, joined: Program, step: int) -> dict[int, float]:
-    """Those of the step's declared inequalities, numbered in order."""
-    declared = declared_keys(joined, step)
+def with_duals(found: Optimum, solution: Solution, joined: Program, step: int) -> Optimum:
+    """The minimizers with a solution's duals, and those of the step's inequalities in order."""
+    duals, declared = duals_of(solution, step), declared_keys(joined, step)
     known = np.isin(duals.keys, declared)
     numbers = np.searchsorted(declared, duals.keys[known], side="right") - 1
-    return dict(zip(numbers.tolist(), duals.values[known].tolist(), strict=True))
+    multipliers = dict(zip(numbers.tolist(), duals.values[known].tolist(), strict=True))
+    return replace(found, multipliers=multipliers, duals=duals)

@@ -39,10 +39,10 @@ def prepared(region: Region, joined: Program, solver: str | None, judge: Judge) 
     interior, which the cones of norms in the cost are sure to have.
     """
     start = start_in(region, joined)
-    restricted = any(term.atom.restricted for term in joined.terms)
     if not joined.constrained:
         return Prepared(joined, start, True)
-    if not restricted and (not any(b.is_curved for b in joined.blocks) or norm_bounds(joined)):
+    is_plain = not any(block.is_curved for block in joined.blocks) or norm_bounds(joined)
+    if is_plain and not joined.is_restricted:
         return Prepared(joined, start, False)
     inner, anchor, steps = interior_or_refute(joined, start, solver, judge)
     costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)

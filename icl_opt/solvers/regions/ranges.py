@@ -42,7 +42,7 @@ def least_values(region: Region, costs: Matrix) -> Array:
     fixed[moving], equations = 0.0, program.with_blocks([Block.equations(rows)])
     near = None
     with suppress(InfeasibleError):
-        near = refined_from(equations, Guess.at(equations, fixed), 0)
+        near = refined_from(equations, fixed, 0)
     fixed = region.inside.copy() if near is None else near.point
     small = with_fixed(program, fixed, moving)
     if not small.blocks:

@@ -12,7 +12,7 @@ import numpy as np
 from icl_opt.certificates.verdict import Verdict
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.affine_set import AffineSet
-from icl_opt.geometry.hull import NullSpace
+from icl_opt.geometry.hull import NullSpace, varying_rows
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
@@ -146,8 +146,7 @@ class RowRegion(Region):
             return np.zeros(len(rows), dtype=bool)
         places, width = np.arange(self.constraints.size), self.constraints.width
         rows = rows.expanded().with_matrices(lambda m: mx.spread_columns(m, places, width))
-        equations = Constraints.of(self.constraints).equations
-        return NullSpace(equations, judge, rows.sizes).moves(rows, judge)
+        return varying_rows(rows, Constraints.of(self.constraints).equations, judge)
 
 
 @dataclass(frozen=True)

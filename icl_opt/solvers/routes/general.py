@@ -32,7 +32,6 @@ from icl_opt.solvers.faces.sublevel import Unchecked, near_optimum, sublevel_set
 from icl_opt.solvers.faces.tidy import described, face_of
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import Unrefined
-from icl_opt.solvers.reductions.factors import shortened
 from icl_opt.solvers.reductions.scaling import (
     is_far,
     is_large_and_sparse,
@@ -40,7 +39,7 @@ from icl_opt.solvers.reductions.scaling import (
     uniform,
     variation,
 )
-from icl_opt.solvers.regions.duals import duals_of, numbered_multipliers
+from icl_opt.solvers.regions.duals import with_duals
 from icl_opt.solvers.regions.operations import (
     decided,
     region_from,
@@ -59,10 +58,6 @@ def minimizers(problem: Problem) -> Optimum:
     joined = region.program.joined(_narrowed(region, program).unshared())
     if isinstance(region, Outline) and not region.is_met:
         joined = replace(joined, constrained=True)
-    short = shortened(joined)
-    found = decided(_Route(problem, short.program).run, region, program.doubts)
-    if short.is_faithful(found.region.inside[: joined.size]):
-        return found
     return decided(_Route(problem, joined).run, region, program.doubts)
 
 
@@ -145,12 +140,10 @@ class _Route:
                 return with_value(found, solution)
         interior = relative_interior(face, start, self.solver, judge).after(*steps)
         found = region_from(self.region, self.joined, described(interior, self.step, judge))
-        found, duals = with_value(found, solution), duals_of(solution, self.step)
+        found = with_value(found, solution)
         if solution.posed.height < ready.program.height or solution.relaxed is not None:
             found = replace(found, point=interior.anchor.x[: face.size])
-        return replace(
-            found, multipliers=numbered_multipliers(duals, self.joined, self.step), duals=duals
-        )
+        return with_duals(found, solution, self.joined, self.step)
 
     @counted()
     def _without_inequalities(self, ready: Prepared, judge: Judge) -> Optimum | None:
@@ -159,7 +152,7 @@ class _Route:
         Their multipliers are then 0. Newton's method would be slow on a curved one that is tight,
         and a solver would square the condition number of a sum of squares.
         """
-        program, trial = ready.program, Judge(judge.level, [*judge.close], [*judge.doubts])
+        program, trial = ready.program, judge.copy()
         if not _may_ignore_inequalities(program):
             return None
         set_price()
@@ -172,17 +165,15 @@ class _Route:
             face = face.beside(
                 program.with_blocks(b for b in program.constraints if not b.is_equality)
             )
-            start: Anchor | Array | None = anchor
+            start: Anchor | Array = anchor
             if check.infeasibility(face, anchor.x) > check.ROUNDING:
-                start = quick_point(face, anchor.x) if face.is_linear else anchor.x
-                if start is not None and face.is_linear and not self._is_last:
-                    start = feasible_point(face, start, self.solver)
-            if start is None or (
-                isinstance(start, Anchor)
-                and is_far(face, start.x, FAR_OUT**2)
-                and start is not anchor
-            ):
-                return None
+                if (near := quick_point(face, anchor.x) if face.is_linear else anchor.x) is None:
+                    return None
+                start = near
+                if face.is_linear and not self._is_last:
+                    start = feasible_point(face, near, self.solver)
+                    if is_far(face, start.x, FAR_OUT**2):
+                        return None
             found = self._certified(ready, solution, face, start, trial)
             return found if found.verdict and found.verdict.reasons == judge.verdict() else None
         return None
@@ -190,7 +181,7 @@ class _Route:
     def _by_compression(self, ready: Prepared, judge: Judge) -> Optimum | None:
         """The minimizers, if some of those with compressed matrices meet all the constraints."""
         for solution in compressed_solutions(ready.program, self.solver):
-            trial = Judge(judge.level, [*judge.close], [*judge.doubts])
+            trial = judge.copy()
             with suppress(InfeasibleError, SolverError):
                 face, anchor = face_of(solution, trial)
                 found = self._certified(ready, solution, face, anchor.x, trial)
@@ -221,9 +212,8 @@ class _Route:
         marked, joined, step = keys_in(ready.equalities.blocks, self.step), self.joined, self.step
         if np.isin(declared_keys(joined, step), marked).any():
             found = replace(found, multipliers=None)
-        if np.isin(
-            keys_in((b for b in joined.constraints if not b.is_equality), step), marked
-        ).any():
+        others = [block for block in joined.constraints if not block.is_equality]
+        if np.isin(keys_in(others, step), marked).any():
             found = replace(found, duals=None)
         curved = keys_in((block for block in joined.constraints if block.terms), step)
         return replace(found, slater_fails=bool(np.isin(curved, marked).any()))
@@ -233,11 +223,9 @@ def _may_ignore_inequalities(program: Program) -> bool:
     costs = program.with_blocks(program.costs)
     if not costs.terms or not costs.is_smooth or costs.used()[program.size :].any():
         return False
-    if all(b.is_equality for b in program.constraints) or any(
-        t.atom.restricted for t in costs.terms
-    ):
+    if all(b.is_equality for b in program.constraints) or costs.is_restricted:
         return False
+    if any(block.is_curved for block in program.blocks):
+        return True
     squares = all(t.atom == SQUARE for t in costs.terms) and not costs.blocks[0].rows.norms.any()
-    return any(b.is_curved for b in program.blocks) or (
-        squares and not is_large_and_sparse(program)
-    )
+    return squares and not is_large_and_sparse(program)

@@ -115,10 +115,8 @@ class _Factor:
             packed, order, rank, _ = la.lapack.dpstrf(gram.T, tol=DEPENDENT * len(gram) * EPS)
         self.kept, self._root = order[:rank] - 1, packed[:rank, :rank]
         self._root = la.lapack.dtrtri(self._root)[0] if rank else self._root
-        self.units, self.pivot = (
-            units[self.kept],
-            packed.diagonal()[:rank].min() ** 2 if rank else 0.0,
-        )
+        self.units = units[self.kept]
+        self.pivot = packed.diagonal()[:rank].min() ** 2 if rank else 0.0
 
     def times(self, slopes: Array) -> Array:
         moves, units = np.zeros(slopes.shape), self.units[:, None]

@@ -168,10 +168,8 @@ class Iteration:
 
     def _preconditioner(self, step: Direction) -> Blocks | bool:
         """The one to go on with; or, for a new one, whether it has a block for each column."""
-        hessian, is_last_phase = (
-            step.system.hessian,
-            self.phase is Phase.HELD or self.head.count == 1,
-        )
+        hessian = step.system.hessian
+        is_last_phase = self.phase is Phase.HELD or self.head.count == 1
         blocks, is_slow = hessian.blocks, hessian.products > _SLOW
         if is_slow and not blocks.is_apart:
             return True

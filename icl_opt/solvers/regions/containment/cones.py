@@ -155,7 +155,7 @@ class Cones:
 
 def _difference(first: Rows, second: Rows, factor: float) -> Rows:
     """`first − factor · second`."""
-    identity = mx.diagonal(np.ones(len(first)))
+    identity = mx.identity(len(first))
     return stack_rows([first, second]).mapped(Mix(mx.beside(identity, -factor * identity)))
 
 

@@ -158,7 +158,7 @@ class Extent:
         if is_slight and value > NONZERO * self.anchor.noise(row)[0]:
             # Far along a face, a point is large beside what it misses by. A near one is not.
             weights = (slopes / row.norms[0]) ** 2 + CONTAINS
-            size = Term(SQUARE, Rows.declared(mx.diagonal(np.ones(width))), weights[None])
+            size = Term(SQUARE, Rows.declared(mx.identity(width)), weights[None])
             level = replace(row, shift=row.shift - 0.9 * value).negated()
             with suppress(SolverError, InfeasibleError):
                 yield self._excess(row, self._solved(plain_sum(width, size), level, found.x))
@@ -188,10 +188,8 @@ def _keyed(rows: Rows) -> Iterator[tuple[bytes, float]]:
     matrix = mx.without_zeros(mx.sparse(rows.main)).sorted_indices()
     maxima, ends = mx.nonzero(mx.row_maxima(abs(matrix))), matrix.indptr
     for start, end, largest, shift in zip(ends[:-1], ends[1:], maxima, rows.shift, strict=True):
-        places, slopes = (
-            matrix.indices[start:end].astype(np.int64),
-            matrix.data[start:end] / largest,
-        )
+        places = matrix.indices[start:end].astype(np.int64)
+        slopes = matrix.data[start:end] / largest
         yield places.tobytes() + slopes.tobytes(), shift / largest
 
 

@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from icl_opt.certificates import check
 from icl_opt.certificates.solution import Anchor
-from icl_opt.certificates.state import Guess
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
@@ -105,10 +103,7 @@ class RowHull(Hull):
     def __init__(self, program: Program, point: Array, units: Array, solver: str | None) -> None:
         super().__init__(program)
         rows = self._equations
-        single = replace(
-            rows, shift=np.zeros(rows.main.shape[0]), columns=1, noise=0.0, origin=None
-        )
-        self._null = NullSpace(single, Judge(), self._per_column(units)[None])
+        self._null = NullSpace(rows.of_one_column, Judge(), self._per_column(units)[None])
         found, equations = None, program.with_blocks([Block.equations(rows)])
         with suppress(InfeasibleError):
             if check.infeasibility(program, point) > check.ROUNDING:
@@ -117,7 +112,7 @@ class RowHull(Hull):
                 self.anchor = Anchor(point, np.zeros((len(point), 1)))
                 return
             else:
-                found = refined_from(equations, Guess.at(equations, point), 6)
+                found = refined_from(equations, point, 6)
         if found is None:
             raise SolverError("no point of a set met its equations to rounding")
         self.anchor = found.anchor
