@@ -113,9 +113,9 @@ def without_computed_zeros(program: Program) -> tuple[Program, Array]:
         if block.is_curved or not np.any((sizes > 0) & (sizes < COMPUTED_ZERO)):
             continue
         arrays = rows.origins()[:, 1]
-        numbers, tops = np.unique(arrays, return_inverse=True)[1], np.zeros(len(rows))
-        np.maximum.at(tops, numbers, sizes)
-        floors = COMPUTED_ZERO * np.minimum(tops[numbers], 1.0) * (arrays > LOSS)
+        numbers, maxima = np.unique(arrays, return_inverse=True)[1], np.zeros(len(rows))
+        np.maximum.at(maxima, numbers, sizes)
+        floors = COMPUTED_ZERO * np.minimum(maxima[numbers], 1.0) * (arrays > LOSS)
         if (is_tiny := (sizes > 0) & (sizes < floors)).any():
             noise = rows.noise + floors / CONFLICT * np.isin(numbers, numbers[is_tiny])
             mains[id(rows)] = replace(rows, shift=rows.shift * ~is_tiny, noise=noise)
