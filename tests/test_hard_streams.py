@@ -83,3 +83,12 @@ def test_a_set_with_a_close_call_gains_no_doubts_from_a_plain_task():
     before = learner.solutions.reasons
     learner.learn(losses[1])
     assert learner.solutions.reasons == before
+
+
+@pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
+@pytest.mark.slow
+def test_a_plain_conflict_shows_on_a_sublevel_set_far_from_the_origin():
+    stream = generate(300809)
+    x, domain, losses = trial.declare(stream)
+    steps = icl.IdealLearner(x, domain=domain, on_conflict="ignore").learn_all(losses[:3])
+    assert [step.conflict for step in steps] == [task.conflict for task in stream.tasks[:3]]

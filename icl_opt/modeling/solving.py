@@ -33,7 +33,7 @@ from icl_opt.solvers.regions import bases, operations
 from icl_opt.solvers.regions.origins import with_step
 from icl_opt.solvers.regions.region import Optimum, whole_space
 from icl_opt.solvers.whole_set import minimize
-from icl_opt.tolerances import CONFLICT, CONTAINS, DATA_NONZERO, EPS, FEASIBILITY, SURELY_ZERO
+from icl_opt.tolerances import CONFLICT, CONTAINS, DATA_NONZERO, EPS, FEASIBILITY, GAP, SURELY_ZERO
 
 
 class Minimum(NamedTuple):
@@ -297,7 +297,7 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
         except (SolverError, np.linalg.LinAlgError):
             pass
     found = minimize_over(current, task)
-    conflict = conflict or _is_worse(task, found, own, refuted and found.solutions.exact)
+    conflict = conflict or _is_worse(task, found, own, refuted)
     excess = max(found.value - optimum, 0.0) if conflict else None
     return Advance(found.solutions, found.value, optimum, excess)
 
@@ -315,7 +315,8 @@ def _misses(solutions: ConvexSet, task: Task, optimum: float) -> bool:
 def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) -> bool:
     """Whether a value lies above the task's own minimum by more than is left open of the two.
 
-    If a certificate has `refuted` a common point, only a gap that is surely rounding overrules it.
+    If a certificate has `refuted` a common point, only a gap that is surely rounding overrules it;
+    or, on a set that is not exact, one that a solver's duality gap could leave.
     """
     if own is None:
         return True
@@ -325,7 +326,11 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
     if (precision := found.solutions.precision) is not None and found.solutions.exact:
         is_curved = _is_curved(found.solutions, task)
         resolution *= max(1.0, precision.values / EPS * is_curved)
-    return found.value - own.value > resolution * (SURELY_ZERO / CONFLICT if refuted else 1.0)
+    if refuted and found.solutions.exact:
+        resolution *= SURELY_ZERO / CONFLICT
+    elif refuted and GAP * abs(own.value) > own.exact.resolution:
+        resolution = min(resolution, GAP * abs(own.value))
+    return found.value - own.value > resolution
 
 
 def audited(solutions: ConvexSet, task: Task, value: float) -> tuple[ConvexSet, float]:

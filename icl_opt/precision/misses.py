@@ -22,10 +22,6 @@ from icl_opt.solvers.regions.operations import start_in
 from icl_opt.solvers.regions.region import DenseRegion, Region
 from icl_opt.tolerances import COMPUTED_ZERO, CONFLICT, EPS
 
-# The errors are bounds, and float32 streams that agree miss by at most a third of them. Beyond this
-# share, reading a miss as rounding is a close call.
-_CLOSE = 2 / 3
-
 
 def nearest_feasible(data: Data, region: Region, span: Span, solver: str | None) -> Program | None:
     """The program with its linear constraints moved until they have a point in the region; `None`
@@ -51,7 +47,7 @@ def nearest_feasible(data: Data, region: Region, span: Span, solver: str | None)
         triples = list(zip(blocks, misses, limits, strict=True))
         level = max(mx.largest(mx.ratios(m, limit + b.rows.rounding(x))) for b, m, limit in triples)
         if is_zero(level, 1.0):
-            if level > _CLOSE:
+            if level > 1:  # the limits are bounds, so this is a close call
                 _warn_of_miss(level)
             moved = {
                 id(b.rows): _moved(b.rows, miss * (limit > 0), x) for b, miss, limit in triples

@@ -115,8 +115,7 @@ class _Route:
                 return found
             x, cost = solution.point, scale(solution.program, solution.point).cost
             gap = SUBLEVEL * min(cost, cost_range(program, x)) + CONFLICT * solution.cost_noise
-            rough = self._sublevel(uniform(program), Approximation(x, gap, solution), error, judge)
-            return replace(rough, resolution=solution.resolution)
+            return self._sublevel(uniform(program), Approximation(x, gap, solution), error, judge)
 
     def _certified(
         self,
