@@ -49,13 +49,13 @@ MAY_FAIL = ("exact", "SolverError")
         (210469, 200, EXACT),
         (200859, 200, EXACT),  # a computed ray, and an entry of 1e-6 beside one of 6e16
         (210445, 200, ("ambiguous",)),
-        (220345, 200, ("ambiguous",)),
         (220048, 200, ("ambiguous",)),  # float32 bounds in rows of very unlike units
         (220336, 200, EXACT),  # a conflict beside float32 rows that are nearly dependent
         (220443, 200, EXACT),  # the only float32 array is a constant of the loss
         (210493, 200, WARNED),  # a direction that float32 rows fix only weakly
         (1213, 200, REFUSED),
         (200772, 200, REFUSED),  # the last solver ends on the wrong tail of a logistic term
+        (310494, 200, EXACT),  # nearly dependent equations, which a basis would not keep
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

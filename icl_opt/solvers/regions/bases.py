@@ -206,7 +206,10 @@ def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> Optimum | None:
         main, targets = factor[:, :-columns], factor[:, -columns:]
     main, column_sizes = mx.dense(main), mx.column_norms(scaled.sizes)
     result, extension = affine.fit(main, targets, judge, column_sizes, noise)
-    if _loses_digits(affine, result, extension, main):
+    # A basis spreads the error of its weakest direction over all its equations, so that a later
+    # point would miss the declared ones by as much. Shared columns are too many to hold as rows.
+    is_weak = columns == 1 and extension.weakest < BALANCED**2
+    if is_weak or _loses_digits(affine, result, extension, main):
         return None
     noise = noise + EPS * mx.column_norms(column_sizes[:, None] * result.origin)
     try:
