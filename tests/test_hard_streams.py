@@ -56,6 +56,10 @@ MAY_FAIL = ("exact", "SolverError")
         (1213, 200, REFUSED),
         (200772, 200, REFUSED),  # the last solver ends on the wrong tail of a logistic term
         (310494, 200, EXACT),  # nearly dependent equations, which a basis would not keep
+        (320001, 200, EXACT),  # rows that depend exactly on weak float32 ones need no correction
+        (321402, 200, REFUSED),
+        (321170, 200, ("ambiguous",)),
+        (220369, 200, EXACT),  # tight rows that the first point meets only within its error
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

@@ -186,6 +186,8 @@ class Span:
         terms = mx.column_norms(np.abs(free[:, basic]) @ np.abs(table) + np.abs(free[:, rest]))
         if not self.affine.is_whole:  # the projection has left rounding in every column
             terms += np.linalg.norm(weights * rows) / units[rest] / len(units) ** 0.5
+            amplified = np.linalg.norm(self.affine.amplification(weights * rows))
+            terms += amplified * self.affine.units[rest] / units[rest]
         is_off = mx.column_norms(free[:, basic] @ table - free[:, rest]) > EPS * terms
         if not is_off.any():
             return None

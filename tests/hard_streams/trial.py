@@ -91,7 +91,7 @@ def answer(stream, **options):
             solutions = entry(stream, *declare(stream), caught, **options)
             if solutions.exact:
                 judge.check_set(stream, solutions)
-        except judge.Wrong:
+        except (judge.Wrong, icl.InfeasibleError, icl.NoMinimizerError):
             told = [str(w.message) for w in caught if w.category is icl.DataWarning]
             if options or not any("read as rounding" in message for message in told):
                 raise
