@@ -22,6 +22,9 @@ from icl_opt.solvers.regions.operations import start_in
 from icl_opt.solvers.regions.region import DenseRegion, Region
 from icl_opt.tolerances import COMPUTED_ZERO, CONFLICT, EPS
 
+# A miss of more than so many times its error is a close call. Streams that agree reach 1.6.
+_CLOSE = 2.0
+
 
 def nearest_feasible(data: Data, region: Region, span: Span, solver: str | None) -> Program | None:
     """The program with its linear constraints moved until they have a point in the region; `None`
@@ -47,7 +50,7 @@ def nearest_feasible(data: Data, region: Region, span: Span, solver: str | None)
         triples = list(zip(blocks, misses, limits, strict=True))
         level = max(mx.largest(mx.ratios(m, limit + b.rows.rounding(x))) for b, m, limit in triples)
         if is_zero(level, 1.0):
-            if level > 1:  # the limits are bounds, so this is a close call
+            if level > _CLOSE:
                 _warn_of_miss(level)
             moved = {
                 id(b.rows): _moved(b.rows, miss * (limit > 0), x) for b, miss, limit in triples
