@@ -17,8 +17,8 @@ from icl_opt.geometry.matrices import (
     cheapest,
     column_norms,
     dense,
-    diagonal,
     gaussian,
+    identity,
     largest,
     nonzero,
     rms,
@@ -161,6 +161,10 @@ class AffineSet:
         """Rounding errors grow a little with the decades that the units span."""
         return 1 + math.log10(self.spread) / 2
 
+    def units_with(self, lengths: Array) -> Array:
+        """The units to divide by, for more rows whose columns have these lengths."""
+        return nonzero(np.maximum(self.units, lengths / (largest(lengths) or 1.0)))
+
     def amplification(self, rows: Matrix) -> Array:
         """For each row, how much it amplifies the rounding in the basis."""
         return self._growth * rms(rows @ self.probes)
@@ -249,7 +253,7 @@ class AffineSet:
 
     def equations(self) -> Rows:
         """Rows that fix this affine set, scaled so that all are equally well known."""
-        rows, magnitude = diagonal(np.ones(self.basis.size)), None
+        rows, magnitude = identity(self.basis.size), None
         if self.dim:
             fixed = self.basis.fixed(self.units)
             units = self.units if self.units.any() else column_norms(fixed)

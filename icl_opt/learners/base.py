@@ -497,7 +497,7 @@ class Learner:
         vector = self._chosen(solutions)
         point = solutions.vector if vector is None else vector
         value = declaration_of(task).value(self._space.values(point))
-        (optimum, own) = self._alone(task)
+        optimum, own = self._alone(task)
         if own is not None and own.solutions.exact and solutions.exact:
             conflict = not own.solutions.contains(point)
         else:

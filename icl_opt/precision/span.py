@@ -212,8 +212,8 @@ class Span:
     def _amplified(self, rows: Array) -> Array:
         """Samples of how much each row amplifies the span's error. That estimate is of first order,
         and would let a weakly fixed direction excuse any slope, so it stops at `_INHERITED`."""
-        affine, lengths = self.affine, mx.column_norms(rows)
-        units = mx.nonzero(np.maximum(affine.units, lengths / (mx.largest(lengths) or 1.0)))
+        affine = self.affine
+        units = affine.units_with(mx.column_norms(rows))
         samples = rows @ affine.probes
         errors = mx.rms(samples) * np.linalg.norm(self.slopes * affine.units / units)
         most = _INHERITED * mx.row_norms(rows / units)

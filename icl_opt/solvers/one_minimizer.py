@@ -275,11 +275,13 @@ def _guesses(
     if attempt.method == "start":
         yield Guess.at(program, origin), True
         return
-    if attempt.method in ("proximal", "nonnegative"):
+    if attempt.method == "nonnegative":
         with suppress(np.linalg.LinAlgError):
-            if not attempt.is_local:
-                yield nonnegative_guess(program), True
-            elif (found := proximal_guess(program, origin)) is not None:
+            yield nonnegative_guess(program), True
+        return
+    if attempt.method == "proximal":
+        with suppress(np.linalg.LinAlgError):
+            if (found := proximal_guess(program, origin)) is not None:
                 yield found, True
         return
     if attempt.form in ("declared", "backup"):

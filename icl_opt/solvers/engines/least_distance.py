@@ -111,11 +111,15 @@ def is_nonnegative_fit(program: Program) -> bool:
     """Whether it is a sum of squares, with nothing but at most one bound on each unknown."""
     if program.is_curved or not (program.terms and program.constraints):
         return False
-    equations, bounds, _ = Constraints.of(program)
-    counts = mx.row_counts(bounds.matrix), mx.row_counts(bounds.matrix.T)
-    is_fit = all(block.is_sum and not block.rows.norms.any() for block in program.costs)
-    is_fit &= all(term.atom == SQUARE for term in program.terms)
-    return is_fit and not len(equations) and all(count.max() == 1 for count in counts)
+    is_sum = all(block.is_sum and not block.rows.norms.any() for block in program.costs)
+    if (
+        not is_sum
+        or any(term.atom != SQUARE for term in program.terms)
+        or program.equalities.blocks
+    ):
+        return False
+    bounds = Constraints.of(program).inequalities.matrix
+    return all(mx.row_counts(matrix).max() == 1 for matrix in (bounds, bounds.T))
 
 
 def nonnegative_guess(program: Program) -> Guess:

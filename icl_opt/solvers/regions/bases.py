@@ -193,8 +193,7 @@ def absorb(affine: AffineSet, rows: Rows, judge: Judge) -> Optimum | None:
             DenseRegion(affine), np.nan, rows, verdict=certify(Program(affine.size), same, affine)
         )
     affine = affine.with_columns(columns)
-    spans = mx.column_norms(rows.sizes)
-    units = mx.nonzero(np.maximum(affine.units, spans / (mx.largest(spans) or 1.0)))
+    units = affine.units_with(mx.column_norms(rows.sizes))
     lengths = mx.row_norms(mx.scale_columns(rows.sizes, 1 / units))
     scaled = rows.scaled((1 / mx.nonzero(lengths)).repeat(columns))
     if not suits(affine, scaled.main):

@@ -49,10 +49,11 @@ def solved_for_duals(
         raise
     except (SolverError, InfeasibleError, np.linalg.LinAlgError):
         return None
-    allowed = SURELY_ZERO * known.resolution + CONFLICT * EPS * solution.scaling.cost
-    error = max(abs(joined.value(solution.cost) - known.value), solution.resolution / CONFLICT**2)
-    if error > allowed and any(block.is_curved for block in joined.blocks):
-        return None
+    if any(block.is_curved for block in joined.blocks):
+        allowed = SURELY_ZERO * known.resolution + CONFLICT * EPS * solution.scaling.cost
+        gap = abs(joined.value(solution.cost) - known.value)
+        if max(gap, solution.resolution / CONFLICT**2) > allowed:
+            return None
     return duals_of(solution, region.steps + 1)
 
 
