@@ -13,7 +13,7 @@ from icl_opt.geometry.affine_set import AffineSet
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.precision.span import Span as KnownSpan
+from icl_opt.precision.span import KnownSpan
 from icl_opt.tolerances import EPS, SURELY_ZERO
 from icl_opt.turns import Turn
 

@@ -22,7 +22,7 @@ from icl_opt.modeling.lowering.copies import with_own_attributes
 from icl_opt.modeling.lowering.freeze import check_convex, freeze
 from icl_opt.modeling.lowering.heads import over_one_matrix
 from icl_opt.modeling.lowering.lower import Lowered, lower
-from icl_opt.modeling.lowering.twins import coarsest, twins
+from icl_opt.modeling.lowering.twins import coarsest, is_guessed, twins
 from icl_opt.modeling.lowering.variables import check_variable
 from icl_opt.modeling.number_types import checked_precision
 from icl_opt.modeling.sets.constraint_system import ConstraintSystem
@@ -187,9 +187,12 @@ class Declaration:
         if (program := self.program(space, explicit)) is None or not self.error:
             return None if program is None else Data(program)
         if self.head is not None and not explicit:
-            return Data.between(program, self._from_head(self.head[0].twin(), space), self.error)
-        twin = self.twin(explicit)
-        return Data.between(program, twin and space.place(twin, self.variables), self.error)
+            twin = self._from_head(self.head[0].twin(), space)
+        else:
+            twin = self.twin(explicit)
+            twin = twin and space.place(twin, self.variables)
+        is_guess = is_guessed([self.loss, *self.constraints])
+        return Data.between(program, twin, self.error)._replace(is_guess=is_guess)
 
     def twin(self, explicit: bool = False) -> Program | None:
         """Its program, with each imprecise entry moved by its error."""

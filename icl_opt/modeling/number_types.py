@@ -17,9 +17,13 @@ _TYPES = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 # are mostly stored and not computed so, and a tenth of that allowance is enough.
 _COARSE, _STORED = 1e-5, 0.1
 # Numbers with no more binary digits than this, or binary places, may have been typed.
-_TYPED, _PLACES = 16, 10
+_TYPED, _PLACES, _PLAIN = 16, 10, 4
+# So many powers of two, with either sign, make up only one in a hundred rounded numbers.
+_POWERS = 5
 # More binary digits than this do not agree by chance.
 _CHANCE = 10
+# Half of all rounded numbers use their last digit. So many exact ones may do so too.
+_FEW = 2
 
 
 def checked_precision(precision: Any) -> float | None:
@@ -51,20 +55,45 @@ def of_entries(values: Matrix) -> float:
     return _TYPES["float32"] if _seem_rounded(entries[entries != np.rint(entries)]) else 0.0
 
 
+def may_be_typed(values: Matrix) -> bool:
+    """Whether so few of an array's float32 numbers use all digits that they may be exact."""
+    entries = values.data if sp.issparse(values) else np.asarray(values)
+    return (
+        np.count_nonzero(_significands(_irregular(entries[entries != np.rint(entries)])) % 2)
+        <= _FEW
+    )
+
+
 def _seem_rounded(fractions: Array) -> bool:
     """Whether numbers that fit in float32 were rounded to it. Typed ones fit too, as 0.375,
     2000000.5 and 1 + 2⁻¹⁷ do, but they have few digits or places, or sum few powers of two."""
-    significands = np.ldexp(np.frexp(fractions)[0], _TYPED)
-    long = np.unique(fractions[significands != np.rint(significands)][:1000])
-    digits = np.ldexp(np.abs(np.frexp(long)[0]), 24).astype(int)
-    # This counts the powers of two that it takes to write a number, with either sign.
-    is_irregular = np.bitwise_count(digits ^ 3 * digits) > 3
-    long, digits = long[is_irregular], digits[is_irregular]
+    irregular = _irregular(fractions)
+    digits = _significands(irregular)
     last = digits & -digits  # the value of each one's last digit 1
-    if not len(long) or len(long) * np.log2(last.min()) > _CHANCE:
+    if np.count_nonzero(last == 1) > _CHANCE:
+        return True
+    if not len(digits) or len(digits) * np.log2(last.min()) > _CHANCE:
         return False
-    places = np.ldexp(long, _PLACES)
-    return bool(np.any(places != np.rint(places)) or np.count_nonzero(last == 1) > _CHANCE)
+    # Rounding leaves hardly any regular number. Those as plain as 0.375 occur in any data.
+    regular = np.setdiff1d(_significands(fractions[_has_more_digits(fractions, _PLAIN)]), digits)
+    return len(regular) <= len(digits) and bool(np.any(np.ldexp(irregular, _PLACES) % 1))
+
+
+def _has_more_digits(numbers: Array, count: int) -> Array:
+    significands = np.ldexp(np.frexp(numbers)[0], count)
+    return significands != np.rint(significands)
+
+
+def _significands(numbers: Array) -> Array:
+    """The distinct ones among the first thousand float32 numbers, as whole numbers."""
+    return np.unique(np.ldexp(np.abs(np.frexp(numbers[:1000])[0]), 24).astype(int))
+
+
+def _irregular(fractions: Array) -> Array:
+    """Of the first thousand long numbers, those that are no short signed sum of powers of two."""
+    long = fractions[_has_more_digits(fractions, _TYPED)][:1000]
+    digits = np.ldexp(np.abs(np.frexp(long)[0]), 24).astype(int)
+    return long[np.bitwise_count(digits ^ 3 * digits) > _POWERS]
 
 
 def relative_errors(values: Matrix, precision: Array | float, is_type: bool = True) -> Array:

@@ -27,6 +27,7 @@ from icl_opt.modeling.sets.exact import ExactSet, region_of, rules_of
 from icl_opt.modeling.sets.sublevel import SublevelSet
 from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, declaration_of, detached, unnamed_task
+from icl_opt.precision.steps import warn_of_guess
 from icl_opt.program import Program
 from icl_opt.solvers.faces.sublevel import Unchecked
 from icl_opt.solvers.regions import bases, operations
@@ -323,14 +324,17 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
     if found.exact is None or own.exact is None:
         return exceeds(task, found.solutions, found.value, own.value)
     resolution = own.exact.resolution + (found.exact.resolution or own.exact.resolution)
-    if (precision := found.solutions.precision) is not None and found.solutions.exact:
-        is_curved = _is_curved(found.solutions, task)
-        resolution *= max(1.0, precision.values / EPS * is_curved)
     if refuted and found.solutions.exact:
         resolution *= SURELY_ZERO / CONFLICT
     elif refuted and GAP * abs(own.value) > own.exact.resolution:
         resolution = min(resolution, GAP * abs(own.value))
-    return found.value - own.value > resolution
+    gap, precision = found.value - own.value, found.solutions.precision
+    # Coarse data turn a curved face, which no move of its rows undoes.
+    if precision and found.solutions.exact and _is_curved(found.solutions, task):
+        if precision.is_guess and resolution < gap <= resolution * precision.values / EPS:
+            warn_of_guess("a gap between the tasks' least losses")
+        resolution *= max(1.0, precision.values / EPS)
+    return gap > resolution
 
 
 def audited(solutions: ConvexSet, task: Task, value: float) -> tuple[ConvexSet, float]:

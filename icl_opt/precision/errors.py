@@ -21,24 +21,32 @@ class Precision(NamedTuple):
         slopes: For each unknown, the error of a unit combination of their rows, as a share of the
             unknown's column. It is 0 for a column of whole numbers.
         values: The relative error of their values, which takes the place of EPS in the set's noise.
+        is_guess: Whether that rests on a few numbers, which may only happen to fit in float32.
     """
 
     slopes: Array
     values: float
+    is_guess: bool = False
 
 
 def coarser(first: Precision | None, second: Precision | None) -> Precision | None:
     """That of two sets' intersection. `None` stands for doubles."""
     if first is None or second is None:
         return first or second
-    return Precision(np.maximum(first.slopes, second.slopes), max(first.values, second.values))
+    slopes, values = np.maximum(first.slopes, second.slopes), max(first.values, second.values)
+    return Precision(slopes, values, first.is_guess and second.is_guess)
 
 
 class Data(NamedTuple):
-    """A program, and the same with the error of each entry in its place; `None` for doubles."""
+    """A program, and the same with the error of each entry in its place; `None` for doubles.
+
+    Attributes:
+        is_guess: See `Precision`.
+    """
 
     program: Program
     errors: Program | None = None
+    is_guess: bool = False
 
     @staticmethod
     def between(program: Program, twin: Program | None, precision: float) -> Data:
@@ -69,7 +77,7 @@ class Data(NamedTuple):
             main = mx.scale_columns(rows.sizes, shares)
             return Rows.declared(main, precision.values / EPS * rows.rounding(x), rows.columns)
 
-        return Data(program, program.with_rows(errors))
+        return Data(program, program.with_rows(errors), precision.is_guess)
 
     def pairs(self) -> Iterator[tuple[Rows, Rows]]:
         """All rows, each with their errors."""
@@ -99,7 +107,7 @@ class Data(NamedTuple):
                 shares = mx.column_norms(errors.main) / mx.nonzero(mx.column_norms(rows.main))
                 shares = shares.repeat(rows.columns)[:size] / rows.main.shape[0] ** 0.5
                 slopes = np.maximum(slopes, shares)
-        return Precision(slopes, values) if values or slopes.any() else None
+        return Precision(slopes, values, self.is_guess) if values or slopes.any() else None
 
     def column_errors(self, columns: int) -> Array:
         """For the rows of the terms, which share so many columns: the relative error of each of
@@ -114,7 +122,7 @@ class Data(NamedTuple):
     @property
     def rules(self) -> Data:
         """The constraints alone."""
-        return Data(self.program.rules, self.errors and self.errors.rules)
+        return Data(self.program.rules, self.errors and self.errors.rules, self.is_guess)
 
 
 def _layout(rows: Rows) -> tuple[tuple[int, int], int]:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from icl_opt.atoms import SQUARE, Power
-from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, warn_of_data
+from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge, is_zero
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import LOSS, Rows, stack_rows
 from icl_opt.precision.errors import Data
-from icl_opt.precision.span import Span
+from icl_opt.precision.span import KnownSpan
 from icl_opt.program import Block, Program, Term, plain_sum
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.reductions.scaling import scale, uniform
@@ -22,11 +23,17 @@ from icl_opt.solvers.regions.operations import start_in
 from icl_opt.solvers.regions.region import DenseRegion, Region
 from icl_opt.tolerances import COMPUTED_ZERO, CONFLICT, EPS
 
-# A miss of more than so many times its error is a close call. Streams that agree reach 1.6.
-_CLOSE = 2.0
+
+class Moved(NamedTuple):
+    """A program with other constants, and the largest move in units of its error."""
+
+    program: Program
+    level: float
 
 
-def nearest_feasible(data: Data, region: Region, span: Span, solver: str | None) -> Program | None:
+def nearest_feasible(
+    data: Data, region: Region, span: KnownSpan, solver: str | None
+) -> Moved | None:
     """The program with its linear constraints moved until they have a point in the region; `None`
     if that takes more than their errors, and those that they inherit from the region.
 
@@ -50,20 +57,11 @@ def nearest_feasible(data: Data, region: Region, span: Span, solver: str | None)
         triples = list(zip(blocks, misses, limits, strict=True))
         level = max(mx.largest(mx.ratios(m, limit + b.rows.rounding(x))) for b, m, limit in triples)
         if is_zero(level, 1.0):
-            if level > _CLOSE:
-                _warn_of_miss(level)
             moved = {
                 id(b.rows): _moved(b.rows, miss * (limit > 0), x) for b, miss, limit in triples
             }
-            return data.with_mains(moved).program
+            return Moved(data.with_mains(moved).program, level)
     return None
-
-
-def _warn_of_miss(level: float) -> None:
-    warn_of_data(
-        f"some tasks or constraints miss each other by {level:.1f} times the error that the data's "
-        "precision gives. That was read as rounding. For the other reading, give precision=0."
-    )
 
 
 def _moved(rows: Rows, misses: Array, x: Array) -> Rows:

@@ -15,7 +15,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.geometry.symmetric import symmetric_inverse
 from icl_opt.precision.errors import Data
-from icl_opt.precision.span import ENTRIES, Correction, Span
+from icl_opt.precision.span import ENTRIES, Correction, KnownSpan
 from icl_opt.program import Block, Program, Term
 from icl_opt.tolerances import DATA_SURELY_NONZERO, EPS, NONZERO
 
@@ -44,7 +44,7 @@ class _Part(NamedTuple):
         return (groups - groups.mean(axis=1, keepdims=True)).reshape(main.shape), errors
 
 
-def at_precision(data: Data, span: Span) -> tuple[Data, float]:
+def at_precision(data: Data, span: KnownSpan) -> tuple[Data, float]:
     """The data as they are read on a span; and the largest singular value that was taken for
     error, in units of the error that their precision gives.
 
@@ -76,7 +76,7 @@ def at_precision(data: Data, span: Span) -> tuple[Data, float]:
     return data.with_mains(_levelled(data, span, corrections) if has_slopes else {}), level
 
 
-def _alike(data: Data, span: Span) -> tuple[Data, int]:
+def _alike(data: Data, span: KnownSpan) -> tuple[Data, int]:
     """The data with the same columns shared by all rows that are decided, and their number."""
     plain = {id(block.rows) for block in data.program.blocks if block.is_sum or block.terms}
     counts = {
@@ -125,7 +125,7 @@ def _ignores_shifts(term: Term) -> bool:
     return isinstance(term.atom, LogSumExp | RiskSets) and term.rows.columns == 1
 
 
-def _needs_decision(rows: Matrix, errors: Matrix, span: Span) -> bool:
+def _needs_decision(rows: Matrix, errors: Matrix, span: KnownSpan) -> bool:
     """Whether to take rows as a dense matrix. Large sparse ones are, if they seem dependent."""
     entries = rows.shape[0] * rows.shape[1]
     if mx.is_dense(rows) or entries <= (_LARGE if span.is_precise else ENTRIES):
@@ -158,7 +158,7 @@ def _seem_dependent(rows: Matrix, errors: Matrix) -> bool:
     return bool(least <= 2 * DATA_SURELY_NONZERO * share)
 
 
-def _corrected(rows: Array, errors: Array, span: Span) -> tuple[Array, list[Correction]]:
+def _corrected(rows: Array, errors: Array, span: KnownSpan) -> tuple[Array, list[Correction]]:
     """The change of the rows, and the corrections that make it. The first leaves out the columns
     of slack variables, which give any rows full rank."""
     change, found = np.zeros(rows.shape), []
@@ -172,7 +172,7 @@ def _corrected(rows: Array, errors: Array, span: Span) -> tuple[Array, list[Corr
     return change, found
 
 
-def _changed(parts: list[_Part], change: Array, span: Span, mains: dict[int, Rows]) -> None:
+def _changed(parts: list[_Part], change: Array, span: KnownSpan, mains: dict[int, Rows]) -> None:
     ends = np.cumsum([len(part.places) for part in parts])[:-1]
     for part, own in zip(parts, np.split(change, ends), strict=True):
         if own.any():
@@ -180,7 +180,7 @@ def _changed(parts: list[_Part], change: Array, span: Span, mains: dict[int, Row
             mains[id(part.rows)] = _plus(rows, part.places, own, span)
 
 
-def _plus(rows: Rows, index: Array, change: Array, span: Span) -> Rows:
+def _plus(rows: Rows, index: Array, change: Array, span: KnownSpan) -> Rows:
     """The rows with a change, which was computed on a span, added to some rows of `main`."""
     places = mx.identity(rows.main.shape[0])[:, index]
 
@@ -207,7 +207,7 @@ def _linear_rows(block: Block, columns: int) -> Rows | None:
     return rows if rows.columns == 1 and rows.norms.any() else None
 
 
-def _levelled(data: Data, span: Span, corrections: list[Correction]) -> dict[int, Rows]:
+def _levelled(data: Data, span: KnownSpan, corrections: list[Correction]) -> dict[int, Rows]:
     """The linear parts without those slopes along the span that are only error.
 
     Such a part is mostly a sum of the terms' rows, as −yᵀX is, and may cancel their slopes exactly.
@@ -230,11 +230,13 @@ def _levelled(data: Data, span: Span, corrections: list[Correction]) -> dict[int
         change -= span.free_part(slopes + change) * is_idle
         flat = change.reshape(len(rows), columns, -1).transpose(0, 2, 1).reshape(len(rows), -1)
         if flat.any():
-            mains[id(block.rows)] = _plus(block.rows, np.arange(len(rows)), flat, Span.whole(1))
+            mains[id(block.rows)] = _plus(
+                block.rows, np.arange(len(rows)), flat, KnownSpan.whole(1)
+            )
     return mains
 
 
-def new_equations(data: Data, span: Span) -> Program:
+def new_equations(data: Data, span: KnownSpan) -> Program:
     """Of a program's one block of equations, those that fix new directions of the span."""
     data, columns = _alike(data, span)
     ((rows, errors),), span = data.pairs(), span.over(data.program.width, columns)
@@ -244,7 +246,7 @@ def new_equations(data: Data, span: Span) -> Program:
     return data.program.with_blocks([Block.equations(rows.take_shared(kept))])
 
 
-def levelled(data: Data, span: Span) -> Program:
+def levelled(data: Data, span: KnownSpan) -> Program:
     """Constraints in which each row that is constant on the span within its error is exactly so."""
     program, errors = data.program.expanded(), data.errors and data.errors.expanded()
     span, mains = span.over(program.width, 1), {}
@@ -256,7 +258,7 @@ def levelled(data: Data, span: Span) -> Program:
     return Data(program).with_mains(mains).program
 
 
-def varying(rows: Rows, span: Span) -> Array:
+def varying(rows: Rows, span: KnownSpan) -> Array:
     """Which rows change on a span by more than its own error."""
     span = span.over(span.affine.size, rows.columns if rows.columns == span.affine.columns else 1)
     main = mx.repeated(rows.main, rows.columns // span.affine.columns)

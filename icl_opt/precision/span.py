@@ -61,7 +61,7 @@ class Correction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Span:
+class KnownSpan:
     """The affine hull of a set, with the errors of the data that fixed it.
 
     Attributes:
@@ -74,11 +74,11 @@ class Span:
     values: float = 0.0
 
     @staticmethod
-    def whole(size: int, columns: int = 1) -> Span:
-        return Span(AffineSet.whole(size, columns), np.zeros(size // columns))
+    def whole(size: int, columns: int = 1) -> KnownSpan:
+        return KnownSpan(AffineSet.whole(size, columns), np.zeros(size // columns))
 
     @staticmethod
-    def of(region: Region, precision: Precision | None) -> Span:
+    def of(region: Region, precision: Precision | None) -> KnownSpan:
         """That of a region. The whole space stands for one too large to hold as a basis."""
         if isinstance(region, DenseRegion):
             affine = region.affine
@@ -97,39 +97,39 @@ class Span:
                 # Later rows were made to agree with earlier ones, and so cannot sharpen them.
                 for step in np.unique(steps):
                     affine = _fitted(affine, rows.take(np.flatnonzero(steps == step)))
-        slopes, values = precision or (np.zeros(affine.size), 0.0)
-        return Span(affine, mx.group_maxima(slopes, affine.columns), values)
+        slopes, values, _ = precision or Precision(np.zeros(affine.size), 0.0)
+        return KnownSpan(affine, mx.group_maxima(slopes, affine.columns), values)
 
     @property
     def is_precise(self) -> bool:
         """Whether its directions are known as well as doubles give them."""
         return self.affine.is_whole or not self.slopes.any()
 
-    def over(self, size: int, columns: int) -> Span:
+    def over(self, size: int, columns: int) -> KnownSpan:
         """The span with free unknowns added up to `size`, for rows that share so many columns."""
         affine = self.affine
         if affine.is_whole or (affine.columns != columns and affine.size**2 > ENTRIES):
-            return Span.whole(size, columns)
+            return KnownSpan.whole(size, columns)
         slopes = self.slopes.repeat(affine.columns // columns)
         affine = affine.with_columns(columns)
         if not (added := size - affine.size):
-            return Span(affine, slopes, self.values)
+            return KnownSpan(affine, slopes, self.values)
         origin, fixed, probes, drift = (
             np.pad(part, ((0, added), (0, 0)))
             for part in (affine.origin, affine.basis.fixed().T, affine.probes, affine.drift)
         )
         units, slopes = (np.pad(part, (0, added)) for part in (affine.units, slopes))
         wider = AffineSet(origin, Basis(size, None, fixed.T), units, probes, drift)
-        return Span(wider, slopes, self.values)
+        return KnownSpan(wider, slopes, self.values)
 
-    def extended(self, rows: Array, errors: Array) -> Span:
+    def extended(self, rows: Array, errors: Array) -> KnownSpan:
         """The span with the directions of some rows fixed too."""
         weights = _row_weights(rows, errors)[:, None]
         rows, errors, zeros = weights * rows, weights * errors, np.zeros(self.affine.columns)
         shares = mx.column_norms(errors) / mx.nonzero(mx.column_norms(rows)) / len(rows) ** 0.5
         rows = mx.shortened(rows)
         affine = self.affine.fit(rows, np.tile(zeros, (len(rows), 1)), Judge())[0]
-        return Span(affine, np.maximum(self.slopes, shares), self.values)
+        return KnownSpan(affine, np.maximum(self.slopes, shares), self.values)
 
     def noise(self, rows: Rows) -> Array:
         """The error that the values of rows inherit from the data that fixed the span."""

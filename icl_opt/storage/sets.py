@@ -63,7 +63,11 @@ class SetWriter:
         return self._numbers[id(body)][0]
 
     def _precision(self, precision: Precision) -> Json:
-        return {"slopes": self._document.array(precision.slopes), "values": real(precision.values)}
+        return {
+            "slopes": self._document.array(precision.slopes),
+            "values": real(precision.values),
+            "guess": precision.is_guess,
+        }
 
     def _level(self, level: Level) -> Json:
         number = self._expressions.add(level.expression)
@@ -102,7 +106,7 @@ def _read_system(
 def _read_precision(field: Field, size: int) -> Precision:
     slopes, values = field["slopes"].array((size,)), field["values"].finite()
     field.require(min(slopes.min(), values) >= 0, "nonnegative")
-    return Precision(slopes, values)
+    return Precision(slopes, values, bool(field["guess"].optional(Field.flag)))
 
 
 def _read_set(field: Field, bodies: list[Body], space: Space, version: int) -> ConvexSet:

@@ -1,6 +1,7 @@
 """Put one planted stream through icl-opt's public interface, and give a verdict."""
 
 import contextlib
+import math
 import traceback
 import warnings
 from dataclasses import replace
@@ -95,8 +96,8 @@ def answer(stream, **options):
             told = [str(w.message) for w in caught if w.category is icl.DataWarning]
             if options or not any("read as rounding" in message for message in told):
                 raise
-            # A learner's domain takes no precision, and a third is no float32 number.
-            domain = [replace(block, unit=block.unit / 3) for block in stream.domain]
+            # A learner's domain takes no precision, and no multiple of π is a float32 number.
+            domain = [replace(block, unit=block.unit * math.pi) for block in stream.domain]
             with contextlib.suppress(RefusedRightly):
                 answer(replace(stream, domain=domain), precision=0)
             return Outcome("ambiguous", told[0])

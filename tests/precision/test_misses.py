@@ -93,3 +93,39 @@ def test_a_contradiction_beside_a_huge_bound(dtype):
 def test_a_feasible_model_keeps_its_tiny_constants():
     x = cp.Variable(2)
     assert_allclose(least(cp.sum(x), [x >= np.array([1, 5e-17])]).point, [1, 5e-17], rtol=1e-12)
+
+
+def test_doubles_inherit_the_error_of_a_coarse_bound_that_holds_them():
+    """The first task makes x[1] follow x[0] to its bound; the second knows the true bound."""
+    x, rng = cp.Variable(40), np.random.default_rng(0)
+    true = rng.uniform(1, 2, 40)
+    first, second = cp.square(x[1] - x[0] - np.pi) + x[0], cp.square(x[1] - (true[0] + np.pi))
+    for tasks in ([first, second], [second, first]):
+        steps = icl.IdealLearner(x, domain=[x >= true.astype(np.float32)]).learn_all(tasks)
+        assert not steps[1].conflict
+        assert steps[1].dim == 38
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_miss_that_a_few_numbers_excuse_is_named(is_saved, tmp_path):
+    low = np.array([14734499, 14734501]) / 2**16  # as float32, ± 8e-6
+
+    def is_conflict(**options):
+        learner = icl.IdealLearner(cp.Variable(2), on_conflict="ignore")
+        learner.learn(icl.Task(cp.sum_squares(learner.w - low), **options))
+        if is_saved:
+            learner.save(tmp_path / "state")
+            learner = icl.load(tmp_path / "state")
+        return learner.learn(cp.square(learner.w[0] - (low[0] + 1e-6))).conflict
+
+    with pytest.warns(icl.DataWarning, match="too few to tell.*precision=0"):
+        assert not is_conflict()
+    assert is_conflict(precision=0)
+
+
+def test_a_direction_that_a_few_numbers_excuse_is_named():
+    x, a = cp.Variable(2), 14734499 / 2**24
+    loss = cp.sum_squares(np.array([[1, a], [1, a + 2.0**-24]]) @ x - 1)
+    with pytest.warns(icl.DataWarning, match="too few to tell"):
+        assert least(loss, []).dim == 1
+    assert least(loss, [], precision=0).dim == 0

@@ -115,10 +115,17 @@ def test_banking77_keeps_its_rank(shared_data):
         [1 - 2.0**-24],
         [2097151.5, 2097152.5],
         1 + 2.0 ** -np.arange(17, 20),
+        [0.375, 0.375 + 9 * 2.0**-24, 0.875],
+        [*np.arange(65, 256) / 64, 1 + 0x5A5A5 * 2.0**-20],
     ],
 )
 def test_typed_numbers_that_fit_in_float32_are_doubles(typed):
     assert of_entries(np.array(typed)) == 0
+
+
+@pytest.mark.parametrize("typed", [[0.1], [0.5, 0.25, 0.375, 0.625, 0.2, 0.8], [0.5, 0.75, 1 / 3]])
+def test_a_few_typed_fractions_that_were_cast_are_float32(typed):
+    assert of_entries(np.float32(typed).astype(float)) == 2.0**-24
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e5])

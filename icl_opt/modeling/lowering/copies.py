@@ -21,7 +21,7 @@ from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.lowering.registry import is_trusted
 from icl_opt.modeling.lowering.trees import Node, kinds, show
 from icl_opt.modeling.lowering.variables import stand_in
-from icl_opt.modeling.number_types import of_entries, relative_errors
+from icl_opt.modeling.number_types import may_be_typed, of_entries, relative_errors
 from icl_opt.tolerances import MAX_MAGNITUDE, MIN_MAGNITUDE
 
 
@@ -85,6 +85,7 @@ def with_errors(constant: Node, precision: float | None) -> Node:
         return factor_constant(value, roundings_of(constant), errors, trees.given_name(constant))
     if errors_of(constant) is None:
         constant.icl_errors = relative_errors(value, of_entries(value))
+        constant.icl_is_guess = bool(constant.icl_errors.any()) and may_be_typed(value)
     return constant
 
 

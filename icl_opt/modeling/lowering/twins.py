@@ -21,6 +21,12 @@ def coarsest(roots: Sequence[Node]) -> float:
     return max((float(e.max()) for e in found if e is not None), default=0.0)
 
 
+def is_guessed(roots: Sequence[Node]) -> bool:
+    """Whether every imprecise constant was only judged so by a few entries, which may be exact."""
+    coarse = (node for node in walk(roots) if not node.args and np.any(errors_of(node)))
+    return all(getattr(node, "icl_is_guess", False) for node in coarse)
+
+
 def twins(roots: Sequence[Node]) -> list[Node]:
     def change(node: Node, args: list[Node]) -> Node:
         if (root := getattr(node, "icl_root", None)) is not None:

@@ -20,7 +20,7 @@ from icl_opt.modeling.sets.sublevel import SublevelSet, sublevel_intersection
 from icl_opt.modeling.space import Space
 from icl_opt.precision.errors import Data
 from icl_opt.precision.ranks import varying
-from icl_opt.precision.span import Span
+from icl_opt.precision.span import KnownSpan
 from icl_opt.precision.steps import Reading
 from icl_opt.program import Program, plain_sum
 from icl_opt.solvers.regions import queries
@@ -89,8 +89,8 @@ class ExactSet(ConvexSet):
         return near is not None and queries.meets(self.body, vector, near, CONTAINS * sizes)
 
     @cached_property
-    def span(self) -> Span:
-        return Span.of(self.body, self.precision)
+    def span(self) -> KnownSpan:
+        return KnownSpan.of(self.body, self.precision)
 
     @property
     def error(self) -> float:
