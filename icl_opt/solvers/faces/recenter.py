@@ -11,18 +11,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from icl_opt.atoms import Kink, Norm, SecondOrder
+from icl_opt.certificates import check
 from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess
 from icl_opt.certificates.units import Scaling
 from icl_opt.errors import InfeasibleError, SolverError
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.program import Program
+from icl_opt.geometry.rows import Rows
+from icl_opt.program import Block, Program
 from icl_opt.solvers.faces.projection import Projection
 from icl_opt.solvers.faces.tidy import face_of
-from icl_opt.solvers.one_minimizer import refined_from
+from icl_opt.solvers.one_minimizer import refined_from, solve
 from icl_opt.solvers.reductions.scaling import is_far
-from icl_opt.tolerances import CONFLICT, FAR_OUT, POINT_ERROR
+from icl_opt.tolerances import CONFLICT, CURVED_ZERO, EPS, FAR_OUT, POINT_ERROR
 
 
 def recentered(solution: Solution, scaling: Scaling, solver: str | None) -> Solution | None:
@@ -37,6 +41,8 @@ def recentered(solution: Solution, scaling: Scaling, solver: str | None) -> Solu
         # A polyhedral face is read without arithmetic, and so needs fewer digits.
         if is_far(program, solution.point, FAR_OUT ** (1 + program.is_linear), scaling):
             solution = _nearer(program, solution, scaling.columns, solver)
+        if _shortest_ray(solution) < CURVED_ZERO:
+            solution = _outward(program, solution, solver)
     noise, size = solution.cost_noise, max(scaling.cost, abs(solution.cost))
     if CONFLICT * noise > size:
         return None
@@ -59,6 +65,37 @@ def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -
         if np.any(_terms(far.program, near) < _terms(far.program, x) / np.sqrt(FAR_OUT)):
             return _moved(program, far, near) or replace(far, is_far=not is_nearest)
     return far
+
+
+def _shortest_ray(solution: Solution) -> float:
+    """The least distance from its apex, as a share of its terms, of a cone or a norm that is held
+    on a ray. The direction of that ray has lost as many digits."""
+    shares = [np.ones(1)]
+    for index, block in enumerate(solution.scaled.blocks):
+        y = solution.guide(index)
+        groups = [
+            (t.rows, t.atom.width, t.pull(y)) for t in block.terms if isinstance(t.atom, Norm)
+        ]
+        if isinstance(block.atom, SecondOrder):
+            groups.append((block.rows, block.atom.width, y[:: block.atom.width]))
+        for rows, width, loads in groups:
+            pair = np.abs(rows.at(solution.x)), rows.rounding(solution.x) / EPS
+            share = mx.ratios(*(mx.group_maxima(values, width) for values in pair))
+            shares.append(share[(loads != 0) & (share > check.ROUNDING)])
+    return float(np.concatenate(shares).min())
+
+
+def _outward(program: Program, solution: Solution, solver: str | None) -> Solution:
+    """A minimizer that is much further along its rays, if there is one."""
+    face, anchor = face_of(solution, Judge())
+    lengths = mx.cheapest(mx.identity(face.width)[program.width :])
+    ones = np.ones(lengths.shape[0])
+    lack = Block(Kink(0 * ones, ones), Rows.declared(-lengths, ones))
+    x = solve(
+        face.with_blocks([*face.blocks, lack]), solver, anchor.x, for_face=False, persists=False
+    ).point
+    found = _moved(program, solution, x[: program.width])
+    return found if found and _shortest_ray(found) > FAR_OUT * _shortest_ray(solution) else solution
 
 
 def _moved(program: Program, solution: Solution, x: Array) -> Solution | None:

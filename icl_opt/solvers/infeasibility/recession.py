@@ -25,7 +25,7 @@ from icl_opt.program import Block, Constraints, Program, Term
 from icl_opt.solvers.engines.definite import semidefinite
 from icl_opt.solvers.faces.interior import relative_interior
 from icl_opt.solvers.faces.tidy import face_of
-from icl_opt.solvers.one_minimizer import solve
+from icl_opt.solvers.one_minimizer import refined_from, solve
 from icl_opt.tolerances import CONFLICT, EPS, SURELY_NONZERO
 
 # Once descent has converged, a row that runs off is further out than this: exp(−12) is 6e-6.
@@ -52,7 +52,9 @@ def directions(
     stages = (True, False) if is_last and any(t.atom.fades for t in program.terms) else (True,)
     programs = (_recession_program(program, x, units, holds_still) for holds_still in stages)
     for cone in (cone for whole in programs for cone in _cones(whole, solver, on_cones)):
-        solution = solve(cone, solver, for_face=False)
+        # The origin is a minimizer, unless the cost has a negative slope.
+        solution = refined_from(cone, np.zeros(cone.width), 0) if cone.is_linear else None
+        solution = solution or solve(cone, solver, for_face=False)
         # Nearly dependent rows can turn the rounding in a direction into a slope.
         if solution.cost < -SURELY_NONZERO * solution.cost_noise:
             yield solution.point[: program.width], True
