@@ -166,3 +166,12 @@ def test_coefficients_that_cancel_are_zero(centered):
     x = cp.Variable(30)
     solutions = icl.argmin(cp.Problem(cp.Minimize(cp.square(centered(x) - 1))))
     assert (solutions.dim, solutions.values) == (30, [1])
+
+
+def test_a_minimizer_of_zero_after_a_misfit_is_exact():
+    w = cp.Variable(2)
+    learner = icl.IdealLearner(w)
+    learner.learn(cp.sum_squares(np.array([[1, 2], [2, 4], [3, 6]]) @ w - np.array([1, 1, -1])))
+    step = learner.learn(cp.sum_squares(np.array([[1, -1]]) @ w))
+    assert step.exact and step.dim == 0
+    np.testing.assert_allclose(learner.point, 0, atol=1e-15)

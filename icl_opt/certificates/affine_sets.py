@@ -21,7 +21,7 @@ from icl_opt.geometry.judge import NEARLY_FLAT, Judge, is_displaced, is_positive
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Constraints, Program
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import EPS, FAR_OUT
 
 
 def check_basis(
@@ -48,7 +48,7 @@ def check_basis(
 
     if program.terms:
         residual = _stationarity(after, program, before)
-        if _can_drift(after, [rows for rows, _ in parts]):
+        if _can_drift(before, after, [rows for rows, _ in parts]):
             judge.doubt(NEARLY_FLAT)
     else:  # the point has the error of the earlier equations too
         known = program.with_rows(lambda r: r.with_noise(r.noise + after.noise(r.main).ravel()))
@@ -97,10 +97,14 @@ def _squared_changes(
     return (weights @ np.column_stack([changes, EPS * noise]) ** 2)[[0, 2, 1, 3]]
 
 
-def _can_drift(affine: AffineSet, parts: list[Rows]) -> bool:
-    """Whether rounding can move the point far, beside both its size and that of the targets."""
-    error = mx.largest(affine.units[:, None] * affine.drift)
-    if not is_displaced(error, mx.largest(affine.units[:, None] * affine.origin)):
+def _can_drift(before: AffineSet, after: AffineSet, parts: list[Rows]) -> bool:
+    """Whether rounding can move the point far, beside both its size and that of the targets. A
+    point that is 0 has no size, and may keep about the error that the earlier set had."""
+    error, size, earlier = (
+        mx.largest(after.units[:, None] * part)
+        for part in (after.drift, after.origin, before.drift)
+    )
+    if not is_displaced(error, size) or (is_zero(size, error) and error <= FAR_OUT * earlier):
         return False
     slope = max(mx.largest(mx.column_norms(rows.main)) for rows in parts)
     targets = max(float(np.linalg.norm(np.abs(rows.shift) + rows.noise / EPS)) for rows in parts)

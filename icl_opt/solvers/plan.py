@@ -84,8 +84,15 @@ def attempts(
         (Attempt(methods[0], "sized"), is_large),
         (Attempt("HIGHS", "backup", accuracy=SUBLEVEL), is_small_qp),
         (plain, is_large),
-        *((Attempt(method, "reduced"), width <= presolve.DENSE) for method in methods),
-        *((Attempt(m, "centered", many), not has_large_matrices(program)) for m in methods),
+        *(
+            row
+            # Newton's method comes last, since it takes so many steps that it may spend the price.
+            for method in sorted(methods, key="newton".__eq__)
+            for row in (
+                (Attempt(method, "reduced"), width <= presolve.DENSE),
+                (Attempt(method, "centered", many), not has_large_matrices(program)),
+            )
+        ),
         (Attempt("start", "centered", many), near),
         (plain, not is_large),
         *((Attempt(name, "backup", accuracy=SUBLEVEL), True) for name in conic[1:]),
