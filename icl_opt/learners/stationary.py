@@ -9,6 +9,7 @@ import scipy.linalg as la
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.rows import members
+from icl_opt.learners.conditions import common_minimizers, minimizer
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import ExactSet
@@ -16,7 +17,6 @@ from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.program import Constraints, Program
 from icl_opt.solvers.one_minimizer import Unrefined
 from icl_opt.solvers.regions import bases
-from icl_opt.solvers.regions.conditions import common_minimizers, minimizer
 from icl_opt.solvers.regions.operations import restrict
 from icl_opt.tolerances import CONTAINS
 

@@ -19,7 +19,7 @@ from icl_opt.modeling.lowering.freeze import check_convex, freeze
 from icl_opt.modeling.lowering.lower import lower_affine
 from icl_opt.modeling.reasons.declared import Declared, paired
 from icl_opt.modeling.reasons.explanation import Explanation, Inquiry
-from icl_opt.modeling.sets import sampling, uniform
+from icl_opt.modeling.sampling import nearby, uniform
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import Body, set_with
@@ -171,7 +171,7 @@ class SolutionSet:
     def gap(self, other: SolutionSet, *, seed: Any = None) -> float:
         """The largest distance between the two sets' projections of random points."""
         with naming(_SUBJECT):
-            return sampling.gap(self._set, self._aligned(other), arguments.generator(seed))
+            return nearby.gap(self._set, self._aligned(other), arguments.generator(seed))
 
     def issubset(self, other: SolutionSet, *, tol: float | None = None) -> bool:
         """Whether every point of the set is in the other: whether `outside` finds none."""

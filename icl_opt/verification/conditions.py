@@ -9,11 +9,11 @@ import cvxpy as cp
 
 from icl_opt.certificates.solution import Solution
 from icl_opt.errors import InfeasibleError, NotApplicableError, SolverError
+from icl_opt.learners.conditions import common_minimizers, minimizer
 from icl_opt.modeling.sets.containment import inclusion
 from icl_opt.modeling.sets.exact import ExactSet
 from icl_opt.modeling.task import Task, declaration_of, detached, localized, unnamed_task
 from icl_opt.program import Program
-from icl_opt.solvers.regions.conditions import common_minimizers, minimizer
 from icl_opt.solvers.regions.operations import restrict
 from icl_opt.solvers.regions.region import Region, whole_space
 from icl_opt.verification.differences import is_sharp

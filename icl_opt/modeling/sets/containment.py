@@ -13,7 +13,7 @@ import numpy as np
 from icl_opt.deadline import time_left
 from icl_opt.errors import InexactWarning, SolverError
 from icl_opt.geometry.matrices import Array
-from icl_opt.modeling.sets import sampling
+from icl_opt.modeling.sampling import nearby
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.precision.errors import Data
@@ -120,12 +120,12 @@ def _climbs(inner: ConvexSet, outer: ConvexSet, count: int) -> Iterator[Array]:
     That is the conditional gradient method, which finds a local maximum of the gauge of `outer`.
     """
     random = np.random.default_rng(0)
-    reach = _REACH * sampling.radius_of(inner, random)
+    reach = _REACH * nearby.radius_of(inner, random)
     center = outer.inner_point()
     center = outer.vector if center is None else center
     for climb in range(count):
         if not climb % 2:
-            start = reach * sampling.direction_in(inner, random)
+            start = reach * nearby.direction_in(inner, random)
         point, move = inner.vector, (-1) ** climb * start
         for _ in range(_MOVES):
             last, point = point, inner.project(point + move)

@@ -10,9 +10,9 @@ import scipy.linalg as la
 
 from icl_opt.atoms import Norm, SecondOrder, Semidefinite
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hit_and_run import Body
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
+from icl_opt.modeling.sampling.hit_and_run import Body
 from icl_opt.program import Block, Constraints, Program, Term
 from icl_opt.solvers.reductions.scaling import scale
 from icl_opt.solvers.regions.queries import center_of

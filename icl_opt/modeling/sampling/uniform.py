@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from icl_opt.errors import InexactWarning, warn
-from icl_opt.geometry.hit_and_run import Body, Chains, work
 from icl_opt.geometry.matrices import Array
+from icl_opt.modeling.sampling.chart import Chart, chart
+from icl_opt.modeling.sampling.hit_and_run import Body, Chains, work
+from icl_opt.modeling.sampling.nearby import direction_in, spread
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet
-from icl_opt.modeling.sets.sampling import direction_in, spread
-from icl_opt.solvers.regions.chart import Chart, chart
 from icl_opt.tolerances import CONTAINS
 
 # This is about a minute's work, and about the largest matrix whose null space takes less.
