@@ -48,7 +48,7 @@ MAY_FAIL = ("exact", "SolverError")
         (210348, 200, EXACT),  # a conflict between coarse data, in unknowns of very unlike units
         (210469, 200, EXACT),
         (200859, 200, EXACT),  # a computed ray, and an entry of 1e-6 beside one of 6e16
-        (210445, 200, ("ambiguous",)),
+        (210445, 200, REFUSED),  # nearly dependent rows of typed numbers that fit in float32
         (220048, 200, ("ambiguous",)),  # float32 bounds in rows of very unlike units
         (220336, 200, EXACT),  # a conflict beside float32 rows that are nearly dependent
         (220443, 200, EXACT),  # the only float32 array is a constant of the loss
@@ -58,7 +58,14 @@ MAY_FAIL = ("exact", "SolverError")
         (310494, 200, EXACT),  # nearly dependent equations, which a basis would not keep
         (320001, 200, EXACT),  # rows that depend exactly on weak float32 ones need no correction
         (321402, 200, REFUSED),
-        (321170, 200, ("ambiguous",)),
+        (321170, 200, EXACT),
+        (330025, 200, EXACT),
+        (502251, 200, EXACT),
+        (331037, 200, ("ambiguous",)),  # two bounds that may or may not have been rounded
+        (220345, 200, ("ambiguous",)),
+        (320808, 200, EXACT),  # a cone's ray, on which a solver ends next to the apex
+        (331089, 200, REFUSED),  # a way out beside nearly dependent equations
+        (600850, 200, WARNED),  # only the centered attempt sees the loss at an offset of 2e7
         (220369, 200, EXACT),  # tight rows that the first point meets only within its error
         (2030, 200, WARNED),
         (3679, 25, WARNED),

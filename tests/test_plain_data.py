@@ -175,3 +175,12 @@ def test_a_minimizer_of_zero_after_a_misfit_is_exact():
     step = learner.learn(cp.sum_squares(np.array([[1, -1]]) @ w))
     assert step.exact and step.dim == 0
     np.testing.assert_allclose(learner.point, 0, atol=1e-15)
+
+
+@pytest.mark.parametrize("p", [1.5, 3])
+def test_a_median_at_a_repeated_point_is_found_in_any_norm(p):
+    w, twice = cp.Variable(2), np.array([1.0, 2.0])
+    loss = cp.pnorm(w, p) + cp.pnorm(w - twice, p) + cp.pnorm(w - twice, p)
+    with pytest.warns(icl.InexactWarning):
+        found = icl.argmin(cp.Problem(cp.Minimize(loss)))
+    np.testing.assert_allclose(found.point, twice, atol=1e-6)

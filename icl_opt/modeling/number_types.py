@@ -56,12 +56,13 @@ def of_entries(values: Matrix) -> float:
 
 
 def may_be_typed(values: Matrix) -> bool:
-    """Whether so few of an array's float32 numbers use all digits that they may be exact."""
+    """Whether an array's float32 numbers may be exact: few use all digits, and none is a short
+    decimal, as 0.1 is, that was rounded."""
     entries = values.data if sp.issparse(values) else np.asarray(values)
-    return (
-        np.count_nonzero(_significands(_irregular(entries[entries != np.rint(entries)])) % 2)
-        <= _FEW
-    )
+    irregular = _irregular(entries[entries != np.rint(entries)])
+    if np.count_nonzero(_significands(irregular) % 2) > _FEW:
+        return False
+    return not any(float(np.float32(f"{number:.3g}")) == number for number in irregular)
 
 
 def _seem_rounded(fractions: Array) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms import SQUARE, LogDet, Logistic, LogSumExp, OnOrthant, Semidefinite
+from icl_opt.atoms import SQUARE, Homogeneous, LogDet, Logistic, LogSumExp, Semidefinite
 from icl_opt.certificates.verdict import cost_terms
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
@@ -164,7 +164,7 @@ def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = F
             # On the edge of a cone the gradients say little, and its conic form needs none.
             # On a semidefinite program, a solver may stall on our form and not on CVXPY's own.
             atoms = [term.atom for term in program.terms] + [b.atom for b in program.blocks]
-            if not any(isinstance(atom, OnOrthant | LogDet | Semidefinite) for atom in atoms):
+            if not any(isinstance(atom, Homogeneous | LogDet | Semidefinite) for atom in atoms):
                 raise
             return _by_solver(current, task, ["no solver's answer could be refined to rounding"])
         precision = reading.precision(found.region.inside)
@@ -367,7 +367,10 @@ def _data_error(task: Task, solutions: ConvexSet) -> float:
         return 0.0
     x = solutions.vector
     terms = max(cost_terms(program, point) for point in (x, 2 * x, x + np.abs(x)))
-    return solutions.precision.values * abs(program.value(terms))
+    # Ill-conditioned rows move the point by more than the data's own error.
+    share = solutions.precision.values
+    share = np.clip(solutions.error / SURELY_ZERO, share, DATA_NONZERO * share)
+    return float(share * abs(program.value(terms)))
 
 
 def exceeds(task: Task, solutions: ConvexSet, value: float, optimum: float) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,36 +45,111 @@ class _Part(NamedTuple):
         return (groups - groups.mean(axis=1, keepdims=True)).reshape(main.shape), errors
 
 
+class _Groups(NamedTuple):
+    """A program's rows, by how they take part.
+
+    Attributes:
+        exact: The equations with no error.
+        equations: The others.
+        rough: The arguments of atoms and the inequalities whose directions have an error.
+        sure: Those whose directions have none: exact rows, and rows with one unknown.
+    """
+
+    exact: list[_Part]
+    equations: list[_Part]
+    rough: list[_Part]
+    sure: list[_Part]
+
+
 def at_precision(data: Data, span: KnownSpan) -> tuple[Data, float]:
     """The data as they are read on a span; and the largest singular value that was taken for
     error, in units of the error that their precision gives.
 
-    The equations are decided first, since no other row can stand in for one of them. Then come the
-    arguments of the atoms and the inequalities, and last the linear parts of sums.
+    The equations are decided first, since no other row can stand in for one of them. A bound or a
+    penalty would hide that the rough rows depend on each other. So those are read by themselves,
+    and again along the directions that the sure rows leave.
     """
     if not span.affine.dim or (data.errors is None and span.is_precise):
         return data, 0.0
     data, columns = _alike(data, span)
-    span, level = span.over(data.program.width, columns), 0.0
-    *groups, rest = _groups(data, span.is_precise)
-    has_slopes = any(_linear_rows(block, columns) is not None for block in data.program.blocks)
-    mains: dict[int, Rows] = {}
-    for parts in (*groups, rest):
-        corrections: list[Correction] = []
-        pairs = [part.matrices() for part in parts]
+    reader = _Reader(data, span.over(data.program.width, columns))
+    reader.span = reader.read(reader.groups.exact, reader.span)
+    span = reader.span = reader.read(reader.groups.equations, reader.span)
+    if not span.is_precise:
+        reader.level_kinks()
+    reader.read_last(span)
+    if _may_leave_directions(sure := reader.groups.sure, span):
+        narrow = reader.read(sure, span)
+        if 0 < narrow.affine.dim < span.affine.dim:
+            reader.read_last(narrow)
+    return reader.data, reader.level
+
+
+@dataclass
+class _Reader:
+    """Data that are corrected group by group.
+
+    Attributes:
+        span: What the equations leave.
+        level: The largest that any correction has had.
+    """
+
+    data: Data
+    span: KnownSpan
+    level: float = 0.0
+
+    @property
+    def groups(self) -> _Groups:
+        return _groups(self.data, self.span)
+
+    def read(self, parts: list[_Part], span: KnownSpan) -> KnownSpan:
+        """Correct some rows on a span, and give the part of it that they leave."""
+        found = self._corrected(parts, span)
+        return span if found is None else span.extended(*found[:2])
+
+    def read_last(self, span: KnownSpan) -> None:
+        """Correct the rough rows on a span, and with them the linear parts of sums."""
+        found = self._corrected(self.groups.rough, span)
+        if any(_linear_rows(b, span.affine.columns) is not None for b in self.data.program.blocks):
+            span, corrections = (span.extended(*found[:2]), found[2]) if found else (span, [])
+            self.data = self.data.with_mains(_levelled(self.data, span, corrections))
+
+    def level_kinks(self) -> None:
+        """Make each inequality and kink constant that is so within its error. It counts by itself,
+        however many others there are."""
+        blocks = self.data.program.blocks
+        own = {id(b.rows) for b in blocks if not (b.is_sum or b.is_equality or b.is_curved)}
+        pairs = [
+            p
+            for p in self.data.pairs()
+            if id(p[0]) in own and p[0].columns == self.span.affine.columns
+        ]
+        if mains := _constant(pairs, self.span):
+            self.data, self.level = self.data.with_mains(mains), max(self.level, 1.0)
+
+    def _corrected(
+        self, parts: list[_Part], span: KnownSpan
+    ) -> tuple[Array, Array, list[Correction]] | None:
+        """The rows as they are read, their errors and the corrections; `None` for no decision."""
         if not (parts and span.affine.dim):
-            continue
-        rows, errors = (mx.stack([pair[k] for pair in pairs]) for k in (0, 1))
+            return None
+        rows, errors = map(mx.stack, zip(*(part.matrices() for part in parts), strict=True))
         if not _needs_decision(rows, errors, span):
-            continue
+            return None
         rows, errors = mx.dense(rows), mx.dense(errors)
-        change, corrections = _corrected(rows, errors, span)
-        level = max([level, *(each.level for each in corrections)])
-        _changed(parts, change, span, mains)
-        if parts is not rest or has_slopes:
-            span = span.extended(rows + change, errors * max(level, 1.0))
-    data = data.with_mains(mains)
-    return data.with_mains(_levelled(data, span, corrections) if has_slopes else {}), level
+        change, corrections = _change(rows, errors, span)
+        self.level = max([self.level, *(each.level for each in corrections)])
+        self.data = self.data.with_mains(_changed(parts, change, span))
+        return rows + change, errors * max(self.level, 1.0), corrections
+
+
+def _may_leave_directions(sure: list[_Part], span: KnownSpan) -> bool:
+    """Whether sure rows are few enough to factor, and do not plainly fix every unknown."""
+    if not (sure and span.affine.dim):
+        return False
+    rows = mx.stack([part.matrices()[0] for part in sure])
+    is_full = mx.column_norms(rows[mx.row_counts(rows) == 1]).all()
+    return not is_full and rows.shape[0] * rows.shape[1] <= ENTRIES / 10
 
 
 def _alike(data: Data, span: KnownSpan) -> tuple[Data, int]:
@@ -90,33 +166,34 @@ def _alike(data: Data, span: KnownSpan) -> tuple[Data, int]:
     return Data(data.program.expanded(), data.errors and data.errors.expanded()), 1
 
 
-def _groups(data: Data, is_precise: bool) -> tuple[list[_Part], list[_Part], list[_Part]]:
-    """The equations with no error, the other equations, and the other rows that have an error."""
+def _groups(data: Data, span: KnownSpan) -> _Groups:
+    """Those of data on a span. If that is not precise, neither is any row with several unknowns."""
+    columns, is_precise = span.affine.columns, span.is_precise
     errors = {id(rows): own for rows, own in data.pairs()}
-    columns = max((r.columns for r, own in data.pairs() if own.norms.any()), default=1)
-    exact, equations, rest = [], [], []
+    groups = _Groups([], [], [], [])
 
-    def rough(rows: Rows) -> Array:
+    def add(group: list[_Part], rows: Rows, marks: Array, width: int = 1) -> None:
+        if marks.any() and rows.columns == columns:
+            group.append(_Part(rows, errors[id(rows)], np.flatnonzero(marks), width))
+
+    def has_error(rows: Rows) -> Array:
         return np.asarray(mx.row_norms(errors[id(rows)].main) > 0)
 
-    def add(rows: Rows, width: int = 1) -> None:
-        # A bound or a penalty on one unknown would hide that the other rows depend on each other.
+    def sort(rows: Rows, width: int = 1) -> None:
         counts = mx.row_counts(mx.add(rows.absolute, errors[id(rows)].main))
-        marks = (rough(rows) | (not is_precise)) & (counts > 1)
-        index = np.flatnonzero(mx.by_group(marks, width))
-        rest.append(_Part(rows, errors[id(rows)], index, width))
+        is_rough = mx.by_group((has_error(rows) | (not is_precise)) & (counts > 1), width)
+        add(groups.rough, rows, is_rough, width)
+        add(groups.sure, rows, ~is_rough & (mx.row_counts(rows.main) > 0), width)
 
     for block in data.program.blocks:
-        rows = block.rows
         if block.is_equality:
-            if rows.columns == columns or not is_precise:
-                exact.append(_Part(rows, errors[id(rows)], np.flatnonzero(~rough(rows))))
-            equations.append(_Part(rows, errors[id(rows)], np.flatnonzero(rough(rows))))
+            add(groups.exact, block.rows, ~has_error(block.rows))
+            add(groups.equations, block.rows, has_error(block.rows))
         elif not (block.is_sum or block.terms):
-            add(rows)
+            sort(block.rows)
         for term in block.terms:
-            add(term.rows, term.atom.width if _ignores_shifts(term) else 1)
-    return tuple([part for part in parts if len(part.places)] for parts in (exact, equations, rest))  # type: ignore[return-value]
+            sort(term.rows, term.atom.width if _ignores_shifts(term) else 1)
+    return groups
 
 
 def _ignores_shifts(term: Term) -> bool:
@@ -158,7 +235,7 @@ def _seem_dependent(rows: Matrix, errors: Matrix) -> bool:
     return bool(least <= 2 * DATA_SURELY_NONZERO * share)
 
 
-def _corrected(rows: Array, errors: Array, span: KnownSpan) -> tuple[Array, list[Correction]]:
+def _change(rows: Array, errors: Array, span: KnownSpan) -> tuple[Array, list[Correction]]:
     """The change of the rows, and the corrections that make it. The first leaves out the columns
     of slack variables, which give any rows full rank."""
     change, found = np.zeros(rows.shape), []
@@ -172,12 +249,10 @@ def _corrected(rows: Array, errors: Array, span: KnownSpan) -> tuple[Array, list
     return change, found
 
 
-def _changed(parts: list[_Part], change: Array, span: KnownSpan, mains: dict[int, Rows]) -> None:
+def _changed(parts: list[_Part], change: Array, span: KnownSpan) -> dict[int, Rows]:
     ends = np.cumsum([len(part.places) for part in parts])[:-1]
-    for part, own in zip(parts, np.split(change, ends), strict=True):
-        if own.any():
-            rows = mains.get(id(part.rows), part.rows)
-            mains[id(part.rows)] = _plus(rows, part.places, own, span)
+    pairs = zip(parts, np.split(change, ends), strict=True)
+    return {id(p.rows): _plus(p.rows, p.places, own, span) for p, own in pairs if own.any()}
 
 
 def _plus(rows: Rows, index: Array, change: Array, span: KnownSpan) -> Rows:
@@ -248,14 +323,20 @@ def new_equations(data: Data, span: KnownSpan) -> Program:
 
 def levelled(data: Data, span: KnownSpan) -> Program:
     """Constraints in which each row that is constant on the span within its error is exactly so."""
-    program, errors = data.program.expanded(), data.errors and data.errors.expanded()
-    span, mains = span.over(program.width, 1), {}
-    for rows, own in Data(program, errors).pairs() if span.affine.dim else ():
-        if rows.main.shape[0] * program.width <= ENTRIES / 10:
+    data = Data(data.program.expanded(), data.errors and data.errors.expanded())
+    return data.with_mains(_constant(data.pairs(), span.over(data.program.width, 1))).program
+
+
+def _constant(pairs: Iterable[tuple[Rows, Rows]], span: KnownSpan) -> dict[int, Rows]:
+    """Rows, each given with its errors, without the slopes on a span that are only error."""
+    mains = {}
+    for rows, errors in pairs if span.affine.dim else ():
+        if rows.main.shape[0] * rows.main.shape[1] <= ENTRIES / 10:
             main = mx.dense(rows.main)
-            idle = span.free_part(main) * ~span.sees(main, mx.dense(own.main))[:, None]
-            mains[id(rows)] = _plus(rows, np.arange(len(rows)), -idle, span)
-    return Data(program).with_mains(mains).program
+            idle = span.free_part(main) * ~span.sees(main, mx.dense(errors.main))[:, None]
+            if idle.any():
+                mains[id(rows)] = _plus(rows, np.arange(len(main)), -idle, span)
+    return mains
 
 
 def varying(rows: Rows, span: KnownSpan) -> Array:

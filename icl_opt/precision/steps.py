@@ -118,8 +118,8 @@ class Reading:
 def warn_of_guess(what: str) -> None:
     warn_of_data(
         "a few numbers in the data fit in float32, too few to tell whether they were rounded to "
-        f"it. They were taken to be, so {what} was read as rounding. If they are exact, give "
-        "precision=0."
+        f"it. They were taken to be, so {what} was read as rounding. Give precision=0 if they "
+        "are exact, and precision=1e-7 if they are not."
     )
 
 

@@ -31,6 +31,36 @@ def test_the_least_squares_point(holder):
     assert_allclose(fit(holder(X.astype(np.float32)), y).point, np.linalg.pinv(X) @ y, atol=1e-6)
 
 
+@pytest.mark.parametrize("norm", [cp.sum_squares, cp.norm1, cp.norm2])
+def test_a_chain_with_a_state_that_nothing_enters(norm):
+    """That state's row of P.T − I has one entry, and the others are dependent only with it."""
+    P, x = np.float32([[0.9, 0.1, 0], [0.2, 0.8, 0], [0.5, 0.5, 0]]), cp.Variable(3)
+    learner = icl.IdealLearner(x)
+    assert learner.learn(norm(P.T @ x - x)).dim == 1
+    assert not learner.learn(cp.square(cp.sum(x) - 1)).conflict
+    assert_allclose(learner.point, [2 / 3, 1 / 3, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("family", [F.least_squares, F.huber, F.logistic, F.poisson])
+@pytest.mark.parametrize("last", [[0, 0, 0, 1], [0, 0, 0, 0.3], [0, 0, 2, -1]])
+def test_rows_that_are_dependent_only_with_a_row_whose_direction_is_exact(family, last):
+    rng, w = np.random.default_rng(0), cp.Variable(4)
+    basis = np.vstack([rng.normal(size=(2, 4)) * [1, 1, 0, 0], last])
+    basis[1] = basis[0] / 3
+    X, y = np.vstack([rng.normal(size=(2, 3)) @ basis, last]), np.array([0.3, 0.6, 0.4])
+    twins = [icl.IdealLearner(w) for _ in range(2)]
+    for learner, dtype in zip(twins, (float, np.float32), strict=True):
+        assert learner.learn(family(w, X.astype(dtype), y)).dim == 2
+    assert_allclose(twins[1].point, twins[0].point, atol=1e-5)
+
+
+def test_a_penalty_on_some_unknowns_leaves_the_rank_of_the_other_columns():
+    rng, w = np.random.default_rng(0), cp.Variable(12)
+    X = np.hstack([rng.normal(size=(6, 2)) @ rng.normal(size=(2, 5)), rng.normal(size=(6, 7))])
+    loss = cp.sum_squares(X.astype(np.float32) @ w - np.arange(6)) + cp.sum_squares(w[5:])
+    assert least(loss).dim == 3
+
+
 def test_residuals_as_variables():
     (X, y), w, r = low_rank(), cp.Variable(30), cp.Variable(200)
     assert least(cp.sum_squares(r), [r == X.astype(np.float32) @ w - y]).dim == 20
