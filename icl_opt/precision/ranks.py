@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import LogSumExp, RiskSets
 from icl_opt.certificates.state import jacobian
 from icl_opt.errors import warn_of_data
 from icl_opt.geometry import matrices as mx
@@ -16,49 +14,13 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
 from icl_opt.geometry.symmetric import symmetric_inverse
 from icl_opt.precision.errors import Data
+from icl_opt.precision.groups import Groups, Part, alike, grouped, ignores_shifts
 from icl_opt.precision.span import ENTRIES, Correction, KnownSpan
-from icl_opt.program import Block, Program, Term
+from icl_opt.program import Block, Program
 from icl_opt.tolerances import DATA_SURELY_NONZERO, EPS, NONZERO
 
 # Sparse rows with more entries than this, their zeros counted, get a sparse test first.
 _LARGE = 1_000_000
-
-
-class _Part(NamedTuple):
-    """Some of a program's rows, as they take part in one decision.
-
-    Attributes:
-        places: Those rows of `rows.main`.
-        width: If above 1, the loss ignores a common shift of each group of so many rows.
-    """
-
-    rows: Rows
-    errors: Rows
-    places: Array
-    width: int = 1
-
-    def matrices(self) -> tuple[Matrix, Matrix]:
-        main, errors = self.rows.main[self.places], self.errors.main[self.places]
-        if self.width == 1:
-            return main, errors
-        groups = mx.dense(main).reshape(-1, self.width, main.shape[1])
-        return (groups - groups.mean(axis=1, keepdims=True)).reshape(main.shape), errors
-
-
-class _Groups(NamedTuple):
-    """A program's rows, by how they take part.
-
-    Attributes:
-        exact: The equations with no error.
-        equations: The others.
-        rough: The arguments of atoms and the inequalities whose directions have an error.
-        sure: Those whose directions have none: exact rows, and rows with one unknown.
-    """
-
-    exact: list[_Part]
-    equations: list[_Part]
-    rough: list[_Part]
-    sure: list[_Part]
 
 
 def at_precision(data: Data, span: KnownSpan) -> tuple[Data, float]:
@@ -69,9 +31,10 @@ def at_precision(data: Data, span: KnownSpan) -> tuple[Data, float]:
     penalty would hide that the rough rows depend on each other. So those are read by themselves,
     and again along the directions that the sure rows leave.
     """
-    if not span.affine.dim or (data.errors is None and span.is_precise):
+    are_precise = data.errors is None or not any(e.norms.any() for e in data.errors.all_rows())
+    if not span.affine.dim or (are_precise and span.is_precise):
         return data, 0.0
-    data, columns = _alike(data, span)
+    data, columns = alike(data, span)
     reader = _Reader(data, span.over(data.program.width, columns))
     reader.span = reader.read(reader.groups.exact, reader.span)
     span = reader.span = reader.read(reader.groups.equations, reader.span)
@@ -99,10 +62,10 @@ class _Reader:
     level: float = 0.0
 
     @property
-    def groups(self) -> _Groups:
-        return _groups(self.data, self.span)
+    def groups(self) -> Groups:
+        return grouped(self.data, self.span)
 
-    def read(self, parts: list[_Part], span: KnownSpan) -> KnownSpan:
+    def read(self, parts: list[Part], span: KnownSpan) -> KnownSpan:
         """Correct some rows on a span, and give the part of it that they leave."""
         found = self._corrected(parts, span)
         return span if found is None else span.extended(*found[:2])
@@ -119,16 +82,13 @@ class _Reader:
         however many others there are."""
         blocks = self.data.program.blocks
         own = {id(b.rows) for b in blocks if not (b.is_sum or b.is_equality or b.is_curved)}
-        pairs = [
-            p
-            for p in self.data.pairs()
-            if id(p[0]) in own and p[0].columns == self.span.affine.columns
-        ]
+        columns = self.span.affine.columns
+        pairs = [(r, e) for r, e in self.data.pairs() if id(r) in own and r.columns == columns]
         if mains := _constant(pairs, self.span):
             self.data, self.level = self.data.with_mains(mains), max(self.level, 1.0)
 
     def _corrected(
-        self, parts: list[_Part], span: KnownSpan
+        self, parts: list[Part], span: KnownSpan
     ) -> tuple[Array, Array, list[Correction]] | None:
         """The rows as they are read, their errors and the corrections; `None` for no decision."""
         if not (parts and span.affine.dim):
@@ -143,63 +103,13 @@ class _Reader:
         return rows + change, errors * max(self.level, 1.0), corrections
 
 
-def _may_leave_directions(sure: list[_Part], span: KnownSpan) -> bool:
+def _may_leave_directions(sure: list[Part], span: KnownSpan) -> bool:
     """Whether sure rows are few enough to factor, and do not plainly fix every unknown."""
     if not (sure and span.affine.dim):
         return False
     rows = mx.stack([part.matrices()[0] for part in sure])
     is_full = mx.column_norms(rows[mx.row_counts(rows) == 1]).all()
     return not is_full and rows.shape[0] * rows.shape[1] <= ENTRIES / 10
-
-
-def _alike(data: Data, span: KnownSpan) -> tuple[Data, int]:
-    """The data with the same columns shared by all rows that are decided, and their number."""
-    plain = {id(block.rows) for block in data.program.blocks if block.is_sum or block.terms}
-    counts = {
-        rows.columns
-        for rows, errors in data.pairs()
-        if id(rows) not in plain and (errors.norms.any() or not span.is_precise)
-    }
-    counts |= set() if span.affine.is_whole else {span.affine.columns}
-    if len(counts) == 1 and not (data.program.extra and max(counts) > 1):
-        return data, counts.pop()
-    return Data(data.program.expanded(), data.errors and data.errors.expanded()), 1
-
-
-def _groups(data: Data, span: KnownSpan) -> _Groups:
-    """Those of data on a span. If that is not precise, neither is any row with several unknowns."""
-    columns, is_precise = span.affine.columns, span.is_precise
-    errors = {id(rows): own for rows, own in data.pairs()}
-    groups = _Groups([], [], [], [])
-
-    def add(group: list[_Part], rows: Rows, marks: Array, width: int = 1) -> None:
-        if marks.any() and rows.columns == columns:
-            group.append(_Part(rows, errors[id(rows)], np.flatnonzero(marks), width))
-
-    def has_error(rows: Rows) -> Array:
-        return np.asarray(mx.row_norms(errors[id(rows)].main) > 0)
-
-    def sort(rows: Rows, width: int = 1) -> None:
-        counts = mx.row_counts(mx.add(rows.absolute, errors[id(rows)].main))
-        is_rough = mx.by_group((has_error(rows) | (not is_precise)) & (counts > 1), width)
-        add(groups.rough, rows, is_rough, width)
-        add(groups.sure, rows, ~is_rough & (mx.row_counts(rows.main) > 0), width)
-
-    for block in data.program.blocks:
-        if block.is_equality:
-            add(groups.exact, block.rows, ~has_error(block.rows))
-            add(groups.equations, block.rows, has_error(block.rows))
-        elif not (block.is_sum or block.terms):
-            sort(block.rows)
-        for term in block.terms:
-            sort(term.rows, term.atom.width if _ignores_shifts(term) else 1)
-    return groups
-
-
-def _ignores_shifts(term: Term) -> bool:
-    """Whether a common shift of a group's arguments has a linear effect, and the term's rows do not
-    show that by sharing their columns."""
-    return isinstance(term.atom, LogSumExp | RiskSets) and term.rows.columns == 1
 
 
 def _needs_decision(rows: Matrix, errors: Matrix, span: KnownSpan) -> bool:
@@ -249,7 +159,7 @@ def _change(rows: Array, errors: Array, span: KnownSpan) -> tuple[Array, list[Co
     return change, found
 
 
-def _changed(parts: list[_Part], change: Array, span: KnownSpan) -> dict[int, Rows]:
+def _changed(parts: list[Part], change: Array, span: KnownSpan) -> dict[int, Rows]:
     ends = np.cumsum([len(part.places) for part in parts])[:-1]
     pairs = zip(parts, np.split(change, ends), strict=True)
     return {id(p.rows): _plus(p.rows, p.places, own, span) for p, own in pairs if own.any()}
@@ -276,7 +186,7 @@ def _linear_rows(block: Block, columns: int) -> Rows | None:
     if not (block.is_sum or block.terms) or len(block.rows) * block.rows.main.shape[1] > _LARGE:
         return None
     rows = block.rows
-    if terms := tuple(filter(_ignores_shifts, block.terms)) if columns == 1 else ():
+    if terms := tuple(filter(ignores_shifts, block.terms)) if columns == 1 else ():
         slopes = [np.full(len(term.rows), 1 / term.atom.width) for term in terms]
         rows = jacobian(replace(block, terms=terms), slopes)
     return rows if rows.columns == 1 and rows.norms.any() else None
@@ -313,7 +223,7 @@ def _levelled(data: Data, span: KnownSpan, corrections: list[Correction]) -> dic
 
 def new_equations(data: Data, span: KnownSpan) -> Program:
     """Of a program's one block of equations, those that fix new directions of the span."""
-    data, columns = _alike(data, span)
+    data, columns = alike(data, span)
     ((rows, errors),), span = data.pairs(), span.over(data.program.width, columns)
     if span.affine.is_whole or rows.main.shape[0] * rows.main.shape[1] > ENTRIES:
         return data.program

@@ -35,9 +35,7 @@ class Reading:
     ) -> None:
         self._given, self._region, self._precision, self._solver = data, region, precision, solver
         self.is_precise = data.errors is None and precision is None
-        self._is_guess = (data.is_guess or not data.errors) and (
-            not precision or precision.is_guess
-        )
+        self._is_guess = all(each.is_guess for each in (data.errors and data, precision) if each)
 
     @cached_property
     def _span(self) -> KnownSpan:
@@ -45,9 +43,9 @@ class Reading:
 
     @cached_property
     def _read(self) -> tuple[Data, float]:
-        data, level = (
-            (self._given, 0.0) if self.is_precise else at_precision(self._given, self._span)
-        )
+        if self.is_precise:
+            return self._given, 0.0
+        data, level = at_precision(self._given, self._span)
         if self._is_guess and level > _ROUNDING:
             warn_of_guess("a direction")
         return data, level

@@ -18,10 +18,11 @@ from icl_opt.certificates.state import Guess
 from icl_opt.certificates.units import Scaling
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
-from icl_opt.program import Block, Program
+from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.faces.projection import Projection
 from icl_opt.solvers.faces.tidy import face_of
 from icl_opt.solvers.one_minimizer import refined_from, solve
@@ -88,8 +89,10 @@ def _shortest_ray(solution: Solution) -> float:
 def _outward(program: Program, solution: Solution, solver: str | None) -> Solution:
     """A minimizer that is much further along its rays, if there is one."""
     face, anchor = face_of(solution, Judge())
-    lengths = mx.cheapest(mx.identity(face.width)[program.width :])
-    ones = np.ones(lengths.shape[0])
+    free = NullSpace(Constraints.of(face).equations, Judge()).unfixed
+    if not len(free := free[free >= program.width]):
+        return solution
+    lengths, ones = mx.cheapest(mx.identity(face.width)[free]), np.ones(len(free))
     lack = Block(Kink(0 * ones, ones), Rows.declared(-lengths, ones))
     x = solve(
         face.with_blocks([*face.blocks, lack]), solver, anchor.x, for_face=False, persists=False
