@@ -67,6 +67,7 @@ MAY_FAIL = ("exact", "SolverError")
         (331089, 200, REFUSED),  # a way out beside nearly dependent equations
         (600850, 200, WARNED),  # only the centered attempt sees the loss at an offset of 2e7
         (220369, 200, EXACT),  # tight rows that the first point meets only within its error
+        (702055, 200, WARNED),  # HiGHS cycles on one of its quadratic programs
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

@@ -45,6 +45,8 @@ _TIME_LIMITS = dict.fromkeys(("CLARABEL", "HIGHS", "OSQP"), "time_limit") | {
 # What Clarabel takes for each entry of a semidefinite cone's dense Hessian.
 _BYTES_PER_ENTRY = 56
 
+# The limit for solvers whose iterations are many and cheap.
+_ITERATIONS = 20_000
 _FILTERS = threading.RLock()
 
 
@@ -129,12 +131,12 @@ def _accuracies(solver: str, accuracy: float, worst: float) -> dict[str, Any]:
         # The multipliers of a matrix that it has decomposed are completed with few digits.
         return dict.fromkeys(names, accuracy) | reduced | {"chordal_decomposition_enable": False}
     if solver == "HIGHS":
-        return {
-            f"{side}_feasibility_tolerance": max(accuracy, 1e-10) for side in ("primal", "dual")
-        }
+        sides = ("primal_feasibility_tolerance", "dual_feasibility_tolerance")
+        # Its method for quadratic programs can cycle, and by default has no limit.
+        return dict.fromkeys(sides, max(accuracy, 1e-10)) | {"qp_iteration_limit": _ITERATIONS}
     if solver in ("SCS", "OSQP"):
         steps = "max_iters" if solver == "SCS" else "max_iter"
-        return {"eps_abs": max(accuracy, 1e-9), "eps_rel": max(accuracy, 1e-9), steps: 20_000}
+        return {"eps_abs": max(accuracy, 1e-9), "eps_rel": max(accuracy, 1e-9), steps: _ITERATIONS}
     return {}
 
 
