@@ -68,6 +68,8 @@ MAY_FAIL = ("exact", "SolverError")
         (600850, 200, WARNED),  # only the centered attempt sees the loss at an offset of 2e7
         (220369, 200, EXACT),  # tight rows that the first point meets only within its error
         (702055, 200, WARNED),  # HiGHS cycles on one of its quadratic programs
+        (710027, 200, EXACT),  # two weak directions of a basis, beside five sharp ones
+        (711563, 200, REFUSED),  # so far along a way down that rounding hides the slope
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg as la
 
 from icl_opt.geometry.basis import Basis
 from icl_opt.geometry.judge import Judge
@@ -28,7 +27,7 @@ from icl_opt.geometry.matrices import (
 )
 from icl_opt.geometry.rank import Extension, extend
 from icl_opt.geometry.rows import Rows
-from icl_opt.tolerances import CONTAINS, EPS, SURELY_ZERO
+from icl_opt.tolerances import CONTAINS, EPS
 
 PROBES = 8
 DRIFTS = 4
@@ -252,29 +251,22 @@ class AffineSet:
         return affine, extension
 
     def equations(self) -> Rows:
-        """Rows that fix this affine set, scaled so that all are equally well known."""
+        """Rows that fix this affine set, scaled so that all are equally well known.
+
+        The weakest directions get rows of their own, or their error would loosen all the others.
+        Half of the probes find them (Halko, Martinsson and Tropp, SIAM Review 53, 2011), which
+        leaves the other half to measure the rest.
+        """
         rows, magnitude = identity(self.basis.size), None
         if self.dim:
             fixed = self.basis.fixed(self.units)
             units = self.units if self.units.any() else column_norms(fixed)
-            rows = _principal_axes(graded(fixed, units)) * units
+            rows = svd(graded(fixed, units))[2] * units
+            rows = np.linalg.qr(rows @ self.probes[:, : PROBES // 2], "complete")[0].T @ rows
             rows /= np.maximum(self.amplification(rows), 1.0)[:, None]
             magnitude = np.broadcast_to(units, rows.shape)
         shift, noise = -(rows @ self.origin).ravel(), self.noise(rows).ravel()
         return Rows(cheapest(rows), shift, self.columns, noise, magnitude)
-
-
-def _principal_axes(rows: Array) -> Array:
-    """The right singular vectors of independent rows. The Gram matrix gives them several times
-    sooner than an SVD, but orthogonal only to the square of the condition number. A second pass
-    mends that, as in CholeskyQR2 (Yamamoto and others, ETNA 44, 2015)."""
-    values, vectors = np.linalg.eigh(rows @ rows.T)
-    if not len(values) or values[0] <= EPS**0.5 * values[-1]:
-        return svd(rows)[2]
-    axes = (vectors / np.sqrt(values)).T[::-1] @ rows
-    if values[0] > values[-1] / SURELY_ZERO**2:
-        return axes
-    return la.blas.dtrsm(1.0, np.linalg.cholesky(axes @ axes.T).T, axes.T, side=1).T
 
 
 def graded(rows: Array, units: Array) -> Array:

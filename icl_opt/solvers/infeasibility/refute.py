@@ -50,7 +50,7 @@ def solve_or_refute(
     """`solve`, with a minimizer that is near the data; or the error that a certificate supports.
 
     A certificate is sought after the first solver has failed, after the first answer that is ill
-    conditioned, and after the last attempt.
+    conditioned, after one that is far from the data, and after the last attempt.
 
     Args:
         feasible: Whether the constraints are known to have a point.
@@ -84,23 +84,13 @@ class _Refuter:
     is_feasible: bool
     room: float
 
-    @counted()
-    def _refuse_empty(self) -> None:
-        if not self.is_feasible:
-            linear = Constraints.of(self.program).linear.program(self.program)
-            feasible_point(linear, self.start, self.solver)
-            self.is_feasible = True
-
     def improved(self, solution: Solution, scaling: Scaling, for_face: bool) -> Solution | None:
         """A solution from which the face can be read; `None` if rounding hides even its value."""
         solution = with_ray_proofs(solution, self.solver) if for_face else solution
         better = recentered(solution, scaling, self.solver)
-        # Far from the data, rounding would hide that the rows contradict each other.
-        if not self.is_feasible and is_far(
-            self.program, (better or solution).point, FAR_OUT**2, scaling
-        ):
-            with suppress(SolverError):
-                self._refuse_empty()
+        # Far from the data, rounding hides that rows contradict each other, or that the cost falls.
+        if is_far(self.program, point := (better or solution).point, FAR_OUT**2, scaling):
+            self.refute(point, is_last=True)
         if for_face and better is not None and better.x is not solution.x:
             return with_ray_proofs(better, self.solver)
         return better
@@ -110,7 +100,10 @@ class _Refuter:
         """Raise the error that explains a failure, if a certificate for one is found. An inexact
         answer would then be wrong, so this has no price."""
         try:
-            self._refuse_empty()
+            if not self.is_feasible:
+                linear = Constraints.of(self.program).linear.program(self.program)
+                feasible_point(linear, self.start, self.solver)
+                self.is_feasible = True
             _refuse_singular(self.program, guess, self.solver)
             with suppress(InfeasibleError):  # it would be of a program derived from this one
                 _refuse_recession(self.program, guess, self.solver, is_last, self.room)
