@@ -26,8 +26,6 @@ def can_drift(solution: Solution, face: Program, level: float) -> bool:
     """Whether an error of the point, or a direction in which the loss is flat to rounding, leads
     off the equations of its face. `level` is that of the `Judge` who read the face."""
     width = len(solution.x)
-    if (relaxed := solution.relaxed) is not None:
-        return can_drift(relaxed, conditions(relaxed, Judge(level))[0], level)
     if solution.program.is_linear:
         return False
     (errors, null), x = solution.drift or (solution.errors, solution.null), np.abs(solution.x)

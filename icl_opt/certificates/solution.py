@@ -66,8 +66,6 @@ class Solution:
         singular: The arguments that are held where their atoms are singular.
         is_far: Whether it lies so far out that its value or its rows have few digits left.
         drift: `errors` and `null` again, for a point that no idle constraint holds in place.
-        relaxed: The solution of a relaxation, if these are its multipliers padded with zeros. Then
-            x need not be feasible.
         rays: The proofs for `guides` and `constant`; see `rays.py`.
         guides: Multipliers to read the faces of cones from, where more is known than `ys` show.
         constant: Scaled rows that have the same values at all minimizers.
@@ -84,7 +82,6 @@ class Solution:
     singular: Singular = ()
     is_far: bool = False
     drift: tuple[Array, Array] | None = None
-    relaxed: Solution | None = None
     rays: tuple[Any, ...] = ()
     guides: list[Array] | None = None
     constant: tuple[Rows, ...] = ()
@@ -121,12 +118,7 @@ class Solution:
     @cached_property
     def residual(self) -> float:
         """The largest relative violation of the optimality conditions, in the program's units."""
-        program, x, ys = self.program, self.point, self.multipliers
-        if self.relaxed is None:
-            return check.optimality(program, x, ys)
-        if not all(map(check.are_multipliers, program.blocks, ys)):
-            return np.inf
-        return max(self.relaxed.residual, check.stationarity(program, x, ys))
+        return check.optimality(self.program, self.point, self.multipliers)
 
     @property
     def is_optimal(self) -> bool:
@@ -213,8 +205,6 @@ class Solution:
 
         A move along the face is harmless. One that changes what the face holds fixed is not.
         """
-        if self.relaxed is not None:
-            return self.relaxed.is_ill_conditioned
         if self.is_far:
             return True
         null = self.null / (mx.largest(self.null) or 1.0)

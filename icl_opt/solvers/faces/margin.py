@@ -17,11 +17,10 @@ from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.verdict import UNPROVED
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.judge import Judge, is_positive, is_zero
+from icl_opt.geometry.judge import Judge, is_positive
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
 from icl_opt.solvers.engines.newton import compromise
-from icl_opt.solvers.faces.compression import compressed_solutions
 from icl_opt.solvers.faces.feasibility import feasible_point, refuse_if_empty, with_margin
 from icl_opt.solvers.faces.recenter import recentered
 from icl_opt.solvers.one_minimizer import Search
@@ -56,16 +55,9 @@ def widest(
     units = scale(program.expanded()).columns
     center = mx.chopped(anchor.x, CANCELLED * units * mx.largest(anchor.x / units))
     loosened = with_margin(program, center, [CLEAR * np.nan_to_num(n, posinf=0) for n in noises])
-    try:
-        found = _search(program, loosened, anchor, solver)
-    except SolverError:
-        if (proof := _by_compression(loosened, solver)) is None:
-            raise
-        return proof
+    found = _search(program, loosened, anchor, solver)
     if isinstance(found, Anchor):
         return found
-    if found.is_ill_conditioned and (proof := _by_compression(loosened, solver)):
-        return proof
     if not feasible:
         refuse_if_empty(program, found)
     # From far outside a curved constraint, its unit is so large that its whole width is lost.
@@ -121,9 +113,3 @@ def _inner(program: Program, anchor: Anchor, x: Array, solver: str | None) -> An
         x = ways[min(first + 1, len(ways) - 1)]
     inner = feasible_point(program.equalities, x, solver)
     return inner if is_inside(program.blocks, inner) else None
-
-
-def _by_compression(loosened: Program, solver: str | None) -> Margin | None:
-    """The proof from a relaxation of the matrices, if that has no interior either."""
-    proofs = map(Margin, compressed_solutions(loosened, solver))
-    return next((proof for proof in proofs if is_zero(*proof.least).all()), None)

@@ -24,7 +24,6 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Constraints, Program
 from icl_opt.solvers.engines.effort import counted, set_price
 from icl_opt.solvers.engines.heads.head import suits
-from icl_opt.solvers.faces.compression import compressed_solutions
 from icl_opt.solvers.faces.feasibility import feasible_point, quick_point
 from icl_opt.solvers.faces.interior import relative_interior
 from icl_opt.solvers.faces.sensitivity import with_drift
@@ -99,8 +98,6 @@ class _Route:
                     program, self.solver, start, feasible=is_feasible, is_priced=True
                 )
         except Unrefined as error:
-            if (found := self._by_compression(ready, judge)) is not None:
-                return found
             with counted():
                 claim = near_optimum(uniform(program), error.guesses, start, self.solver)
             return self._sublevel(program, claim, error, judge)
@@ -111,8 +108,6 @@ class _Route:
             face, anchor = face_of(solution, judge)
             return self._certified(ready, solution, face, anchor, judge)
         except SolverError as error:
-            if (found := self._by_compression(ready, judge)) is not None:
-                return found
             x, cost = solution.point, scale(solution.program, solution.point).cost
             gap = SUBLEVEL * min(cost, cost_range(program, x)) + CONFLICT * solution.cost_noise
             return self._sublevel(uniform(program), Approximation(x, gap, solution), error, judge)
@@ -140,7 +135,7 @@ class _Route:
         interior = relative_interior(face, start, self.solver, judge).after(*steps)
         found = region_from(self.region, self.joined, described(interior, self.step, judge))
         found = with_value(found, solution)
-        if solution.posed.height < ready.program.height or solution.relaxed is not None:
+        if solution.posed.height < ready.program.height:
             found = replace(found, point=interior.anchor.x[: face.size])
         return with_duals(found, solution, self.joined, self.step)
 
@@ -175,17 +170,6 @@ class _Route:
                         return None
             found = self._certified(ready, solution, face, start, trial)
             return found if found.verdict and found.verdict.reasons == judge.verdict() else None
-        return None
-
-    def _by_compression(self, ready: Prepared, judge: Judge) -> Optimum | None:
-        """The minimizers, if some of those with compressed matrices meet all the constraints."""
-        for solution in compressed_solutions(ready.program, self.solver):
-            trial = judge.copy()
-            with suppress(InfeasibleError, SolverError):
-                face, anchor = face_of(solution, trial)
-                found = self._certified(ready, solution, face, anchor.x, trial)
-                if found.verdict and found.verdict.reasons == judge.verdict():
-                    return replace(found, multipliers={}, duals=None)
         return None
 
     def _sublevel(
