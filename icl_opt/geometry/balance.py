@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
@@ -120,23 +121,9 @@ def _fitted(sizes: Matrix, ties: Ties) -> Array:
         parts += [((across + trust) / 4, i, j) for i in ends for j in ends]
         parts += [(degree**2 * weight, width + a, width + a), (weight, width + b, width + b)]
         product = mx.from_entries(parts, (len(right), len(right))).dot
-    return _conjugate_gradients(product, right, diagonal)[:width]
-
-
-def _conjugate_gradients(product: Callable[[Array], Array], right: Array, diagonal: Array) -> Array:
-    """With Jacobi's preconditioner. SciPy's spends longer on its wrappers than on these steps."""
-    x, residual, direction, before = np.zeros(len(right)), right.copy(), 0 * right, 1.0
-    enough = max(1e-5, 1e-12 * float(np.linalg.norm(right))) ** 2
-    for step in range(1000):
-        if step % 100 == 99:
-            time_left()
-        if residual @ residual < enough:
-            break
-        scaled = residual / diagonal
-        size = float(residual @ scaled)
-        direction, before = scaled + size / before * direction, size
-        image = product(direction)
-        length = size / (direction @ image)
-        x += length * direction
-        residual -= length * image
-    return x
+    system, jacobi = (
+        LinearOperator((len(right),) * 2, each, dtype=float)
+        for each in (product, lambda v: v / diagonal)
+    )
+    limits = {"rtol": 1e-12, "atol": 1e-5, "maxiter": 1000}
+    return cg(system, right, M=jacobi, callback=lambda _: time_left(), **limits)[0][:width]

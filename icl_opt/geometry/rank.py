@@ -74,10 +74,6 @@ def extend(
         extension = _independent(basis, remainder, weights, largest(scale), noise)
         if extension is not None:
             return extension
-    if len(rows) >= basis.dim == basis.size > 150:
-        extension = _determined(rows, nonzero(scale), noise)
-        if extension is not None:
-            return extension
     remainder = basis.outside(basis.deflate(remainder)[0])
     scaled = remainder / nonzero(basis.spread(scale))
     if np.linalg.norm(scaled) <= noise:
@@ -112,7 +108,7 @@ def _independent(
     basis: Basis, remainder: Array, weights: Array, scale: float, noise: float
 ) -> Extension | None:
     """The shortcut for rows that are plainly independent: it needs only their Gram matrix."""
-    squares, vectors = _spectrum(remainder)
+    squares, vectors = np.linalg.eigh(remainder @ remainder.T)
     if squares[0] <= max(1e-8 * squares[-1], (100 * SURELY_NONZERO * noise * scale) ** 2):
         return None
     transform = vectors.T / np.sqrt(squares)[:, None]
@@ -131,30 +127,6 @@ def _independent(
     return Extension(inner, basis.outside(inner), None, transform.__matmul__, weakest, rough=uneven)
 
 
-def _determined(rows: Array, scale: Array, noise: float) -> Extension | None:
-    """The shortcut for many rows that plainly fix every unknown: QR, and no singular values."""
-    q, r = la.qr(rows / scale, mode="economic", overwrite_a=True, check_finite=False)
-    weakest = la.lapack.dtrcon(r)[0] * np.abs(r).sum(axis=0).max()
-    if not weakest > 100 * SURELY_NONZERO * noise * math.sqrt(len(r)):
-        return None
-
-    def coefficients(reached: Array) -> Array:
-        return la.solve_triangular(r, reached, check_finite=False) / scale[:, None]
-
-    everything = np.eye(len(r))
-    return Extension(everything, everything, q, coefficients, float(weakest))
-
-
 def _stretches(rows: Array) -> bool:
     """Whether a singular value is 1 or more."""
     return bool(la.lapack.dpotrf(np.eye(len(rows)) - rows @ rows.T)[1])
-
-
-def _spectrum(rows: Array) -> tuple[Array, Array]:
-    gram = rows @ rows.T
-    if len(rows) > 32:
-        return np.linalg.eigh(gram)
-    values, vectors, failed = la.lapack.dsyev(gram)  # QR iteration is the faster one on few rows
-    if failed:
-        raise la.LinAlgError("the eigenvalues did not converge")
-    return values, vectors

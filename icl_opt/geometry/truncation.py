@@ -113,7 +113,8 @@ class Truncation(NamedTuple):
         gram = np.zeros((held + len(rows),) * 2, order="F")
         gram[np.diag_indices(held)] = self.values**2
         gram[held:, :held], gram[held:, held:] = rows @ self.axes.T * self.values, own
-        squares, left = _leading_eigenpairs(gram, rank)
+        squares, left = la.eigh(gram, overwrite_a=True, check_finite=False, driver="evd")
+        squares, left = squares[::-1], left[:, : -rank - 1 : -1].copy()
         if CONTAINS * squares[left.shape[1] - 1] <= SURELY_ZERO * EPS * squares[0]:
             return None
         values = np.sqrt(squares[:rank])
@@ -171,18 +172,3 @@ def _can_drift(values: Array, kept: Array, apart: Array) -> bool:
     error = EPS * mx.largest(apart) / values[-1] * (values[0] / values[-1])
     size = max(mx.largest(kept / values[:, None]), mx.largest(apart) / values[0])
     return bool(is_displaced(error, size))
-
-
-def _leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
-    """All eigenvalues of a lower triangle, falling, and the first eigenvectors.
-
-    LAPACK's drivers either turn all vectors back from the tridiagonal form, or are slower.
-    """
-    size = len(gram)
-    if size == 1:
-        return gram[0], np.ones((1, 1))
-    packed, main, beside, tau, _ = la.lapack.dsytrd(gram, True, 64 * size, overwrite_a=True)
-    values, vectors = la.eigh_tridiagonal(main, beside, check_finite=False)
-    vectors = vectors[:, : -count - 1 : -1]
-    rest = la.lapack.dormqr("L", "N", packed[1:, :-1], tau, vectors[1:], 128 * (size + 64))[0]
-    return values[::-1], np.vstack([vectors[:1], rest])
