@@ -328,13 +328,7 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
 
 
 def sparse_stack(matrices: Sequence[Matrix]) -> Matrix:
-    parts = [sparse(m) for m in matrices]
-    if len(widths := {part.shape[1] for part in parts}) > 1:
-        raise ValueError(f"matrices of the widths {widths} cannot be stacked")
-    counts = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
-    entries = np.concatenate([part.data for part in parts])
-    columns = np.concatenate([part.indices for part in parts])
-    return _compressed(entries, columns, np.cumsum(counts), widths.pop())
+    return sp.vstack([sparse(m) for m in matrices], format="csr")
 
 
 def beside(left: Matrix, right: Matrix) -> Matrix:
@@ -379,8 +373,6 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
     rows, columns = matrix.shape
     width = columns + (0 if targets is None else targets.shape[1])
     require_room(min(rows, width), width)
-    if targets is not None and rows > columns >= 64 and _starts_with_triangle(matrix):
-        return _updated(matrix, targets)
     chunk = max(4 * width, 2**18 // max(width, 1))
     factor = np.zeros((0, width))
     for start in range(0, rows if width else 0, chunk):
@@ -391,42 +383,9 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
         work[:held], work[held:, :columns] = factor, part
         if targets is not None:
             work[held:, columns:] = targets[start : start + chunk]
-        if width < 64:
-            packed = la.lapack.dgeqrf(work, lwork=64 * width, overwrite_a=True)[0]
-        else:  # the recursive form is three times faster on wide blocks
-            packed = la.lapack.dgeqrt(min(32, len(work)), work, overwrite_a=True)[0]
+        packed = la.lapack.dgeqrt(min(32, *work.shape), work, overwrite_a=True)[0]
         factor = np.triu(packed[:width])
     return factor
-
-
-def _starts_with_triangle(matrix: Matrix) -> bool:
-    size = matrix.shape[1]
-    if not is_dense(matrix) or len(matrix) < size:
-        return False
-    return not any(matrix[at + 1 : size, at].any() for at in range(size))
-
-
-def _updated(matrix: Array, targets: Array) -> Array:
-    """`triangle` for a triangle with more rows below it, at the cost of those rows alone."""
-    size = matrix.shape[1]
-    top, mirrors, blocks, _ = la.lapack.dtpqrt(0, 64, matrix[:size], matrix[size:])
-    fitted, rest, _ = la.lapack.dtpmqrt(
-        0, mirrors, blocks, targets[:size], targets[size:], trans="T"
-    )
-    rest = triangle(rest)
-    factor = np.zeros((size + len(rest), size + targets.shape[1]), order="F")
-    factor[:size, :size], factor[:size, size:], factor[size:, size:] = top, fitted, rest
-    return factor
-
-
-def upper_gram(rows: Array) -> Array:
-    """An array whose upper triangle is that of rowsᵀ·rows. A triangle takes a third of the work."""
-    size = rows.shape[1]
-    if not _starts_with_triangle(rows) or rows[size:].any():
-        return (rows.T @ rows).T
-    # LAPACK multiplies triangles in the other order, which reversing rows and columns makes ours.
-    flipped = la.lapack.dlauum(rows[size - 1 :: -1, ::-1], lower=True)[0]
-    return np.asfortranarray(flipped[::-1, ::-1])
 
 
 def cleaned_triangle(matrix: Matrix) -> Matrix:
