@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from icl_opt.geometry.symmetric import symmetric_inverse
 from icl_opt.program import Program
 from icl_opt.solvers.engines.definite import definite_start
 from icl_opt.solvers.engines.effort import afford
+from icl_opt.solvers.engines.line_search import step_length
 from icl_opt.solvers.kkt import (
     DENSE_WIDTH,
     Hessian,
@@ -188,28 +189,6 @@ def _sparse_inverse(root: Matrix, links: Matrix, slope: float) -> Inverse | None
 
 
 def _search(evaluate: Callable[[Array], _Trial], start: _Trial, step: Array) -> _Trial:
-    """A point along `step` where the slope has nearly vanished. Values are never compared:
-    beside a large optimal loss their differences are rounding."""
-    first = float(start.gradient @ step)
-    low, low_slope, high, high_slope, length, best = 0.0, first, math.inf, math.inf, 1.0, start
-    for attempt in range(60 if first < 0 else 0):
-        trial = evaluate(start.state.x + length * step)
-        slope = float(trial.gradient @ step)
-        slope = slope if math.isfinite(slope) else math.inf
-        if 0.2 * first <= slope <= -0.05 * first:
-            return trial
-        if slope < 0:
-            low, low_slope, best = length, slope, trial
-        else:
-            high, high_slope = length, slope
-        if high == math.inf:
-            if length > 500:
-                break
-            length *= 2 if attempt < 2 else 8
-        elif high - low <= 1e-9 * high:
-            break
-        elif attempt % 2 == 0 and high_slope < -1e3 * low_slope:
-            length = low + (high - low) * low_slope / (low_slope - high_slope)
-        else:
-            length = high / 8 if low < high / 64 else (low + high) / 2
-    return best
+    """The point along `step` where the slope has nearly vanished."""
+    at = lru_cache(1)(lambda length: evaluate(start.state.x + length * step))
+    return at(step_length(lambda length: at(length).gradient @ step, start.gradient @ step))

@@ -22,6 +22,7 @@ from icl_opt.solvers.engines.heads.blocks import Blocks
 from icl_opt.solvers.engines.heads.curvature import Curvature
 from icl_opt.solvers.engines.heads.head import Head, Part, Point
 from icl_opt.solvers.engines.heads.system import BoundedSystem
+from icl_opt.solvers.engines.line_search import step_length
 from icl_opt.tolerances import EPS
 
 _STEPS = 150
@@ -183,8 +184,13 @@ class Iteration:
         is_fixed = self.phase is Phase.FIXED
         if (is_fixed and not step.dzs) or step.size < EPS * self._scale:
             return 1.0
-        softness = None if is_fixed else self._softness
-        return _length(self.point, step.dx, step.dzs, self.y, softness, self.is_margin)
+
+        def slope_at(length: float) -> float:
+            at = self.point.moved(step.dx, step.dzs, length) if length else self.point
+            y = self.y if is_fixed else _pulled(self.y, at, self._softness, self.is_margin)
+            return float(y @ at.rates(step.dx, step.dzs))
+
+        return step_length(slope_at, first) if (first := slope_at(0.0)) < 0 else 1.0
 
     def take_whole(self, step: Direction, is_rough: bool) -> bool:
         """Move the point and the multipliers, or else go back to an earlier phase."""
@@ -304,29 +310,3 @@ def _pulled(y: Array, point: Point, softness: Array, is_margin: bool) -> Array:
         soft = pulls[point.head.hard :]
         soft -= np.max((np.cumsum(np.sort(soft)[::-1]) - 1) / np.arange(1, len(soft) + 1))
     return np.append(y[0], np.maximum(pulls, 0))
-
-
-def _length(
-    point: Point,
-    dx: Array,
-    dzs: dict[Part, Array],
-    y: Array,
-    softness: Array | None,
-    is_margin: bool,
-) -> float:
-    """A length at which the augmented Lagrangian's slope along a step has mostly gone."""
-
-    def slope(at: Point) -> float:
-        weights = y if softness is None else _pulled(y, at, softness, is_margin)
-        return float(np.nan_to_num(weights @ at.rates(dx, dzs), nan=np.inf, posinf=np.inf))
-
-    first = slope(point)
-    low, high, length = (0.0, first), (np.inf, np.inf), 1.0
-    for _ in range(30 if first < 0 else 0):
-        rate = slope(point.moved(dx, dzs, length))
-        if abs(rate) <= 0.3 * -first or (rate < 0 and length >= 4):
-            return length
-        low, high = ((length, rate), high) if rate < 0 else (low, (length, rate))
-        share = np.clip(low[1] / (low[1] - high[1]), 0.1, 0.7)
-        length = 2 * length if high[0] == np.inf else low[0] + share * (high[0] - low[0])
-    return low[0] or float(first >= 0)
