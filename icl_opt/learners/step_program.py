@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import warnings
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -64,13 +63,16 @@ class StepProgram(NamedTuple):
             values = dual_values(paired(self.rules, task.constraints), task, self.within, found)
             return [float(np.sum(values[k] or 0.0)) for k in places]
         best = found.exact
-        if best is None or best.multipliers is None or best.slater_fails:
+        if best is None or best.slater_fails or not found.solutions.exact:
             return None
-        if not found.solutions.exact:
-            return None
-        rows = [inequality_rows(rule) for rule in self.rules[: max(places, default=0) + 1]]
-        starts = [0, *itertools.accumulate(rows)]
-        return [best.multipliers.get(starts[k], 0.0) + 0.0 if rows[k] else 0.0 for k in places]
+        if best.duals is None:
+            return None if places else []
+        declared = paired(self.rules, self.task.constraints)
+        numbers = np.cumsum([each.frozen is not None for each in declared]) - 1
+        return [
+            0.0 if declared[k].frozen is None else float(best.duals.of(numbers[k], 1)[0]) + 0.0
+            for k in places
+        ]
 
     def duals(self, found: Minimum | None, domain: Sequence[cp.Constraint] = ()) -> dict[str, Any]:
         """The dual of each labelled constraint, or `None` where there is none.

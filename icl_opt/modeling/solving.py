@@ -32,7 +32,7 @@ from icl_opt.program import Program
 from icl_opt.solvers.faces.sublevel import Unchecked
 from icl_opt.solvers.regions import bases, operations
 from icl_opt.solvers.regions.origins import with_step
-from icl_opt.solvers.regions.region import Optimum, whole_space
+from icl_opt.solvers.regions.region import Duals, Optimum, whole_space
 from icl_opt.solvers.whole_set import minimize
 from icl_opt.tolerances import CONFLICT, CONTAINS, DATA_NONZERO, EPS, FEASIBILITY, GAP, SURELY_ZERO
 
@@ -131,7 +131,7 @@ def minimize_over(
         value, exact = declaration_of(task).value(current.space.values(current.vector)), None
         if value == math.inf and program is None:  # with rules and no domain, it only overflowed
             raise InfeasibleError("the loss is infinite at the only point that is left.")
-    optimum = Optimum(region, value, None, None if program and program.constrained else {})
+    optimum = Optimum(region, value, duals=None if program and program.constrained else Duals())
     optimum = (
         optimum
         if exact is None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from icl_opt.certificates.solution import Solution
@@ -12,7 +10,7 @@ from icl_opt.geometry.rows import LOSS
 from icl_opt.program import Program
 from icl_opt.solvers.one_minimizer import solve
 from icl_opt.solvers.regions.operations import start_in
-from icl_opt.solvers.regions.origins import declared_keys, keys_of, with_step
+from icl_opt.solvers.regions.origins import keys_of, with_step
 from icl_opt.solvers.regions.region import Duals, Optimum, Region
 from icl_opt.tolerances import CONFLICT, EPS, SURELY_ZERO
 
@@ -55,12 +53,3 @@ def solved_for_duals(
         if max(gap, solution.resolution / CONFLICT**2) > allowed:
             return None
     return duals_of(solution, region.steps + 1)
-
-
-def with_duals(found: Optimum, solution: Solution, joined: Program, step: int) -> Optimum:
-    """The minimizers with a solution's duals, and those of the step's inequalities in order."""
-    duals, declared = duals_of(solution, step), declared_keys(joined, step)
-    known = np.isin(duals.keys, declared)
-    numbers = np.searchsorted(declared, duals.keys[known], side="right") - 1
-    multipliers = dict(zip(numbers.tolist(), duals.values[known].tolist(), strict=True))
-    return replace(found, multipliers=multipliers, duals=duals)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import LOSS, Rows
+from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 
 
@@ -38,12 +38,6 @@ def keys_of(rows: Rows, step: int) -> Array:
 
 def keys_in(blocks: Iterable[Block], step: int) -> Array:
     return np.concatenate([np.zeros(0, dtype=int), *(keys_of(b.rows, step) for b in blocks)])
-
-
-def declared_keys(program: Program, step: int) -> Array:
-    """The rows of a step's declared inequalities, in order."""
-    keys = keys_in((block for block in program.blocks if block.is_inequality), step)
-    return np.sort(keys[keys >> 32 > LOSS])
 
 
 def by_origin(block: Block, size: int) -> dict[tuple[int, ...], list[int]]:

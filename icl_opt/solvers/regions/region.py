@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -222,8 +222,8 @@ def whole_space(size: int) -> DenseRegion:
 class Duals(NamedTuple):
     """The multipliers of declared rows, under their rising `origins.keys_of`."""
 
-    keys: Array
-    values: Array
+    keys: Array = np.zeros(0, dtype=int)
+    values: Array = np.zeros(0)
 
     def of(self, constraint: int, count: int) -> Array:
         """Those of the `count` rows of one constraint."""
@@ -239,8 +239,6 @@ class Optimum:
 
     Attributes:
         equations: For a dense region, the rows that cut it out of the one that was searched.
-        multipliers: Those of the declared inequalities, numbered in order; `None` if they do not
-            exist.
         slater_fails: Whether a curved constraint of the program left no interior.
         resolution: How far from `value` another must be, to differ from it.
         point: For a set that is not exact, the point of it that was checked.
@@ -251,7 +249,6 @@ class Optimum:
     region: Region
     value: float
     equations: Rows | None = None
-    multipliers: dict[int, float] | None = field(default_factory=dict)
     slater_fails: bool = False
     resolution: float = 0.0
     point: Array | None = None

@@ -38,7 +38,7 @@ from icl_opt.solvers.reductions.scaling import (
     uniform,
     variation,
 )
-from icl_opt.solvers.regions.duals import with_duals
+from icl_opt.solvers.regions.duals import duals_of
 from icl_opt.solvers.regions.operations import (
     decided,
     region_from,
@@ -46,7 +46,7 @@ from icl_opt.solvers.regions.operations import (
     suits_outline,
     with_value,
 )
-from icl_opt.solvers.regions.origins import declared_keys, keys_in, with_step
+from icl_opt.solvers.regions.origins import keys_in, with_step
 from icl_opt.solvers.regions.preparation import Prepared, prepared
 from icl_opt.solvers.regions.region import Optimum, Outline, Problem, Region, RowRegion
 from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
@@ -137,7 +137,7 @@ class _Route:
         found = with_value(found, solution)
         if solution.posed.height < ready.program.height:
             found = replace(found, point=interior.anchor.x[: face.size])
-        return with_duals(found, solution, self.joined, self.step)
+        return replace(found, duals=duals_of(solution, self.step))
 
     @counted()
     def _without_inequalities(self, ready: Prepared, judge: Judge) -> Optimum | None:
@@ -188,13 +188,11 @@ class _Route:
         dim = dimension(Constraints.of(constraints).equations, constraints, Judge(SURELY_NONZERO))
         region, value = RowRegion(*simplified(constraints, inside, dim), dim), program.value(cost)
         facts = program.rise(cost, 10 * gap), x[: program.size], None, verdict._replace(judge=judge)
-        return Optimum(region, value, None, None, False, *facts)
+        return Optimum(region, value, None, False, *facts)
 
     def _with_valid_duals(self, found: Optimum, ready: Program) -> Optimum:
         """Drop the multipliers if facial reduction made a declared constraint an equation."""
         marked, joined, step = keys_in(ready.equalities.blocks, self.step), self.joined, self.step
-        if np.isin(declared_keys(joined, step), marked).any():
-            found = replace(found, multipliers=None)
         others = [block for block in joined.constraints if not block.is_equality]
         if np.isin(keys_in(others, step), marked).any():
             found = replace(found, duals=None)

@@ -31,7 +31,7 @@ from icl_opt.solvers.engines.heads.newton import Answer, Iteration
 from icl_opt.solvers.engines.heads.system import BoundedSystem
 from icl_opt.solvers.faces.interior import relative_interior
 from icl_opt.solvers.faces.tidy import described, face_of
-from icl_opt.solvers.regions.duals import with_duals
+from icl_opt.solvers.regions.duals import duals_of
 from icl_opt.solvers.regions.operations import region_from, with_value
 from icl_opt.solvers.regions.origins import with_step
 from icl_opt.solvers.regions.region import DenseRegion, Optimum, Problem, Region, checked
@@ -61,7 +61,7 @@ def minimizers(problem: Problem) -> Optimum | None:
     with suppress(SolverError):
         interior = relative_interior(*face_of(solution, judge), None, judge).after(solution)
         found = region_from(region, head.program, described(interior, step, judge))
-        found = with_duals(with_value(found, solution), solution, head.program, step)
+        found = replace(with_value(found, solution), duals=duals_of(solution, step))
         return checked(found, region, problem.program.doubts)
     return None
 

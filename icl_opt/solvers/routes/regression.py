@@ -41,8 +41,6 @@ from icl_opt.solvers.regions.region import DenseRegion, Duals, Optimum, Problem,
 from icl_opt.stages import stage
 from icl_opt.tolerances import EPS, PLAIN, SOLVER, SURELY_ZERO
 
-_NO_DUALS = Duals(np.zeros(0, dtype=int), np.zeros(0))
-
 
 class _Answer(NamedTuple):
     """The parts of a `Solution`."""
@@ -73,7 +71,7 @@ def minimizers(problem: Problem) -> Optimum | None:
         certificate = FaceCertificate((solution,), claim, anchor, program.size - len(rows), judge)
         found = with_value(region_from(region, program, certificate, problem.as_rows), solution)
         if found.verdict and not found.verdict.reasons:
-            return checked(replace(found, duals=_NO_DUALS), region)
+            return checked(replace(found, duals=Duals()), region)
     return None
 
 
