@@ -63,10 +63,8 @@ class StepProgram(NamedTuple):
             values = dual_values(paired(self.rules, task.constraints), task, self.within, found)
             return [float(np.sum(values[k] or 0.0)) for k in places]
         best = found.exact
-        if best is None or best.slater_fails or not found.solutions.exact:
+        if best is None or best.duals is None or best.slater_fails or not found.solutions.exact:
             return None
-        if best.duals is None:
-            return None if places else []
         declared = paired(self.rules, self.task.constraints)
         numbers = np.cumsum([each.frozen is not None for each in declared]) - 1
         return [

@@ -141,8 +141,8 @@ class Search:
             if start is not None and small.is_restricted:
                 guess = _within_domains(small, guess, presolved.placed(start))
             if not attempt.is_local and np.isfinite(x := presolved.point(guess)).all():
-                if self.lowest is None or not self.program.cost(x) > self.program.cost(self.lowest):
-                    self.lowest = x
+                known = [x] if self.lowest is None else [x, self.lowest]
+                self.lowest = min(known, key=self.program.cost)
             if self._is_priced and is_close and not attempt.is_local:
                 set_price(self._has_answer)
             yield Candidate(attempt, presolved, guess, is_close)

@@ -20,7 +20,7 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rank import Extension
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.solvers.regions.region import DenseRegion, Optimum, Region, checked
+from icl_opt.solvers.regions.region import DenseRegion, Duals, Optimum, Region, checked
 from icl_opt.solvers.regions.squares import as_squares
 from icl_opt.tolerances import BALANCED, EPS, FAR_OUT, NONZERO
 
@@ -141,7 +141,9 @@ def least_squares(region: Region, program: Program, domain: Region) -> Fit | Non
     value = program.value(cost)
     rounding = check.cost_noise(program, affine.point, [np.ones(1)]) if equations else 0.0
     resolution = program.rise(cost, NONZERO * rounding)
-    found = Optimum(DenseRegion(affine), value, equations, resolution=resolution, verdict=verdict)
+    found = Optimum(
+        DenseRegion(affine), value, equations, resolution=resolution, duals=Duals(), verdict=verdict
+    )
     return Fit(checked(found, region, program.doubts), program.value(least), excess)
 
 
