@@ -27,7 +27,6 @@ from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.judge import Judge, is_positive
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows, stack_rows
-from icl_opt.geometry.skeleton import plain_columns
 from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.engines import newton
 from icl_opt.solvers.engines.simplex import Simplex
@@ -114,7 +113,8 @@ def _data(program: Program) -> Rows:
 def _solved(program: Program, data: Rows) -> Solution | None:
     """A minimizer in independent columns, if it gives all predictions far from any close call."""
     columns = 1 / power_of_two(mx.column_maxima(data.absolute))
-    if (basic := plain_columns(data.main * columns)) is None:
+    basic = presolve.independent_columns(program.with_rows(lambda rows: rows.in_units(columns)))
+    if not len(basic):
         return None
     unit, cost = _units(program, data)
     rows = tuple(
