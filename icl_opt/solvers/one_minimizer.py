@@ -169,12 +169,11 @@ class Search:
             # Beside a solver's absolute tolerance, any point would minimize a tiny cost.
             cost = min(presolved.scaling.cost, 1.0)
             presolved = Presolved(program, Scaling.none(program, cost), every)
-        elif attempt.form in ("centered", "reduced"):
+        elif attempt.form == "centered":
             units = presolved.scaling.columns
             known = [x / units for x in (self._center, self._start) if x is not None]
             self._center = units * presolve.best_center(presolved.scaled, known or [0 * units])
-            basis = presolved.kept.index if attempt.form == "reduced" else every
-            presolved = Presolved(program, scale(program, self._center), basis)
+            presolved = Presolved(program, scale(program, self._center), every)
             point = self._center if point is None else point
         origin = np.zeros(len(presolved.kept)) if point is None else presolved.placed(point)
         return presolved, origin
@@ -269,21 +268,21 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
             if (found := proximal_guess(program, origin)) is not None:
                 yield found, True
         return
-    if attempt.form in ("declared", "backup"):
-        model = presolve.Model(program, program, origin)
-    elif attempt.form == "reduced":
-        model = presolve.Model.reduced(program, origin)
-    else:
-        model = presolve.Model.centered(program, origin)
-    inner = model.program
+    inner = (
+        program if attempt.form in ("declared", "backup") else presolve.centered(program, origin)
+    )
+
+    def restored(guess: Guess) -> Guess:
+        return guess._replace(x=origin + guess.x)
+
     if not inner.width or not inner.blocks:
-        yield model.restore(Guess.at(inner)), True
+        yield restored(Guess.at(inner)), True
     elif attempt.method == "newton":
         start = newton.compromise(inner)
         penalty = 1e3 if start.x.any() and not inner.has_determinant else 10.0
         rounds = newton.multiplier_rounds(inner, start, penalty)
         for guess, distance in itertools.islice(rounds, 11):
-            yield model.restore(guess), distance < _CLOSE and mx.largest(guess.x) < newton.FAR
+            yield restored(guess), distance < _CLOSE and mx.largest(guess.x) < newton.FAR
             if distance < 1e-11:
                 break
     else:
@@ -293,7 +292,7 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
             pull = _PULL * (attempt.method == "CLARABEL" and inner is not program)
             found = backend.by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
-            guess = model.restore(found)
+            guess = restored(found)
             yield guess, True
             yield from ((other, True) for other in edge_guesses(program, guess, attempt.pivots))
 
