@@ -1,8 +1,4 @@
-"""Sparse KKT systems from the LU factors of a basis, as in the simplex method.
-
-A Hessian JᵀJ fits too, if the rows of J and the held ones are independent: J dx is then one more
-multiplier. That does not square the condition number of the rows.
-"""
+"""Sparse KKT systems with no Hessian, from the LU factors of a basis, as in the simplex method."""
 
 from __future__ import annotations
 
@@ -16,19 +12,12 @@ from icl_opt.tolerances import DEPENDENT, EPS, SURELY_ZERO
 
 
 class BasicSystem:
-    """Raises `LinAlgError` if there is a `root` J, and the rows are not independent."""
-
-    def __init__(self, rows: Matrix, root: Matrix | None = None) -> None:
-        self._height = rows.shape[0]
-        self.basis = SparseBasis(rows if root is None else mx.stack([rows, root]))
-        if root is not None and self.basis.rank < self._height + root.shape[0]:
-            raise np.linalg.LinAlgError("the rows are dependent")
+    def __init__(self, rows: Matrix) -> None:
+        self.basis = SparseBasis(rows)
 
     def solve(self, right: Right) -> Step:
-        basis, matrix, height = self.basis, self.basis.matrix, self._height
-        dy = -basis.bear(right.g)
-        r = np.vstack([right.r, dy[height:]])
-        dx, r_noise = basis.meet(r), np.pad(right.r_noise, (0, len(r) - height))
+        basis, matrix, r, r_noise = self.basis, self.basis.matrix, right.r, right.r_noise
+        dx, dy = basis.meet(r), -basis.bear(right.g)
         missed = _beyond(r - matrix @ dx, r_noise, abs(matrix) @ np.abs(dx[:, 0]))
         slopes = _beyond(right.g + matrix.T @ dy, right.g_noise, abs(matrix).T @ np.abs(dy[:, 0]))
         missed[basis.rows], slopes[basis.basic] = 0.0, 0.0
@@ -39,7 +28,7 @@ class BasicSystem:
             farkas = None
         return Step(
             dx,
-            dy[:height],
+            dy,
             rays[:, 0],
             _cleaned(rays[:, 1]) if slopes.any() else None,
             None if farkas is None else _cleaned(farkas),

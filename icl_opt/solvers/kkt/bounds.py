@@ -59,11 +59,6 @@ def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> Sys
             return ConjugateSystem(hessian, rows)
     if suits_dense(width, entries) or hessian.is_operator:
         return DenseSystem(hessian, mx.dense(rows), mx.dense(sizes), floor)
-    with suppress(np.linalg.LinAlgError):
-        if hessian.parts and not rows.shape[0] and hessian.height <= width:
-            root, links = hessian.lifted
-            if not links.shape[0]:
-                return BasicSystem(rows, root)
     return SparseSystem(hessian, rows)
 
 
