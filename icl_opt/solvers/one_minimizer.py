@@ -6,7 +6,6 @@ it. The result counts only if it passes the check on the program as declared.
 
 from __future__ import annotations
 
-import itertools
 import logging
 import math
 import time
@@ -278,13 +277,8 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
     if not inner.width or not inner.blocks:
         yield restored(Guess.at(inner)), True
     elif attempt.method == "newton":
-        start = newton.compromise(inner)
-        penalty = 1e3 if start.x.any() and not inner.has_determinant else 10.0
-        rounds = newton.multiplier_rounds(inner, start, penalty)
-        for guess, distance in itertools.islice(rounds, 11):
+        for guess, distance in newton.multiplier_rounds(inner):
             yield restored(guess), distance < _CLOSE and mx.largest(guess.x) < newton.FAR
-            if distance < 1e-11:
-                break
     else:
         if attempt.method == "simplex":
             found = Simplex(inner).optimum()

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg as la
 
-from icl_opt.atoms import SQUARE
 from icl_opt.certificates.state import Guess, State
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
@@ -38,7 +37,6 @@ FAR = 1e12
 _WIDE = 3000
 
 Inverse = Callable[[Array], Array]
-Stop = Callable[[Guess], bool]
 
 
 class _Trial(NamedTuple):
@@ -48,43 +46,24 @@ class _Trial(NamedTuple):
     gradient: Array
 
 
-def compromise(program: Program) -> Guess:
-    """Where a program with quadratic bounds has the least sum of its cost and those bounds.
-
-    It takes one step, and is usually inside the bounds and near the solution. For any other
-    program this is the origin, or a point at which its determinants are positive.
-    """
-    start = Guess.at(program, definite_start(program, np.zeros(program.width)))
-    bounds = [block.is_curved and not block.atom.curved for block in program.blocks]
-    if not any(bounds) or program.extra or any(t.atom != SQUARE for t in program.terms):
-        return start
-    ys = [y + bound for y, bound in zip(start.ys, bounds, strict=True)]
-    with np.errstate(all="ignore"):
-        x = descend(program, Guess(start.x, ys), 0.0, 1e-3).x
-    return Guess(x, start.ys) if mx.largest(x) < 1e3 else start
-
-
-def multiplier_rounds(
-    program: Program, guess: Guess, penalty: float, stop: Stop | None = None
-) -> Iterator[tuple[Guess, float]]:
+def multiplier_rounds(program: Program) -> Iterator[tuple[Guess, float]]:
     """Ever better guesses, each with its distance from meeting the optimality conditions."""
+    guess, penalty = Guess.at(program, definite_start(program, np.zeros(program.width))), 10.0
     if program.is_smooth:
         yield descend(program, guess, 1.0, 0.0), 0.0
         return
     distance = 1.0 / penalty
-    for _ in range(16):
-        better = descend(program, guess, penalty, max(1e-3 * min(distance, 1.0), 1e-13), stop)
+    for _ in range(11):
+        better = descend(program, guess, penalty, max(1e-3 * min(distance, 1.0), 1e-13))
         change = max(mx.largest(new - old) for new, old in zip(better.ys, guess.ys, strict=True))
         guess, distance = better, change / penalty
         yield guess, distance
-        if mx.largest(guess.x) > FAR:
+        if distance < 1e-11 or mx.largest(guess.x) > FAR:
             return
         penalty = min(8 * penalty, 1e9)
 
 
-def descend(
-    program: Program, guess: Guess, penalty: float, tolerance: float, stop: Stop | None = None
-) -> Guess:
+def descend(program: Program, guess: Guess, penalty: float, tolerance: float) -> Guess:
     """Minimize the augmented Lagrangian, until its gradient is within `tolerance` or noise."""
 
     def evaluate(x: Array) -> _Trial:
@@ -107,8 +86,6 @@ def descend(
             break
         x, size = trial.state.x, math.sqrt(trial.gradient @ trial.gradient)
         if not tolerance < size < math.inf or (reach := mx.largest(x)) > FAR:
-            break
-        if stop is not None and stop(Guess(x, trial.ys)):
             break
         if size < 1e-9 and size <= np.linalg.norm(trial.state.gradient_rounding(trial.ys)):
             break
