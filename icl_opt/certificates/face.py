@@ -27,7 +27,7 @@ from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import NEARLY_FLAT, Judge, is_zero
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Pick, Rows, group_rows, members
-from icl_opt.program import Block, Constraints, Program, Term
+from icl_opt.program import Block, Program, Term
 from icl_opt.tolerances import EPS, FACE_ERROR, SURELY_ZERO
 
 
@@ -201,19 +201,4 @@ def _of_matrix(solution: Solution, judge: Judge) -> Program:
         return face
     if is_known.any():
         solution = replace(solution, posed=substituted(program, is_known, anchor))
-    return _without_idle_bounds(solution, judge).beside(face)
-
-
-def _without_idle_bounds(solution: Solution, judge: Judge) -> Program:
-    """The conditions on the minimizers, without the slack bounds if those are constant on them."""
-    face = _of_each_atom(solution, judge)[0]
-    if not any(block.is_curved for block in face.blocks):
-        return face
-    # They are constant just if, were they active, their conditions would say nothing new.
-    ys = [np.where(y > 0, y, 1.0) for y in solution.ys]
-    tight = _of_each_atom(replace(solution, ys=ys), judge)[0]
-    if all(block.is_equality for block in tight.blocks):
-        ranks = {NullSpace(Constraints.of(each).equations, judge).rank for each in (face, tight)}
-        if len(ranks) == 1:
-            return face.with_blocks(block for block in face.blocks if not block.is_curved)
-    return face
+    return _of_each_atom(solution, judge)[0].beside(face)
