@@ -168,5 +168,5 @@ def _sparse_inverse(root: Matrix, links: Matrix, slope: float) -> Inverse | None
 def _search(evaluate: Callable[[Array], _Trial], start: _Trial, step: Array) -> _Trial:
     """The point along `step` where the slope has nearly vanished."""
     at = lru_cache(1)(lambda length: evaluate(start.state.x + length * step))
-    length = step_length(lambda length: at(length).gradient @ step, start.gradient @ step)
+    length = step_length(lambda t: float(at(t).gradient @ step), float(start.gradient @ step))
     return at(length) if length else start
