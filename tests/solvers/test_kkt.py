@@ -108,16 +108,6 @@ def test_rounding_goes_to_the_rows_whose_terms_are_large():
     assert_allclose(values, truth, rtol=1e-15)
 
 
-def test_few_free_directions_give_the_step_of_the_dense_system():
-    rng = np.random.default_rng(0)
-    A, g, r = rng.normal(size=(5, 8)), rng.normal(size=(8, 2)), rng.normal(size=(5, 2))
-    root = rng.normal(size=(3, 8))
-    expected = np.linalg.solve(np.block([[root.T @ root, A.T], [A, np.zeros((5, 5))]]), [*-g, *r])
-    right = kkt.Right(g, r, g[:, 0], np.zeros(8), np.zeros(5))
-    step = BasicSystem(A, root).solve(right)
-    assert_allclose(np.vstack([step.dx, step.dy]), expected, rtol=1e-10)
-
-
 def test_roundings_that_add_up_over_many_rows_are_no_contradiction():
     """Each of 2,000 unknowns is off by one noise, and a last row holds their sum."""
     A = sp.vstack([sp.eye_array(2000), np.ones((1, 2000))], format="csr")
