@@ -4,10 +4,16 @@ They minimize the sum of the squared logarithms of the scaled nonzero entries (C
 "On the automatic scaling of matrices for Gaussian elimination", 1972). A change of units only
 shifts the logarithms, so the scaled matrix does not depend on it. The normal equations are solved
 by conjugate gradients.
+
+That fit heeds a tiny entry as much as a large one. Along a chain of rows, such as the steps of a
+motion, it then errs by the same factor at each link, and can drift by hundreds of powers of two.
+There the units given are kept, and only equilibrated (Ruiz, "A scaling algorithm to equilibrate
+both rows and columns norms in matrices", 2001).
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +26,9 @@ from icl_opt.geometry.matrices import Array, Matrix
 
 # A sparse product costs as much as this many dense entries for each of its own, and for a few more.
 _FULL, _FEW = 8, 1000
+# A drift does harm from this many powers of two on, and takes at least so many rows. It takes more
+# than this share of the columns half as far.
+_DRIFT, _LINKS, _SHARE = 20, 20, 0.1
 
 
 class Ties(NamedTuple):
@@ -56,13 +65,35 @@ def column_scales(sizes: Matrix, ties: Ties | None = None) -> Array:
     height, width = sizes.shape
     if not height or not width:
         return np.ones(width)
-    logs = _fitted(sizes, ties or Ties.none(height))
+    ties = ties or Ties.none(height)
+    logs = _fitted(sizes, ties)
+    # A drift moves many columns. A computed zero moves only its own, which then has that size.
+    is_wide = np.ptp(logs) > _DRIFT and np.ptp(np.quantile(logs, [_SHARE, 1 - _SHARE])) > _DRIFT / 2
+    if is_wide and (steady := _without_drift(sizes, ties, logs)) is not None:
+        logs = steady
     return np.exp2(np.clip(np.round(logs), -300, 300))
 
 
-def equilibrated(sizes: Matrix, passes: int, stiffness: Array) -> tuple[Array, Array]:
-    """Factors for the rows and the columns that bring their largest entries near 1 (Ruiz, "A
-    scaling algorithm to equilibrate both rows and columns norms in matrices", 2001).
+def _without_drift(sizes: Matrix, ties: Ties, fitted: Array) -> Array | None:
+    """The equilibrated logarithms, if the `fitted` ones have drifted: they span more than the rows'
+    sizes do, and far more than those others, and still leave many short rows uneven."""
+    counts = mx.row_counts(sizes)
+    links = np.count_nonzero(counts > 1)
+    if links < _LINKS or 4 * counts.sum() > math.prod(sizes.shape):
+        return None
+    maxima, span = mx.row_maxima(sizes), np.ptp(fitted)
+    known = np.log2(maxima[maxima > 0]), ties.targets[ties.trust > 0]
+    if any(np.ptp(part) >= span for part in known if len(part)):
+        return None
+    sums = mx.without_zeros(mx.sparse(sizes[counts > 1]))
+    logs = np.log2(equilibrated(sums, 10)[1])
+    if np.ptp(logs) > min(span - _DRIFT, span / 2) or _imbalance(sums, fitted) < links / 4:
+        return None
+    return logs + _fitted(mx.row_maxima(mx.scale_columns(sizes, np.exp2(logs)))[:, None], ties)
+
+
+def equilibrated(sizes: Matrix, passes: int, stiffness: Array | float = 0.0) -> tuple[Array, Array]:
+    """Ruiz's factors for the rows and the columns, which bring their largest entries near 1.
 
     Args:
         stiffness: The root of one more entry in each column, which takes its factor twice.
@@ -73,6 +104,13 @@ def equilibrated(sizes: Matrix, passes: int, stiffness: Array) -> tuple[Array, A
         across /= np.sqrt(mx.nonzero(mx.row_maxima(scaled)))
         down /= np.sqrt(mx.nonzero(np.maximum(mx.column_maxima(scaled), (stiffness * down) ** 2)))
     return across, down
+
+
+def _imbalance(sums: Matrix, logs: Array) -> float:
+    """By how many powers of two, in all, the rows' largest terms exceed their second largest."""
+    terms = np.log2(sums.data) + logs[sums.indices]
+    terms, ends = terms[np.lexsort((terms, mx.entry_rows(sums)))], sums.indptr[1:]
+    return float(np.sum(terms[ends - 1] - terms[ends - 2]))
 
 
 def _fitted(sizes: Matrix, ties: Ties) -> Array:

@@ -4,6 +4,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from icl_opt.geometry.balance import column_scales, power_of_two
+from tests import models
 
 
 def test_the_nearest_power_of_two():
@@ -24,6 +25,11 @@ def chain(step, links):
     """The sizes of the rows x[t + 1] − step @ x[t]."""
     later = sp.kron(sp.eye_array(links, links + 1, k=1), np.eye(len(step)))
     return sp.csr_array(later + sp.kron(sp.eye_array(links, links + 1), np.abs(step)))
+
+
+@pytest.mark.parametrize("tick", [0.01, 0.2, 1.0])
+def test_a_motion_that_keeps_its_energy_keeps_its_units(tick):
+    assert np.ptp(np.log2(column_scales(chain(models.springs(3, tick)[0], 100)))) <= 2
 
 
 def test_a_chain_that_truly_grows_has_growing_units():
