@@ -87,7 +87,7 @@ def test_both_rays_at_once(solve):
 def test_a_basis_gives_the_step_and_the_rays_of_a_system_with_no_hessian():
     def step(A, g, r):
         g, r = np.outer(g, [1.0, 0.0]), np.outer(r, [1.0, 0.0])
-        right = kkt.Right(g, r, g[:, 0], 0 * g[:, 0], 0 * r[:, 0], np.zeros(len(r), bool))
+        right = kkt.Right(g, r, g[:, 0], 0 * g[:, 0], 0 * r[:, 0])
         return BasicSystem(array(A)).solve(right)
 
     vertex = step([[1, 2], [3, 1]], [-1, -1], [4, 6])

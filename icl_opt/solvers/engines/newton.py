@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg as la
 
+from icl_opt.atoms import SQUARE
 from icl_opt.certificates.state import Guess, State
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
@@ -46,9 +47,26 @@ class _Trial(NamedTuple):
     gradient: Array
 
 
+def compromise(program: Program) -> Guess:
+    """Where a program with quadratic bounds has the least sum of its cost and those bounds.
+
+    It takes one step, and is usually inside the bounds and near the solution. For any other
+    program this is the origin, or a point at which its determinants are positive.
+    """
+    start = Guess.at(program, definite_start(program, np.zeros(program.width)))
+    bounds = [block.is_curved and not block.atom.curved for block in program.blocks]
+    if not any(bounds) or program.extra or any(t.atom != SQUARE for t in program.terms):
+        return start
+    ys = [y + bound for y, bound in zip(start.ys, bounds, strict=True)]
+    with np.errstate(all="ignore"):
+        x = descend(program, Guess(start.x, ys), 0.0, 1e-3).x
+    return Guess(x, start.ys) if mx.largest(x) < 1e3 else start
+
+
 def multiplier_rounds(program: Program) -> Iterator[tuple[Guess, float]]:
     """Ever better guesses, each with its distance from meeting the optimality conditions."""
-    guess, penalty = Guess.at(program, definite_start(program, np.zeros(program.width))), 10.0
+    guess = compromise(program)
+    penalty = 1e3 if guess.x.any() and not program.has_determinant else 10.0
     if program.is_smooth:
         yield descend(program, guess, 1.0, 0.0), 0.0
         return

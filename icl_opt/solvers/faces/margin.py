@@ -20,6 +20,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge, is_positive
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program
+from icl_opt.solvers.engines.newton import compromise
 from icl_opt.solvers.faces.feasibility import feasible_point, refuse_if_empty, with_margin
 from icl_opt.solvers.faces.recenter import recentered
 from icl_opt.solvers.one_minimizer import Search
@@ -44,6 +45,10 @@ def widest(
 
     The anchor meets the linear ones. The search may start `again` so many times.
     """
+    # Quadratic bounds usually leave room where their sum is least, which takes one linear solve.
+    middle = compromise(program).x
+    if middle.any() and (inner := _inner(program, anchor, middle, solver)):
+        return inner
     # A margin that reaches its floor shows an interior only if its unit is beyond the noise.
     noises = (anchor.room(block)[1].repeat(block.atom.width) for block in program.blocks)
     units = scale(program.expanded()).columns
