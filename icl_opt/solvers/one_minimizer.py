@@ -168,11 +168,12 @@ class Search:
             # Beside a solver's absolute tolerance, any point would minimize a tiny cost.
             cost = min(presolved.scaling.cost, 1.0)
             presolved = Presolved(program, Scaling.none(program, cost), every)
-        elif attempt.form == "centered":
+        elif attempt.form in ("centered", "reduced"):
             units = presolved.scaling.columns
             known = [x / units for x in (self._center, self._start) if x is not None]
             self._center = units * presolve.best_center(presolved.scaled, known or [0 * units])
-            presolved = Presolved(program, scale(program, self._center), every)
+            basis = presolved.kept.index if attempt.form == "reduced" else every
+            presolved = Presolved(program, scale(program, self._center), basis)
             point = self._center if point is None else point
         origin = np.zeros(len(presolved.kept)) if point is None else presolved.placed(point)
         return presolved, origin
@@ -267,18 +268,18 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
             if (found := proximal_guess(program, origin)) is not None:
                 yield found, True
         return
-    inner = (
-        program if attempt.form in ("declared", "backup") else presolve.centered(program, origin)
-    )
-
-    def restored(guess: Guess) -> Guess:
-        return guess._replace(x=origin + guess.x)
-
+    if attempt.form in ("declared", "backup"):
+        model = presolve.Model(program, program, origin)
+    elif attempt.form == "reduced":
+        model = presolve.Model.reduced(program, origin)
+    else:
+        model = presolve.Model.centered(program, origin)
+    inner = model.program
     if not inner.width or not inner.blocks:
-        yield restored(Guess.at(inner)), True
+        yield model.restore(Guess.at(inner)), True
     elif attempt.method == "newton":
         for guess, distance in newton.multiplier_rounds(inner):
-            yield restored(guess), distance < _CLOSE and mx.largest(guess.x) < newton.FAR
+            yield model.restore(guess), distance < _CLOSE and mx.largest(guess.x) < newton.FAR
     else:
         if attempt.method == "simplex":
             found = Simplex(inner).optimum()
@@ -286,7 +287,7 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
             pull = _PULL * (attempt.method == "CLARABEL" and inner is not program)
             found = backend.by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
-            guess = restored(found)
+            guess = model.restore(found)
             yield guess, True
             yield from ((other, True) for other in edge_guesses(program, guess, attempt.pivots))
 

@@ -29,13 +29,14 @@ class Attempt(NamedTuple):
         method: "start" for the point given, "proximal" for a step from it, "nonnegative",
             "simplex", "newton", or the name of a CVXPY solver.
         form: "scaled" around the origin; "centered" on the best point so far, and scaled for the
-            moves from there; "declared", in the units given; or "backup", which is that too, if no
-            solver has given an answer that would do.
+            moves from there; "reduced" as well, to the null space of the equations; "declared", in
+            the units given; or "backup", which is that too, if no solver has given an answer that
+            would do.
         pivots: How often the refinement may change the active set.
     """
 
     method: str
-    form: Literal["scaled", "centered", "declared", "backup"]
+    form: Literal["scaled", "centered", "reduced", "declared", "backup"]
     pivots: int = 25
     accuracy: float = SOLVER
 
@@ -83,9 +84,13 @@ def attempts(
         (Attempt("HIGHS", "backup", accuracy=SUBLEVEL), is_small_qp),
         (plain, is_large),
         *(
-            (Attempt(method, "centered", many), not has_large_matrices(program))
+            row
             # Newton's method comes last, since it takes so many steps that it may spend the price.
             for method in sorted(methods, key="newton".__eq__)
+            for row in (
+                (Attempt(method, "reduced"), width <= presolve.DENSE),
+                (Attempt(method, "centered", many), not has_large_matrices(program)),
+            )
         ),
         (Attempt("start", "centered", many), near),
         (plain, not is_large),

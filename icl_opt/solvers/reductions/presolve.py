@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import lsmr
 
 from icl_opt.atoms import Semidefinite
 from icl_opt.certificates.records import ScaledGuess
-from icl_opt.certificates.state import Guess
+from icl_opt.certificates.state import Guess, State
 from icl_opt.certificates.units import Scaling
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
@@ -24,7 +26,7 @@ from icl_opt.solvers.reductions.scaling import (
     per_column,
     shared_columns,
 )
-from icl_opt.tolerances import EPS
+from icl_opt.tolerances import DEPENDENT, EPS
 
 # Beyond this many unknowns, a dense basis of a sparse program costs more than it saves.
 DENSE = 600
@@ -142,26 +144,132 @@ def best_center(program: Program, points: list[Array]) -> Array:
     return next(x for x in (*points, fitted) if size(x) <= RANGE**0.5 * least)
 
 
-def centered(program: Program, center: Array) -> Program:
-    """The program as a solver gets it: in the moves away from a point.
+class _Source(NamedTuple):
+    """The block that a model's block came from, its rows there, and what they were divided by."""
 
-    Each inequality is loosened by its own rounding, which would otherwise make a degenerate program
-    infeasible. Far ones are left out: a solver could end on one, where the data's digits are lost.
+    block: int
+    rows: Array
+    units: Array
+
+
+@dataclass(frozen=True)
+class Model:
+    """A program as a solver gets it, in coordinates a with x = `center + axes @ a`.
+
+    Each inequality is loosened by its own rounding, which would otherwise make a degenerate
+    program infeasible.
     """
 
-    def moved(block: Block) -> Block:
+    source: Program
+    program: Program
+    center: Array
+    axes: Array | None = None
+    sources: tuple[_Source, ...] = ()
+
+    @staticmethod
+    def centered(program: Program, center: Array) -> Model:
+        """The program in the moves away from a point, without the bounds that are far from it.
+
+        A solver could end on one of those, where all digits of the real data are lost.
+        """
+        moved = _moved(program, center)
+
+        def near(block: Block) -> Block:
+            far = (block.rows.shift < -RANGE / 2) & block.atom.is_constraint
+            if block.is_curved or block.is_equality or not far.any():
+                return block
+            main = mx.scale_rows(1.0 * ~far, block.rows.main)
+            return Block.inequalities(Rows.declared(main, np.where(far, -1.0, block.rows.shift)))
+
+        return Model(program, moved.with_blocks(map(near, moved.blocks)), center)
+
+    @staticmethod
+    def reduced(program: Program, center: Array) -> Model:
+        """The program on the null space of its equations, with orthonormal columns.
+
+        Rows that are nearly dependent on the equations, or on each other, are then plain to see.
+        """
+        axes, equations = np.eye(program.width), Constraints.of(program).equations
+        if len(equations):
+            weights = mx.row_weights(equations.main, equations.sizes)
+            matrix = weights[:, None] * mx.dense(equations.main)
+            left, values, right = mx.svd(matrix, full=len(matrix) < program.width)
+            rank = int(np.sum(values > DEPENDENT * EPS))
+            errors = left[:, :rank].T @ (weights * equations.at(center))
+            center, axes = center - right[:rank].T @ (errors / values[:rank]), right[rank:].T
+            leak = right[:rank].T / values[:rank]
+        else:
+            leak = np.zeros((program.width, 0))
+
+        def restricted(rows: Rows) -> Rows:
+            main = rows.main @ axes
+            noise = EPS * (mx.row_norms(rows.sizes) + mx.row_norms(rows.main @ leak))
+            moves = mx.row_norms(main) > DEPENDENT * noise
+            return Rows(
+                main * moves[:, None],
+                rows.shift,
+                1,
+                0.0,
+                np.outer(noise / EPS, np.ones(axes.shape[1])),
+            )
+
+        moved = _moved(program.expanded(), center)
+        places = [place for place, block in enumerate(program.blocks) if not block.is_equality]
+        inner = moved.with_blocks(moved.blocks[place] for place in places)
+        inner = inner.with_rows(restricted, size=axes.shape[1], extra=0)
+        whitening = _whitening(inner)
+        inner = inner.with_rows(
+            lambda r: Rows.declared(r.main @ whitening, r.shift), size=whitening.shape[1]
+        )
+        blocks, sources = [], []
+        for place, block in zip(places, inner.blocks, strict=True):
+            rows, units = np.arange(len(block.rows)), np.ones(len(block.rows))
+            if block.atom.is_constraint and not block.is_curved:
+                rows = np.flatnonzero(block.rows.norms)
+                units = np.maximum(block.rows.norms, np.abs(block.rows.shift) / RANGE)[rows]
+                block = Block.inequalities(block.rows.take(rows).scaled(1 / units))
+            if len(rows):
+                blocks.append(block)
+                sources.append(_Source(place, rows, units))
+        return Model(program, inner.with_blocks(blocks), center, axes @ whitening, tuple(sources))
+
+    def restore(self, guess: Guess) -> Guess:
+        """A guess for the model as one for the program that it came from."""
+        if self.axes is None:
+            return guess._replace(x=self.center + guess.x)
+        start = Guess.at(self.source, self.center + self.axes @ guess.x)
+        ys, held = start.ys, [np.zeros(len(y), dtype=bool) for y in start.ys]
+        for index, (place, rows, units) in enumerate(self.sources):
+            ys[place][rows] = guess.ys[index] / units
+            if guess.held is not None:
+                held[place][rows] = guess.held[index]
+        if len(equations := Constraints.of(self.source).equations):
+            gradient = np.nan_to_num(State(self.source, start.x).gradient(ys))
+            y = np.linalg.lstsq(mx.dense(equations.main).T, -gradient)[0]
+            ys = list(map(np.add, ys, self.source.by_block(y, lambda block: block.is_equality)))
+        return Guess(start.x, ys, None if guess.held is None else held)
+
+
+def _moved(program: Program, center: Array) -> Program:
+    blocks = []
+    for block in program.blocks:
         noise = block.rows.rounding(center)
         if center.any():
             block = block.with_rows(lambda rows: replace(rows, shift=rows.at(center)))
-        if not block.is_inequality or block.is_curved:
-            return block
-        main, shift = block.rows.main, block.rows.shift - 3 * noise
-        if not (is_far := shift < -RANGE / 2).any():
-            return replace(block, rows=replace(block.rows, shift=shift))
-        main, shift = mx.scale_rows(1.0 * ~is_far, main), np.where(is_far, -1.0, shift)
-        return Block.inequalities(Rows.declared(main, shift))
+        if block.atom.is_constraint and not block.is_equality and not block.is_curved:
+            block = replace(block, rows=replace(block.rows, shift=block.rows.shift - 3 * noise))
+        blocks.append(block)
+    return replace(program, blocks=tuple(blocks))
 
-    return program.with_blocks(map(moved, program.blocks))
+
+def _whitening(program: Program) -> Array:
+    """Axes in which the rows have orthogonal columns, and a typical row keeps its length."""
+    if not program.blocks or not program.width:
+        return np.zeros((program.width, 0))
+    main, _ = _balanced_rows(program, 1)
+    _, values, right = mx.svd(mx.shortened(main))
+    seen = values > DEPENDENT * EPS * math.sqrt(main.shape[0])
+    return right[seen].T * (np.linalg.norm(values) / math.sqrt(len(values)) / values[seen])
 
 
 @dataclass
