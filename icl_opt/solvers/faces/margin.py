@@ -24,7 +24,7 @@ from icl_opt.solvers.engines.newton import compromise
 from icl_opt.solvers.faces.feasibility import feasible_point, refuse_if_empty, with_margin
 from icl_opt.solvers.faces.recenter import recentered
 from icl_opt.solvers.one_minimizer import Search
-from icl_opt.solvers.reductions.scaling import RANGE, is_far, scale
+from icl_opt.solvers.reductions.scaling import is_far, scale
 from icl_opt.tolerances import CANCELLED, CLEAR, FAR_OUT
 
 
@@ -62,7 +62,7 @@ def widest(
     # From far outside a curved constraint, its unit is so large that its whole width is lost.
     end = Anchor(*(part[:-1] for part in found.anchor))
     before, after = (np.concatenate(scale(program.expanded(), at.x).rows) for at in (anchor, end))
-    if again and np.any(after < before / RANGE):
+    if again and np.any(after < before / FAR_OUT):
         return widest(program, end, solver, judge, feasible, again - 1)
     margin, noise = Margin(found).least
     if judge.positive(-margin, noise, "the width of the set")[0]:
