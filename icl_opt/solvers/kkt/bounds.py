@@ -108,6 +108,7 @@ class _Bounded:
                 (right.cost + bent[:, 0])[free],
                 right.g_noise[free],
                 right.r_noise[others],
+                None if right.unloaded is None else right.unloaded[others],
             )
         )
         dx[free] = step.dx

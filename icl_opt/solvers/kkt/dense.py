@@ -98,7 +98,7 @@ class DenseSystem:
         if flat.size and mx.largest(dx[:, 0]) > _SHORT * mx.largest(dx[:, 1:]):
             dx -= self._level @ (self._level.T @ dx)  # the shortest step meets the fewest kinks
         balance = (g + hessian.times(dx))[held.basic]
-        dy = -self._weights * (held.q @ solve_upper(held.triangle, balance, transposed=True))
+        dy = -self._weights * self._bear(balance, right.unloaded)
         null = flat @ mx.gaussian(flat.shape[1], 1)[:, 0]
         return Step(dx, dy, null, descent, farkas)
 
@@ -106,6 +106,18 @@ class DenseSystem:
     def _level(self) -> Array:
         """An orthonormal basis of the flat moves."""
         return la.qr(self._flat, mode="economic", check_finite=False)[0]
+
+    def _bear(self, balance: Array, unloaded: Array | None) -> Array:
+        """The least multipliers that give the basic unknowns these gradients."""
+        held, y = self._held, np.zeros((len(self._rows), balance.shape[1]))
+        if held.rank < len(y) and unloaded is not None and unloaded.any():
+            rows = self._rows[~unloaded][:, held.basic]
+            first = Reduction(rows, held.scales[held.basic])
+            y[~unloaded] = first.q @ solve_upper(
+                first.triangle, balance[first.basic], transposed=True
+            )
+            balance = balance - rows.T @ y[~unloaded]
+        return y + held.q @ solve_upper(held.triangle, balance, transposed=True)
 
     def _meet(self, r: Array, noise: Array) -> tuple[Array, Array | None]:
         """The basic unknowns that best meet the rows, and a Farkas ray if they do not."""

@@ -30,6 +30,7 @@ class Right(NamedTuple):
         cost: The first g without the part Aᵀy, whose rounding can swamp a small gradient.
         g_noise: The noise in each entry of the first g, but for what H could undo.
         r_noise: The noise in each entry of the first r.
+        unloaded: The rows whose multipliers should change only where no others can do the same.
     """
 
     g: Array
@@ -37,6 +38,7 @@ class Right(NamedTuple):
     cost: Array
     g_noise: Array
     r_noise: Array
+    unloaded: Array | None = None
 
 
 class Step(NamedTuple):

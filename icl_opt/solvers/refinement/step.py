@@ -191,8 +191,12 @@ class Stepper:
                 np.concatenate(exact),
                 floor,
             )
+        ends = [
+            (side.frame(side.y) == 0)[side.held] & (not (block.is_equality or block.atom.curved))
+            for block, side in zip(program.blocks, sides, strict=True)
+        ]
         first = g[:, 0] if skips_noise else cost
-        step = self._system.solve(kkt.Right(g, r, first, g_noise, r_noise))
+        step = self._system.solve(kkt.Right(g, r, first, g_noise, r_noise, np.concatenate(ends)))
         changes, rays = _multiplier_changes(sides, pushes, step)
         change = np.vstack(changes)
         bearing = [
