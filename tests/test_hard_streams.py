@@ -70,6 +70,10 @@ MAY_FAIL = ("exact", "SolverError")
         (702055, 200, WARNED),  # HiGHS cycles on one of its quadratic programs
         (710027, 200, EXACT),  # two weak directions of a basis, beside five sharp ones
         (711563, 200, REFUSED),  # so far along a way down that rounding hides the slope
+        (701961, 200, WARNED),  # conflicts in a domain whose interior is too thin to certify
+        (720139, 200, EXACT),  # a cone whose width is lost in its unit, seen from far outside
+        (720622, 200, EXACT),  # a projection that holds dependent rows
+        (720702, 200, EXACT),  # one that needs the null space of the equations
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

@@ -91,6 +91,9 @@ def domain_set(
             return whole.restricted(data.rules)
         except (SolverError, np.linalg.LinAlgError) as error:
             reason = str(error)
+        # Rows with no certified interior still keep more digits than CVXPY's constraints do.
+        with suppress(SolverError):
+            return minimize_over(whole, task).solutions.restated(())
     system = replace(whole.system, constraints=tuple(task.constraints))
     try:
         point = whole.system.solve(cp.norm(space.vector()), task.constraints, solver).point
