@@ -82,6 +82,7 @@ class Search:
         start: A point that meets the constraints, or nearly does.
         feasible: Whether the constraints are known to have a point. They are if `start` passes the
             check. That outweighs a certificate.
+        stays_near: Whether a guess near the origin is worth more than a sharp one.
         is_priced: Whether an inexact answer would do. Its first guess then sets the price of an
             exact one, and every solver is tried until there is such an answer.
 
@@ -98,15 +99,18 @@ class Search:
         start: Array | None = None,
         *,
         feasible: bool = False,
+        stays_near: bool = False,
         is_priced: bool = False,
     ) -> None:
         self.program, self._solver, self._start = uniform(program), solver, start
         with stage("scaling", program.width, program.height):
             self.plain = Presolved(self.program, scale(self.program))
+            self._first = self._initial = self.plain.sized(start)
         self._is_inside = (
             start is not None and check.infeasibility(program, start) <= check.ROUNDING
         )
         self._is_feasible = feasible or self._is_inside
+        self._stays_near = stays_near
         self._center = start
         self.lowest: Array | None = None
         self.is_telling, self.failure = False, Unrefined()
@@ -114,10 +118,13 @@ class Search:
 
     def attempts(self) -> Iterator[Attempt]:
         is_started = self._start is not None
-        for attempt in attempts(self.plain.small, self._solver, is_started, self._is_inside):
+        for attempt in attempts(self._first.small, self._solver, is_started, self._is_inside):
             if not afford(0):
                 return
-            if attempt.form != "backup" or not self._has_answer():
+            if attempt.form == "backup" and self._has_answer():
+                continue
+            # A guess that was pulled towards the origin understates the sizes.
+            if attempt.form != "sized" or not (self._first is self._initial or self._stays_near):
                 yield attempt
 
     def solutions(self, attempt: Attempt) -> Iterator[Solution]:
@@ -136,12 +143,18 @@ class Search:
     def candidates(self, attempt: Attempt) -> Iterator[Candidate]:
         presolved, origin = self._presolved(attempt)
         small, start, self.is_telling = presolved.small, self._start, not attempt.is_local
-        for guess, is_close in _guesses(small, attempt, origin):
+        for guess, is_close in _guesses(small, attempt, origin, self._stays_near):
             if start is not None and small.is_restricted:
                 guess = _within_domains(small, guess, presolved.placed(start))
             if not attempt.is_local and np.isfinite(x := presolved.point(guess)).all():
-                known = [x] if self.lowest is None else [x, self.lowest]
-                self.lowest = min(known, key=self.program.cost)
+                if self.lowest is None or not self.program.cost(x) > self.program.cost(self.lowest):
+                    self.lowest = x
+                if attempt.form == "scaled" and attempt.method != "newton":
+                    self._first = self._first.sized(x)
+                    # In units that are far off a solver stops early, and no refinement arrives.
+                    is_resized = self._first is not presolved
+                    if is_resized and check.distance(small, guess.x, guess.ys) > _CLOSE:
+                        self.is_telling = is_close = False
             if self._is_priced and is_close and not attempt.is_local:
                 set_price(self._has_answer)
             yield Candidate(attempt, presolved, guess, is_close)
@@ -162,7 +175,7 @@ class Search:
 
     def _presolved(self, attempt: Attempt) -> tuple[Presolved, Array]:
         """The program in the attempt's form, and the point of it to start from."""
-        program, presolved, every = self.program, self.plain, np.arange(self.program.width)
+        program, presolved, every = self.program, self._first, np.arange(self.program.width)
         point = self._start if attempt.is_local else None
         if attempt.form in ("declared", "backup"):
             # Beside a solver's absolute tolerance, any point would minimize a tiny cost.
@@ -247,14 +260,16 @@ def refined_from(
     units."""
     program = uniform(program)
     guess = guess if isinstance(guess, Guess) else Guess.at(program, guess)
-    scaling = scaling or scale(program)
+    scaling = scaling or Presolved(program, scale(program)).sized(guess.x).scaling
     ys = [y * unit / scaling.cost for y, unit in zip(guess.ys, scaling.rows, strict=True)]
     presolved = Presolved(program, scaling, np.arange(program.width))
     found = _finished(presolved, Guess(guess.x / scaling.columns, ys, guess.held), pivots)
     return found if isinstance(found, Solution) else None
 
 
-def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tuple[Guess, bool]]:
+def _guesses(
+    program: Program, attempt: Attempt, origin: Array, is_pulled: bool
+) -> Iterator[tuple[Guess, bool]]:
     """An attempt's guesses, and whether each is close enough to be worth refining."""
     if attempt.method == "start":
         yield Guess.at(program, origin), True
@@ -284,7 +299,8 @@ def _guesses(program: Program, attempt: Attempt, origin: Array) -> Iterator[tupl
         if attempt.method == "simplex":
             found = Simplex(inner).optimum()
         else:
-            pull = _PULL * (attempt.method == "CLARABEL" and inner is not program)
+            is_pulled = (is_pulled and attempt.form == "scaled") or inner is not program
+            pull = _PULL * (attempt.method == "CLARABEL" and is_pulled)
             found = backend.by_cvxpy(inner, attempt.method, attempt.accuracy, pull)
         if found is not None:
             guess = model.restore(found)

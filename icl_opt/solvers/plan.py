@@ -28,15 +28,15 @@ class Attempt(NamedTuple):
     Attributes:
         method: "start" for the point given, "proximal" for a step from it, "nonnegative",
             "simplex", "newton", or the name of a CVXPY solver.
-        form: "scaled" around the origin; "centered" on the best point so far, and scaled for the
-            moves from there; "reduced" as well, to the null space of the equations; "declared", in
-            the units given; or "backup", which is that too, if no solver has given an answer that
-            would do.
+        form: "scaled" around the origin; "sized", which is that again if its guess has changed
+            the scaling; "centered" on the best point so far, and scaled for the moves from there;
+            "reduced" as well, to the null space of the equations; "declared", in the units given;
+            or "backup", which is that too, if no solver has given an answer that would do.
         pivots: How often the refinement may change the active set.
     """
 
     method: str
-    form: Literal["scaled", "centered", "reduced", "declared", "backup"]
+    form: Literal["scaled", "sized", "centered", "reduced", "declared", "backup"]
     pivots: int = 25
     accuracy: float = SOLVER
 
@@ -81,6 +81,7 @@ def attempts(
         (Attempt("proximal", "scaled", 6), is_strict and width <= MANY),
         (Attempt("start", "scaled", many if is_graded else 6), direct or (near and not is_large)),
         (Attempt(methods[0], "scaled"), True),
+        (Attempt(methods[0], "sized"), is_large),
         (Attempt("HIGHS", "backup", accuracy=SUBLEVEL), is_small_qp),
         (plain, is_large),
         *(

@@ -212,8 +212,13 @@ def test_one_wide_atom_over_pairs_of_equal_unknowns(kind):
 
 @pytest.mark.parametrize(
     "model",
-    [partial(models.landing, 30), partial(models.landing, 100, glide=False), models.lap],
-    ids=["glide slope", "flat ground", "lap"],
+    [
+        partial(models.landing, 30),
+        partial(models.landing, 100, glide=False),
+        models.lap,
+        partial(models.landing, 400),
+    ],
+    ids=["glide slope", "flat ground", "lap", "long"],
 )
 def test_a_motion_with_a_cone_at_each_step(model):
     (goal,), rules = model()

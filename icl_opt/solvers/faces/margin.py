@@ -80,7 +80,7 @@ def _search(
     program: Program, loosened: Program, anchor: Anchor, solver: str | None
 ) -> Anchor | Solution:
     """The first guess that leads to a point inside; or else the least margin."""
-    search, doubtful = Search(loosened, solver, np.append(anchor.x, 0.0)), None
+    search, doubtful = Search(loosened, solver, np.append(anchor.x, 0.0), stays_near=True), None
     for attempt in search.attempts():
         for candidate in search.candidates(attempt):
             if inner := _inner(program, anchor, candidate.point[:-1], solver):

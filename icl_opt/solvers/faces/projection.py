@@ -180,7 +180,7 @@ class Projection:
         # The linear constraints are far easier, and often enough.
         for blocks in (linear, every)[len(linear) == len(every) :]:
             program = self._with_distance(blocks)
-            search = Search(program, self.solver, self.inside, feasible=True)
+            search = Search(program, self.solver, self.inside, feasible=True, stays_near=True)
             with np.errstate(all="ignore"):
                 solution = next(
                     (s for each in search.attempts() for s in search.solutions(each)), None

@@ -23,7 +23,10 @@ from icl_opt.geometry.rows import Pick, Rows, members, stack_rows
 from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.reductions.scaling import (
     RANGE,
+    adds_up,
+    is_large_and_sparse,
     per_column,
+    scale,
     shared_columns,
 )
 from icl_opt.tolerances import DEPENDENT, EPS
@@ -293,6 +296,15 @@ class Presolved:
     def small(self) -> Program:
         assert self.kept.index is not None
         return with_columns(self.scaled, self.kept.index)
+
+    def sized(self, point: Array | None) -> Presolved:
+        """The same; or, if a point shows that a chain of equations needs it, with larger units."""
+        program = self.program
+        if point is None or program.is_linear or not is_large_and_sparse(program):
+            return self
+        if not adds_up(program, self.scaling, point):
+            return self
+        return Presolved(program, scale(program, point=point))
 
     def point(self, guess: Guess) -> Array:
         """A guess for the small program, as a point of the whole one in its own units."""

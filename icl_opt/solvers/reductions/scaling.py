@@ -20,7 +20,7 @@ from icl_opt.geometry.balance import Ties, column_scales, power_of_two
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows, members
 from icl_opt.program import Block, Program, Term
-from icl_opt.tolerances import BALANCED, CONFLICT, SOLVER
+from icl_opt.tolerances import BALANCED, CONFLICT, FAR_OUT, SOLVER
 
 # The weight of what only limits a size from above: a bound that is met, or a penalty.
 _WEAK = 1e-3
@@ -85,8 +85,8 @@ class _Cost(NamedTuple):
 class _Evidence:
     """What the data say about sizes. Unit 0 is that of the cost."""
 
-    def __init__(self, program: Program, center: Array) -> None:
-        self.count, self.center, self.units = shared_columns(program), center, 1
+    def __init__(self, program: Program, center: Array, point: Array | None) -> None:
+        self.count, self.center, self.point, self.units = shared_columns(program), center, point, 1
         self.matrices: list[Matrix] = []
         self.ties: list[tuple[Array, ...]] = []
         self.links = [np.zeros((0, 5))]
@@ -178,6 +178,8 @@ class _Evidence:
         first, second = (self.units + units for units in block.atom.units(len(rows)))
         values = _offset(rows, self.center)
         met = np.repeat(block.atom.margin(values) > 0, width) & (not block.is_curved)
+        if self.point is not None and block.is_equality:
+            values = np.abs(values) + rows.terms(self.point)
         if not block.is_curved:
             self.limits.append((sum(len(tie[0]) for tie in self.ties), met))
         self._add(
@@ -258,12 +260,25 @@ class _Evidence:
         return np.where(self.forced, np.inf, limits)
 
 
-def scale(program: Program, center: Array | None = None) -> Scaling:
-    """The scaling of a `uniform` program, for moves away from `center`."""
+def adds_up(program: Program, scaling: Scaling, point: Array) -> bool:
+    """Whether the equations have far larger terms at a point than their data suggest.
+
+    In a long chain of them, such as the steps of a motion, small terms add up to large ones.
+    """
+    equations = [block.rows for block in program.blocks if block.is_equality]
+    shares = [mx.ratios(rows.terms(point), rows.terms(scaling.columns)) for rows in equations]
+    return bool(shares) and bool(FAR_OUT**0.5 < np.mean(np.concatenate(shares)) < RANGE)
+
+
+def scale(program: Program, center: Array | None = None, point: Array | None = None) -> Scaling:
+    """The scaling of a `uniform` program, for moves away from `center`.
+
+    Each equation gets the size of its terms at `point`, if one is given.
+    """
     if not program.blocks:
         return Scaling.none(program)
     center = np.zeros(program.width) if center is None else center
-    columns = _Evidence(program, center).columns()
+    columns = _Evidence(program, center, point).columns()
 
     def largest(rows: Rows) -> Array:
         sizes = mx.scale_columns(rows.absolute, columns[:: rows.columns])
