@@ -373,6 +373,8 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
     rows, columns = matrix.shape
     width = columns + (0 if targets is None else targets.shape[1])
     require_room(min(rows, width), width)
+    if targets is not None and rows > columns >= 64 and _starts_with_triangle(matrix):
+        return _updated(matrix, targets)
     chunk = max(4 * width, 2**18 // max(width, 1))
     factor = np.zeros((0, width))
     for start in range(0, rows if width else 0, chunk):
@@ -389,6 +391,36 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
             packed = la.lapack.dgeqrt(min(32, len(work)), work, overwrite_a=True)[0]
         factor = np.triu(packed[:width])
     return factor
+
+
+def _starts_with_triangle(matrix: Matrix) -> bool:
+    size = matrix.shape[1]
+    if not is_dense(matrix) or len(matrix) < size:
+        return False
+    return not any(matrix[at + 1 : size, at].any() for at in range(size))
+
+
+def _updated(matrix: Array, targets: Array) -> Array:
+    """`triangle` for a triangle with more rows below it, at the cost of those rows alone."""
+    size = matrix.shape[1]
+    top, mirrors, blocks, _ = la.lapack.dtpqrt(0, 64, matrix[:size], matrix[size:])
+    fitted, rest, _ = la.lapack.dtpmqrt(
+        0, mirrors, blocks, targets[:size], targets[size:], trans="T"
+    )
+    rest = triangle(rest)
+    factor = np.zeros((size + len(rest), size + targets.shape[1]), order="F")
+    factor[:size, :size], factor[:size, size:], factor[size:, size:] = top, fitted, rest
+    return factor
+
+
+def upper_gram(rows: Array) -> Array:
+    """An array whose upper triangle is that of rowsᵀ·rows. A triangle takes a third of the work."""
+    size = rows.shape[1]
+    if not _starts_with_triangle(rows) or rows[size:].any():
+        return (rows.T @ rows).T
+    # LAPACK multiplies triangles in the other order, which reversing rows and columns makes ours.
+    flipped = la.lapack.dlauum(rows[size - 1 :: -1, ::-1], lower=True)[0]
+    return np.asfortranarray(flipped[::-1, ::-1])
 
 
 def cleaned_triangle(matrix: Matrix) -> Matrix:
