@@ -86,7 +86,6 @@ CASES = {
     "lambda_sum_largest": (cp.lambda_sum_largest(S, 2), [S[0, 0] == 2, S[1, 1] == 1, S >> 0], 2, [-r, 0, 0], [r, 0, 0]),
     "SOC": (x[0] - x[1], [*BOX, cp.SOC(x[0], x[1:])], 1, [0, 0, 0], [1, 1, 0]),
     "PSD": (-S[0, 1], UNIT, *TWINS),
-    "PSD, not strictly complementary": (S[0, 0], [S >> 0, S[1, 1] == S[0, 2], cp.trace(S) <= 1], 1, [0, 0, 0], [0, 0, 0]),
     "PowConeND": (u / 2 - x[2], [*BOX, cp.PowConeND(x[:2], x[2], np.full(2, 0.5))], 1, [0, 0, 0], [1, 1, 1]),
     "RelEntrConeQuad": (x[2], [*BOX, x[0] == x[1], cp.RelEntrConeQuad(x[0], x[1], x[2], 2, 2)], 1, [0, 0, 0], [1, 1, 0]),
     "OpRelEntrConeQuad": (S[0, 0] + S[1, 1], [S[2, 2] == 1, S >> 0, cp.OpRelEntrConeQuad(cp.Constant(np.eye(2)), cp.Constant(np.eye(2)), TOP - np.eye(2), 2, 1)], *DISC),
@@ -145,6 +144,16 @@ def test_the_set_is_exact_and_survives_a_file(name, tmp_path):
     (v,) = found.variables
     assert found.exact and found.dim == dim
     assert_allclose(found.bounds(v if w is x else v[[0, 0, 1], [1, 2, 2]]), [low, high], atol=1e-9)
+
+
+def test_a_matrix_that_is_not_strictly_complementary_is_not_called_exact():
+    """S[0, 0] = 0 clears its row, and then the second too. No multiplier shows the second."""
+    problem = cp.Problem(cp.Minimize(S[0, 0]), [S >> 0, S[1, 1] == S[0, 2], cp.trace(S) <= 1])
+    with pytest.warns(icl.InexactWarning, match="sublevel set"):
+        found = icl.argmin(problem)
+        assert_allclose(found.point[:2], 0, atol=1e-6)
+    assert not found.exact
+    assert_allclose(found.values, 0, atol=1e-9)
 
 
 class Cosh(cp.exp):
