@@ -166,8 +166,10 @@ def cost_terms(program: Program, x: Array) -> float:
 
 
 def cost_range(program: Program, x: Array) -> float:
-    """The terms of the cost at x, or after a move of x's size or of 1, as they may vanish at x."""
-    return max(cost_terms(program, x), cost_terms(program, x + max(mx.largest(x), 1.0)))
+    """The terms of the cost at x or at the origin. If it has none at the origin they may vanish at
+    x too, so each unknown moves by 1 or by its own size, since another's may be in other units."""
+    moved = cost_terms(program, 0 * x) or cost_terms(program, x + np.maximum(np.abs(x), 1.0))
+    return max(cost_terms(program, x), moved)
 
 
 def _check_emptiness(program: Program, certificate: Emptiness, judge: Judge) -> float:

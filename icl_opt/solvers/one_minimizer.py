@@ -21,7 +21,7 @@ from icl_opt.certificates.records import Emptiness, ScaledGuess
 from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess
 from icl_opt.certificates.units import Scaling
-from icl_opt.certificates.verdict import lower_bound, refuse_if_proved
+from icl_opt.certificates.verdict import cost_range, lower_bound, refuse_if_proved
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
@@ -168,8 +168,10 @@ class Search:
         if not self._is_priced or any(isinstance(t.atom, Homogeneous) for t in program.terms):
             return self.lowest is not None
         for guess in self.failure.guesses:
-            gap = program.cost(guess.point) - lower_bound(program, guess)
-            if gap < math.inf and gap <= GOOD_ENOUGH * variation(program, guess.point):
+            gap = program.cost(x := guess.point) - lower_bound(program, guess)
+            if gap < math.inf and all(
+                gap <= GOOD_ENOUGH * size(program, x) for size in (cost_range, variation)
+            ):
                 return True
         return False
 

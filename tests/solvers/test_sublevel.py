@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose
 
 import icl_opt as icl
 from icl_opt.atoms import SecondOrder
+from icl_opt.certificates.verdict import cost_range
 from icl_opt.program import Block
 from icl_opt.solvers.reductions.scaling import variation
-from tests.solvers.build import linear, program, rows
+from tests.solvers.build import absolute, linear, program, rows
 
 
 @pytest.fixture(autouse=True)
@@ -47,3 +48,10 @@ def test_a_solver_s_rounding_in_many_flat_parts_is_no_large_offset():
     cones = [Block(SecondOrder(3), rows(m, [0, b, 0])) for m, b in zip(tails, targets, strict=True)]
     distances = program(linear(np.append(0, np.ones(11))), *cones, extra=11)
     assert 1e-3 < variation(distances, np.append(0, targets) + 1e-10) < 10
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_the_range_of_a_loss_does_not_depend_on_the_units_of_its_unknowns(unit):
+    """At their zeros, |ux − 1| and |y/u − 1| each have two terms of size 1."""
+    loss = program(absolute([[unit, 0], [0, 1 / unit]], 1))
+    assert cost_range(loss, np.array([1 / unit, unit])) == pytest.approx(4)
