@@ -75,6 +75,7 @@ MAY_FAIL = ("exact", "SolverError")
         (720622, 200, EXACT),  # a projection that holds dependent rows
         (720702, 200, EXACT),  # one that needs the null space of the equations
         (800273, 200, EXACT),  # far bounds make a first guess 100 times too high look good enough
+        (813356, 200, REFUSED),  # Newton's step along an exponential tail is 1e272 long
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

@@ -25,7 +25,15 @@ from icl_opt.solvers.engines.effort import afford
 from icl_opt.solvers.refinement.crossover import crossover
 from icl_opt.solvers.refinement.sides import ActiveSet
 from icl_opt.solvers.refinement.step import Move, Stepper
-from icl_opt.tolerances import CONFLICT, CURVED_ZERO, EPS, SOLVER, SURELY_NONZERO, SURELY_ZERO
+from icl_opt.tolerances import (
+    CONFLICT,
+    CURVED_ZERO,
+    EPS,
+    MAX_MAGNITUDE,
+    SOLVER,
+    SURELY_NONZERO,
+    SURELY_ZERO,
+)
 
 # So many changes of the active set may each switch every row that asks for it.
 _BLOCK_CHANGES = 6
@@ -150,12 +158,13 @@ class Refinement:
         return self.found or self._reserve or self.guess
 
     def step(self) -> Trial | None:
-        """Newton's step on the active set; `None` where a derivative is not finite."""
+        """Newton's step on the active set; `None` where a derivative is not finite, or where
+        the curvature has underflowed and the step's square would overflow."""
         state, active, held = self.state, self.active, self.active.split(self.active.held)
         move = self._stepper.step(
             state, active.split(active.y), held, fresh=self._is_fresh, skips_noise=self._skips_noise
         )
-        if move is None:
+        if move is None or mx.largest(move.dx) > MAX_MAGNITUDE:
             return None
         if self.found is not None:  # this close to the solution, the noise is seen for what it is
             y_noise = np.maximum(np.concatenate(self.found.y_noise), move.y_noise)
