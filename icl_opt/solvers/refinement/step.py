@@ -16,11 +16,13 @@ import numpy as np
 from icl_opt.certificates.multipliers import least_visible
 from icl_opt.certificates.state import State
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Mix, Pick, Rows, Transform
+from icl_opt.geometry.reduction import Reduction
+from icl_opt.geometry.rows import Mix, Pick, Rows, Transform, stack_rows
 from icl_opt.program import Block
 from icl_opt.solvers import kkt
-from icl_opt.tolerances import BALANCED, CURVED_ZERO, EPS, FAR_OUT, SURELY_ZERO
+from icl_opt.tolerances import BALANCED, CURVED_ZERO, EPS, FAR_OUT, SURELY_NONZERO, SURELY_ZERO
 
 SAMPLES = 4
 
@@ -130,7 +132,21 @@ class Stepper:
 
     def __init__(self, truncates: bool) -> None:
         self._system: kkt.System | None = None
+        self._pivots: dict[bytes, float] = {}
         self.truncates = truncates
+
+    def _weakest(self, parts: list[Rows]) -> float:
+        """The least pivot of the held linear rows, which is real however small it is."""
+        key = b"".join(rows.origins().tobytes() + rows.shift.tobytes() for rows in parts)
+        if key not in self._pivots:
+            rows = stack_rows(parts or [Rows.none(0)])
+            self._pivots[key] = np.inf
+            if len(rows) and rows.main.shape[1] <= kkt.DENSE_WIDTH:
+                weights = mx.row_weights(rows.main, rows.sizes)[:, None]
+                main, sizes = (weights * mx.dense(matrix) for matrix in (rows.main, rows.sizes))
+                found = Reduction(main, mx.column_norms(sizes), Judge(SURELY_NONZERO))
+                self._pivots[key] = np.abs(found.triangle.diagonal()).min(initial=np.inf)
+        return self._pivots[key]
 
     def step(
         self, state: State, ys: list[Array], held: list[Array], *, fresh: bool, skips_noise: bool
@@ -183,6 +199,9 @@ class Stepper:
                 y.any() and block.has_rays for block, y in zip(program.blocks, ys, strict=True)
             )
             floor = 0.03 * distance**0.5 if self.truncates and distance < 1 else 0.0
+            if floor:
+                pairs = zip(program.blocks, fixed, strict=True)
+                floor = min(floor, self._weakest([f[0] for b, f in pairs if not b.is_curved]) / 10)
             exact = [np.broadcast_to(rows.noise, len(rows)) == 0 for rows, _, _ in fixed]
             self._system = kkt.factor(
                 kkt.Hessian(parts, width),
