@@ -89,8 +89,9 @@ class _Refuter:
         solution = with_ray_proofs(solution, self.solver) if for_face else solution
         better = recentered(solution, scaling, self.solver)
         # Far from the data, rounding hides that rows contradict each other, or that the cost falls.
-        if is_far(self.program, point := (better or solution).point, FAR_OUT**2, scaling):
-            self.refute(point, is_last=True)
+        # The search is that from the origin, which leaves the costly cones out.
+        if is_far(self.program, (better or solution).point, FAR_OUT**2, scaling):
+            self.refute(np.zeros(self.program.width), is_last=False)
         if for_face and better is not None and better.x is not solution.x:
             return with_ray_proofs(better, self.solver)
         return better
