@@ -63,6 +63,7 @@ MAY_FAIL = ("exact", "SolverError")
         (502251, 200, EXACT),
         (331037, 200, ("ambiguous",)),  # two bounds that may or may not have been rounded
         (220345, 200, ("ambiguous",)),
+        (830276, 200, ("ambiguous",)),  # the rows meet as float32, and only the loss shows the gap
         (320808, 200, EXACT),  # a cone's ray, on which a solver ends next to the apex
         (331089, 200, REFUSED),  # a way out beside nearly dependent equations
         (600850, 200, WARNED),  # only the centered attempt sees the loss at an offset of 2e7

@@ -291,6 +291,9 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
                 # So the loss at the point must agree too, and is what the step reports.
                 value = scalar(task.loss, common.space.values(common.vector))
                 if audited(common, task, optimum)[0].exact:
+                    rounding = own.exact.resolution if own.exact else 0.0
+                    if common.precision.is_guess and value - optimum > CONFLICT * rounding:
+                        warn_of_guess("a gap between the tasks' least losses")
                     return Advance(common, value, optimum)
                 conflict = value > optimum
             elif current.exact or (is_plain and not _misses(common, task, optimum)):
