@@ -44,10 +44,6 @@ OPTIMALITY = 100.0
 # the answer is checked afterwards.
 DEPENDENT = 100.0
 
-# A regression takes the short way if its Gram matrices have reciprocal condition numbers above
-# this, and its predictions relative errors below it. Both are far from any close call.
-PLAIN = 1e-10
-
 # What a sparse KKT matrix gets on its diagonal. Iterative refinement takes it out again.
 REGULARIZATION = 1e-11
 

@@ -1,4 +1,4 @@
-"""Witnesses that combine linear constraints: that inequalities are tight, or are redundant."""
+"""The witness that linear inequalities are tight on a whole set."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ import numpy as np
 from icl_opt.certificates import check
 from icl_opt.certificates.identity import require, require_implied
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge, is_positive
-from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Mix, Rows, stack_rows
+from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
-from icl_opt.tolerances import EPS, FEASIBILITY
+from icl_opt.tolerances import EPS
 
 
 class Cancellation(NamedTuple):
@@ -56,20 +55,3 @@ class Cancellation(NamedTuple):
         counts = is_positive(shares, EPS) | (rows.norms == 0)
         require(cancels and counts.all() and not self.has_width(judge), "a tight row has no proof")
         return known.with_blocks([*known.blocks, Block.equations(rows)])
-
-
-class Implication(NamedTuple):
-    """That inequalities follow from others: `rows − weights @ premises` is a negative constant on
-    the set's hull, for nonnegative weights."""
-
-    rows: Rows
-    premises: Rows
-    weights: Matrix
-
-    def holds(self, hull: NullSpace, x: Array) -> Array:
-        """For which rows it does, given a point of the hull."""
-        signed = mx.beside(mx.identity(len(self.rows)), -self.weights)
-        rest = stack_rows([self.rows, self.premises]).mapped(Mix(mx.sparse(signed)))
-        is_slack = -rest.at(x) > FEASIBILITY * rest.rounding(x) / EPS
-        is_signed = mx.row_counts(self.weights < 0) == 0
-        return is_slack & is_signed & ~hull.moves(rest, Judge())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from icl_opt.certificates.linear import Cancellation, Implication
+from icl_opt.certificates.linear import Cancellation
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.units import Scaling
 from icl_opt.geometry import matrices as mx
@@ -49,7 +49,6 @@ class FaceCertificate(NamedTuple):
         inside: A point that is strictly inside all but the equations.
         dim: That of the set of w. `None` claims neither that, nor that `inside` is strictly so.
         judge: The route's doubts and close calls, and the level at which it decided.
-        implied: The proof for the inequalities that were left out though they vary on the set.
     """
 
     steps: tuple[ProofStep, ...]
@@ -57,7 +56,6 @@ class FaceCertificate(NamedTuple):
     inside: Anchor
     dim: int | None
     judge: Judge
-    implied: Implication | None = None
 
 
 class BasisCertificate(NamedTuple):

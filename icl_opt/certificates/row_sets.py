@@ -23,12 +23,12 @@ from icl_opt.certificates.identity import (
     require_implied,
     varying,
 )
-from icl_opt.certificates.linear import Cancellation, Implication
+from icl_opt.certificates.linear import Cancellation
 from icl_opt.certificates.rays import with_proved_guides
 from icl_opt.certificates.records import Edges, FaceCertificate, Margin, ProofStep
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace, null_space
+from icl_opt.geometry.hull import null_space
 from icl_opt.geometry.judge import NEARLY_FLAT, Judge, is_positive
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Constraints, Program
@@ -37,7 +37,7 @@ from icl_opt.tolerances import POINT_ERROR, SURELY_NONZERO
 
 def check_face(program: Program, certificate: FaceCertificate, judge: Judge) -> float:
     """The largest residual; `Rejected` if the certificate does not show its claim."""
-    steps, claimed, inside, dim, _, implied = certificate
+    steps, claimed, inside, dim, _ = certificate
     face, x = replayed(program, steps, judge), inside.x
     require(not face.costs and face.width == claimed.width == len(x), "the cost was not minimized")
     solutions = [step for step in steps if isinstance(step, Solution)]
@@ -48,8 +48,9 @@ def check_face(program: Program, certificate: FaceCertificate, judge: Judge) -> 
 
     require_implied(claimed.blocks, face, x, judge)  # so the set is not too small
     dropped, equations = not_among(face.blocks, claimed.blocks), Constraints.of(claimed).equations
-    if dropped:  # nor too large
-        _require_redundant(dropped, claimed, null_space(equations, judge), inside, implied)
+    for block in dropped:  # nor too large
+        is_constant = not varying(block, null_space(equations, judge), lenient()).any()
+        require(is_constant and _meets(inside, [block]), _MISSING)
     if dim is None:
         require(_meets(inside, claimed.blocks), "the point is not in the set")
     else:
@@ -74,22 +75,6 @@ def dimension(equations: Rows, program: Program, judge: Judge) -> int:
             equations.memo[key] = equations.expanded().with_matrices(lambda m: m[:, program.size :])
         dim += null_space(equations.memo[key], judge).rank
     return dim
-
-
-def _require_redundant(
-    dropped: list[Block],
-    claimed: Program,
-    hull: NullSpace,
-    inside: Anchor,
-    implied: Implication | None,
-) -> None:
-    """Each must hold at the point, and be constant on the hull or follow from the inequalities."""
-    if implied is not None:
-        is_own = not not_among([Block.inequalities(implied.premises)], claimed.blocks)
-        require(is_own and implied.holds(hull, inside.x).all(), _MISSING)
-        dropped = not_among(dropped, [Block.inequalities(implied.rows)])
-    is_constant = not any(varying(block, hull, lenient()).any() for block in dropped)
-    require(is_constant and _meets(inside, dropped), _MISSING)
 
 
 def _meets(point: Anchor, blocks: Iterable[Block]) -> bool:

@@ -119,14 +119,11 @@ def _no_rule(task: Task) -> str:
     return f"{obstacle} has no exact rule, so the set is held as a sublevel set"
 
 
-def minimize_over(
-    current: ConvexSet, task: Task, last: bool = True, as_rows: bool = False
-) -> Minimum:
-    """All minimizers of the task over a set. Without `last`, they serve only for another call;
-    with `as_rows`, only to cut another set."""
+def minimize_over(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
+    """All minimizers of the task over a set. Without `last`, they serve only for another call."""
     region, program = region_of(current), declaration_of(task).cheapest.program
     if region is None or not current.is_point:
-        return _search(current, task, last, as_rows)
+        return _search(current, task, last)
     # A single point stays as it is, and as exact as it is, however the value is found.
     if program is not None and (program.extra or program.constrained):
         _, value, exact, _ = _search(current, task)
@@ -143,10 +140,10 @@ def minimize_over(
     return Minimum(ExactSet.cut_from(current, region, [value]), value, optimum)
 
 
-def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = False) -> Minimum:
+def _search(current: ConvexSet, task: Task, last: bool = True) -> Minimum:
     if (view := HeadView.of(task, current.space)) and (inner := view.inward(current)):
         with _in_own_words(view):
-            own, value, exact, _ = _search(inner, view.task, True, as_rows)
+            own, value, exact, _ = _search(inner, view.task, True)
         held = view.outward(own)
         return Minimum(
             held, value, exact and replace(exact, region=held.body, equations=None, point=None)
@@ -157,7 +154,7 @@ def _search(current: ConvexSet, task: Task, last: bool = True, as_rows: bool = F
         last = last or not reading.is_precise
         try:
             found = reading.solved(
-                lambda region, read: minimize(region, read, current.solver, last, as_rows)
+                lambda region, read: minimize(region, read, current.solver, last)
             )
         except np.linalg.LinAlgError as error:
             raise SolverError(f"a factorization failed ({error}).") from error
@@ -215,12 +212,10 @@ def _by_solver(current: ConvexSet, task: Task, reasons: Sequence[str] = ()) -> M
     return Minimum(solutions, answer.value)
 
 
-def infimum_over(
-    current: ConvexSet, task: Task, as_rows: bool = False
-) -> tuple[float, Minimum | None]:
+def infimum_over(current: ConvexSet, task: Task) -> tuple[float, Minimum | None]:
     """The task's infimum over a set, and its minimizers there if it has any."""
     try:
-        found = minimize_over(current, task, as_rows=as_rows)
+        found = minimize_over(current, task)
     except NoMinimizerError as error:
         return error.infimum, None
     return found.value, found
@@ -278,7 +273,7 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
     if current.body is domain.body:
         solutions, value, *_ = minimize_over(domain, task)
         return Advance(solutions, value, value)
-    optimum, own = infimum_over(domain, task, as_rows=True)
+    optimum, own = infimum_over(domain, task)
     conflict, refuted = own is None, False
     if own is not None and own.solutions.exact and isinstance(current, ExactSet):
         try:

@@ -9,23 +9,18 @@ from __future__ import annotations
 from icl_opt.program import Program
 from icl_opt.solvers.regions import bases
 from icl_opt.solvers.regions.region import Optimum, Problem, Region
-from icl_opt.solvers.routes import general, heads, regression
+from icl_opt.solvers.routes import general, heads
 
 
-def minimize(
-    region: Region, program: Program, solver: str | None, last: bool = True, as_rows: bool = False
-) -> Optimum:
-    """All minimizers of the program over the region. For the options, see `Problem`."""
-    problem = Problem(region, program, solver, last, as_rows)
-    heights = [len(t.rows) for t in program.terms]
+def minimize(region: Region, program: Program, solver: str | None, last: bool = True) -> Optimum:
+    """All minimizers of the program over the region. For `last`, see `Problem`."""
+    problem = Problem(region, program, solver, last)
     if program.is_padded:
-        return heads.minimizers(problem) or minimize(
-            region, program.unpadded(), solver, last, as_rows
-        )
-    routes = [_least_squares, heads.minimizers, regression.minimizers]
+        return heads.minimizers(problem) or minimize(region, program.unpadded(), solver, last)
+    routes, heights = [_least_squares, heads.minimizers], [len(t.rows) for t in program.terms]
     # A penalty keeps a head's Gram matrix well conditioned. Plain least squares is safer by QR.
     if len(heights) > 1 and sum(heights) >= program.size:
-        routes[:2] = heads.minimizers, _least_squares
+        routes.reverse()
     for route in routes:
         if (found := route(problem)) is not None:
             return found

@@ -30,7 +30,7 @@ from icl_opt.learners import forms, truncated
 from icl_opt.learners.svd_recursion import Recursion
 from icl_opt.program import Block, Constraints
 from icl_opt.solvers.regions import bases, operations
-from icl_opt.solvers.routes import general, heads, regression
+from icl_opt.solvers.routes import general, heads
 
 RANDOM = np.random.default_rng(0)
 X, TRUTH = RANDOM.normal(size=(3, 6)), RANDOM.normal(size=6)
@@ -191,7 +191,7 @@ ROUTES = {
     "general, curved": Route(ball, 2, operations, in_rows(general), True),
     "facial reduction": Route(implicit_equality, 1, operations, in_rows(operations), True),
     "head": Route(head, 16, operations, in_rows(heads), True),
-    "regression": Route(huber, 3, operations, in_rows(regression)),
+    "general, smooth": Route(huber, 3, operations, in_rows(general)),
     "least squares": Route(squares(icl.IdealLearner), 3, bases, in_basis),
     "equations": Route(equations, 3, bases, in_basis),
     "svd": Route(squares(icl.IdealLearner, form="svd"), 3, forms, in_recursion),

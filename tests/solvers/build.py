@@ -9,7 +9,7 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program, Term, plain_sum
 from icl_opt.solvers.faces.tidy import Interior, described
 from icl_opt.solvers.regions.operations import region_from
-from icl_opt.solvers.regions.region import whole_space
+from icl_opt.solvers.regions.region import RowRegion
 
 
 def array(values):
@@ -83,11 +83,9 @@ class Vertex:
         return [np.ones(1), self.worth * array(plain) / self.across]
 
 
-def tidy(constraints, x, step=0):
+def tidy(constraints, x):
     """The short description of constraints that x is inside, its point and its dimension."""
     inside = Interior(constraints, Anchor(array(x), np.zeros((len(x), 1))), ())
-    certificate = described(inside, step, Judge())
-    region = region_from(
-        whole_space(constraints.size), constraints, certificate, as_rows=True
-    ).region
+    whole = RowRegion(constraints.with_blocks([]), array(x), constraints.size)
+    region = region_from(whole, constraints, described(inside, Judge())).region
     return region.program, region.inside, region.dim

@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 
 from icl_opt.solvers.regions.ranges import least_values
 from icl_opt.solvers.regions.region import RowRegion
-from tests.solvers.build import array, at_most, ball, equal, program, tidy
+from tests.solvers.build import array, at_most, ball, equal, program
 
 
 def test_the_least_values_over_a_triangle_with_a_fixed_entry():
@@ -19,12 +19,3 @@ def test_a_cost_with_no_vertex_and_a_curved_set_are_left_open():
     assert np.isnan(
         least_values(RowRegion(program(ball([0, 0], 1)), np.zeros(2), 2), np.eye(2))
     ).all()
-
-
-def test_only_the_rows_that_touch_a_square_are_kept():
-    angles = np.linspace(0, 6, 30)
-    sides, sliver = np.vstack([np.eye(2), -np.eye(2)]), [[1, 1]]
-    far = np.column_stack([np.cos(angles), np.sin(angles)])
-    limits = at_most(np.vstack([far, sides, sides, sliver]), [*[1.5] * 30, *[1] * 8, 2 - 1e-12])
-    (kept,) = tidy(program(limits), np.zeros(2), step=16)[0].blocks
-    assert_allclose(kept.rows.main, np.vstack([sides, sliver]))

@@ -1,4 +1,4 @@
-"""The short way for dense regressions: planted answers, and sets that it must leave alone."""
+"""Dense regressions, beside planted answers and scikit-learn."""
 
 import cvxpy as cp
 import numpy as np
@@ -11,64 +11,48 @@ import icl_opt as icl
 from icl_opt import families
 from icl_opt.atoms import Huber, Logistic
 from icl_opt.certificates.state import Guess
-from icl_opt.solvers.regions.region import Problem, whole_space
-from icl_opt.solvers.routes import regression
+from icl_opt.solvers.engines.simplex import Simplex
+from icl_opt.solvers.regions.region import whole_space
+from icl_opt.solvers.whole_set import minimize
 from tests import planted
 from tests.solvers.build import absolute, program, smooth
 
 
-@pytest.fixture
-def answers(monkeypatch):
-    """For each program that is offered to the short way, whether that solved it."""
-    real, seen = regression.minimizers, []
-
-    def watched(*arguments):
-        found = real(*arguments)
-        seen.append(found is not None)
-        return found
-
-    monkeypatch.setattr(regression, "minimizers", watched)
-    return seen
-
-
-def short_way(*blocks):
-    return regression.minimizers(
-        Problem(whole_space(blocks[0].rows.main.shape[1]), program(*blocks), None)
-    )
+def solved(block):
+    return minimize(whole_space(block.rows.main.shape[1]), program(block), None)
 
 
 @pytest.mark.parametrize("kind", ["huber", "absolute", "logistic", "poisson"])
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
-def test_a_planted_stream_takes_it_in_any_units(kind, unit, answers):
+def test_a_planted_stream_is_right_in_any_units(kind, unit):
     truth, data = planted.stream([kind] * 3)
     w = cp.Variable(30)
     learner = icl.IdealLearner(w, on_conflict="raise")
     learner.learn_all(unit * planted.loss(kind, w, X / unit, y) for _, X, y in data)
     point, dim = planted.projection(truth, data, np.zeros(30))
-    assert answers == [True] * 3 and learner.solutions.dim == dim
+    assert learner.solutions.dim == dim
     assert_allclose(learner.point / unit, point, rtol=0, atol=1e-13)
 
 
-def test_quantile_regression_is_scikit_learns(answers):
+def test_quantile_regression_is_scikit_learns():
     X, y = load_diabetes(return_X_y=True, scaled=False)
     w, b = cp.Variable(10), cp.Variable()
     learner = icl.IdealLearner([w, b])
     assert learner.learn(families.quantile(w, X, y, intercept=b, tau=0.8)).dim == 0
     theirs = QuantileRegressor(quantile=0.8, alpha=0).fit(X, y)
-    assert answers == [True]
     assert_allclose(np.append(*learner.point), np.append(theirs.coef_, theirs.intercept_), 1e-8)
 
 
 @pytest.mark.parametrize("kind", ["huber", "absolute"])
 @pytest.mark.parametrize(("gap", "conflicts"), [(0, False), (1e-8, True)])
-def test_an_outlier_hides_no_conflict(kind, gap, conflicts, answers):
+def test_an_outlier_hides_no_conflict(kind, gap, conflicts):
     truth, ((_, X, y),) = planted.stream([kind])
     y = np.where(np.abs(y - X @ truth) > 2, 1e12 * (y - X @ truth), y)
     w = cp.Variable(30)
     learner = icl.IdealLearner(w, on_conflict="ignore")
     learner.learn(cp.sum_squares(X @ w - X @ truth * (1 + gap)))
     step = learner.learn(planted.loss(kind, w, X, y))
-    assert answers[0] and step.exact and (step.conflict, step.dim) == (conflicts, 25)
+    assert step.exact and (step.conflict, step.dim) == (conflicts, 25)
 
 
 @pytest.mark.parametrize(
@@ -80,31 +64,32 @@ def test_an_outlier_hides_no_conflict(kind, gap, conflicts, answers):
         (lambda s: cp.sum(cp.huber(s - np.array([-1, 10]))), (0, 9)),
     ],
 )
-def test_predictions_that_can_move_keep_their_range(loss, ends, answers):
+def test_predictions_that_can_move_keep_their_range(loss, ends):
     w = cp.Variable(2)
     total = np.array([2.0, 3.0]) @ w
     found = icl.argmin(cp.Problem(cp.Minimize(loss(total))))
-    assert answers == [False] and found.dim == 2
+    assert found.dim == 2
     assert found.bounds(total) == pytest.approx(ends, abs=1e-13)
 
 
 def test_an_exponential_tail_has_no_minimizer():
     X, y = np.array([[1.0, 2], [2, 1], [-1, -2], [-3, -1]]), np.array([1, 1, 0, 0])
-    assert short_way(smooth(Logistic(), X, cost=-y @ X)) is None
-    assert short_way(smooth(Logistic(), X[:1])) is None
+    for loss in (smooth(Logistic(), X, cost=-y @ X), smooth(Logistic(), X[:1])):
+        with pytest.raises(icl.NoMinimizerError):
+            solved(loss)
 
 
 def test_a_slope_outside_the_span_of_the_rows_is_not_overlooked():
-    assert short_way(smooth(Huber(1.0), [[1, 1]], 3, cost=[1, 1])).value == pytest.approx(2.75)
-    assert short_way(smooth(Huber(1.0), [[1, 1]], 3, cost=[1, 1 + 1e-11])) is None
+    assert solved(smooth(Huber(1.0), [[1, 1]], 3, cost=[1, 1])).value == pytest.approx(2.75)
+    with pytest.raises((icl.NoMinimizerError, icl.SolverError)):
+        solved(smooth(Huber(1.0), [[1, 1]], 3, cost=[1, 1 + 1e-11]))
 
 
 def test_a_wrong_vertex_is_not_believed(monkeypatch):
     median = absolute([[1], [1], [1]], [1, 2, 9])
-    assert short_way(median).region.inside == pytest.approx([2])
     wrong = Guess(np.array([0.5]), [np.array([0, 1.0, -1])], [np.array([True, False, False])])
-    monkeypatch.setattr(regression.Simplex, "optimum", lambda _: wrong)
-    assert short_way(median) is None
+    monkeypatch.setattr(Simplex, "optimum", lambda _: wrong)
+    assert solved(median).region.inside == pytest.approx([2])
 
 
 @pytest.mark.slow

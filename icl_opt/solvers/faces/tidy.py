@@ -7,27 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from icl_opt.certificates.face import conditions
-from icl_opt.certificates.identity import fingerprints
-from icl_opt.certificates.linear import Implication
 from icl_opt.certificates.records import FaceCertificate, ProofStep
 from icl_opt.certificates.row_sets import dimension
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace, null_space
+from icl_opt.geometry.hull import null_space
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Constraints, Program
-from icl_opt.solvers.engines.simplex import Simplex
-from icl_opt.solvers.reductions.scaling import scale
 from icl_opt.stages import stage
-
-# From this many steps on, a stream's set is cleared of redundant inequalities.
-_LONG = 16
-# Inequalities are worth sorting out from this many for each unknown on.
-_MANY = 4
-_SAMPLE = 16
 
 
 class Interior(NamedTuple):
@@ -77,52 +67,12 @@ def spanning(rows: Rows, basis: Array) -> Rows:
     )
 
 
-def described(interior: Interior, step: int, judge: Judge) -> FaceCertificate:
-    """The certificate for the set of a stream's `step`, with few dependent equations left."""
+def described(interior: Interior, judge: Judge) -> FaceCertificate:
+    """The certificate for the set, with few dependent equations left."""
     (program, anchor, steps), parts = interior, Constraints.of(interior.program)
     with stage("rank", program.width, len(parts.equations)):
         hull, dim = null_space(parts.equations, judge), dimension(parts.equations, program, judge)
     # A few rows too many do no harm, and share the rounding.
     if np.count_nonzero(parts.equations.norms) > 2 * hull.rank:
         parts = parts._replace(equations=parts.equations.take(hull.independent))
-    implied = None
-    # Whenever a stream has doubled, so that it costs no more than the steps between.
-    if step >= _LONG and step.bit_count() == 1 and program.is_linear:
-        parts, implied = _without_redundant(parts, program, hull, anchor.x)
-    return FaceCertificate(steps, parts.program(program), anchor, dim, judge, implied)
-
-
-def _without_redundant(
-    parts: Constraints, like: Program, hull: NullSpace, x: Array
-) -> tuple[Constraints, Implication | None]:
-    """A polyhedron without its repeated inequalities, and those that are slack on all of it.
-
-    That takes a linear program for each, and so is done only if a sample shows many.
-    """
-    if len(parts.inequalities) <= _MANY * like.width:
-        return parts, None
-    firsts = np.unique(fingerprints(Block.inequalities(parts.inequalities)), return_index=True)[1]
-    rows = parts.inequalities.expanded().take(np.sort(firsts))
-    parts = parts._replace(inequalities=rows)
-    scaling = scale(program := parts.program(like).expanded())
-    simplex = Simplex(scaling.apply(program), warm=True)
-
-    def implication(index: Array) -> Implication:
-        weights = np.zeros((len(index), len(rows)))
-        for row, cost in zip(weights, -mx.dense(rows.main[index]) * scaling.columns, strict=True):
-            if (vertex := simplex.optimum(cost / mx.largest(cost))) is not None:
-                row[:] = vertex.ys[-1] * mx.largest(cost) / scaling.rows[-1]
-        return Implication(rows.take(index), rows, mx.sparse(weights))
-
-    with stage("redundant rows", like.width, len(rows)):
-        if (
-            implication(np.arange(0, len(rows), 1 + len(rows) // _SAMPLE)).holds(hull, x).mean()
-            <= 1 / 3
-        ):
-            return parts, None
-        weights = (every := implication(np.arange(len(rows)))).weights
-        is_gone = every.holds(hull, x)
-    is_gone &= weights.T @ (1.0 * is_gone) == 0
-    gone, kept = np.flatnonzero(is_gone), np.flatnonzero(~is_gone)
-    found = Implication(rows.take(gone), rows.take(kept), weights[gone][:, kept])
-    return parts._replace(inequalities=found.premises), found
+    return FaceCertificate(steps, parts.program(program), anchor, dim, judge)

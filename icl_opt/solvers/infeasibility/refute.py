@@ -156,7 +156,7 @@ def _is_never_inside(
     tight at a certified point of the set's relative interior."""
     anchor = Anchor(*(part[: program.width] for part in interior.anchor))
     is_tight = any(np.any(room <= SURELY_ZERO * noise) for room, noise in map(anchor.room, blocks))
-    return is_tight and not certify(program, described(interior, 0, judge)).reasons
+    return is_tight and not certify(program, described(interior, judge)).reasons
 
 
 def _refuse_recession(

@@ -56,7 +56,7 @@ def restrict(region: Region, constraints: Program, solver: str | None, known: in
             return found
         joined = region.program.joined(constraints)
         interior = interior_or_refute(joined, start_in(region, joined), solver, judge)
-        return region_from(region, joined, described(interior, region.steps + 1, judge))
+        return region_from(region, joined, described(interior, judge))
 
     return decided(run, region, constraints.doubts).region
 
@@ -96,7 +96,7 @@ def projection(region: Region, kept: Array) -> Region:
     start = replace(whole_space(len(kept)), steps=region.steps, residual=region.residual)
 
     def run(judge: Judge) -> Optimum:
-        return region_from(start, opened, described(Interior(opened, anchor, ()), 0, judge))
+        return region_from(start, opened, described(Interior(opened, anchor, ()), judge))
 
     return decided(run, start, region.doubts).region
 
@@ -109,9 +109,7 @@ def _absorbed(region: Region, constraints: Program, judge: Judge) -> Optimum | N
     return bases.absorb(region.affine, Constraints.of(constraints).equations, judge)
 
 
-def region_from(
-    region: Region, program: Program, certificate: FaceCertificate, as_rows: bool = False
-) -> Optimum:
+def region_from(region: Region, program: Program, certificate: FaceCertificate) -> Optimum:
     """The part of a region that a certificate for a program claims, as a basis if that suits it.
 
     Raises:
@@ -122,12 +120,10 @@ def region_from(
     face, x, dim = certificate.constraints, certificate.inside.x, certificate.dim
     if dim is None:
         return Optimum(Outline(face, x, face.size), np.nan, verdict=verdict)
-    is_whole = isinstance(region, DenseRegion) and region.affine.is_whole
-    if isinstance(region, DenseRegion) and not as_rows:
+    if isinstance(region, DenseRegion):
         # The region's own rows have the step 0.
-        new = face.with_blocks(
-            b if is_whole else b.take(np.flatnonzero(steps_of(b))) for b in face.blocks
-        )
+        own = (block.take(np.flatnonzero(steps_of(block))) for block in face.blocks)
+        new = face if region.affine.is_whole else face.with_blocks(own)
         with suppress(InfeasibleError):
             found = _absorbed(region, new, Judge(verdict.judge.level))
             if found and found.verdict and not found.verdict.reasons and found.region.dim == dim:

@@ -271,11 +271,9 @@ class Problem(NamedTuple):
 
     Attributes:
         is_last: Whether it is the last of some ranked goals. If not, its set may be an `Outline`.
-        as_rows: Whether its set serves only to cut another region, and so needs no basis.
     """
 
     region: Region
     program: Program
     solver: str | None
     is_last: bool = True
-    as_rows: bool = False

@@ -133,7 +133,7 @@ class _Route:
             if found.verdict and not found.verdict.reasons:
                 return with_value(found, solution)
         interior = relative_interior(face, start, self.solver, judge).after(*steps)
-        found = region_from(self.region, self.joined, described(interior, self.step, judge))
+        found = region_from(self.region, self.joined, described(interior, judge))
         found = with_value(found, solution)
         if solution.posed.height < ready.program.height:
             found = replace(found, point=interior.anchor.x[: face.size])

@@ -60,7 +60,7 @@ def minimizers(problem: Problem) -> Optimum | None:
             return None
     with suppress(SolverError):
         interior = relative_interior(*face_of(solution, judge), None, judge).after(solution)
-        found = region_from(region, head.program, described(interior, step, judge))
+        found = region_from(region, head.program, described(interior, judge))
         found = replace(with_value(found, solution), duals=duals_of(solution, step))
         return checked(found, region, problem.program.doubts)
     return None
