@@ -66,9 +66,10 @@ def _sizes(solution: Solution) -> Array:
             return
         # Shared rows link each column of the unknowns in itself, or a softmax links them all.
         kinds = rows.columns // count
-        columns = 1.0 * (groups % kinds == np.arange(kinds)[:, None])
-        links.append(mx.sparse(rows.adjoint_terms(total.T @ columns.T).T))
-        reaches.append(mx.row_maxima(columns * reach))
+        owners = np.arange(width) % rows.columns // count
+        entries = rows.adjoint_terms(1.0 * is_loaded.repeat(count)), owners, np.arange(width)
+        links.append(mx.from_entries([entries], (kinds, width)))
+        reaches.append(mx.scattered(reach, groups, len(is_loaded)).reshape(-1, kinds).max(axis=0))
 
     for index, (block, y) in enumerate(zip(solution.scaled.blocks, solution.ys, strict=True)):
         if not block.is_sum:

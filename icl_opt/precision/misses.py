@@ -18,7 +18,7 @@ from icl_opt.precision.errors import Data
 from icl_opt.precision.span import KnownSpan
 from icl_opt.program import Block, Program, Term, plain_sum
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
-from icl_opt.solvers.reductions.scaling import scale, uniform
+from icl_opt.solvers.reductions.scaling import scale
 from icl_opt.solvers.regions.operations import start_in
 from icl_opt.solvers.regions.region import DenseRegion, Region
 from icl_opt.tolerances import COMPUTED_ZERO, CONFLICT, EPS
@@ -48,7 +48,7 @@ def nearest_feasible(
         return [e.terms(x) + e.shift + noise for e, noise in zip(own, inherited, strict=True)]
 
     x = np.pad(region.inside[: program.size], (0, program.extra))
-    limits = allowed(x if x.any() else scale(uniform(program.rules)).columns)
+    limits = allowed(x if x.any() else scale(program.rules).columns)
     for _ in range(2 if any(limit.any() for limit in limits) else 0):
         if (found := _least_misses(program, blocks, limits, region, solver)) is None:
             return None

@@ -33,7 +33,7 @@ from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.plan import Attempt, attempts
 from icl_opt.solvers.reductions import presolve
 from icl_opt.solvers.reductions.presolve import Presolved
-from icl_opt.solvers.reductions.scaling import scale, uniform, variation
+from icl_opt.solvers.reductions.scaling import scale, variation
 from icl_opt.solvers.refinement.active_set import Contradiction
 from icl_opt.solvers.refinement.apexes import refine_with_apexes
 from icl_opt.solvers.refinement.edges import edge_guesses
@@ -102,7 +102,7 @@ class Search:
         stays_near: bool = False,
         is_priced: bool = False,
     ) -> None:
-        self.program, self._solver, self._start = uniform(program), solver, start
+        self.program, self._solver, self._start = program.expanded(), solver, start
         with stage("scaling", program.width, program.height):
             self.plain = Presolved(self.program, scale(self.program))
             self._first = self._initial = self.plain.sized(start)
@@ -260,7 +260,7 @@ def refined_from(
 ) -> Solution | None:
     """The checked minimizer that refinement alone finds from a guess or a point, in the program's
     units."""
-    program = uniform(program)
+    program = program.expanded()
     guess = guess if isinstance(guess, Guess) else Guess.at(program, guess)
     scaling = scaling or Presolved(program, scale(program)).sized(guess.x).scaling
     ys = [y * unit / scaling.cost for y, unit in zip(guess.ys, scaling.rows, strict=True)]

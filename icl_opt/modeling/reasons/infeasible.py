@@ -36,7 +36,7 @@ from icl_opt.solvers.infeasibility import farkas
 
 # Each entry takes a solve to confirm. With more than this, that waits until they are asked for.
 _AT_ONCE = 40
-# Up to this many, each is confirmed to rounding. More linear ones are left to the simplex method.
+# The same where the constraints have no plain Farkas certificate, so that a solve is slow.
 _FEW = 8
 
 
@@ -109,23 +109,10 @@ class _Subsystems:
     def least(self, part: Array) -> Array:
         """An infeasible part, without the entries that it does not need."""
         self.has_doubts = False
-        found = self.filtered(part) if len(part) > _FEW else None
-        part = shrunk(part, self.is_empty) if found is None else found
+        part = shrunk(part, self.is_empty)
         if self.has_doubts:
             warn("some of the constraints that cannot be met may not be needed.", InexactWarning)
         return part
-
-    def filtered(self, part: Array) -> Array | None:
-        """`least` for many linear rows, which is far quicker; `None` if it does not serve."""
-        if all(each.kind in ELEMENTWISE for each, _ in self._by_constraint(part)):
-
-            def is_empty_with(mask: Array) -> bool:
-                return len(mask) == len(part) and self.is_empty(part[mask])
-
-            is_needed = farkas.filtered(*self._program(part), is_empty_with)
-            if is_needed is not None and is_empty_with(is_needed):
-                return part[is_needed]
-        return None
 
     def masks(self, part: Array) -> list[tuple[Declared, Array]]:
         return [

@@ -133,7 +133,7 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> In
     hessian = Hessian(parts, program.width)
     if hessian.is_operator and program.width > DENSE_WIDTH / 2:
         return _iterative_inverse(hessian, slope)
-    entries = sum(rows.main.size * rows.columns**2 for _, rows in parts)
+    entries = sum(rows.main.size for _, rows in parts)
     if not suits_dense(program.width, entries):
         root, links = hessian.lifted
         if program.width > _WIDE or links.shape[0]:

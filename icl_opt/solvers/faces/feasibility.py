@@ -26,7 +26,7 @@ from icl_opt.solvers.engines.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.engines.least_distance import least_distance
 from icl_opt.solvers.one_minimizer import refined_from, solve
 from icl_opt.solvers.reductions.presolve import DENSE
-from icl_opt.solvers.reductions.scaling import RANGE, is_large_and_sparse, scale, uniform
+from icl_opt.solvers.reductions.scaling import RANGE, is_large_and_sparse, scale
 from icl_opt.tolerances import FEASIBILITY, NONZERO, SUBLEVEL
 
 
@@ -59,7 +59,7 @@ def _hides_gap(linear: Program, near: Array, far: Anchor) -> bool:
     rows, equations = Constraints.of(linear).inequalities, linear.equalities
     if equations.blocks and (free := refined_from(equations, far.x, 0)):
         far = free.anchor
-    units = mx.nonzero(rows.terms(scale(uniform(linear)).columns))
+    units = mx.nonzero(rows.terms(scale(linear).columns))
     gaps = np.maximum(rows.at(near), 0) / units
     noise = mx.largest((far.noise(rows) / units)[gaps > FEASIBILITY])
     return bool(noise and not is_positive(gaps.max(), noise))
@@ -87,7 +87,7 @@ def central_guess(program: Program, start: Array | None) -> Array | None:
 def quick_point(linear: Program, start: Array) -> Array | None:
     """A point near `start` that meets linear constraints, if a quick guess finds one, and else
     `start`. `None` if they seem to have no point, which proves nothing."""
-    linear = uniform(linear)
+    linear = linear.expanded()
     if linear.width > DENSE or check.infeasibility(linear, start) <= check.ROUNDING:
         return start
     scaling = scale(linear)
@@ -103,7 +103,7 @@ def quick_point(linear: Program, start: Array) -> Array | None:
 
 def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
     """A feasible point near `start`, where a solver would give a vertex that may be far away."""
-    linear, guess = uniform(linear), Guess.at(linear, start)
+    linear, guess = linear.expanded(), Guess.at(linear, start)
     scaling = scale(linear)
     if linear.width <= SMALL and check.infeasibility(linear, start) > check.ROUNDING:
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):

@@ -51,7 +51,7 @@ def widest(
         return inner
     # A margin that reaches its floor shows an interior only if its unit is beyond the noise.
     noises = (anchor.room(block)[1].repeat(block.atom.width) for block in program.blocks)
-    units = scale(program.expanded()).columns
+    units = scale(program).columns
     center = mx.chopped(anchor.x, CANCELLED * units * mx.largest(anchor.x / units))
     loosened = with_margin(program, center, [CLEAR * np.nan_to_num(n, posinf=0) for n in noises])
     found = _search(program, loosened, anchor, solver)
@@ -61,7 +61,7 @@ def widest(
         refuse_if_empty(program, found)
     # From far outside a curved constraint, its unit is so large that its whole width is lost.
     end = Anchor(*(part[:-1] for part in found.anchor))
-    before, after = (np.concatenate(scale(program.expanded(), at.x).rows) for at in (anchor, end))
+    before, after = (np.concatenate(scale(program, at.x).rows) for at in (anchor, end))
     if again and np.any(after < before / FAR_OUT):
         return widest(program, end, solver, judge, feasible, again - 1)
     margin, noise = Margin(found).least

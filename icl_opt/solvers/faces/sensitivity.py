@@ -39,8 +39,8 @@ def _hidden_terms(solution: Solution) -> Array:
     for index, y in enumerate(solution.ys):
         for term, _, slopes in solution.state.terms(index):
             if term.atom == SQUARE and not (rows := term.rows).norms.all():
-                loads = (slopes * term.pull(y) * (rows.norms == 0)).reshape(-1, rows.columns)
-                total += np.outer(mx.column_norms(rows.main), mx.column_norms(loads)).ravel()
+                loads = (slopes * term.pull(y))[rows.norms == 0]
+                total += mx.column_norms(rows.main) * np.linalg.norm(loads)
     return total
 
 

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Block, Constraints, Program
-from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.faces.feasibility import binding_rows, feasible_point, with_margin
 from icl_opt.solvers.infeasibility.refute import interior_or_refute
 from icl_opt.solvers.one_minimizer import solve
-from icl_opt.solvers.reductions.scaling import scale
-from icl_opt.tolerances import SUBLEVEL
 
 
 def _constraints(program: Program) -> Program:
@@ -56,48 +50,6 @@ def is_empty(program: Program, count: int, solver: str | None) -> bool:
     except np.linalg.LinAlgError as error:
         raise SolverError(f"a factorization failed ({error}).") from error
     return False
-
-
-def filtered(program: Program, count: int, is_empty_with: Callable[[Array], bool]) -> Array | None:
-    """Which rows of the first `count` constraints are needed to leave no point, in their order.
-
-    This is the deletion filter on one elastic linear program, each solve of which starts from the
-    last. It has a solver's accuracy. `None` if it does not apply, or cannot see the contradiction.
-
-    Args:
-        is_empty_with: Decides for a mask of those rows where the simplex method fails.
-    """
-    rules = _without_idle_bounds(_constraints(program), count)
-    if not rules.is_linear or not rules.blocks:
-        return None
-    parts = Constraints.of(scale(rules).apply(rules))
-    rows = stack_rows([parts.inequalities, parts.equations, parts.equations.negated()])
-    places = rows.origins()[:, 1:]
-    is_own = (places[:, 0] >= 0) & (places[:, 0] < count)
-    owners = np.unique(places[is_own], axis=0, return_inverse=True)[1].ravel()
-    size = int(owners.max(initial=-1)) + 1
-    gives = sp.csr_array(
-        (-np.ones(len(owners)), (np.flatnonzero(is_own), owners)), (len(rows), size)
-    )
-    matrix = sp.block_array([[mx.sparse(rows.main), gives], [None, -sp.eye_array(size)]]).tocsr()
-    elastic = Block.inequalities(Rows.declared(matrix, np.append(rows.shift, np.zeros(size))))
-    simplex = Simplex(Program(rules.width + size).with_blocks([elastic]), warm=True)
-
-    def certificate(is_kept: Array) -> Array | None:
-        """The kept rows that have a multiplier, if they must give way."""
-        found = simplex.optimum(np.append(np.zeros(rules.width), is_kept))
-        if found is None:
-            return is_kept if is_empty_with(is_kept) else None
-        if found.x[rules.width :] @ is_kept <= SUBLEVEL:
-            return None
-        return is_kept & (np.bincount(owners, found.ys[0][: len(rows)][is_own], size) > 0)
-
-    is_kept = certificate(np.ones(size, dtype=bool))
-    for row in range(size):
-        if is_kept is not None and is_kept[row]:
-            fewer = certificate(is_kept & (np.arange(size) != row))
-            is_kept = is_kept if fewer is None else fewer
-    return is_kept
 
 
 def support(program: Program, solver: str | None) -> Array:

@@ -28,7 +28,7 @@ from icl_opt.solvers.faces.recenter import recentered
 from icl_opt.solvers.faces.tidy import Interior, described, face_of
 from icl_opt.solvers.infeasibility.recession import at_infinity, directions
 from icl_opt.solvers.one_minimizer import Search
-from icl_opt.solvers.reductions.scaling import is_far, scale, uniform
+from icl_opt.solvers.reductions.scaling import is_far, scale
 from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, NONZERO, SURELY_ZERO
 
 
@@ -163,7 +163,7 @@ def _refuse_recession(
     program: Program, guess: Array | None, solver: str | None, is_last: bool, room: float
 ) -> None:
     """Raise `NoMinimizerError` if a direction proves it, for a program that is feasible."""
-    found, units = None, scale(uniform(program)).columns
+    found, units = None, scale(program).columns
     # Cones are costly to search, and a solver that stopped near the origin has not run along one.
     # It may have stopped early on an exponential tail, though, which a matrix does not have.
     has_matrices = any(isinstance(block.atom, Semidefinite) for block in program.blocks)

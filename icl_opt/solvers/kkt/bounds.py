@@ -47,8 +47,8 @@ def suits_dense(width: int, entries: int) -> bool:
 def _general(hessian: Hessian, rows: Matrix, sizes: Matrix, floor: float) -> System:
     width = rows.shape[1]
     # Small parts of a wide system are stored with their zeros.
-    parts = [(rows, 1), *((r.main, r.columns**2) for _, r in hessian.parts)]
-    entries = sum(n * (mx.row_counts(m).sum() if width > DENSE_WIDTH else m.size) for m, n in parts)
+    parts = [rows, *(own.main for _, own in hessian.parts)]
+    entries = sum(mx.row_counts(m).sum() if width > DENSE_WIDTH else m.size for m in parts)
     # Without a Hessian, LU of the whole system would pivot on the rows, and fill in.
     is_large = min(rows.shape) > _BASIC or not suits_dense(width, entries)
     if not hessian.parts and is_large and entries < rows.shape[0] * width / 8:

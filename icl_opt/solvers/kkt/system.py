@@ -122,21 +122,14 @@ class Hessian:
                 weights = root.gram_diagonal()
             else:
                 weights = root.spread_adjoint(root.spread(np.ones(len(rows))))
-            squares += np.ravel(mx.squares(rows.sizes).T @ weights.reshape(-1, rows.columns))
+            squares += mx.squares(rows.sizes).T @ weights
         return np.sqrt(squares if self.kept is None else squares[self.kept])
 
     def matrix(self) -> Array:
-        is_shared = any(rows.columns > 1 for _, rows in self.parts)
-        kept = None if is_shared else self.kept  # shared rows cannot leave out single entries
-        width = self.width if kept is None else len(kept)
+        width = self.width if self.kept is None else len(self.kept)
         mx.require_room(width, width)
-        total = np.zeros((width, width))
-        for root, rows in self.parts:
-            if rows.columns == 1:
-                total += _gram(root(rows.main if kept is None else rows.main[:, kept]))
-            else:
-                _add_shared(total, root, rows)
-        return total[np.ix_(self.kept, self.kept)] if is_shared and self.kept is not None else total
+        roots = (root(rows) for root, rows in self._on_kept)
+        return sum((mx.dense(root.T @ root) for root in roots), np.zeros((width, width)))
 
 
 def _apart(root: Transform, rows: Matrix) -> tuple[Matrix, Matrix, Matrix]:
@@ -151,24 +144,3 @@ def _apart(root: Transform, rows: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     is_long &= mx.row_counts(right) > _LONG
     rest = Mix(root.direct, root.left[:, ~is_long], root.right[~is_long])
     return rest(mx.sparse(rows)), root.left[:, is_long], right[is_long]
-
-
-def _gram(matrix: Matrix) -> Array:
-    return mx.dense(matrix.T @ matrix)
-
-
-def _add_shared(total: Array, root: Transform, rows: Rows) -> None:
-    """The columns of the unknowns share their rows, so the Kronecker product is never formed."""
-    assert isinstance(root, Pick | Mix)
-    main, count = rows.main, rows.columns
-    entries: Matrix = root.scale if isinstance(root, Pick) else root.direct.data
-    scale = entries.reshape(-1, count)
-    for column in range(count):
-        total[column::count, column::count] += _gram(mx.scale_rows(scale[:, column], main))
-    if not isinstance(root, Pick) and root.right is not None:
-        # log_sum_exp: a diagonal, less one outer product for each row.
-        shares = root.right.data.reshape(-1, count) * mx.row_norms(scale)[:, None]
-        chunk = max(1, 2**22 // len(total))
-        for start in range(0, len(shares), chunk):
-            part = mx.dense(main[start : start + chunk])[:, :, None]
-            total -= _gram((part * shares[start : start + chunk, None, :]).reshape(-1, len(total)))

@@ -19,15 +19,13 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
-from icl_opt.geometry.rows import Pick, Rows, members, stack_rows
+from icl_opt.geometry.rows import Pick, Rows, stack_rows
 from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.reductions.scaling import (
     RANGE,
     adds_up,
     is_large_and_sparse,
-    per_column,
     scale,
-    shared_columns,
 )
 from icl_opt.tolerances import DEPENDENT, EPS
 
@@ -35,13 +33,11 @@ from icl_opt.tolerances import DEPENDENT, EPS
 DENSE = 600
 
 
-def _balanced_rows(program: Program, count: int) -> tuple[mx.Matrix, mx.Matrix]:
+def _balanced_rows(program: Program) -> tuple[mx.Matrix, mx.Matrix]:
     """All rows of the program, and their magnitudes, each divided by the length of the latter."""
-    every = list(program.all_rows())
-    main = mx.stack([per_column(rows.main, rows, count) for rows in every])
-    sizes = mx.stack([per_column(rows.sizes, rows, count) for rows in every])
-    weights = mx.row_weights(main, sizes)
-    return mx.scale_rows(weights, main), mx.scale_rows(weights, sizes)
+    rows = stack_rows(list(program.all_rows()))
+    weights = mx.row_weights(rows.main, rows.sizes)
+    return mx.scale_rows(weights, rows.main), mx.scale_rows(weights, rows.sizes)
 
 
 def independent_columns(program: Program) -> Array:
@@ -49,35 +45,26 @@ def independent_columns(program: Program) -> Array:
 
     A task of rank r in n unknowns is thus solved in r of them, on its own data.
     """
-    count = shared_columns(program)
-    used, bounded = np.zeros((2, program.width // count), dtype=bool)
+    used, bounded = program.used(), np.zeros(program.width, dtype=bool)
     for rows in program.all_rows():
-        pattern = (per_column(rows.main, rows, count) != 0).astype(float)
-        used |= np.ones(pattern.shape[0]) @ pattern > 0
-        bounded |= (1.0 * (pattern @ np.ones(len(used)) == 1)) @ pattern > 0
+        bounded |= (1.0 * (mx.row_counts(rows.main) == 1)) @ rows.absolute > 0
     if np.count_nonzero(used & ~bounded) > np.count_nonzero(used) // 2:
-        main, sizes = _balanced_rows(program, count)
+        main, sizes = _balanced_rows(program)
         time_left()
         if mx.is_dense(main) or len(used) <= DENSE:
-            tall = main.shape[0] > 3 * len(used)
-            matrix = (mx.triangle(main) if tall else mx.dense(main)) / mx.nonzero(
-                mx.column_norms(sizes)
-            )
-            return members(np.sort(Reduction(matrix, np.ones(len(used))).basic), count)
-    return members(np.flatnonzero(used), count)
+            matrix = mx.triangle(main) if main.shape[0] > 3 * len(used) else mx.dense(main)
+            matrix = matrix / mx.nonzero(mx.column_norms(sizes))
+            return np.sort(Reduction(matrix, np.ones(len(used))).basic)
+    return np.flatnonzero(used)
 
 
 def with_columns(program: Program, kept: Array) -> Program:
     """The program in the entries `kept` of x, with the others at 0."""
     if len(kept) == program.width:
         return program
-
-    def narrowed(rows: Rows) -> Rows:
-        return rows.with_matrices(
-            lambda m: mx.cheapest(m[:, kept[:: rows.columns] // rows.columns])
-        )
-
-    return program.with_rows(narrowed, size=len(kept), extra=0)
+    return program.with_rows(
+        lambda rows: rows.with_matrices(lambda m: mx.cheapest(m[:, kept])), size=len(kept), extra=0
+    )
 
 
 def with_fixed(program: Program, x: Array, moving: Array) -> Program:
@@ -104,16 +91,11 @@ def with_fixed(program: Program, x: Array, moving: Array) -> Program:
 
 def equivalent(program: Program, narrow: Program, x: Array) -> Array:
     """The point of a program `with_columns` at which its rows have the values that x gives."""
-    count = shared_columns(program)
-    main, part = (
-        mx.stack([per_column(r.main, r, count) for r in p.all_rows()]) for p in (program, narrow)
-    )
-    used = mx.column_norms(main) > 0
-    if np.count_nonzero(used) == part.shape[1]:
-        return x[np.repeat(used, count)]
-    weights = 1 / mx.nonzero(mx.row_norms(main))[:, None]
-    values = weights * (main @ x.reshape(-1, count))
-    return np.linalg.lstsq(weights * mx.dense(part), values, rcond=EPS)[0].ravel()
+    main, part = (mx.stack([rows.main for rows in p.all_rows()]) for p in (program, narrow))
+    if np.count_nonzero(used := program.used()) == narrow.width:
+        return x[used]
+    weights = 1 / mx.nonzero(mx.row_norms(main))
+    return np.linalg.lstsq(weights[:, None] * mx.dense(part), weights * (main @ x), rcond=EPS)[0]
 
 
 def best_center(program: Program, points: list[Array]) -> Array:
@@ -123,7 +105,7 @@ def best_center(program: Program, points: list[Array]) -> Array:
     aimed += [
         b.rows for b in program.blocks if b.is_equality or not (b.is_sum or b.atom.is_constraint)
     ]
-    every = [rows.expanded() for rows in aimed or [block.rows for block in program.constraints]]
+    every = aimed or [block.rows for block in program.constraints]
     if not every:
         return points[0]
     rows = stack_rows(every)
@@ -216,7 +198,7 @@ class Model:
                 np.outer(noise / EPS, np.ones(axes.shape[1])),
             )
 
-        moved = _moved(program.expanded(), center)
+        moved = _moved(program, center)
         places = [place for place, block in enumerate(program.blocks) if not block.is_equality]
         inner = moved.with_blocks(moved.blocks[place] for place in places)
         inner = inner.with_rows(restricted, size=axes.shape[1], extra=0)
@@ -269,7 +251,7 @@ def _whitening(program: Program) -> Array:
     """Axes in which the rows have orthogonal columns, and a typical row keeps its length."""
     if not program.blocks or not program.width:
         return np.zeros((program.width, 0))
-    main, _ = _balanced_rows(program, 1)
+    main, _ = _balanced_rows(program)
     _, values, right = mx.svd(mx.shortened(main))
     seen = values > DEPENDENT * EPS * math.sqrt(main.shape[0])
     return right[seen].T * (np.linalg.norm(values) / math.sqrt(len(values)) / values[seen])

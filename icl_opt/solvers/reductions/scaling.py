@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, LogSumExp, SecondOrder
+from icl_opt.atoms import SQUARE, GeometricMean, Kink, LogDet, SecondOrder
 from icl_opt.certificates.units import Scaling
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import Ties, column_scales, power_of_two
@@ -28,27 +28,6 @@ _WEAK = 1e-3
 RANGE = 2.0**20
 # From this many unknowns on, sparsity is worth more than a start.
 MANY = 200
-
-
-def shared_columns(program: Program) -> int:
-    """The number of columns of a matrix of unknowns that all rows treat alike; otherwise 1."""
-    terms = program.terms
-    count = terms[0].rows.columns if terms else 1
-    alike = all(
-        term.rows.columns == count and (term.atom.width == 1 or term.atom == LogSumExp(count))
-        for term in terms
-    )
-    return count if alike and program.is_smooth else 1
-
-
-def uniform(program: Program) -> Program:
-    """The program with its columns shared by all terms or by none."""
-    return program if shared_columns(program) > 1 else program.expanded()
-
-
-def per_column(matrix: Matrix, rows: Rows, count: int) -> Matrix:
-    """A matrix of `rows` as one that acts on one of `count` columns of the unknowns."""
-    return matrix if rows.columns == count else mx.dense(matrix).reshape(-1, count).T
 
 
 def _offset(rows: Rows, center: Array) -> Array:
@@ -86,13 +65,13 @@ class _Evidence:
     """What the data say about sizes. Unit 0 is that of the cost."""
 
     def __init__(self, program: Program, center: Array, point: Array | None) -> None:
-        self.count, self.center, self.point, self.units = shared_columns(program), center, point, 1
+        self.center, self.point, self.units = center, point, 1
         self.matrices: list[Matrix] = []
         self.ties: list[tuple[Array, ...]] = []
         self.links = [np.zeros((0, 5))]
         self.costs: list[_Cost] = []
         self.limits: list[tuple[int, Array]] = []
-        self.forced = np.zeros(program.width // self.count, dtype=bool)
+        self.forced = np.zeros(program.width, dtype=bool)
         self.slopes, self.bends = np.zeros((2, len(self.forced)))
         for block in program.blocks:
             if block.is_sum:
@@ -112,9 +91,8 @@ class _Evidence:
         self.units = max(self.units, 1 + int(pair[0].max()))
 
     def _sum(self, block: Block) -> None:
-        sizes = per_column(block.rows.sizes, block.rows, self.count)
-        zeros = np.zeros(sizes.shape[0])
-        self.slopes += np.ones(len(zeros)) @ sizes
+        sizes, zeros = block.rows.sizes, np.zeros(1)
+        self.slopes += np.ones(1) @ sizes
         self._add(sizes, (zeros.astype(int),) * 2, zeros, zeros, zeros)
         for term in block.terms:
             weights = np.repeat(term.pull(np.ones(len(block.rows))), term.atom.width)
@@ -125,7 +103,7 @@ class _Evidence:
             if isinstance(term.atom, GeometricMean):
                 self._mean(term, np.zeros(1, dtype=int))
                 continue
-            if term.atom == SQUARE and self.count == 1 and not _offset(rows, self.center).any():
+            if term.atom == SQUARE and not _offset(rows, self.center).any():
                 # A quadratic form has many roots. All they share is the length of each column.
                 lengths = np.sqrt(mx.squares(rows.main).T @ weights)
                 self.bends += lengths**2
@@ -158,7 +136,6 @@ class _Evidence:
     def _cost(self, rows: Rows, weights: Array, degree: float | None, penalty: bool) -> None:
         """Rows of one cost share a unit, but for what their weights say."""
         values = np.ones(len(rows)) if degree is None else np.abs(_offset(rows, self.center))
-        values, weights = (mx.by_group(v, self.count)[:: self.count] for v in (values, weights))
         logs, unit = np.log2(mx.nonzero(weights)), self.units
         level = float(logs.mean())
         offsets = (level - logs) / degree if degree and degree >= 1 else np.zeros(len(logs))
@@ -220,7 +197,7 @@ class _Evidence:
             plain = column_scales(sizes, ties._replace(trust=_WEAK * ties.trust))
             if (negligible := self._negligible(sizes, ties, plain, SOLVER)).any():
                 scales = column_scales(sizes, ties._replace(trust=ties.trust * ~negligible))
-        return np.repeat(np.minimum(scales, self._affordable()), self.count)
+        return np.minimum(scales, self._affordable())
 
     def _negligible(self, sizes: Matrix, ties: Ties, scales: Array, share: float) -> Array:
         """The linear constraints whose constants are this small a share of one that forces a move.
@@ -271,18 +248,17 @@ def adds_up(program: Program, scaling: Scaling, point: Array) -> bool:
 
 
 def scale(program: Program, center: Array | None = None, point: Array | None = None) -> Scaling:
-    """The scaling of a `uniform` program, for moves away from `center`.
+    """The scaling of a program, for moves away from `center`.
 
     Each equation gets the size of its terms at `point`, if one is given.
     """
     if not program.blocks:
         return Scaling.none(program)
-    center = np.zeros(program.width) if center is None else center
+    program, center = program.expanded(), np.zeros(program.width) if center is None else center
     columns = _Evidence(program, center, point).columns()
 
     def largest(rows: Rows) -> Array:
-        sizes = mx.scale_columns(rows.absolute, columns[:: rows.columns])
-        return np.repeat(mx.row_maxima(sizes), rows.columns)
+        return mx.row_maxima(mx.scale_columns(rows.absolute, columns))
 
     def changes(term: Term) -> Array:
         """How much each group of a term changes over a move of one unit."""
@@ -323,7 +299,7 @@ def is_far(program: Program, x: Array, factor: float, scaling: Scaling | None = 
         np.any(rows.terms(x) > factor * (np.abs(rows.shift) + np.abs(rows.at(x))))
         for rows in program.all_rows()
     )
-    return cancels and mx.largest(x / (scaling or scale(uniform(program))).columns) > factor
+    return cancels and mx.largest(x / (scaling or scale(program)).columns) > factor
 
 
 def _row_units(block: Block, sizes: Array, offsets: Array) -> Array:

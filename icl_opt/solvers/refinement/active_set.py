@@ -228,7 +228,7 @@ class Refinement:
         best = self._checked(trial, x, y)
         if best[0] <= check.ROUNDING:
             return best
-        entries = sum(rows.main.size * rows.columns**2 for rows in program.all_rows())
+        entries = sum(rows.main.size for rows in program.all_rows())
         # A dense factorization shares out the rounding by itself.
         is_sparse = self._is_quadratic and not kkt.suits_dense(program.width, entries)
         if is_sparse and trial.move.farkas is None:

@@ -35,7 +35,6 @@ from icl_opt.solvers.reductions.scaling import (
     is_far,
     is_large_and_sparse,
     scale,
-    uniform,
     variation,
 )
 from icl_opt.solvers.regions.duals import duals_of
@@ -54,7 +53,7 @@ from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SU
 
 def minimizers(problem: Problem) -> Optimum:
     region, program = problem.region, with_step(problem.program, problem.region.steps + 1)
-    joined = region.program.joined(_narrowed(region, program).unshared())
+    joined = region.program.joined(_narrowed(region, program))
     if isinstance(region, Outline) and not region.is_met:
         joined = replace(joined, constrained=True)
     return decided(_Route(problem, joined).run, region, program.doubts)
@@ -75,7 +74,7 @@ class _Route:
     """The work on one program, which a close call repeats at other levels of the judge."""
 
     def __init__(self, problem: Problem, joined: Program) -> None:
-        self.region, self.solver, self.joined = problem.region, problem.solver, uniform(joined)
+        self.region, self.solver, self.joined = problem.region, problem.solver, joined.expanded()
         self.step = self.region.steps + 1
         self._is_last = problem.is_last or bool(self.region.doubts + problem.program.doubts)
         self._solution: Solution | None = None
@@ -99,7 +98,7 @@ class _Route:
                 )
         except Unrefined as error:
             with counted():
-                claim = near_optimum(uniform(program), error.guesses, start, self.solver)
+                claim = near_optimum(program, error.guesses, start, self.solver)
             return self._sublevel(program, claim, error, judge)
         solution = with_drift(self._solution, judge.level)
         try:
@@ -110,7 +109,7 @@ class _Route:
         except SolverError as error:
             x, cost = solution.point, scale(solution.program, solution.point).cost
             gap = SUBLEVEL * min(cost, cost_range(program, x)) + CONFLICT * solution.cost_noise
-            return self._sublevel(uniform(program), Approximation(x, gap, solution), error, judge)
+            return self._sublevel(program, Approximation(x, gap, solution), error, judge)
 
     def _certified(
         self,

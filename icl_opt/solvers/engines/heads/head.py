@@ -17,7 +17,7 @@ _BOUNDS = 200
 # Up to this many rows of unknowns, their Gram matrix is cheap to factor.
 _FEATURES = 5000
 # With fewer unknowns than this, a smooth program's whole Hessian is as cheap.
-_UNKNOWNS = 1000
+_UNKNOWNS = 200
 # With fewer entries of data than this, times the columns, so are the general stages for bounds.
 _ENTRIES = 200_000
 

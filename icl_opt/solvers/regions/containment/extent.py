@@ -9,20 +9,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from icl_opt.atoms import SQUARE
 from icl_opt.certificates import check
+from icl_opt.certificates.identity import not_among
 from icl_opt.certificates.solution import Anchor
 from icl_opt.deadline import time_left
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows, stack_rows
-from icl_opt.program import Block, Constraints, Program, Term, plain_sum
+from icl_opt.program import Block, Program, Term, plain_sum
 from icl_opt.solvers.one_minimizer import solve
 from icl_opt.solvers.regions.containment.hulls import Hull, OrthogonalHull, RowHull
 from icl_opt.solvers.regions.ranges import least_values
@@ -86,7 +86,8 @@ class Extent:
             return
         rows = rows.expanded().take(moving)
         rows = stack_rows([rows, rows.negated()]) if block.is_equality else rows
-        rows, start = rows.take(np.flatnonzero(~self._has(rows))), 0
+        new = not_among([Block.inequalities(rows)], self.program.blocks)
+        rows, start = new[0].rows if new else rows.take(np.arange(0)), 0
         while start < len(rows):  # most sets that differ do so in many rows
             yield from self._furthest(rows.take(np.arange(start, min(8 * start + 8, len(rows)))))
             start = 8 * start + 8
@@ -169,28 +170,10 @@ class Extent:
         found = solve(program, self._solver, start, for_face=False, feasible=True)
         return found.anchor
 
-    def _has(self, rows: Rows) -> Array:
-        """Which of the rows the region has among its own inequalities, or tighter."""
-        return np.array([shift <= self._own.get(key, -np.inf) for key, shift in _keyed(rows)])
-
-    @cached_property
-    def _own(self) -> dict[bytes, float]:
-        return dict(sorted(_keyed(Constraints.of(self.program).inequalities.expanded())))
-
 
 def slope_noise(rows: Rows, moves: Anchor) -> Array:
     """The noise in the slopes of rows along random directions."""
     return mx.rms(rows.linear(moves.errors)) + EPS * mx.rms(rows.terms(moves.x))
-
-
-def _keyed(rows: Rows) -> Iterator[tuple[bytes, float]]:
-    """Each row's slopes as a key, and its shift, both divided by its largest slope."""
-    matrix = mx.without_zeros(mx.sparse(rows.main)).sorted_indices()
-    maxima, ends = mx.nonzero(mx.row_maxima(abs(matrix))), matrix.indptr
-    for start, end, largest, shift in zip(ends[:-1], ends[1:], maxima, rows.shift, strict=True):
-        places = matrix.indices[start:end].astype(np.int64)
-        slopes = matrix.data[start:end] / largest
-        yield places.tobytes() + slopes.tobytes(), shift / largest
 
 
 def _units(program: Program) -> Array:
