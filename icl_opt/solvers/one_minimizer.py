@@ -28,7 +28,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.engines import backend, newton
 from icl_opt.solvers.engines.effort import afford, set_price
-from icl_opt.solvers.engines.least_distance import nonnegative_guess, proximal_guess
+from icl_opt.solvers.engines.least_distance import nonnegative_guess
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.plan import Attempt, attempts
 from icl_opt.solvers.reductions import presolve
@@ -279,11 +279,6 @@ def _guesses(
     if attempt.method == "nonnegative":
         with suppress(np.linalg.LinAlgError):
             yield nonnegative_guess(program), True
-        return
-    if attempt.method == "proximal":
-        with suppress(np.linalg.LinAlgError):
-            if (found := proximal_guess(program, origin)) is not None:
-                yield found, True
         return
     if attempt.form in ("declared", "backup"):
         model = presolve.Model(program, program, origin)

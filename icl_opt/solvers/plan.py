@@ -13,7 +13,7 @@ from icl_opt.solvers.engines import backend
 from icl_opt.solvers.engines.least_distance import is_nonnegative_fit
 from icl_opt.solvers.reductions import presolve
 from icl_opt.solvers.reductions.presolve import has_large_matrices
-from icl_opt.solvers.reductions.scaling import MANY, is_large_and_sparse
+from icl_opt.solvers.reductions.scaling import is_large_and_sparse
 from icl_opt.tolerances import SOLVER, SUBLEVEL
 
 # Beyond this many unknowns, a dense Hessian for every change of the active set is too slow.
@@ -26,8 +26,8 @@ class Attempt(NamedTuple):
     """One way to a guess.
 
     Attributes:
-        method: "start" for the point given, "proximal" for a step from it, "nonnegative",
-            "simplex", "newton", or the name of a CVXPY solver.
+        method: "start" for the point given, "nonnegative", "simplex", "newton", or the name of a
+            CVXPY solver.
         form: "scaled" around the origin; "sized", which is that again if its guess has changed
             the scaling; "centered" on the best point so far, and scaled for the moves from there;
             "reduced" as well, to the null space of the equations; "declared", in the units given;
@@ -43,7 +43,7 @@ class Attempt(NamedTuple):
     @property
     def is_local(self) -> bool:
         """Whether its guess stays near the start, and so says nothing of where a solver ends."""
-        return self.method in ("start", "proximal")
+        return self.method == "start"
 
 
 def attempts(
@@ -74,11 +74,9 @@ def attempts(
     many = 3 * min(width, presolve.DENSE) + 25
     plain = Attempt(conic[0], "declared", accuracy=SUBLEVEL)
     is_graded = near and inside and _is_graded(program)
-    is_strict = near and not (direct or is_graded) and bool(program.terms)
     is_small_qp = quadratic and not program.is_linear and width <= presolve.DENSE
     table = [
         (Attempt("nonnegative", "scaled"), is_small_qp and is_nonnegative_fit(program)),
-        (Attempt("proximal", "scaled", 6), is_strict and width <= MANY),
         (Attempt("start", "scaled", many if is_graded else 6), direct or (near and not is_large)),
         (Attempt(methods[0], "scaled"), True),
         (Attempt(methods[0], "sized"), is_large),

@@ -6,9 +6,7 @@ from icl_opt.solvers.engines.least_distance import (
     is_nonnegative_fit,
     least_distance,
     nonnegative_guess,
-    proximal_guess,
 )
-from icl_opt.solvers.faces.feasibility import quick_point
 from tests.solvers.build import array, at_most, equal, program, squares
 
 
@@ -25,12 +23,6 @@ def test_a_heavy_unknown_moves_less():
     assert_allclose(found.x, [4, 1])
 
 
-@pytest.mark.parametrize(("top", "is_empty"), [(0.5, True), (1.5, False)])
-def test_a_box_that_cannot_reach_a_plane_seems_empty(top, is_empty):
-    found = quick_point(program(equal([[1, 1]], 2), at_most(np.eye(2), top)), np.zeros(2))
-    assert found is None if is_empty else np.allclose(found, 1)
-
-
 def test_a_fit_under_bounds_and_their_multipliers():
     """(x₀ − 3)² + (x₁ + 2)² + (x₂ − x₀)², with 2x₀ ≤ 2 and x₁ ≥ −5, and x₂ free."""
     fit = squares([[1, 0, 0], [0, 1, 0], [-1, 0, 1]], [3, -2, 0])
@@ -41,15 +33,6 @@ def test_a_fit_under_bounds_and_their_multipliers():
     assert is_nonnegative_fit(bounded)
     for other in (at_most([[1, 1, 0]], 1), at_most([[1, 0, 0], [-1, 0, 0]], 1), equal([[1, 0, 0]])):
         assert not is_nonnegative_fit(program(fit, other))
-
-
-def test_the_proximal_point_shows_the_bounds_that_stop_a_singular_fit():
-    """x₀ − x₁ cannot reach 5 in the unit box, and x₂ has no reason to move."""
-    box = at_most(np.vstack([np.eye(3), -np.eye(3)]), 1)
-    x, (_, y), held = proximal_guess(program(squares([[1, -1, 0]], 5), box), np.zeros(3))
-    assert_allclose(x, [1, -1, 0], atol=1e-12)
-    assert_allclose(y, [6, 0, 0, 0, 6, 0], atol=1e-3)
-    assert_array_equal(np.flatnonzero(held[1]), [0, 4])
 
 
 def test_nearly_dependent_rows_are_left_to_another_method():

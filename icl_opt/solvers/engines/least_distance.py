@@ -11,17 +11,13 @@ import scipy.linalg as la
 
 from icl_opt.atoms import SQUARE
 from icl_opt.certificates import check
-from icl_opt.certificates.state import Guess, State
+from icl_opt.certificates.state import Guess
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import solve_upper
-from icl_opt.geometry.rows import Rows, stack_rows
+from icl_opt.geometry.rows import stack_rows
 from icl_opt.program import Constraints, Program
-from icl_opt.solvers.kkt import Hessian
 from icl_opt.tolerances import BALANCED, CANCELLED, SOLVER
-
-# The weight of the proximal term, beside the largest curvature.
-_PROXIMAL = 1e-4
 
 
 def _plain(shares: Array) -> Array:
@@ -81,30 +77,6 @@ def _guess(program: Program, x: Array, z: Array, y: Array, is_held: Array) -> Gu
     on_bounds, held = (program.by_block(v, lambda block: block.is_inequality) for v in (y, is_held))
     parts = zip(Guess.at(program).ys, on_equations, on_bounds, strict=True)
     return Guess(x, [first + second + third for first, second, third in parts], held)
-
-
-def proximal_guess(program: Program, start: Array) -> Guess | None:
-    """The proximal point of a scaled quadratic program, whose active set is nearly the optimal one.
-
-    In the coordinates of its Hessian's root, that point is the nearest to the free minimizer.
-
-    Raises:
-        LinAlgError: As `least_distance` does.
-    """
-    state, (_, ys, _) = State(program, start), Guess.at(program, start)
-    matrix = Hessian(state.curvatures(ys), len(start)).matrix()
-    matrix = matrix + _PROXIMAL * mx.largest(matrix) * np.eye(len(start))
-    inverse = la.lapack.dtrtri(la.cholesky(matrix, check_finite=False))[0]
-    rules = program.rules
-    rules = rules.with_rows(lambda rows: Rows.declared(rows.main @ inverse, rows.at(start)))
-    found = least_distance(rules, -state.gradient(ys) @ inverse, np.ones(len(start)))
-    if found is None or found.held is None:
-        return None
-    held = [np.zeros(len(y), dtype=bool) for y in ys]
-    places = [place for place, block in enumerate(program.blocks) if block.atom.is_constraint]
-    for place, y, mask in zip(places, found.ys, found.held, strict=True):
-        ys[place], held[place] = y, mask
-    return Guess(start + inverse @ found.x, ys, held)
 
 
 def is_nonnegative_fit(program: Program) -> bool:

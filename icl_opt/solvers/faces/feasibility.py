@@ -23,9 +23,7 @@ from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Constraints, Program, plain_sum
 from icl_opt.solvers.engines.backend import by_cvxpy, candidates
 from icl_opt.solvers.engines.dual_active_set import SMALL, nearest_guess
-from icl_opt.solvers.engines.least_distance import least_distance
 from icl_opt.solvers.one_minimizer import refined_from, solve
-from icl_opt.solvers.reductions.presolve import DENSE
 from icl_opt.solvers.reductions.scaling import RANGE, is_large_and_sparse, scale
 from icl_opt.tolerances import FEASIBILITY, NONZERO, SUBLEVEL
 
@@ -81,23 +79,6 @@ def central_guess(program: Program, start: Array | None) -> Array | None:
         found = by_cvxpy(scaling.apply(rules), candidates(None)[0], SUBLEVEL)
         if found is not None:
             return scaling.columns * found.x
-    return start
-
-
-def quick_point(linear: Program, start: Array) -> Array | None:
-    """A point near `start` that meets linear constraints, if a quick guess finds one, and else
-    `start`. `None` if they seem to have no point, which proves nothing."""
-    linear = linear.expanded()
-    if linear.width > DENSE or check.infeasibility(linear, start) <= check.ROUNDING:
-        return start
-    scaling = scale(linear)
-    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-        units = scaling.columns
-        found = least_distance(scaling.apply(linear), start / units, np.ones(len(units)))
-        if found is None:
-            return None
-        if check.infeasibility(linear, units * found.x) <= check.ROUNDING:
-            return units * found.x
     return start
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from icl_opt.atoms import SQUARE, Kink, LogSumExp
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.matrices import Array
 from icl_opt.program import Block, Program, Term
 
 # More bounds than this are no few.
@@ -74,17 +73,9 @@ class Part:
         return bool(np.all(weights == weights[:, :1]))
 
     @cached_property
-    def quadratic(self) -> tuple[Matrix, Array, float]:
-        """For such squares, their Hessian on one column, and their gradient and value at 0."""
-        weights, rows = self.users[0][1], self.rows
-        root = mx.scale_rows(np.sqrt(2 * weights[:: rows.columns]), rows.main)
-        return root.T @ root, rows.adjoint(2 * weights * rows.shift), weights @ rows.shift**2
-
-    @cached_property
-    def single(self) -> tuple[Matrix, Array]:
-        """The rows in single precision, each column in its own unit; and those units."""
-        units = mx.nonzero(mx.column_norms(self.rows.main))
-        return mx.scale_columns(self.rows.main, 1 / units).astype(np.float32), units
+    def hessian(self) -> Array:
+        """For such squares, that on one column."""
+        return self.gram(2 * self.users[0][1][:: self.rows.columns])
 
     def gram(self, weights: Array) -> Array:
         root = mx.scale_rows(np.sqrt(weights), self.rows.main)
@@ -119,35 +110,16 @@ class Head:
 
 
 class Point:
-    """A head at x.
+    """A head at x, with the arguments `zs` of its terms."""
 
-    Args:
-        is_rough: Whether squares are evaluated through their Gram matrices. That takes one small
-            product in place of two large ones, and loses digits where the residuals are small.
-        zs: The arguments of the other terms, if they are known.
-    """
-
-    def __init__(
-        self, head: Head, x: Array, is_rough: bool, zs: dict[Part, Array] | None = None
-    ) -> None:
-        self.head, self.x, self.is_rough = head, x, is_rough
-        self._squares = [part for part in head.parts if is_rough and part.is_square]
-        self.zs = zs or {p: p.rows.at(x) for p in head.parts if not (is_rough and p.is_square)}
-
-    @cached_property
-    def _quadratics(self) -> tuple[Array, Array]:
-        """The values and the gradients of the linear parts, with the squares if it is rough."""
-        values, gradients = self.head.linear @ self.x + self.head.constants, self.head.linear.copy()
-        for part in self._squares:
-            (hessian, slope, value), place = part.quadratic, part.users[0][0]
-            pull = (hessian @ self.x.reshape(-1, self.head.columns)).ravel()
-            values[place] += value + (slope + pull / 2) @ self.x
-            gradients[place] += slope + pull
-        return values, gradients
+    def __init__(self, head: Head, x: Array) -> None:
+        self.head, self.x = head, x
+        self.zs = {part: part.rows.at(x) for part in head.parts}
+        self.slopes = {part: part.atom.gradient(z) for part, z in self.zs.items()}
 
     @cached_property
     def values(self) -> Array:
-        values = self._quadratics[0].copy()
+        values = self.head.linear @ self.x + self.head.constants
         for part, z in self.zs.items():
             own = part.atom.value(z)
             for place, weights in part.users:
@@ -155,29 +127,10 @@ class Point:
         return values
 
     @cached_property
-    def slopes(self) -> dict[Part, Array]:
-        return {part: part.atom.gradient(z) for part, z in self.zs.items()}
-
-    def _weighted(self) -> Iterator[tuple[Part, int, Array]]:
-        for part, slopes in self.slopes.items():
-            for place, weights in part.users:
-                yield part, place, slopes * weights.repeat(part.atom.width)
-
-    @cached_property
     def gradients(self) -> Array:
         """That of each function, as a row."""
-        gradients = self._quadratics[1].copy()
-        for part, place, slopes in self._weighted():
-            gradients[place] += part.rows.adjoint(slopes)
+        gradients = self.head.linear.copy()
+        for part, slopes in self.slopes.items():
+            for place, weights in part.users:
+                gradients[place] += part.rows.adjoint(slopes * weights.repeat(part.atom.width))
         return gradients
-
-    def rates(self, dx: Array, dzs: dict[Part, Array]) -> Array:
-        """The slope of each function along dx, which changes the arguments by `dzs`."""
-        rates = self._quadratics[1] @ dx
-        for part, place, slopes in self._weighted():
-            rates[place] += slopes @ dzs[part]
-        return rates
-
-    def moved(self, dx: Array, dzs: dict[Part, Array], length: float) -> Point:
-        zs = {part: z + length * dzs[part] for part, z in self.zs.items()}
-        return Point(self.head, self.x + length * dx, self.is_rough, zs)

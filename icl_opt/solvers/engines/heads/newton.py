@@ -1,15 +1,14 @@
 """Newton's method with conjugate gradients for a head, and the method of multipliers on top.
 
-The iteration has three phases. It minimizes the Lagrangian for fixed multipliers; then an augmented
-Lagrangian, in which the bounds are penalties; and once the active bounds are known, it holds them,
-and their multipliers are part of Newton's step.
+It minimizes an augmented Lagrangian, in which the bounds are penalties. Once the active bounds are
+known, it holds them, and their multipliers are part of Newton's step.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.solvers.engines.heads.blocks import Blocks
 from icl_opt.solvers.engines.heads.curvature import Curvature
-from icl_opt.solvers.engines.heads.head import Head, Part, Point
+from icl_opt.solvers.engines.heads.head import Head, Point
 from icl_opt.solvers.engines.heads.system import BoundedSystem
 from icl_opt.solvers.engines.line_search import step_length
 from icl_opt.tolerances import EPS
@@ -34,12 +33,6 @@ _NEAR = 0.3
 _SLOW = 12
 # The multipliers have grown this much when it is time to ask whether the bounds can be met.
 _GROWN = 30.0
-# A damped step on the dual changes no multiplier by more than this factor; so many may be taken.
-_TRUST, _DAMPED = 6.0, 6
-
-
-class Phase(Enum):
-    FIXED, AUGMENTED, HELD = range(3)
 
 
 class Answer(NamedTuple):
@@ -64,7 +57,6 @@ class Direction(NamedTuple):
     """Newton's step.
 
     Attributes:
-        dzs: How it changes the arguments of the terms.
         size: Its squared length in the Hessian's norm.
         reach: The most that it changes an argument that has no unit.
     """
@@ -72,7 +64,6 @@ class Direction(NamedTuple):
     system: BoundedSystem
     dx: Array
     dy: Array
-    dzs: dict[Part, Array]
     size: float
     reach: float
 
@@ -82,16 +73,20 @@ class Iteration:
 
     Args:
         start: An answer for a head that is nearly the same.
+
+    Attributes:
+        is_held: Whether the active bounds are held, and are no penalties.
     """
 
     def __init__(self, head: Head, is_margin: bool = False, start: Answer | None = None) -> None:
-        self.head, self.is_margin, self.phase = head, is_margin, Phase.FIXED
-        self.point = Point(head, start.point.x if start else np.zeros(head.program.size), True)
+        self.head, self.is_margin, self.is_held = head, is_margin, False
+        self.point = Point(head, start.point.x if start else np.zeros(head.program.size))
         self.y = start.y.copy() if start else _first_multipliers(self.point, is_margin)
-        self._first, self._last, self._softness = self.y, self.y, np.full(head.count, np.inf)
+        self._first = self._last = self.y
+        self._softness = _softness(self.point, self.y, is_margin)
         self._scale, self._best, self._stalls = start.scale if start else 0.0, np.inf, 0
         self._blocks: Blocks | bool = False
-        self._damped, self._has_grown = 0, False
+        self._growth = 1.0
 
     def __iter__(self) -> Iterator[Answer]:
         """The answers "growing" and "flat", at most once each, and then the last one."""
@@ -101,7 +96,7 @@ class Iteration:
             if not np.isfinite((step := self.direction()).size):
                 break
             status = self.advance(step)
-            if self._has_grown and "growing" not in told:
+            if self._growth > _GROWN and "growing" not in told:
                 told.add("growing")
                 yield self._answer("growing")
             if status == "optimal":
@@ -118,59 +113,49 @@ class Iteration:
         return Answer(status, self.point, self.y, self._blocks, self._scale)
 
     def direction(self) -> Direction:
-        """Newton's step for the phase, solved the more exactly the nearer the end is."""
-        point, phase, y = self.point, self.phase, self.y
-        pulled = (
-            _pulled(y, point, self._softness, self.is_margin) if phase is Phase.AUGMENTED else y
-        )
-        active = (np.arange(len(y)) > 0) & (pulled > 0) & (phase is not Phase.FIXED)
+        """Newton's step, solved the more exactly the nearer the end is."""
+        point, is_held = self.point, self.is_held
+        y = self.y if is_held else self._pulled(point)
         progress = min(self._best / self._scale, 1.0) if self._scale else 1.0
-        is_level, damping = self.is_margin and phase is not Phase.FIXED, max(1e-3 * progress, EPS)
-        system = BoundedSystem(point, pulled, active, damping, is_level, self._blocks)
-        misses = point.values * (phase is Phase.HELD)
-        softness = self._softness if phase is Phase.AUGMENTED else 0 * y
+        active, damping = (np.arange(len(y)) > 0) & (y > 0), max(1e-3 * progress, EPS)
+        system = BoundedSystem(point, y, active, damping, self.is_margin, self._blocks)
+        misses, softness = (point.values, 0 * y) if is_held else (0 * y, self._softness)
         share = float(np.clip(progress**0.25, 1e-3, 0.3) if progress > EPS else 1e-2)
-        dx, dy, _ = system.step(pulled @ point.gradients, misses, softness, share)
-        dzs = {part: part.rows.linear(dx) for part in point.zs}
-        reach = max((mx.largest(dz) for p, dz in dzs.items() if p.atom.degree is None), default=0.0)
+        dx, dy, _ = system.step(y @ point.gradients, misses, softness, share)
+        moves = [mx.largest(p.rows.linear(dx)) for p in point.zs if p.atom.degree is None]
         size = float(dx @ system.hessian.times(dx[:, None])[:, 0])
-        return Direction(system, dx, dy, dzs, size, reach)
+        return Direction(system, dx, dy, size, max(moves, default=0.0))
+
+    def _pulled(self, point: Point) -> Array:
+        """The multipliers that the penalties give. A margin's soft ones lie on the simplex."""
+        if len(self.y) == 1:
+            return self.y
+        values = np.nan_to_num(point.values[1:], nan=1 / EPS, posinf=1 / EPS)
+        pulls = self.y[1:] + values / self._softness[1:]
+        if self.is_margin:
+            soft = pulls[self.head.hard :]
+            soft -= np.max((np.cumsum(np.sort(soft)[::-1]) - 1) / np.arange(1, len(soft) + 1))
+        return np.append(self.y[0], np.maximum(pulls, 0))
 
     def advance(self, step: Direction) -> str:
-        """Take a step and choose the next phase. The result is a status; "stuck" if that is both
-        flat and failed; or empty."""
+        """Take a step, and give a status; "stuck" if that is both flat and failed; or none."""
         self._scale = self._scale or step.size
         self._blocks = self._preconditioner(step)
-        is_rough = self.point.is_rough and step.size > EPS**0.75 * self._scale and self._stalls < 2
-        if self.phase is Phase.HELD:
-            length = 1.0
-            if not self.take_whole(step, is_rough):
-                return ""
-        else:
-            length = self.line_search(step)
-            self.point = Point(self.head, self.point.x + length * step.dx, is_rough)
+        if self.is_held and not self.take_whole(step):
+            return ""
+        length = 1.0 if self.is_held else self.line_search(step)
         if step.size < self._best / 2:
             self._stalls, self._best = 0, step.size
         else:
-            self._stalls += step.reach < _NEAR or self.phase is Phase.HELD
-        if self.phase is Phase.HELD or self.head.count == 1:
+            self._stalls += step.reach < _NEAR or self.is_held
+        if self.is_held or self.head.count == 1:
             return self.convergence(step)
-        if self.phase is Phase.AUGMENTED:
-            return self.update_multipliers(step, length)
-        if step.size < 1e-2 * self._scale or not step.reach:
-            # Where each step solves the Lagrangian, Newton's method on the dual is worth a try.
-            self.phase, self._best = Phase.HELD, self._scale
-            if step.system.hessian.is_iterative:
-                self.phase, self._softness = (
-                    Phase.AUGMENTED,
-                    _softness(self.point, self.y, self.is_margin),
-                )
-        return ""
+        return self.update_multipliers(step, length)
 
     def _preconditioner(self, step: Direction) -> Blocks | bool:
         """The one to go on with; or, for a new one, whether it has a block for each column."""
         hessian = step.system.hessian
-        is_last_phase = self.phase is Phase.HELD or self.head.count == 1
+        is_last_phase = self.is_held or self.head.count == 1
         blocks, is_slow = hessian.blocks, hessian.products > _SLOW
         if is_slow and not blocks.is_apart:
             return True
@@ -180,70 +165,46 @@ class Iteration:
         return blocks.is_apart if is_stale or not (hessian.is_iterative or is_still) else blocks
 
     def line_search(self, step: Direction) -> float:
-        """The step is exact for squares; and a slope below the rounding cannot guide a search."""
-        is_fixed = self.phase is Phase.FIXED
-        if (is_fixed and not step.dzs) or step.size < EPS * self._scale:
-            return 1.0
+        """Go as far as the augmented Lagrangian falls, unless its slope is below the rounding."""
+        start = self.point
+        at = lru_cache(1)(lambda t: Point(self.head, start.x + t * step.dx) if t else start)
 
         def slope_at(length: float) -> float:
-            at = self.point.moved(step.dx, step.dzs, length) if length else self.point
-            y = self.y if is_fixed else _pulled(self.y, at, self._softness, self.is_margin)
-            return float(y @ at.rates(step.dx, step.dzs))
+            return float(self._pulled(at(length)) @ at(length).gradients @ step.dx)
 
-        return step_length(slope_at, first) if (first := slope_at(0.0)) < 0 else 1.0
+        is_plain = step.size >= EPS * self._scale and (first := slope_at(0.0)) < 0
+        self.point = at(length := step_length(slope_at, first) if is_plain else 1.0)
+        return length
 
-    def take_whole(self, step: Direction, is_rough: bool) -> bool:
-        """Move the point and the multipliers, or else go back to an earlier phase."""
-        y, moved = self.y.copy(), Point(self.head, self.point.x + step.dx, is_rough)
+    def take_whole(self, step: Direction) -> bool:
+        """Move the point and the multipliers, or else go back to penalties, and stiffer ones."""
+        y, moved = self.y.copy(), Point(self.head, self.point.x + step.dx)
         y[step.system.active] += step.dy
-        is_far = np.any(y < 0) or np.any(y > _GROWN * self._last)
-        if (
-            is_far
-            and self._damped < _DAMPED
-            and not (step.system.hessian.is_iterative or self.is_margin)
-        ):
-            damped = np.clip(y, self.y / _TRUST, self.y * _TRUST)
-            # A multiplier that has shrunk this often belongs to a bound that does not bind.
-            damped[(y < 0) & (damped < self._first / _TRUST**3)] = 0.0
-            self.phase, self._damped = Phase.FIXED, self._damped + 1
-            self._set_multipliers(damped)
-            return False
-        if (
-            is_far
-            or step.reach > 10 * _NEAR
-            or self._stalls > 2
-            or _is_broken(moved, y, self.is_margin)
-        ):
-            if self._softness[1] == np.inf:
-                self._softness = _softness(self.point, self.y, self.is_margin)
-            self.phase, self._softness, self._stalls = Phase.AUGMENTED, self._softness / 3, 0
+        is_far = np.any(y < 0) or np.any(y > _GROWN * self._last) or step.reach > 10 * _NEAR
+        if is_far or self._stalls > 2 or _is_broken(moved, y, self.is_margin):
+            self.is_held, self._softness, self._stalls = False, self._softness / 3, 0
             return False
         self.point, self.y = moved, y
         return True
 
-    def _set_multipliers(self, y: Array) -> float:
-        """Take them, and tell by how much they have grown since the start."""
-        self.y = self._last = y
-        growth = float(np.mean(y[1:] / mx.nonzero(self._first[1:])))
-        self._has_grown |= growth > _GROWN
-        return growth
-
     def update_multipliers(self, step: Direction, length: float) -> str:
         """A step of the method of multipliers, once the augmented Lagrangian is nearly least."""
-        old, y = self.y, _pulled(self.y, self.point, self._softness, self.is_margin)
+        old, y = self.y, self._pulled(self.point)
         gap = float(np.sum(self._softness[1:] * (y - old)[1:] ** 2))
         if step.size > max(gap, EPS * self._scale) or length <= 0.3:
             return "failed" if step.reach > _NEAR and step.size < EPS**0.5 * self._scale else ""
         if np.array_equal(y > 0, old > 0) and np.all(np.abs(y - old) <= 0.05 * y):
-            self.phase = Phase.HELD
+            self.is_held = True
         else:  # the Lagrangian curves more as the multipliers grow, and the penalties keep pace
             self._softness = _softness(self.point, y, self.is_margin)
         self._best, self._stalls = max(step.size, gap), 0
+        self.y = self._last = y
+        self._growth = float(np.mean(y[1:] / mx.nonzero(self._first[1:])))
         # Beyond that growth, the cost is lost in the rounding of the bounds.
-        return "failed" if self._set_multipliers(y) > 1 / EPS else ""
+        return "failed" if self._growth > 1 / EPS else ""
 
     def convergence(self, step: Direction) -> str:
-        if step.size <= EPS * self._scale and not self.point.is_rough:
+        if step.size <= EPS * self._scale:
             for point in _cleaned(self.point, step.dx):
                 if _residual(point, self.y, self.is_margin) <= check.ROUNDING:
                     self.point = point
@@ -268,6 +229,8 @@ def _first_multipliers(point: Point, is_margin: bool) -> Array:
 
 def _softness(point: Point, y: Array, is_margin: bool) -> Array:
     """The reciprocals of penalties that curve a few times more than the Lagrangian does."""
+    if len(y) == 1:
+        return np.full(1, np.inf)
     coupling = BoundedSystem(point, y, np.arange(len(y)) > 0, 1e-3, False).coupling.diagonal()
     if is_margin:
         is_soft = point.head.is_soft[1:]
@@ -280,7 +243,7 @@ def _cleaned(point: Point, dx: Array) -> Iterator[Point]:
     yield point
     x = mx.chopped(point.x, mx.by_group(np.abs(dx), point.head.columns))
     if not np.array_equal(x, point.x):
-        yield Point(point.head, x, False)
+        yield Point(point.head, x)
 
 
 def _residual(point: Point, y: Array, is_margin: bool) -> float:
@@ -301,12 +264,3 @@ def _is_broken(point: Point, y: Array, is_margin: bool) -> bool:
         np.any(values[kind & ~is_held] > values[kind & is_held].max(initial=least))
         for kind, least in ((is_level, -np.inf), (~is_level, 0.0))
     )
-
-
-def _pulled(y: Array, point: Point, softness: Array, is_margin: bool) -> Array:
-    """The multipliers that the penalties give. A margin projects the soft ones onto the simplex."""
-    pulls = y[1:] + np.nan_to_num(point.values[1:], nan=1 / EPS, posinf=1 / EPS) / softness[1:]
-    if is_margin:
-        soft = pulls[point.head.hard :]
-        soft -= np.max((np.cumsum(np.sort(soft)[::-1]) - 1) / np.arange(1, len(soft) + 1))
-    return np.append(y[0], np.maximum(pulls, 0))
