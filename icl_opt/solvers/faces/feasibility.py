@@ -23,6 +23,7 @@ from icl_opt.geometry.rows import Pick, Rows
 from icl_opt.program import Block, Constraints, Program, plain_sum
 from icl_opt.solvers.engines.backend import by_cvxpy, candidates
 from icl_opt.solvers.engines.dual_active_set import SMALL, nearest_guess
+from icl_opt.solvers.engines.least_distance import least_distance
 from icl_opt.solvers.one_minimizer import refined_from, solve
 from icl_opt.solvers.reductions.scaling import RANGE, is_large_and_sparse, scale
 from icl_opt.tolerances import FEASIBILITY, NONZERO, SUBLEVEL
@@ -80,6 +81,15 @@ def central_guess(program: Program, start: Array | None) -> Array | None:
         if found is not None:
             return scaling.columns * found.x
     return start
+
+
+def seems_empty(linear: Program, start: Array) -> bool:
+    """Whether a quick guess finds that linear constraints have no point, which proves nothing."""
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        scaling = scale(linear := linear.expanded())
+        units = scaling.columns
+        return least_distance(scaling.apply(linear), start / units, np.ones(len(units))) is None
+    return False
 
 
 def _nearest_feasible(linear: Program, start: Array) -> Solution | None:

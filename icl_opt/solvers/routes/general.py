@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from icl_opt.atoms import SQUARE
 from icl_opt.certificates import check
 from icl_opt.certificates.elimination import simplified
 from icl_opt.certificates.records import Approximation, FaceCertificate
@@ -23,16 +24,15 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.program import Constraints, Program
 from icl_opt.solvers.engines.effort import counted, set_price
 from icl_opt.solvers.engines.heads.head import suits
+from icl_opt.solvers.faces.feasibility import feasible_point, seems_empty
 from icl_opt.solvers.faces.interior import relative_interior
 from icl_opt.solvers.faces.sensitivity import with_drift
 from icl_opt.solvers.faces.sublevel import Unchecked, near_optimum, sublevel_set
 from icl_opt.solvers.faces.tidy import described, face_of
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import Unrefined
-from icl_opt.solvers.reductions.scaling import (
-    scale,
-    variation,
-)
+from icl_opt.solvers.reductions.presolve import DENSE
+from icl_opt.solvers.reductions.scaling import is_far, is_large_and_sparse, scale, variation
 from icl_opt.solvers.regions.duals import duals_of
 from icl_opt.solvers.regions.operations import (
     decided,
@@ -44,7 +44,7 @@ from icl_opt.solvers.regions.operations import (
 from icl_opt.solvers.regions.origins import keys_in, with_step
 from icl_opt.solvers.regions.preparation import Prepared, prepared
 from icl_opt.solvers.regions.region import Optimum, Outline, Problem, Region, RowRegion
-from icl_opt.tolerances import CONFLICT, EPS, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
+from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
 
 def minimizers(problem: Problem) -> Optimum:
@@ -138,7 +138,8 @@ class _Route:
     def _without_inequalities(self, ready: Prepared, judge: Judge) -> Optimum | None:
         """The minimizers, if the inequalities admit some that the cost has without them.
 
-        Their multipliers are then 0. Newton's method would be slow on a curved one that is tight.
+        Their multipliers are then 0. Newton's method would be slow on a curved one that is tight,
+        and a solver would square the condition number of a sum of squares.
         """
         program, trial = ready.program, judge.copy()
         if not _may_ignore_inequalities(program):
@@ -154,6 +155,12 @@ class _Route:
                 program.with_blocks(b for b in program.constraints if not b.is_equality)
             )
             start = anchor if check.infeasibility(face, anchor.x) <= check.ROUNDING else anchor.x
+            if start is not anchor and face.is_linear:
+                if face.width <= DENSE and seems_empty(face, anchor.x):
+                    return None
+                start = feasible_point(face, anchor.x, self.solver)
+                if is_far(face, start.x, FAR_OUT**2):
+                    return None
             found = self._certified(ready, solution, face, start, trial)
             return found if found.verdict and found.verdict.reasons == judge.verdict() else None
         return None
@@ -190,4 +197,9 @@ def _may_ignore_inequalities(program: Program) -> bool:
     costs = program.with_blocks(program.costs)
     if not costs.terms or not costs.is_smooth or costs.used()[program.size :].any():
         return False
-    return any(block.is_curved for block in program.blocks) and not costs.is_restricted
+    if all(b.is_equality for b in program.constraints) or costs.is_restricted:
+        return False
+    if any(block.is_curved for block in program.blocks):
+        return True
+    squares = all(t.atom == SQUARE for t in costs.terms) and not costs.blocks[0].rows.norms.any()
+    return squares and not is_large_and_sparse(program)
