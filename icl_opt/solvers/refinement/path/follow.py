@@ -18,6 +18,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
 from icl_opt.solvers.engines.effort import afford
+from icl_opt.solvers.refinement.path.fixed import Fixed
 from icl_opt.solvers.refinement.path.pairs import least_gaps, product
 from icl_opt.solvers.refinement.path.point import Point
 from icl_opt.solvers.refinement.path.system import Change, PathSystem
@@ -39,9 +40,10 @@ def path_ends(program: Program, guess: Guess) -> Iterator[Guess]:
 
     The program must have a second-order cone or an inequality.
     """
-    point = Point(program, guess)
+    fixed = Fixed(program, guess.x)
+    point = Point(fixed.rest, guess._replace(x=fixed.x))
     for change in _last_changes(point):
-        yield (end := point.limit(change))
+        yield (end := fixed.balanced(point.limit(change)))
         # Dependent rows share their rounding, which is too much for one whose terms are 0.
         yield end._replace(x=mx.chopped(end.x, np.array(SURELY_ZERO * EPS)))
 
