@@ -18,6 +18,7 @@ from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program
 from icl_opt.solvers.faces.feasibility import feasible_point
+from icl_opt.solvers.faces.norm_bounds import norm_bounds
 
 
 class Unchecked(SolverError):
@@ -29,6 +30,7 @@ def feasible_near(
 ) -> Iterator[Array]:
     """For each guess, the nearest feasible point on the way from it to one `inside` the set."""
     linear = program.with_blocks(block for block in program.constraints if not block.is_curved)
+    norms = norm_bounds(program)
     for guess in guesses:
         with suppress(SolverError, InfeasibleError):
             end = (
@@ -36,6 +38,7 @@ def feasible_near(
                 if check.infeasibility(linear, guess) <= check.ROUNDING
                 else feasible_point(linear, guess, solver).x
             )
+            end = end if norms is None else norms.raised(end)
             points = (end + share * (inside - end) for share in (0.0, *np.logspace(-12, 0, 25)))
             found = next(
                 (x for x in points if check.infeasibility(program, x) <= check.ROUNDING), None

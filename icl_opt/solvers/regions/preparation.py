@@ -13,6 +13,7 @@ from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.program import Program
+from icl_opt.solvers.faces.norm_bounds import norm_bounds
 from icl_opt.solvers.infeasibility.refute import interior_or_refute
 from icl_opt.solvers.regions.operations import start_in
 from icl_opt.solvers.regions.region import Region
@@ -35,12 +36,13 @@ def prepared(region: Region, joined: Program, solver: str | None, judge: Judge) 
     """A region's program with a task's.
 
     Linear constraints always have multipliers. Curved ones, and the domains of atoms, need an
-    interior.
+    interior, which the cones of norms in the cost are sure to have.
     """
     start = start_in(region, joined)
     if not joined.constrained:
         return Prepared(joined, start, True)
-    if not (any(block.is_curved for block in joined.blocks) or joined.is_restricted):
+    is_plain = not any(block.is_curved for block in joined.blocks) or norm_bounds(joined)
+    if is_plain and not joined.is_restricted:
         return Prepared(joined, start, False)
     inner, anchor, steps = interior_or_refute(joined, start, solver, judge)
     costs = joined.placed(np.arange(joined.width), joined.size, inner.extra)
