@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from icl_opt.deadline import time_left
 from icl_opt.errors import TaskError
-from icl_opt.tolerances import EPS, MAX_DENSE_BYTES, NONZERO
+from icl_opt.tolerances import MAX_DENSE_BYTES
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Matrix: TypeAlias = Any  # a 2-D ndarray or a SciPy CSR array
@@ -421,16 +421,6 @@ def upper_gram(rows: Array) -> Array:
     # LAPACK multiplies triangles in the other order, which reversing rows and columns makes ours.
     flipped = la.lapack.dlauum(rows[size - 1 :: -1, ::-1], lower=True)[0]
     return np.asfortranarray(flipped[::-1, ::-1])
-
-
-def cleaned_triangle(matrix: Matrix) -> Matrix:
-    """A user's own triangular factor, with zeros for the entries below the rounding of QR.
-
-    Any other matrix stays as it is: a small row of data is a row in small units.
-    """
-    if not is_dense(matrix) or len(matrix) < 2 or matrix[-1, 0] or np.tril(matrix, -1).any():
-        return matrix
-    return chopped(matrix, NONZERO * EPS * column_norms(matrix))
 
 
 def shortened(matrix: Matrix) -> Array:

@@ -17,6 +17,7 @@ from icl_opt.errors import NotApplicableError, SolverError, TaskError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.rows import Rows
 from icl_opt.learners.formulation import Formulation, Statement
+from icl_opt.learners.quadratics import completed, split_linear
 from icl_opt.learners.records import provenance_of
 from icl_opt.learners.state import LearnerState
 from icl_opt.learners.stationary import gradient_equations, stationary_points, unconfirmed
@@ -31,7 +32,7 @@ from icl_opt.modeling.solving import Advance, exceeds, minimize_over
 from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.program import Program, Term, plain_sum
 from icl_opt.solvers.regions.region import DenseRegion, Optimum, checked
-from icl_opt.solvers.regions.squares import Squares, completed, split_linear
+from icl_opt.solvers.regions.squares import Squares
 from icl_opt.tolerances import EPS
 
 

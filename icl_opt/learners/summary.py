@@ -10,6 +10,7 @@ import cvxpy as cp
 from icl_opt.errors import ICLError, naming
 from icl_opt.geometry.matrices import Array
 from icl_opt.learners.memory import sampled, squares_loss
+from icl_opt.learners.quadratics import split_linear
 from icl_opt.learners.records import Provenance, Record
 from icl_opt.learners.slack import BootstrapSlack, resampled_excesses
 from icl_opt.learners.stream import load
@@ -22,7 +23,7 @@ from icl_opt.modeling.space import Space
 from icl_opt.modeling.task import Task, as_task, declaration_of, describe
 from icl_opt.precision.errors import Precision
 from icl_opt.solvers.regions.region import Optimum, Region
-from icl_opt.solvers.regions.squares import Squares, split_linear
+from icl_opt.solvers.regions.squares import Squares
 
 
 class Brief(NamedTuple):

@@ -24,6 +24,7 @@ from icl_opt.learners.base import Learner
 from icl_opt.learners.formulation import Formulation, Statement
 from icl_opt.learners.growth import Growth
 from icl_opt.learners.memory import squares_loss
+from icl_opt.learners.quadratics import completed, least_of_wide, split_linear
 from icl_opt.learners.records import Outcome, Record
 from icl_opt.learners.state import LearnerState
 from icl_opt.learners.summary import Brief
@@ -34,7 +35,7 @@ from icl_opt.modeling.task import Task, declaration_of
 from icl_opt.precision.errors import coarser
 from icl_opt.program import Block, Program
 from icl_opt.solvers.regions.region import DenseRegion, Optimum, checked
-from icl_opt.solvers.regions.squares import Squares, completed, least_of_wide, split_linear
+from icl_opt.solvers.regions.squares import Squares
 from icl_opt.tolerances import CONTAINS, EPS, NONZERO
 
 

@@ -9,13 +9,14 @@ from scipy.special import xlogy
 
 from icl_opt import atoms
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.matrices import Array, cleaned_triangle
+from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.modeling.lowering.affine import Affine, concatenate, interleave
 from icl_opt.modeling.lowering.builder import Builder, Slopes
 from icl_opt.modeling.lowering.copies import roundings_of
 from icl_opt.modeling.lowering.freeze import root_of
 from icl_opt.modeling.lowering.linear_rules import grouped, summed
 from icl_opt.modeling.lowering.trees import Node, is_even_power, mean_weights, walk
+from icl_opt.tolerances import EPS, NONZERO
 
 Rule = Callable[..., Affine]  # called as rule(builder, node, *lowered arguments)
 
@@ -87,6 +88,16 @@ def _even(builder: Builder, x: Affine, make: Callable[[bool], atoms.Smooth]) -> 
     return builder.apply(make(False), x)
 
 
+def _cleaned_triangle(matrix: Matrix) -> Matrix:
+    """A user's own triangular factor, with zeros for the entries below the rounding of QR.
+
+    Any other matrix stays as it is: a small row of data is a row in small units.
+    """
+    if not mx.is_dense(matrix) or len(matrix) < 2 or matrix[-1, 0] or np.tril(matrix, -1).any():
+        return matrix
+    return mx.chopped(matrix, NONZERO * EPS * mx.column_norms(matrix))
+
+
 def _raised(builder: Builder, x: Affine, p: float) -> Affine:
     """|x|**p."""
     found = builder.origin(x)
@@ -95,7 +106,7 @@ def _raised(builder: Builder, x: Affine, p: float) -> Affine:
         return powers.times(abs(found[1]) ** p)
     if p == 2:
         x = x._replace(
-            pieces=tuple(part._replace(base=cleaned_triangle(part.base)) for part in x.pieces)
+            pieces=tuple(part._replace(base=_cleaned_triangle(part.base)) for part in x.pieces)
         )
     return _even(builder, x, lambda one_sided: atoms.Power(p, one_sided))
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.errors import InfeasibleError, SolverError, TimeLimitError
 from icl_opt.geometry.matrices import Array
 from icl_opt.modeling.lowering import trees
 from icl_opt.modeling.reasons.declared import ELEMENTWISE, Declared
@@ -15,8 +16,13 @@ from icl_opt.modeling.sets.exact import region_of
 from icl_opt.modeling.solving import Minimum
 from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
 from icl_opt.precision.steps import Reading
-from icl_opt.solvers.regions.duals import solved_for_duals
-from icl_opt.solvers.regions.region import Duals
+from icl_opt.program import Program
+from icl_opt.solvers.one_minimizer import solve
+from icl_opt.solvers.regions.duals import duals_of
+from icl_opt.solvers.regions.operations import start_in
+from icl_opt.solvers.regions.origins import with_step
+from icl_opt.solvers.regions.region import Duals, Optimum, Region
+from icl_opt.tolerances import CONFLICT, EPS, SURELY_ZERO
 
 DualValues = list[list[Array] | None]
 
@@ -47,7 +53,7 @@ def dual_values(
         data = declaration_of(tied).data(domain.space)
         assert data is not None
         program = Reading(data, region, domain.precision, domain.solver).program
-        duals = solved_for_duals(region, program, found.exact, domain.solver)
+        duals = _solved_for_duals(region, program, found.exact, domain.solver)
     if duals is None:
         return nothing
     numbers = iter(range(len(live)))
@@ -62,6 +68,33 @@ def dual_values(
         else:
             result.append(_values(each, duals, number) if each.has_entries else None)
     return result
+
+
+def _solved_for_duals(
+    region: Region, program: Program, known: Optimum, solver: str | None
+) -> Duals | None:
+    """The multipliers of the constraints as they stand, where facial reduction changed them.
+
+    Without an interior there may be none. Huge ones then pass the check at a point that is off by
+    the root of the rounding, which its value gives away.
+    """
+    joined = region.program.joined(with_step(program, region.steps + 1).unshared())
+    start = start_in(region, joined)
+    start[: joined.size] = known.region.inside[: joined.size]
+    try:
+        solution = solve(
+            joined, solver, start, for_face=False, feasible=True, persists=joined.is_linear
+        )
+    except TimeLimitError:
+        raise
+    except (SolverError, InfeasibleError, np.linalg.LinAlgError):
+        return None
+    if any(block.is_curved for block in joined.blocks):
+        allowed = SURELY_ZERO * known.resolution + CONFLICT * EPS * solution.scaling.cost
+        gap = abs(joined.value(solution.cost) - known.value)
+        if max(gap, solution.resolution / CONFLICT**2) > allowed:
+            return None
+    return duals_of(solution, region.steps + 1)
 
 
 def _spread(rule: Declared, values: list[Array] | None) -> list[Array] | None:

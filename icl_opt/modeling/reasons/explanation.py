@@ -20,10 +20,10 @@ from icl_opt.modeling.lowering.lower import lower_affine
 from icl_opt.modeling.lowering.trees import variables_in
 from icl_opt.modeling.reasons import wording
 from icl_opt.modeling.reasons.declared import ELEMENTWISE, Declared
+from icl_opt.modeling.reasons.directions import sparse_directions
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.solvers.regions import queries
-from icl_opt.solvers.regions.directions import sparse_directions
 from icl_opt.tolerances import EPS, INEXACT_CONTAINS, NONZERO
 
 # The table shows no more directions than this.

@@ -25,14 +25,13 @@ from icl_opt.modeling.lowering.attributes import attribute_constraints
 from icl_opt.modeling.lowering.freeze import freeze
 from icl_opt.modeling.lowering.lower import lower
 from icl_opt.modeling.lowering.trees import variables_in
-from icl_opt.modeling.reasons import wording
+from icl_opt.modeling.reasons import farkas, wording
 from icl_opt.modeling.reasons.declared import ELEMENTWISE, Declared, paired
 from icl_opt.modeling.reasons.shrinking import shrunk
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.solving import domain_set
 from icl_opt.modeling.space import Space
 from icl_opt.program import Program
-from icl_opt.solvers.infeasibility import farkas
 
 # Each entry takes a solve to confirm. With more than this, that waits until they are asked for.
 _AT_ONCE = 40
