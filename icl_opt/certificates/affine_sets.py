@@ -8,6 +8,8 @@ Then they fix r directions of the earlier set, so this one is not too small.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from icl_opt.atoms import SQUARE
@@ -51,7 +53,7 @@ def check_basis(
         if _can_drift(before, after, [rows for rows, _ in parts]):
             judge.doubt(NEARLY_FLAT)
     else:  # the point has the error of the earlier equations too
-        known = program.with_rows(lambda r: r.with_noise(r.noise + after.noise(r.main).ravel()))
+        known = program.with_rows(lambda r: replace(r, noise=r.noise + after.noise(r.main).ravel()))
         residual = check.infeasibility(known, after.point)
     require(residual <= check.ROUNDING, "the point does not meet the optimality conditions")
     return residual

@@ -18,7 +18,6 @@ from icl_opt.certificates.state import jacobian
 from icl_opt.certificates.substitution import (
     agreed_unknowns,
     at_values,
-    shift_equations,
     substituted,
 )
 from icl_opt.errors import SolverError
@@ -195,8 +194,6 @@ def _of_matrix(solution: Solution, judge: Judge) -> Program:
     where a penalty or the rank of X fixes whole rows of W."""
     is_known, anchor, program = agreed_unknowns(solution), solution.anchor, solution.program
     face = Program(program.size, program.extra).with_blocks([at_values(is_known, anchor)])
-    if (shifts := shift_equations(program, is_known, anchor)) is not None:
-        return face.with_blocks([*face.blocks, shifts])
     if is_known.all():
         return face
     if is_known.any():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -91,12 +90,6 @@ class Solution:
         """Room for the results of costly functions of it."""
         return {}
 
-    def with_drift(self, drift: tuple[Array, Array] | None) -> Solution:
-        """`replace`, which keeps what has been worked out, since none of it depends on `drift`."""
-        other = copy.copy(self)
-        vars(other)["drift"] = drift
-        return other
-
     @cached_property
     def _regular(self) -> RegularForm:
         return regular_form(self.posed, self.singular)
@@ -165,14 +158,14 @@ class Solution:
         return check.cost_noise(self.program, self.point, self.multipliers)
 
     @property
-    def resolution(self) -> float:
-        """How far another value of the declared objective must be from the least, to differ.
+    def gap(self) -> float:
+        """How far above the least its cost may be: by rounding, and by the duality gap.
 
         Rounding can put a row on the costly side of its kink, which its multiplier does not show.
         """
         pairs = zip(self.program.blocks, self.multipliers, strict=True)
         bound = sum(y @ block.at(self.point) for block, y in pairs if not block.atom.is_constraint)
-        return self.program.rise(self.cost, CONFLICT * self.cost_noise + abs(self.cost - bound))
+        return CONFLICT * self.cost_noise + abs(self.cost - bound)
 
     def is_tied_with(self, point: Array) -> bool:
         """Whether another feasible point has the least cost too.

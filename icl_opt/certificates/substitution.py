@@ -6,9 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.linalg as la
-import scipy.sparse as sp
 
-from icl_opt.atoms import LogSumExp
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
@@ -83,21 +81,3 @@ def _have_full_rank(parts: list[Matrix], is_left: Array) -> bool:
     rows = mx.scale_columns(rows, 1 / mx.nonzero(mx.column_norms(rows)))
     rank = la.lapack.dpstrf(mx.dense(rows.T @ rows), tol=CURVED_ZERO**2 * SURELY_NONZERO)[2]
     return bool(rank == is_left.sum())
-
-
-def shift_equations(program: Program, is_known: Array, anchor: Anchor) -> Block | None:
-    """The equations for the other unknowns, if all that is free is to shift whole rows of them.
-
-    That is so if they enter only softmax terms, and those over all columns have full rank.
-    """
-    columns = program.terms[0].rows.columns
-    is_left = ~is_known[::columns]
-    seen = [t for t in program.terms if mx.column_norms(t.rows.main)[is_left].any()]
-    if program.constraints or not all(isinstance(t.atom, LogSumExp) for t in seen):
-        return None
-    if not _have_full_rank([t.rows.main for t in seen if not t.is_padded], is_left):
-        return None
-    steps = sp.hstack([-np.ones((columns - 1, 1)), sp.eye_array(columns - 1)])
-    matrix = sp.kron(sp.eye_array(len(is_left)).tocsr()[is_left], steps, "csr")
-    rows = Rows.declared(mx.cheapest(matrix))
-    return Block.equations(rows.through(anchor.x, anchor.noise(rows)))

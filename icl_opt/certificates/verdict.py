@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -124,7 +125,7 @@ def _check_minimizer(program: Program, certificate: Optimality) -> float:
 
         def with_reach(rows: Rows) -> Rows:
             terms = np.minimum(FAR_OUT**2 * rows.terms(reach), mx.largest(x))
-            return rows.with_noise(rows.noise + EPS * terms)
+            return replace(rows, noise=rows.noise + EPS * terms)
 
         program = program.with_rows(with_reach)
     residual = check.optimality(program, x, ys)

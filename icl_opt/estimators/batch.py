@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
+import scipy.linalg as la
 
 from icl_opt import families
 from icl_opt.geometry import matrices as mx
@@ -18,6 +19,9 @@ from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.modeling.data import Rounded
 from icl_opt.modeling.lowering.copies import factor_constant
 from icl_opt.modeling.task import Task
+
+# LAPACK updates a factor by so many columns at a time.
+_BLOCK = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +62,7 @@ class Batch:
             roots = np.sqrt(self.weights)
             rows, targets = mx.scale_rows(roots, rows), mx.scale_rows(roots, targets)
         if rows.shape[0] > rows.shape[1] + targets.shape[1]:
-            rows, targets = np.hsplit(mx.triangle(rows, targets), [rows.shape[1]])
+            rows, targets = _factor(rows, targets)
         # Stacked in LAPACK's order, a factor is never transposed.
         rows = np.asfortranarray(rows) if mx.is_dense(rows) else rows
         return replace(self, rows=rows, targets=targets, weights=None)
@@ -76,6 +80,21 @@ class Batch:
     def widened(self, places: Array, width: int) -> Batch:
         """The batch with its classes at `places` among `width`. The others have no samples."""
         return replace(self, targets=widened(self.targets, places, width))
+
+
+def _factor(rows: Matrix, targets: Array) -> tuple[Array, Array]:
+    """The triangular factor of tall rows with their targets. A large factor with more rows below
+    it is updated, at the cost of those rows alone."""
+    size = rows.shape[1]
+    if size < _BLOCK or not mx.is_dense(rows) or np.tril(rows[:size], -1).any():
+        factor = mx.triangle(rows, targets)
+        return factor[:, :size], factor[:, size:]
+    top, mirrors, blocks, _ = la.lapack.dtpqrt(0, _BLOCK, rows[:size], rows[size:])
+    fitted, rest, _ = la.lapack.dtpmqrt(
+        0, mirrors, blocks, targets[:size], targets[size:], trans="T"
+    )
+    rest = mx.triangle(rest)
+    return np.pad(top, ((0, len(rest)), (0, 0))), np.vstack([fitted, rest])
 
 
 def widened(columns: Array, places: Array, width: int) -> Array:

@@ -26,7 +26,7 @@ def ridge(model: LinearModel, batch: Batch) -> Array | None:
         return None
     mx.require_room(size, size)
     penalty = np.where(np.arange(size) < size - model.intercept, model.alpha * batch.tasks, 0.0)
-    gram = mx.upper_gram(rows)
+    gram = (rows.T @ rows).T
     gram[np.diag_indices(size)] += penalty
     # The Gram matrix errs by the rounding of its trace, and the penalty bounds its inverse.
     if (error := EPS * gram.trace() / penalty[0]) > POINT_ERROR:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -24,14 +23,6 @@ def _positive(units: Array) -> Array:
     return np.maximum(units, units[units > 0].min(initial=1.0))
 
 
-@dataclass
-class _Buffer:
-    """Rows with room to grow. Bases that descend from one another share it."""
-
-    rows: Array
-    used: int
-
-
 class Basis:
     """Orthonormal fixed directions, held within an orthonormal `frame` of the free ones.
 
@@ -46,7 +37,6 @@ class Basis:
         self.frame = frame
         self.width = size if frame is None else len(frame)
         self.inner = np.zeros((0, self.width)) if inner is None else inner
-        self._buffer = _Buffer(self.inner, len(self.inner))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Basis, (self.size, self.frame, self.inner)
@@ -58,7 +48,7 @@ class Basis:
 
     @property
     def nbytes(self) -> int:
-        return self._buffer.rows.nbytes + (0 if self.frame is None else self.frame.nbytes)
+        return self.inner.nbytes + (0 if self.frame is None else self.frame.nbytes)
 
     def inside(self, rows: Array) -> Array:
         return rows if self.frame is None else rows @ self.frame.T
@@ -120,25 +110,17 @@ class Basis:
 
     def extended(self, rows: Array, units: Array | None = None) -> Basis:
         """The basis with more fixed directions: orthonormal free `rows`, in frame coordinates."""
-        held, count = len(self.inner), len(self.inner) + len(rows)
+        count = len(self.inner) + len(rows)
         # Every step reads the whole frame, so it is cut down once that can run at full speed.
         most = self.width // 2 if self.frame is None else min(self.width // 4, _BLOCK)
         if count == self.width:
             return Basis(self.size, np.zeros((0, self.size)))
         if count > most:
             return Basis(self.size, self._beyond(np.vstack([self.inner, rows]), units))
-        if not held:
-            return Basis(self.size, self.frame, np.ascontiguousarray(rows))
-        buffer = self._buffer
-        if buffer.used != held or len(buffer.rows) < count:
-            require_room(count, self.width)
-            buffer = _Buffer(np.empty((min(count + count // 2, most), self.width)), held)
-            buffer.rows[:held] = self.inner
-        buffer.used = count
-        buffer.rows[held:count] = rows
-        basis = Basis(self.size, self.frame, buffer.rows[:count])
+        require_room(count, self.width)
+        basis = Basis(self.size, self.frame, np.vstack([self.inner, rows]))
         new = self.outside(rows)  # an update reads far less of the basis than a projection
-        basis._buffer, basis.samples = buffer, self.samples - np.dot(self.samples @ new.T, new)
+        basis.samples = self.samples - np.dot(self.samples @ new.T, new)
         return basis
 
     def widened(self, size: int) -> Basis:

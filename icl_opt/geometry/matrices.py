@@ -60,20 +60,7 @@ def dense(matrix: Matrix) -> Array:
 
 
 def sparse(matrix: Matrix) -> Matrix:
-    if isinstance(matrix, sp.csr_array):
-        return matrix
-    if not is_dense(matrix) or matrix.ndim != 2 or not matrix.size:
-        return sp.csr_array(matrix.tocsr() if sp.issparse(matrix) else matrix)
-    # SciPy goes by way of coordinates, which takes several times as long.
-    (height, width), places = matrix.shape, np.flatnonzero(matrix != 0)
-    starts = np.searchsorted(places, width * np.arange(height + 1))
-    return _compressed(matrix.ravel()[places], places % width, starts, width)
-
-
-def _compressed(entries: Array, columns: Array, starts: Array, width: int) -> Matrix:
-    kind = np.int32 if max(len(entries), width, len(starts)) < 2**31 else np.int64
-    parts = entries, columns.astype(kind, copy=False), starts.astype(kind, copy=False)
-    return sp.csr_array(parts, shape=(len(starts) - 1, width))
+    return matrix if isinstance(matrix, sp.csr_array) else sp.csr_array(matrix)
 
 
 def with_entries(matrix: Matrix, entries: Array) -> Matrix:
@@ -126,9 +113,7 @@ def zeros(rows: int, columns: int) -> Matrix:
 
 
 def diagonal(entries: Array) -> Matrix:
-    places = np.flatnonzero(entries)
-    starts = np.searchsorted(places, np.arange(len(entries) + 1))
-    return _compressed(entries[places], places, starts, len(entries))
+    return sp.diags_array(entries, format="csr", dtype=float)
 
 
 def identity(size: int) -> Matrix:
@@ -178,12 +163,7 @@ def row_norms(matrix: Matrix) -> Array:
 
 
 def column_norms(matrix: Matrix) -> Array:
-    if is_dense(matrix):
-        return np.abs(matrix[0]) if len(matrix) == 1 else row_norms(matrix.T)
-    if not isinstance(matrix, sp.csr_array):
-        return row_norms(matrix.T)
-    matrix.sum_duplicates()
-    return np.sqrt(np.bincount(matrix.indices, np.square(matrix.data), matrix.shape[1]))
+    return row_norms(matrix.T)
 
 
 def row_counts(matrix: Matrix) -> Array:
@@ -207,11 +187,7 @@ def row_maxima(matrix: Matrix) -> Array:
 
 def column_maxima(matrix: Matrix) -> Array:
     """The largest entry of each column of a nonnegative matrix."""
-    if not isinstance(matrix, sp.csr_array):
-        return row_maxima(matrix.T)
-    result = np.zeros(matrix.shape[1])
-    np.maximum.at(result, matrix.indices, matrix.data)
-    return result
+    return row_maxima(matrix.T)
 
 
 def row_argmax(matrix: Matrix) -> Array:
@@ -373,8 +349,6 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
     rows, columns = matrix.shape
     width = columns + (0 if targets is None else targets.shape[1])
     require_room(min(rows, width), width)
-    if targets is not None and rows > columns >= 64 and _starts_with_triangle(matrix):
-        return _updated(matrix, targets)
     chunk = max(4 * width, 2**18 // max(width, 1))
     factor = np.zeros((0, width))
     for start in range(0, rows if width else 0, chunk):
@@ -385,42 +359,9 @@ def triangle(matrix: Matrix, targets: Array | None = None) -> Array:
         work[:held], work[held:, :columns] = factor, part
         if targets is not None:
             work[held:, columns:] = targets[start : start + chunk]
-        if width < 64:
-            packed = la.lapack.dgeqrf(work, lwork=64 * width, overwrite_a=True)[0]
-        else:  # the recursive form is three times faster on wide blocks
-            packed = la.lapack.dgeqrt(min(32, len(work)), work, overwrite_a=True)[0]
+        packed = la.lapack.dgeqrt(min(32, *work.shape), work, overwrite_a=True)[0]
         factor = np.triu(packed[:width])
     return factor
-
-
-def _starts_with_triangle(matrix: Matrix) -> bool:
-    size = matrix.shape[1]
-    if not is_dense(matrix) or len(matrix) < size:
-        return False
-    return not any(matrix[at + 1 : size, at].any() for at in range(size))
-
-
-def _updated(matrix: Array, targets: Array) -> Array:
-    """`triangle` for a triangle with more rows below it, at the cost of those rows alone."""
-    size = matrix.shape[1]
-    top, mirrors, blocks, _ = la.lapack.dtpqrt(0, 64, matrix[:size], matrix[size:])
-    fitted, rest, _ = la.lapack.dtpmqrt(
-        0, mirrors, blocks, targets[:size], targets[size:], trans="T"
-    )
-    rest = triangle(rest)
-    factor = np.zeros((size + len(rest), size + targets.shape[1]), order="F")
-    factor[:size, :size], factor[:size, size:], factor[size:, size:] = top, fitted, rest
-    return factor
-
-
-def upper_gram(rows: Array) -> Array:
-    """An array whose upper triangle is that of rowsᵀ·rows. A triangle takes a third of the work."""
-    size = rows.shape[1]
-    if not _starts_with_triangle(rows) or rows[size:].any():
-        return (rows.T @ rows).T
-    # LAPACK multiplies triangles in the other order, which reversing rows and columns makes ours.
-    flipped = la.lapack.dlauum(rows[size - 1 :: -1, ::-1], lower=True)[0]
-    return np.asfortranarray(flipped[::-1, ::-1])
 
 
 def shortened(matrix: Matrix) -> Array:
@@ -457,15 +398,10 @@ def _by_qr(rows: Array, units: Array | None) -> Array:
     rank, size = rows.shape
     if units is not None:  # give the rows back the grading of the data that they came from
         rows = rows * nonzero(row_norms(rows * units))[:, None]
-    sizes = column_norms(rows)
-    order = np.argsort(-sizes, kind="stable")
+    order = np.argsort(-column_norms(rows), kind="stable")
+    (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
     tail = np.eye(size, size - rank, k=-rank, order="F")
-    if rank > 50 and sizes.max() < 10 * sizes.min():  # no small entries to protect
-        packed, blocks, _ = la.lapack.dgeqrt(min(96, rank // 6), rows[:, order].T, overwrite_a=True)
-        tail = la.lapack.dgemqrt(packed, blocks, tail, overwrite_c=True)[0]
-    else:
-        (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
-        tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
+    tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
     return np.take(tail.T, np.argsort(order), axis=1)
 
 

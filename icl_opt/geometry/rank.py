@@ -74,10 +74,6 @@ def extend(
         extension = _independent(basis, remainder, weights, largest(scale), noise)
         if extension is not None:
             return extension
-    if len(rows) >= basis.dim == basis.size > 150:
-        extension = _determined(rows, nonzero(scale), noise)
-        if extension is not None:
-            return extension
     remainder = basis.outside(basis.deflate(remainder)[0])
     scaled = remainder / nonzero(basis.spread(scale))
     if np.linalg.norm(scaled) <= noise:
@@ -129,20 +125,6 @@ def _independent(
         inner, transform = correction @ inner, correction @ transform
     weakest = math.sqrt(squares[0]) / scale
     return Extension(inner, basis.outside(inner), None, transform.__matmul__, weakest, rough=uneven)
-
-
-def _determined(rows: Array, scale: Array, noise: float) -> Extension | None:
-    """The shortcut for many rows that plainly fix every unknown: QR, and no singular values."""
-    q, r = la.qr(rows / scale, mode="economic", overwrite_a=True, check_finite=False)
-    weakest = la.lapack.dtrcon(r)[0] * np.abs(r).sum(axis=0).max()
-    if not weakest > 100 * SURELY_NONZERO * noise * math.sqrt(len(r)):
-        return None
-
-    def coefficients(reached: Array) -> Array:
-        return la.solve_triangular(r, reached, check_finite=False) / scale[:, None]
-
-    everything = np.eye(len(r))
-    return Extension(everything, everything, q, coefficients, float(weakest))
 
 
 def _stretches(rows: Array) -> bool:

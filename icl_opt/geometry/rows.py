@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -256,12 +255,6 @@ class Rows:
     def of_one_column(self) -> Rows:
         """The rows of `main`, as they act on the directions of one column of the unknowns."""
         return Rows(self.main, np.zeros(self.main.shape[0]), 1, 0.0, self.magnitude)
-
-    def with_noise(self, noise: Array | float) -> Rows:
-        """The same rows, and what has been worked out of their matrix, with another noise."""
-        rows = copy.copy(self)
-        vars(rows).update(vars(self), noise=noise, memo={})
-        return rows
 
     def negated(self) -> Rows:
         return replace(self, main=-self.main, shift=-self.shift)

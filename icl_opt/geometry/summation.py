@@ -28,17 +28,9 @@ class Runs:
         starts = np.append(matrix.indptr[:-1].repeat(counts) + _RUN * within, matrix.nnz)
         parts = matrix.data, matrix.indices, starts.astype(matrix.indices.dtype)
         self._runs = sp.csr_array(parts, shape=(len(within), matrix.shape[1]))
-        self._long = np.flatnonzero(counts > 1)
-        # `reduceat` sums from each index to the next, so every other result is a row's.
-        ends = self._firsts + counts
-        self._spans = np.column_stack([self._firsts, ends])[self._long].ravel()
-        self._spans = self._spans[self._spans < len(within)]
 
     def __matmul__(self, x: Array) -> Array:
-        sums = self._runs @ x
-        result = sums[self._firsts]
-        result[self._long] = np.add.reduceat(sums, self._spans)[::2]
-        return result
+        return np.add.reduceat(self._runs @ x, self._firsts)
 
 
 def for_products(matrix: Matrix) -> Matrix:

@@ -1,7 +1,7 @@
 """Least squares within the leading singular directions of all rows so far.
 
 The method is the continual truncated SVD of Peng, Elenter, Agterberg, Ribeiro and Vidal
-("LoRanPAC", ICLR 2025).
+("LoRanPAC", ICLR 2025). Estimators' pickles name `Truncation` by this module, so it cannot move.
 """
 
 from __future__ import annotations

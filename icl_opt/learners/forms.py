@@ -259,7 +259,7 @@ class SVDForm(Form):
         rows = Rows.normwise(squares.rows, -squares.targets.ravel(), squares.columns, sizes)
         # The point has the rounding of the earlier targets too.
         earlier = EPS * sizes[:, None] * np.max(recursion.reach) * np.ones(squares.columns)
-        rows = rows.with_noise(earlier.ravel() / np.sqrt(len(rows)))
+        rows = replace(rows, noise=earlier.ravel() / np.sqrt(len(rows)))
         cost = plain_sum(affine.size, Term(SQUARE, rows, np.ones((1, len(rows)))))
         certificate = BasisCertificate(affine, inverse, Judge())
         verdict = certify(Program(affine.size, 0, (cost,)), certificate, before)

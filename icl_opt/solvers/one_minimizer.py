@@ -39,7 +39,7 @@ from icl_opt.solvers.refinement.apexes import refine_with_apexes
 from icl_opt.solvers.refinement.edges import edge_guesses
 from icl_opt.solvers.refinement.singular import markings
 from icl_opt.stages import stage
-from icl_opt.tolerances import GOOD_ENOUGH, SOLVER
+from icl_opt.tolerances import GOOD_ENOUGH
 
 logger = logging.getLogger(__name__)
 
@@ -106,10 +106,9 @@ class Search:
         with stage("scaling", program.width, program.height):
             self.plain = Presolved(self.program, scale(self.program))
             self._first = self._initial = self.plain.sized(start)
-        self._is_inside = (
+        self._is_feasible = feasible or (
             start is not None and check.infeasibility(program, start) <= check.ROUNDING
         )
-        self._is_feasible = feasible or self._is_inside
         self._stays_near = stays_near
         self._center = start
         self.lowest: Array | None = None
@@ -117,8 +116,7 @@ class Search:
         self._is_priced = is_priced
 
     def attempts(self) -> Iterator[Attempt]:
-        is_started = self._start is not None
-        for attempt in attempts(self._first.small, self._solver, is_started, self._is_inside):
+        for attempt in attempts(self._first.small, self._solver, self._start is not None):
             if not afford(0):
                 return
             if attempt.form == "backup" and self._has_answer():
@@ -142,10 +140,8 @@ class Search:
 
     def candidates(self, attempt: Attempt) -> Iterator[Candidate]:
         presolved, origin = self._presolved(attempt)
-        small, start, self.is_telling = presolved.small, self._start, not attempt.is_local
+        small, self.is_telling = presolved.small, not attempt.is_local
         for guess, is_close in _guesses(small, attempt, origin, self._stays_near):
-            if start is not None and small.is_restricted:
-                guess = _within_domains(small, guess, presolved.placed(start))
             if not attempt.is_local and np.isfinite(x := presolved.point(guess)).all():
                 if self.lowest is None or not self.program.cost(x) > self.program.cost(self.lowest):
                     self.lowest = x
@@ -303,17 +299,6 @@ def _guesses(
             guess = model.restore(found)
             yield guess, True
             yield from ((other, True) for other in edge_guesses(program, guess, attempt.pivots))
-
-
-def _within_domains(program: Program, guess: Guess, inner: Array) -> Guess:
-    """The guess, moved towards an inner point until every argument that must be positive is."""
-    share = 0.0
-    for term in program.terms:
-        if term.atom.restricted:
-            z, room = term.rows.at(guess.x), term.rows.at(inner)
-            outside = (z <= 0) & (room > 0)
-            share = np.max(SOLVER - 2 * z / mx.nonzero(room - z), where=outside, initial=share)
-    return guess._replace(x=guess.x + min(share, 1.0) * (inner - guess.x))
 
 
 def _finished(presolved: Presolved, guess: Guess, pivots: int) -> Solution | Guess:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from icl_opt.atoms import SQUARE
 from icl_opt.geometry import matrices as mx
 from icl_opt.program import Program
@@ -46,15 +44,9 @@ class Attempt(NamedTuple):
         return self.method == "start"
 
 
-def attempts(
-    program: Program, solver: str | None, started: bool, inside: bool = False
-) -> list[Attempt]:
-    """The attempts for a program, from the cheapest that fits onward.
-
-    Args:
-        started: Whether there is a point to start from.
-        inside: Whether that meets the constraints.
-    """
+def attempts(program: Program, solver: str | None, started: bool) -> list[Attempt]:
+    """The attempts for a program, from the cheapest that fits onward. It is `started` if there is
+    a point to start from."""
     width, conic, is_large = program.width, backend.candidates(solver), is_large_and_sparse(program)
     is_cheap = width <= _NEWTON or program.is_smooth or program.has_determinant
     own = ["newton"] if is_cheap and not program.is_restricted else []
@@ -73,11 +65,10 @@ def attempts(
     near = quadratic and started and not (program.costs and program.is_linear)
     many = 3 * min(width, presolve.DENSE) + 25
     plain = Attempt(conic[0], "declared", accuracy=SUBLEVEL)
-    is_graded = near and inside and _is_graded(program)
     is_small_qp = quadratic and not program.is_linear and width <= presolve.DENSE
     table = [
         (Attempt("nonnegative", "scaled"), is_small_qp and is_nonnegative_fit(program)),
-        (Attempt("start", "scaled", many if is_graded else 6), direct or (near and not is_large)),
+        (Attempt("start", "scaled", 6), direct or (near and not is_large)),
         (Attempt(methods[0], "scaled"), True),
         (Attempt(methods[0], "sized"), is_large),
         (Attempt("HIGHS", "backup", accuracy=SUBLEVEL), is_small_qp),
@@ -96,13 +87,6 @@ def attempts(
         *((Attempt(name, "backup", accuracy=SUBLEVEL), True) for name in conic[1:]),
     ]
     return [attempt for attempt, applies in table if applies]
-
-
-def _is_graded(program: Program) -> bool:
-    """Whether some squares weigh so little beside others that no solver would see them."""
-    parts = [term.pull(np.ones(1)) * term.rows.norms**2 for b in program.costs for term in b.terms]
-    weights = np.concatenate([np.zeros(0), *parts])
-    return bool(weights.min(where=weights > 0, initial=np.inf) < SOLVER**0.5 * mx.largest(weights))
 
 
 def _suits_newton(program: Program) -> bool:

@@ -23,7 +23,7 @@ from icl_opt.solvers.engines.heads.head import suits
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import refined_from
-from icl_opt.solvers.regions.duals import duals_of
+from icl_opt.solvers.regions.operations import duals_of
 from icl_opt.solvers.regions.origins import with_step
 from icl_opt.tradeoffs.sandwich import Knot, Start
 
@@ -83,7 +83,7 @@ class Sweep:
         guess, solution = None if start is None else start.guess, None
         try:
             if program.is_linear:
-                simplex = Simplex(program, warm=True)
+                simplex = Simplex(program)
                 if start is not None and start.basis is not None:
                     simplex.basis = start.basis
                 guess = simplex.optimum()

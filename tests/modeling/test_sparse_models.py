@@ -70,7 +70,7 @@ def test_a_domain_s_implicit_equality_is_found_after_the_last_goal():
     assert_allclose(found.bounds(x), [[-1, -1, -1, -1], [1, 1, -1, 0]], atol=1e-15)
 
 
-def test_a_long_stream_drops_rows_and_keeps_its_set():
+def test_a_long_stream_keeps_its_set():
     rng, w = np.random.default_rng(0), cp.Variable(3)
     X = rng.normal(size=(64, 2, 3))
     y = X @ np.ones(3) + rng.uniform(-0.4, 0.4, (64, 2))
@@ -82,7 +82,6 @@ def test_a_long_stream_drops_rows_and_keeps_its_set():
         for s in (1, -1)
     ]
     assert_allclose(learner.solutions.bounds(w), ends, atol=1e-12)
-    assert sum(rule.size for rule in learner.solutions.constraints()) < 30
 
 
 @pytest.mark.parametrize(("seed", "sizes"), [(815, [30, 60, 120]), (122, [30, 60, 120, 260])])

@@ -18,8 +18,7 @@ from icl_opt.modeling.task import Task, declaration_of, localized, unnamed_task
 from icl_opt.precision.steps import Reading
 from icl_opt.program import Program
 from icl_opt.solvers.one_minimizer import solve
-from icl_opt.solvers.regions.duals import duals_of
-from icl_opt.solvers.regions.operations import start_in
+from icl_opt.solvers.regions.operations import duals_of, start_in
 from icl_opt.solvers.regions.origins import with_step
 from icl_opt.solvers.regions.region import Duals, Optimum, Region
 from icl_opt.tolerances import CONFLICT, EPS, SURELY_ZERO
@@ -92,7 +91,7 @@ def _solved_for_duals(
     if any(block.is_curved for block in joined.blocks):
         allowed = SURELY_ZERO * known.resolution + CONFLICT * EPS * solution.scaling.cost
         gap = abs(joined.value(solution.cost) - known.value)
-        if max(gap, solution.resolution / CONFLICT**2) > allowed:
+        if max(gap, joined.rise(solution.cost, solution.gap) / CONFLICT**2) > allowed:
             return None
     return duals_of(solution, region.steps + 1)
 

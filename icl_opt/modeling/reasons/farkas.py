@@ -8,8 +8,10 @@ import numpy as np
 
 from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import stack_rows
 from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.faces.feasibility import binding_rows, feasible_point, with_margin
 from icl_opt.solvers.infeasibility.refute import interior_or_refute
@@ -66,3 +68,16 @@ def support(program: Program, solver: str | None) -> Array:
     loosened = with_margin(rules.with_blocks(blocks), np.zeros(rules.width))
     solution = solve(loosened, solver, for_face=False, persists=loosened.is_linear)
     return binding_rows(rules.with_blocks(blocks), solution)
+
+
+def is_circuit(program: Program, count: int) -> bool:
+    """Whether constraints that have no point are just `count` linear rows, of which none can go.
+
+    So it is if one combination of them cancels and no other, and each row has a part in that.
+    """
+    parts = Constraints.of(program.rules.expanded())
+    if not program.is_linear or program.rules.height != count:
+        return False
+    rows = stack_rows([parts.equations, parts.inequalities])
+    hull = NullSpace(rows.with_matrices(lambda m: mx.sparse(m.T)).of_one_column, judge := Judge())
+    return hull.rank == count - 1 and len(hull.unfixed) == count and not judge.verdict()

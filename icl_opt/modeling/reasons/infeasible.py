@@ -108,6 +108,9 @@ class _Subsystems:
     def least(self, part: Array) -> Array:
         """An infeasible part, without the entries that it does not need."""
         self.has_doubts = False
+        with suppress(SolverError):
+            if farkas.is_circuit(self._program(part)[0], len(part)):
+                return part
         part = shrunk(part, self.is_empty)
         if self.has_doubts:
             warn("some of the constraints that cannot be met may not be needed.", InexactWarning)

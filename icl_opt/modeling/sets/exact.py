@@ -26,7 +26,7 @@ from icl_opt.program import Program, plain_sum
 from icl_opt.solvers.regions import queries
 from icl_opt.solvers.regions.operations import Meeting, projection, restrict
 from icl_opt.solvers.regions.ranges import least_values
-from icl_opt.solvers.regions.region import Region
+from icl_opt.solvers.regions.region import DenseRegion, Region
 from icl_opt.tolerances import CONTAINS, EPS, SURELY_ZERO
 
 Body: TypeAlias = Region | ConstraintSystem
@@ -68,7 +68,7 @@ class ExactSet(ConvexSet):
         )
 
     def constraints(self) -> list[cp.Constraint]:
-        return queries.as_constraints(self.body, self.space.vector())
+        return _as_constraints(self.body, self.space.vector())
 
     def project(self, vector: Array) -> Array:
         point, is_checked, _ = queries.nearest(self.body, vector, self.solver)
@@ -161,7 +161,8 @@ class ExactSet(ConvexSet):
         return self.body.along(direction)
 
     def inner_point(self) -> Array | None:
-        return queries.central_point(self.body, self.solver)
+        x = queries.center_of(self.body, self.solver)
+        return None if x is None else x[: self.body.program.size]
 
     def intersect(self, other: ConvexSet) -> ConvexSet:
         reasons = []
@@ -227,3 +228,20 @@ def set_with(space: Space, body: Body, **facts: Any) -> ConvexSet:
 def rules_of(program: Program) -> Program:
     """A program's constraints, without the extra coordinates that say nothing."""
     return without_caps(program.rules).trimmed()[0]
+
+
+def _as_constraints(region: Region, w: cp.Expression) -> list[cp.Constraint]:
+    """The region as constraints on the vector `w`, perhaps with variables of their own."""
+    if not region.dim:
+        return [w == region.inside[: w.size]]
+    if isinstance(region, DenseRegion):
+        affine = region.affine
+        matrix = cp.reshape(w, affine.origin.shape, order="C")
+        if 2 * affine.dim < affine.size:
+            free = affine.basis.free(affine.units)
+            return [matrix == affine.origin + free.T @ cp.Variable((len(free), affine.columns))]
+        fixed = affine.basis.fixed(affine.units)
+        return [] if affine.is_whole else [fixed @ matrix == fixed @ affine.origin]
+    program = region.program
+    x = cp.hstack([w, cp.Variable(program.extra)]) if program.extra else w
+    return [c for b in program.blocks for c in b.atom.declare(b.expression(x)).constraints]

@@ -6,11 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from icl_opt.geometry.rows import Rows
 from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import Body, ExactSet, set_with
 from icl_opt.modeling.space import Space
 from icl_opt.precision.errors import coarser
-from icl_opt.solvers.regions import products
+from icl_opt.solvers.regions.origins import with_step
+from icl_opt.solvers.regions.region import DenseRegion, PlacedRegion, Region, RowRegion
+
+# Up to this many unknowns, columns that can no longer share their basis get one over them all.
+_UNSHARED = 3000
 
 
 class Product:
@@ -54,12 +59,50 @@ class Product:
     def _body(self, held: ConvexSet) -> Body:
         other = self._other
         if isinstance(held, ExactSet) and other.is_whole_space:
-            return products.widened(held.body, self._old, self.space.size)
+            return _widened(held.body, self._old, self.space.size)
         if isinstance(held, ExactSet) and isinstance(other, ExactSet):
-            return products.product(held.body, other.body, self._step)
+            return _product(held.body, other.body, self._step)
         system = held.system
         within = system.within and ExactSet(
-            self.space, products.widened(system.within.body, self._old, self.space.size)
+            self.space, _widened(system.within.body, self._old, self.space.size)
         )
         rules = (*system.constraints, *other.constraints())
         return replace(system, space=self.space, within=within, constraints=rules)
+
+
+def _widened(region: Region, old: int, size: int) -> Region:
+    """A region of `old` unknowns in a space with more at its end, which are free."""
+    if isinstance(region, DenseRegion):
+        if region.affine.is_whole:
+            return replace(region, affine=region.affine.whole(size))
+        if size <= _UNSHARED or not size % region.affine.columns:
+            return replace(region, affine=region.affine.widened(size))
+    placed = PlacedRegion.of(region, np.arange(old), size)
+    if isinstance(region, RowRegion):
+        return replace(
+            region, constraints=placed.program, point=placed.inside, dimension=placed.dim
+        )
+    return placed
+
+
+def _product(first: Region, second: Region, step: int) -> Region:
+    """The pairs of a point of each region, as if the second had been met at this step."""
+
+    def later(rows: Rows) -> Rows:
+        origin = rows.origins().copy()
+        origin[:, 0] += origin[:, 0] >= step
+        return replace(rows, origin=origin)
+
+    old, new = first.program.size, second.program.size
+    left = PlacedRegion.of(first, np.arange(old), old + new)
+    right = PlacedRegion.of(second, old + np.arange(new), old + new)
+    return RowRegion(
+        left.program.with_rows(later).joined(with_step(right.program, step)),
+        np.concatenate(
+            [first.inside[:old], second.inside[:new], first.inside[old:], second.inside[new:]]
+        ),
+        first.dim + second.dim,
+        doubts=(*first.doubts, *second.doubts),
+        steps=first.steps + 1,
+        residual=max(first.residual, second.residual),
+    )

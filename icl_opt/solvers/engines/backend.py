@@ -8,7 +8,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -18,16 +17,13 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
 
-from icl_opt.atoms import SQUARE
 from icl_opt.certificates.check import ConicAnswer
 from icl_opt.certificates.state import Guess
 from icl_opt.deadline import interrupts, time_left
 from icl_opt.errors import TaskError
-from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.sparse_basis import own_scheduler
-from icl_opt.geometry.symmetric import sparse_gram
 from icl_opt.muting import printing_to
-from icl_opt.program import Block, Program
+from icl_opt.program import Program
 from icl_opt.solvers.engines.effort import afford
 from icl_opt.tolerances import SOLVER
 
@@ -186,28 +182,10 @@ def solve_conic(
     return cp.SOLVER_ERROR, None
 
 
-def _expression(block: Block, x: cp.Variable) -> cp.Expression:
-    """The block's argument, with a sparse quadratic form as one, and not by its root."""
-    forms, others = [], []
-    for term in block.terms:
-        rows, gram = term.rows, None
-        if (
-            block.is_sum
-            and term.atom == SQUARE
-            and not (mx.is_dense(rows.main) or rows.shift.any())
-        ):
-            gram = sparse_gram(mx.scale_rows(np.sqrt(term.pull(np.ones(1))), rows.matrix))
-        if gram is None:
-            others.append(term)
-        else:
-            forms.append(cp.quad_form(x, gram, assume_PSD=True))
-    return sum(forms, replace(block, terms=tuple(others)).expression(x))
-
-
 def by_cvxpy(program: Program, solver: str, accuracy: float, pull: float = 0.0) -> Guess | None:
     """Solve the program with `pull` times ‖x‖² added to its cost."""
     x = cp.Variable(program.width)
-    parts = [block.atom.declare(_expression(block, x)) for block in program.blocks]
+    parts = [block.atom.declare(block.expression(x)) for block in program.blocks]
     cost = sum(part.cost for part in parts)
     problem = cp.Problem(
         cp.Minimize(cost + pull * cp.sum_squares(x) if pull else cost),

@@ -34,8 +34,6 @@ from icl_opt.solvers.kkt import (
 
 # A point this far out, in a program whose data are near 1, is on its way to infinity.
 FAR = 1e12
-# Up to this many unknowns a dense factorization is as fast as a sparse one that fills in.
-_WIDE = 3000
 
 Inverse = Callable[[Array], Array]
 
@@ -96,9 +94,7 @@ def descend(program: Program, guess: Guess, penalty: float, tolerance: float) ->
         return _Trial(state, us, ys, state.gradient(ys))
 
     is_smooth = program.is_smooth
-    # A large Hessian is worth keeping for as long as it still cuts the gradient.
-    is_large = is_smooth and program.width > 200 and not program.has_determinant
-    trial, factor, previous = evaluate(guess.x), None, math.inf
+    trial = evaluate(guess.x)
     for _ in range(200 if is_smooth else 60):
         if not afford():
             break
@@ -107,14 +103,10 @@ def descend(program: Program, guess: Guess, penalty: float, tolerance: float) ->
             break
         if size < 1e-9 and size <= np.linalg.norm(trial.state.gradient_rounding(trial.ys)):
             break
-        stale = is_large and factor is not None and size < previous / 2
-        if not stale:
-            factor = _factor(program, trial, penalty, size / (1 + reach))
-        if factor is None:
+        if (factor := _factor(program, trial, penalty, size / (1 + reach))) is None:
             break
-        step, previous = -factor(trial.gradient), size
-        trial = _search(evaluate, trial, step)
-        if mx.largest(trial.state.x - x) <= (1e-14 if stale else 1e-10) * reach:
+        trial = _search(evaluate, trial, -factor(trial.gradient))
+        if mx.largest(trial.state.x - x) <= 1e-10 * reach:
             break
     return Guess(trial.state.x, trial.ys)
 
@@ -133,11 +125,8 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> In
     hessian = Hessian(parts, program.width)
     if hessian.is_operator and program.width > DENSE_WIDTH / 2:
         return _iterative_inverse(hessian, slope)
-    entries = sum(rows.main.size for _, rows in parts)
-    if not suits_dense(program.width, entries):
-        root, links = hessian.lifted
-        if program.width > _WIDE or links.shape[0]:
-            return _sparse_inverse(root, links, slope)
+    if not suits_dense(program.width, sum(rows.main.size for _, rows in parts)):
+        return _sparse_inverse(*hessian.lifted, slope)
     matrix = hessian.matrix()
     if not np.isfinite(matrix).all():
         return None
@@ -146,7 +135,7 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> In
         matrix.flat[:: len(matrix) + 1] += damping
         factor, failed = la.lapack.dpotrf(matrix.T, clean=False)
         if not failed:
-            return partial(_by_cholesky, factor)
+            return partial(la.cho_solve, (factor, False), check_finite=False)
         damping *= 100
     return None
 
@@ -163,10 +152,6 @@ def _iterative_inverse(hessian: Hessian, slope: float) -> Inverse:
     return lambda gradient: conjugate_gradients(times, inverse, gradient[:, None], 1e-2, 200)[0][
         :, 0
     ]
-
-
-def _by_cholesky(factor: Array, gradient: Array) -> Array:
-    return la.lapack.dpotrs(factor, gradient)[0]
 
 
 def _sparse_inverse(root: Matrix, links: Matrix, slope: float) -> Inverse | None:

@@ -77,6 +77,7 @@ class Projection:
         few = self.parts.equations.take(self.hull.independent)
         return self.parts._replace(equations=few).program(self.declared)
 
+    @np.errstate(all="ignore")
     def nearest(self) -> Nearest:
         """The first point that passes the check; or else the best that lies in the set."""
         if not self.weights.any():
@@ -149,7 +150,7 @@ class Projection:
         curved = (rows for block in self.parts.curved for rows in block.all_rows())
         held = [Block.equations(rows.through(x, rows.rounding(x))) for rows in curved]
         linear = [block for block in self.program.blocks if not block.is_curved]
-        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        with suppress(np.linalg.LinAlgError):
             found = self._guess(self.program.with_blocks([*linear, *held]))
             if found is not None:
                 other = self._on_all_rows(found[0].x)
@@ -162,17 +163,10 @@ class Projection:
 
     def _minimizers(self) -> Iterator[tuple[Array, float]]:
         """Checked minimizers under the constraints or under some of them, each with its error."""
-        ways = [self._by_cuts(), self._by_solver()]
+        ways = [self._by_dual_active_set(), self._by_solver()]
         # Cuts close in on a curved constraint more slowly the more unknowns it has.
         is_slow = self.program.is_curved and self.program.width > _FEW
         return itertools.chain(*(ways[::-1] if is_slow else ways))
-
-    def _by_cuts(self) -> Iterator[tuple[Array, float]]:
-        found = None
-        with suppress(np.linalg.LinAlgError, InfeasibleError), np.errstate(all="ignore"):
-            found = self._by_dual_active_set()
-        if found is not None:
-            yield found
 
     def _by_solver(self) -> Iterator[tuple[Array, float]]:
         every = self.program.blocks
@@ -181,10 +175,7 @@ class Projection:
         for blocks in (linear, every)[len(linear) == len(every) :]:
             program = self._with_distance(blocks)
             search = Search(program, self.solver, self.inside, feasible=True, stays_near=True)
-            with np.errstate(all="ignore"):
-                solution = next(
-                    (s for each in search.attempts() for s in search.solutions(each)), None
-                )
+            solution = next((s for each in search.attempts() for s in search.solutions(each)), None)
             self.guesses += [guess.point for guess in search.failure.guesses]
             if solution is not None:
                 self.guesses.append(solution.point)
@@ -215,20 +206,20 @@ class Projection:
         ys, held = scaling.multipliers([*ys, np.ones(1)]), [*(held or ()), np.zeros(1, dtype=bool)]
         return Guess(units * x, ys, held), scaling
 
-    def _by_dual_active_set(self) -> tuple[Array, float] | None:
-        if (found := self._guess(self.program)) is None:
-            return None
-        (x, ys, _), scaling = found
-        ready = self._with_distance(self.program.blocks)
-        # The check is relative, and huge multipliers would let any point pass it.
-        distance = self._distance(x)
-        size = distance + self._length(self.target) + self._length(scaling.columns)
-        is_sharp = check.cost_noise(ready, x, ys) <= POINT_ERROR * distance * size
-        if is_sharp and certify(ready, Optimality(x, ys)).holds:
-            return x, 0.0
-        self.guesses.append(x)
-        solution = refined_from(ready, found[0], 25, scaling)
-        if solution is None:
-            return None
-        # The guess takes for 0 what cancels, so rounding cannot have misled it in the same way.
-        return solution.point, min(self._error(solution), self._length(solution.point - x))
+    def _by_dual_active_set(self) -> Iterator[tuple[Array, float]]:
+        with suppress(np.linalg.LinAlgError, InfeasibleError):
+            if (found := self._guess(self.program)) is None:
+                return
+            (x, ys, _), scaling = found
+            ready = self._with_distance(self.program.blocks)
+            # The check is relative, and huge multipliers would let any point pass it.
+            distance = self._distance(x)
+            size = distance + self._length(self.target) + self._length(scaling.columns)
+            is_sharp = check.cost_noise(ready, x, ys) <= POINT_ERROR * distance * size
+            if is_sharp and certify(ready, Optimality(x, ys)).holds:
+                yield x, 0.0
+                return
+            self.guesses.append(x)
+            if (better := refined_from(ready, found[0], 25, scaling)) is not None:
+                # The guess takes for 0 what cancels, so rounding cannot have misled it alike.
+                yield better.point, min(self._error(better), self._length(better.point - x))

@@ -28,7 +28,7 @@ def with_drift(solution: Solution, level: float) -> Solution:
     is_stopped = any(np.any(marks & _is_tight(solution, k)) for k, marks in enumerate(idle))
     is_rough = is_displaced(solution.errors, mx.largest(solution.x) or 1.0).any()
     if is_stopped or hidden.any() or is_rough:
-        return solution.with_drift(_afresh(solution, idle, hidden))
+        return replace(solution, drift=_afresh(solution, idle, hidden))
     return solution
 
 

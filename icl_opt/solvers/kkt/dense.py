@@ -18,8 +18,6 @@ from icl_opt.geometry.reduction import Reduction, solve_upper
 from icl_opt.solvers.kkt.system import Hessian, Right, Step
 from icl_opt.tolerances import DEPENDENT, EPS, NULL_SLOPE, OPTIMALITY, SURELY_ZERO
 
-# Past this many operations, the Hessian is factored in place of its root, at half the digits.
-_COSTLY = 3e8
 # A step within this many of its own noises is too short to be worth shortening.
 _SHORT = 1e4
 # The widest ratio of weights in a least-squares solve.
@@ -47,26 +45,15 @@ class DenseSystem:
         self._bent, self._triangle = np.zeros(0, dtype=int), np.zeros((0, 0))
         flat = np.eye(count)
         if count and hessian.height:
-            axes = held.null(np.diag(1 / self._lengths)) if held.rank else None
-            costly = hessian.height * count**2 > _COSTLY
-            if costly:
-                gram = hessian.matrix()
-                gram = (
-                    gram / np.outer(*[self._lengths] * 2) if axes is None else axes.T @ gram @ axes
-                )
-            else:
-                root = mx.dense(hessian.root)
-                root = root / self._lengths if axes is None else root @ axes
-                gram = root.T @ root
+            root = mx.dense(hessian.root)
+            root = (
+                root @ held.null(np.diag(1 / self._lengths)) if held.rank else root / self._lengths
+            )
             # Cholesky keeps a weak coupling between two unknowns to full relative accuracy.
-            least = max(DEPENDENT * EPS * noise.max(), floor.max() ** 2, 0 if costly else EPS**0.5)
-            packed, order, rank, _ = la.lapack.dpstrf(gram, tol=least)
-            rank = int(np.sum(packed.diagonal()[:rank] ** 2 > least))  # it takes any first pivot
-            if rank == count or costly:
-                self._bent, self._triangle = order[:rank] - 1, np.triu(packed[:rank, :rank])
-                flat = flat[:, order[rank:] - 1]
-                table = solve_upper(self._triangle, packed[:rank, rank:])
-                flat[self._bent] = -table
+            least = max(DEPENDENT * EPS * noise.max(), floor.max() ** 2, EPS**0.5)
+            packed, order, rank, _ = la.lapack.dpstrf(root.T @ root, tol=least)
+            if rank == count and packed.diagonal().min() ** 2 > least:  # it takes any first pivot
+                self._bent, self._triangle, flat = order - 1, np.triu(packed), flat[:, :0]
             else:
                 scales = np.maximum(noise, floor / (DEPENDENT * EPS))
                 bent = Reduction(root / scales, np.ones(count))

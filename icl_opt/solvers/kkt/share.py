@@ -12,13 +12,11 @@ import numpy as np
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.symmetric import pivoted_inverse, symmetric_inverse
-from icl_opt.tolerances import EPS, REGULARIZATION
+from icl_opt.geometry.symmetric import pivoted_inverse
+from icl_opt.tolerances import EPS
 
 # A value that the step leaves this small a share of was rounding.
 _VANISHED = 1e-3
-# Rows are long if the Gram matrix of the columns takes this many times the work of their own.
-_LONG = 16
 
 
 def shared(matrix: Matrix, residuals: Array, terms: Array, values: Array) -> Array:
@@ -46,12 +44,6 @@ def shared(matrix: Matrix, residuals: Array, terms: Array, values: Array) -> Arr
 def _least_squares(matrix: Matrix, targets: Array) -> Array:
     if not matrix.nnz:
         return np.zeros(matrix.shape[1])
-    by_rows, by_columns = (np.sum(mx.row_counts(m) ** 2.0) for m in (matrix, matrix.T))
-    if by_rows > _LONG * by_columns:
-        # LU would pivot on the long rows, and fill in. Their own Gram matrix is small.
-        gram = matrix @ matrix.T
-        damped = gram + mx.diagonal(REGULARIZATION * mx.nonzero(gram.diagonal()))
-        return matrix.T @ symmetric_inverse(damped)(targets)
     # The two diagonals multiply to the damping, which is as weak as a factorization allows.
     height, width = matrix.shape
     parts = mx.bordering(np.full(height, EPS**0.5), matrix.T, np.full(width, -(EPS**0.5)))

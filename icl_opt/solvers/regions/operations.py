@@ -16,13 +16,15 @@ from icl_opt.certificates.verdict import certify
 from icl_opt.errors import ICLError, InfeasibleError, SolverError
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
+from icl_opt.geometry.rows import LOSS
 from icl_opt.program import Block, Constraints, Program
 from icl_opt.solvers.faces.tidy import Interior, described
 from icl_opt.solvers.infeasibility.refute import interior_or_refute
 from icl_opt.solvers.regions import bases
-from icl_opt.solvers.regions.origins import by_origin, steps_of, with_step, without
+from icl_opt.solvers.regions.origins import by_origin, keys_of, steps_of, with_step, without
 from icl_opt.solvers.regions.region import (
     DenseRegion,
+    Duals,
     Optimum,
     Outline,
     Region,
@@ -134,8 +136,22 @@ def region_from(region: Region, program: Program, certificate: FaceCertificate) 
 
 def with_value(found: Optimum, solution: Solution) -> Optimum:
     """The minimizers, with what one of them shows."""
-    value, point = solution.program.value(solution.cost), solution.point[: solution.program.size]
-    return replace(found, value=value, resolution=solution.resolution, point=point)
+    program, cost = solution.program, solution.cost
+    value, resolution = program.value(cost), program.rise(cost, solution.gap)
+    return replace(found, value=value, resolution=resolution, point=solution.point[: program.size])
+
+
+def duals_of(solution: Solution, step: int) -> Duals:
+    """Those of the rows that a step declared. A row that the solution lacks has 0."""
+    program, keys, values = solution.program, [np.zeros(0, dtype=int)], [np.zeros(0)]
+    for block, y in zip(program.blocks, solution.multipliers, strict=True):
+        if block.atom.is_constraint:
+            own = keys_of(block.rows, step)
+            keys.append(own[own >> 32 > LOSS])
+            values.append(y[block.rows.origins()[:, 0] == step][own >> 32 > LOSS])
+    order = np.argsort(np.concatenate(keys), kind="stable")
+    slope = program.value_slope(solution.cost) if len(order) else 1.0
+    return Duals(np.concatenate(keys)[order], slope * np.concatenate(values)[order])
 
 
 def start_in(region: Region, joined: Program) -> Array:

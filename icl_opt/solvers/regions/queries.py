@@ -1,8 +1,9 @@
-"""Questions about a region: its nearest point, its extent, and its form in CVXPY."""
+"""Questions about a region: its nearest point, its middle, and its extent."""
 
 from __future__ import annotations
 
-import cvxpy as cp
+from dataclasses import replace
+
 import numpy as np
 
 from icl_opt.certificates import check
@@ -59,7 +60,9 @@ def meets(region: Region, point: Array, near: Array, errors: Array) -> bool:
     x, errors = np.append(point, extras), np.append(errors, CONTAINS * np.abs(extras))
     for block in region.program.blocks:
         # The errors enter as the noise of the rows, which is passed on through any terms.
-        noisy = block.with_rows(lambda rows: rows.with_noise(rows.noise + rows.bare.terms(errors)))
+        noisy = block.with_rows(
+            lambda rows: replace(rows, noise=rows.noise + rows.bare.terms(errors))
+        )
         z, terms = check.argument(noisy, x)
         z = z if np.isfinite(z).all() else block.at(near)  # just outside the domain of a term
         if np.any(block.atom.margin(z) < -EPS * terms[:: block.atom.width]):
@@ -79,14 +82,8 @@ def tidied(region: Region, point: Array) -> Array:
     return np.where(tiny, 0.0, point)
 
 
-def central_point(region: Region, solver: str | None) -> Array | None:
-    """A point well inside the region; `None` if no solver finds one."""
-    x = center_of(region, solver)
-    return None if x is None else x[: region.program.size]
-
-
 def center_of(region: Region, solver: str | None) -> Array | None:
-    """The same with its extra coordinates."""
+    """A point well inside the region, with its extra coordinates; `None` if no solver finds one."""
     try:
         solution = solve(with_margin(region.program, region.inside), solver, for_face=False)
     except SolverError:
@@ -126,20 +123,3 @@ def least_value(region: Region, program: Program, solver: str | None) -> tuple[f
     terms = (check.argument_terms(block, solution.point).sum() for block in solution.program.costs)
     size = max(sum(terms), solution.scaling.cost)
     return program.value(solution.cost), solution.cost_noise > POINT_ERROR * size
-
-
-def as_constraints(region: Region, w: cp.Expression) -> list[cp.Constraint]:
-    """The region as constraints on the vector `w`, perhaps with variables of their own."""
-    if not region.dim:
-        return [w == region.inside[: w.size]]
-    if isinstance(region, DenseRegion):
-        affine = region.affine
-        matrix = cp.reshape(w, affine.origin.shape, order="C")
-        if 2 * affine.dim < affine.size:
-            free = affine.basis.free(affine.units)
-            return [matrix == affine.origin + free.T @ cp.Variable((len(free), affine.columns))]
-        fixed = affine.basis.fixed(affine.units)
-        return [] if affine.is_whole else [fixed @ matrix == fixed @ affine.origin]
-    program = region.program
-    x = cp.hstack([w, cp.Variable(program.extra)]) if program.extra else w
-    return [c for b in program.blocks for c in b.atom.declare(b.expression(x)).constraints]

@@ -61,49 +61,30 @@ class _Vertices:
     """One scaled polyhedron, and what the vertices so far have shown of it."""
 
     def __init__(self, constraints: Program, inside: Array) -> None:
-        self._constraints, self._simplex = constraints, Simplex(constraints, warm=True)
-        self._low, self._high, self._reach = *np.full((2, len(inside)), np.nan), np.abs(inside)
-        self._bounds = np.full((2, len(inside)), -np.inf)
-        rows = Constraints.of(constraints).inequalities
-        rows = rows.take(np.flatnonzero(mx.row_counts(rows.main) == 1))
-        own = mx.sparse(rows.main).tocoo()
-        sides = (1 * (own.data > 0), own.col)
-        np.maximum.at(self._bounds, sides, rows.shift[own.row] / np.abs(own.data))
+        self._constraints, self._simplex = constraints, Simplex(constraints)
+        self._reach = np.abs(inside)
 
     def least(self, cost: Array) -> float:
         """NaN if no vertex passes the check with its digits."""
-        (used,) = np.nonzero(cost)
-        if len(used) == 1:  # a vertex on the unknown's own bound needs no more proof
-            side = int(cost[used[0]] < 0)
-            reached = (self._low, -self._high)[side][used[0]]
-            if reached == self._bounds[side, used[0]]:
-                return float(abs(cost[used[0]]) * reached)
         if (guess := self._simplex.optimum(cost)) is None:
             return np.nan
-        found = self._passed(cost, guess)
-        if found is None and (again := self._simplex.refactored()) is not None:
-            found = self._passed(cost, guess := again)
-        program = self._program(self._constraints, cost)
-        x, ys = found or self._refined(program, guess) or (None, [])
+        program = self._constraints.with_blocks(
+            [*self._constraints.blocks, plain_sum(len(cost), linear=cost)]
+        )
+        x, ys = self._passed(program, guess) or self._refined(program, guess) or (None, [])
         if x is None:
             return np.nan
         value = float(cost @ x)
         if check.cost_noise(program, x, ys) > FAR_OUT**3 * EPS * max(abs(value), 1.0):
             return np.nan
-        self._low, self._high = np.fmin(self._low, x), np.fmax(self._high, x)
         self._reach = np.maximum(self._reach, np.abs(x))
         return value
 
-    @staticmethod
-    def _program(constraints: Program, cost: Array) -> Program:
-        return constraints.with_blocks([*constraints.blocks, plain_sum(len(cost), linear=cost)])
-
-    def _passed(self, cost: Array, guess: Guess) -> tuple[Array, list[Array]] | None:
+    def _passed(self, program: Program, guess: Guess) -> tuple[Array, list[Array]] | None:
         """The vertex and its multipliers, if they pass the check as they are."""
         x = mx.chopped(guess.x, np.array(SURELY_ZERO * EPS * mx.largest(guess.x)))
         ys = [*(mx.chopped(y, np.array(CANCELLED)) for y in guess.ys), np.ones(1)]
-        verdict = certify(self._program(self._constraints, cost), Optimality(x, ys, self._reach))
-        return (x, ys) if verdict.holds else None
+        return (x, ys) if certify(program, Optimality(x, ys, self._reach)).holds else None
 
     @staticmethod
     def _refined(program: Program, guess: Guess) -> tuple[Array, list[Array]] | None:

@@ -33,9 +33,9 @@ from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from icl_opt.solvers.one_minimizer import Unrefined
 from icl_opt.solvers.reductions.presolve import DENSE
 from icl_opt.solvers.reductions.scaling import is_far, is_large_and_sparse, scale, variation
-from icl_opt.solvers.regions.duals import duals_of
 from icl_opt.solvers.regions.operations import (
     decided,
+    duals_of,
     region_from,
     start_in,
     suits_outline,
@@ -44,7 +44,7 @@ from icl_opt.solvers.regions.operations import (
 from icl_opt.solvers.regions.origins import keys_in, with_step
 from icl_opt.solvers.regions.preparation import Prepared, prepared
 from icl_opt.solvers.regions.region import Optimum, Outline, Problem, Region, RowRegion
-from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
+from icl_opt.tolerances import EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
 
 def minimizers(problem: Problem) -> Optimum:
@@ -104,7 +104,7 @@ class _Route:
             return self._certified(ready, solution, face, anchor, judge)
         except SolverError as error:
             x, cost = solution.point, scale(solution.program, solution.point).cost
-            gap = SUBLEVEL * min(cost, cost_range(program, x)) + CONFLICT * solution.cost_noise
+            gap = SUBLEVEL * min(cost, cost_range(program, x)) + solution.gap
             return self._sublevel(program, Approximation(x, gap, solution), error, judge)
 
     def _certified(

@@ -31,8 +31,7 @@ from icl_opt.solvers.engines.heads.newton import Answer, Iteration
 from icl_opt.solvers.engines.heads.system import BoundedSystem
 from icl_opt.solvers.faces.interior import relative_interior
 from icl_opt.solvers.faces.tidy import described, face_of
-from icl_opt.solvers.regions.duals import duals_of
-from icl_opt.solvers.regions.operations import region_from, with_value
+from icl_opt.solvers.regions.operations import duals_of, region_from, with_value
 from icl_opt.solvers.regions.origins import with_step
 from icl_opt.solvers.regions.region import DenseRegion, Optimum, Problem, Region, checked
 from icl_opt.solvers.routes.head_tails import least_at_infinity, refuse_tails
