@@ -1,4 +1,4 @@
-"""Estimators that the first release pickled must load, predict as then, and go on learning."""
+"""Estimators that a release pickled must load, predict as then, and go on learning."""
 
 import pickle
 
@@ -39,3 +39,11 @@ def test_goes_on_learning(name):
     model = load(name).partial_fit(*task(name, 2))
     assert_allclose(answers(model)[0], recorded(name, "later scores"), atol=1e-7)
     assert_allclose(answers(pickle.loads(pickle.dumps(model)))[0], answers(model)[0], atol=1e-12)
+
+
+def test_a_truncated_estimator_of_the_second_release_goes_on_learning():
+    """Its rank drops nothing, so its coefficients are the least-norm solution of all samples."""
+    path = FOLDER.with_name("v2-estimators") / "regressor-truncated.pickle"
+    model = pickle.loads(path.read_bytes()).partial_fit(*task("regressor", 2))
+    X, y = map(np.concatenate, zip(*(task("regressor", k) for k in range(3)), strict=True))
+    assert_allclose(model.coef_, np.linalg.lstsq(X, y)[0], atol=1e-12)
