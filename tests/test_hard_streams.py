@@ -74,8 +74,9 @@ MAY_FAIL = ("exact", "SolverError")
         (701961, 200, WARNED),  # conflicts in a domain whose interior is too thin to certify
         (720139, 200, EXACT),  # a cone whose width is lost in its unit, seen from far outside
         (720622, 200, EXACT),  # a projection that holds dependent rows
-        (720702, 200, EXACT),  # one that needs the null space of the equations
-        (800273, 200, MAY_FAIL),  # far bounds make a guess 100 times too high look good enough
+        (720702, 200, WARNED),  # under Haswell's BLAS, its refinements spend the price
+        # Far bounds make a guess 100 times too high look good enough. The BLAS decides the rest.
+        (800273, 200, (*MAY_FAIL, "inexact")),
         (813356, 200, REFUSED),  # Newton's step along an exponential tail is 1e272 long
         (2030, 200, WARNED),
         (3679, 25, WARNED),
