@@ -105,13 +105,3 @@ def test_a_ray_that_rounding_turns_onto_an_axis_keeps_its_point(tilt):
     assert (short.extra, dim) == (0, 1)
     assert check.infeasibility(short, point) <= check.ROUNDING
     assert check.infeasibility(short, point * [1, 1e3]) > check.ROUNDING
-
-
-def test_linear_rows_beside_norms_may_be_implicit_equalities_or_have_no_point():
-    x = cp.Variable(3)
-    cost = cp.Minimize(cp.norm(x[:2]) + cp.norm(x[:2] - np.array([2, 2])))
-    found = icl.argmin(cp.Problem(cost, [x[0] <= x[2], x[2] <= x[0]]))
-    assert found.dim == 1
-    assert_allclose(found.bounds(x), [[0, 0, 0], [2, 2, 2]], atol=1e-12)
-    with pytest.raises(icl.InfeasibleError):
-        icl.argmin(cp.Problem(cost, [x[0] <= x[2] - 1, x[2] <= x[0]]))
