@@ -75,6 +75,9 @@ MAY_FAIL = ("exact", "SolverError")
         (720139, 200, EXACT),  # a cone whose width is lost in its unit, seen from far outside
         (720622, 200, EXACT),  # a projection that holds dependent rows
         (720702, 200, WARNED),  # under Haswell's BLAS, its refinements spend the price
+        (903202, 200, EXACT),  # huge multipliers hide a conflict that a certificate shows
+        (903858, 200, WARNED),  # the same, where the task's own set is not exact
+        (903261, 200, (*MAY_FAIL, "inexact")),  # far along a ray, a gap of 2e8 passed for small
         # Far bounds make a guess 100 times too high look good enough. The BLAS decides the rest.
         (800273, 200, (*MAY_FAIL, "inexact")),
         (813356, 200, REFUSED),  # Newton's step along an exponential tail is 1e272 long

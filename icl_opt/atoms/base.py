@@ -10,9 +10,10 @@ from typing import ClassVar, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, Matrix
-from icl_opt.geometry.rows import Mix, Pick, Transform, group_rows, members, off_line
+from icl_opt.geometry.rows import Mix, Pick, Transform, group_rows, members
 
 
 class Kept(NamedTuple):
@@ -243,3 +244,11 @@ class Nonsmooth(ABC):
 
     def asymptote(self, z: Array) -> Asymptote:
         return tail_asymptote(z, -np.inf, np.inf)
+
+
+def off_line(scale: Array, along: Array, dual: Array, groups: Array, size: int) -> Mix:
+    """For each of `groups`, z ↦ scale · (z − along · (dual · z)): zero on the line `along`."""
+    count, width = scale.shape
+    direct = group_rows(scale.reshape(-1, 1), members(groups, width), size)
+    left = group_rows(scale * along, np.arange(count), count * width).T
+    return Mix(direct, mx.sparse(left), group_rows(dual, groups, size))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Declared, Face, FaceSpan, Kept, Nonsmooth
+from icl_opt.atoms.base import Declared, Face, FaceSpan, Kept, Nonsmooth, off_line
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, group_maxima, nonzero, row_norms
-from icl_opt.geometry.rows import Mix, Transform, group_rows, off_line
+from icl_opt.geometry.rows import Mix, Transform, group_rows
 from icl_opt.tolerances import CURVED_ZERO
 
 

@@ -113,8 +113,6 @@ class Basis:
         count = len(self.inner) + len(rows)
         # Every step reads the whole frame, so it is cut down once that can run at full speed.
         most = self.width // 2 if self.frame is None else min(self.width // 4, _BLOCK)
-        if count == self.width:
-            return Basis(self.size, np.zeros((0, self.size)))
         if count > most:
             return Basis(self.size, self._beyond(np.vstack([self.inner, rows]), units))
         require_room(count, self.width)

@@ -390,19 +390,16 @@ def complement(rows: Array, units: Array | None = None, frame: Array | None = No
     """
     rank, size = rows.shape
     require_room(size - rank, size)
-    result = _by_qr(rows, units) if 0 < rank < size else np.eye(size - rank, size)
-    return result if frame is None else result @ frame
-
-
-def _by_qr(rows: Array, units: Array | None) -> Array:
-    rank, size = rows.shape
+    if rank in (0, size):
+        return np.eye(size - rank, size) if frame is None else frame[: size - rank].copy()
     if units is not None:  # give the rows back the grading of the data that they came from
         rows = rows * nonzero(row_norms(rows * units))[:, None]
     order = np.argsort(-column_norms(rows), kind="stable")
     (packed, tau), _, _ = la.qr(rows.T[order], mode="raw", pivoting=True, check_finite=False)
     tail = np.eye(size, size - rank, k=-rank, order="F")
     tail = la.lapack.dormqr("L", "N", packed, tau, tail, 64 * (size + 65), overwrite_c=True)[0]
-    return np.take(tail.T, np.argsort(order), axis=1)
+    result = np.take(tail.T, np.argsort(order), axis=1)
+    return result if frame is None else result @ frame
 
 
 def are_equal(first: Matrix, second: Matrix) -> bool:

@@ -411,11 +411,3 @@ def group_rows(weights: Array, groups: Array, size: int) -> Matrix:
 def members(groups: Array, width: int) -> Array:
     """The positions of the entries of `groups`, each of which is `width` entries in a row."""
     return groups if width == 1 else (groups[:, None] * width + np.arange(width)).ravel()
-
-
-def off_line(scale: Array, along: Array, dual: Array, groups: Array, size: int) -> Mix:
-    """For each of `groups`, z ↦ scale · (z − along · (dual · z)): zero on the line `along`."""
-    count, width = scale.shape
-    direct = group_rows(scale.reshape(-1, 1), members(groups, width), size)
-    left = group_rows(scale * along, np.arange(count), count * width).T
-    return Mix(direct, mx.sparse(left), group_rows(dual, groups, size))

@@ -15,6 +15,7 @@ from icl_opt.atoms import SQUARE, Homogeneous, LogDet, Logistic, LogSumExp, Semi
 from icl_opt.certificates.verdict import cost_terms
 from icl_opt.errors import InfeasibleError, NoMinimizerError, SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
+from icl_opt.geometry.judge import is_positive
 from icl_opt.geometry.matrices import Array, gaussian
 from icl_opt.modeling.head_view import HeadView
 from icl_opt.modeling.lowering.attributes import attribute_constraints
@@ -34,7 +35,15 @@ from icl_opt.solvers.regions import bases, operations
 from icl_opt.solvers.regions.origins import with_step
 from icl_opt.solvers.regions.region import Duals, Optimum, whole_space
 from icl_opt.solvers.whole_set import minimize
-from icl_opt.tolerances import CONFLICT, CONTAINS, DATA_NONZERO, EPS, FEASIBILITY, GAP, SURELY_ZERO
+from icl_opt.tolerances import (
+    CONFLICT,
+    CONTAINS,
+    DATA_NONZERO,
+    EPS,
+    FEASIBILITY,
+    GAP,
+    SURELY_ZERO,
+)
 
 
 class Minimum(NamedTuple):
@@ -335,7 +344,11 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
         if precision.is_guess and resolution < gap <= resolution * precision.values / EPS:
             warn_of_guess("a gap between the tasks' least losses")
         resolution *= max(1.0, precision.values / EPS)
-    return gap > resolution
+    if gap > resolution or precision or not found.solutions.exact:
+        return gap > resolution
+    # Huge multipliers make that bound idle. An exact point is still good to its own rounding.
+    rounding = own.exact.resolution + _rounding(task, found.solutions)
+    return bool(is_positive(gap, rounding / CONFLICT))
 
 
 def audited(solutions: ConvexSet, task: Task, value: float) -> tuple[ConvexSet, float]:

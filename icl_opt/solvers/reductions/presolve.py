@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import lsmr
@@ -129,19 +129,27 @@ def best_center(program: Program, points: list[Array]) -> Array:
     return next(x for x in (*points, fitted) if size(x) <= RANGE**0.5 * least)
 
 
+class _Source(NamedTuple):
+    """The block that a model's block came from, its rows there, and what they were divided by."""
+
+    block: int
+    rows: Array
+    units: Array
+
+
 @dataclass(frozen=True)
 class Model:
     """A program as a solver gets it, in coordinates a with x = `center + axes @ a`.
 
     Each inequality is loosened by its own rounding, which would otherwise make a degenerate
-    program infeasible. With `axes`, each block's rows are also divided by its `units`.
+    program infeasible.
     """
 
     source: Program
     program: Program
     center: Array
     axes: Array | None = None
-    units: Sequence[Array] = ()
+    sources: tuple[_Source, ...] = ()
 
     @staticmethod
     def centered(program: Program, center: Array) -> Model:
@@ -150,8 +158,15 @@ class Model:
         A solver could end on one of those, where all digits of the real data are lost.
         """
         moved = _moved(program, center)
-        blocks = (_waived(b, (b.rows.shift < -RANGE / 2) & b.is_inequality) for b in moved.blocks)
-        return Model(program, moved.with_blocks(blocks), center)
+
+        def near(block: Block) -> Block:
+            far = (block.rows.shift < -RANGE / 2) & block.atom.is_constraint
+            if block.is_curved or block.is_equality or not far.any():
+                return block
+            main = mx.scale_rows(1.0 * ~far, block.rows.main)
+            return Block.inequalities(Rows.declared(main, np.where(far, -1.0, block.rows.shift)))
+
+        return Model(program, moved.with_blocks(map(near, moved.blocks)), center)
 
     @staticmethod
     def reduced(program: Program, center: Array) -> Model:
@@ -164,48 +179,50 @@ class Model:
         matrix = weights[:, None] * mx.dense(equations.main)
         left, values, right = mx.svd(matrix, full=len(matrix) < program.width)
         rank = int(np.sum(values > DEPENDENT * EPS))
-        axes, leak = right[rank:].T, right[:rank].T / values[:rank]
-        center = center - leak @ (left[:, :rank].T @ (weights * equations.at(center)))
+        errors = left[:, :rank].T @ (weights * equations.at(center))
+        center, axes = center - right[:rank].T @ (errors / values[:rank]), right[rank:].T
+        leak = right[:rank].T / values[:rank]
 
         def restricted(rows: Rows) -> Rows:
             main = rows.main @ axes
             noise = EPS * (mx.row_norms(rows.sizes) + mx.row_norms(rows.main @ leak))
-            main *= (mx.row_norms(main) > DEPENDENT * noise)[:, None]
-            return Rows.normwise(main, rows.shift, 1, noise / EPS)
+            moves = mx.row_norms(main) > DEPENDENT * noise
+            return Rows.normwise(main * moves[:, None], rows.shift, 1, noise / EPS)
 
-        inner = _moved(program, center).with_rows(restricted, size=axes.shape[1], extra=0)
+        moved = _moved(program, center)
+        places = [place for place, block in enumerate(program.blocks) if not block.is_equality]
+        inner = moved.with_blocks(moved.blocks[place] for place in places)
+        inner = inner.with_rows(restricted, size=axes.shape[1], extra=0)
         whitening = _whitening(inner)
         inner = inner.with_rows(
             lambda r: Rows.declared(r.main @ whitening, r.shift), size=whitening.shape[1]
         )
-        blocks, units = [], []
-        for block in inner.blocks:
-            rows, unit = block.rows, np.ones(len(block.rows))
+        blocks, sources = [], []
+        for place, block in zip(places, inner.blocks, strict=True):
+            rows, units = np.arange(len(block.rows)), np.ones(len(block.rows))
             if block.atom.is_constraint and not block.is_curved:
-                unit = mx.nonzero(np.maximum(rows.norms, np.abs(rows.shift) / RANGE))
-                is_settled = (rows.norms == 0) | block.is_equality
-                block = _waived(Block.inequalities(rows.scaled(1 / unit)), is_settled)
-            blocks.append(block)
-            units.append(unit)
-        return Model(program, inner.with_blocks(blocks), center, axes @ whitening, units)
+                rows = np.flatnonzero(block.rows.norms)
+                units = np.maximum(block.rows.norms, np.abs(block.rows.shift) / RANGE)[rows]
+                block = Block.inequalities(block.rows.take(rows).scaled(1 / units))
+            if len(rows):
+                blocks.append(block)
+                sources.append(_Source(place, rows, units))
+        return Model(program, inner.with_blocks(blocks), center, axes @ whitening, tuple(sources))
 
     def restore(self, guess: Guess) -> Guess:
         """A guess for the model as one for the program that it came from."""
         if self.axes is None:
             return guess._replace(x=self.center + guess.x)
-        x, ys = self.center + self.axes @ guess.x, list(map(np.divide, guess.ys, self.units))
-        gradient = np.nan_to_num(State(self.source, x).gradient(ys))
+        start = Guess.at(self.source, self.center + self.axes @ guess.x)
+        ys, held = start.ys, [np.zeros(len(y), dtype=bool) for y in start.ys]
+        for index, (place, rows, units) in enumerate(self.sources):
+            ys[place][rows] = guess.ys[index] / units
+            if guess.held is not None:
+                held[place][rows] = guess.held[index]
+        gradient = np.nan_to_num(State(self.source, start.x).gradient(ys))
         y = np.linalg.lstsq(mx.dense(Constraints.of(self.source).equations.main).T, -gradient)[0]
         ys = list(map(np.add, ys, self.source.by_block(y, lambda block: block.is_equality)))
-        return Guess(x, ys, guess.held)
-
-
-def _waived(block: Block, marks: Array) -> Block:
-    """Inequalities with 0 ≤ 1 in place of the marked linear ones."""
-    if block.is_curved or not marks.any():
-        return block
-    main = mx.scale_rows(1.0 * ~marks, block.rows.main)
-    return Block.inequalities(Rows.declared(main, np.where(marks, -1.0, block.rows.shift)))
+        return Guess(start.x, ys, None if guess.held is None else held)
 
 
 def _moved(program: Program, center: Array) -> Program:

@@ -326,7 +326,7 @@ def variation(program: Program, x: Array) -> float:
     """About how much the cost varies near a solver's point.
 
     The scaling around x goes by typical values of the rows, and a solver leaves 1e-9 where 0 is
-    meant. The mean value of the rows in kinks and norms is not misled by that.
+    meant. The mean of the rows in kinks and norms is not misled, but overstates it along a ray.
     """
     scaling = scale(program)
     pairs = zip(program.blocks, scaling.rows, strict=True)
@@ -336,4 +336,4 @@ def variation(program: Program, x: Array) -> float:
         if isinstance(block.atom, SecondOrder) or not (block.is_sum or block.atom.is_constraint)
     ]
     mean = float(np.concatenate(values).mean()) if values else 0.0
-    return max(scale(program, x).cost, scaling.cost * mean)
+    return max(scale(program, x).cost, min(scaling.cost * mean, abs(program.cost(x))))
