@@ -78,6 +78,8 @@ MAY_FAIL = ("exact", "SolverError")
         (903202, 200, EXACT),  # huge multipliers hide a conflict that a certificate shows
         (903858, 200, WARNED),  # the same, where the task's own set is not exact
         (903261, 200, (*MAY_FAIL, "inexact")),  # far along a ray, a gap of 2e8 passed for small
+        (910051, 200, WARNED),  # one point's loss passed for a conflict, with an excess of 0
+        (912279, 200, WARNED),  # so did a gap of 5e-10 of the loss, on a set that is not exact
         # Far bounds make a guess 100 times too high look good enough. The BLAS decides the rest.
         (800273, 200, (*MAY_FAIL, "inexact")),
         (813356, 200, REFUSED),  # Newton's step along an exponential tail is 1e272 long

@@ -42,6 +42,7 @@ from icl_opt.tolerances import (
     EPS,
     FEASIBILITY,
     GAP,
+    SUBLEVEL,
     SURELY_ZERO,
 )
 
@@ -299,7 +300,7 @@ def _advance_any(current: ConvexSet, domain: ConvexSet, task: Task) -> Advance:
                     if common.precision.is_guess and value - optimum > CONFLICT * rounding:
                         warn_of_guess("a gap between the tasks' least losses")
                     return Advance(common, value, optimum)
-                conflict = value > optimum
+                refuted = value > optimum
             elif current.exact or (is_plain and not _misses(common, task, optimum)):
                 return Advance(common, optimum, optimum)
         except InfeasibleError:
@@ -338,6 +339,8 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
         resolution *= SURELY_ZERO / CONFLICT
     elif refuted and GAP * abs(own.value) > own.exact.resolution:
         resolution = min(resolution, GAP * abs(own.value))
+    if not found.solutions.exact:  # earlier steps have left its points at a solver's accuracy
+        resolution = max(resolution, SUBLEVEL * abs(own.value))
     gap, precision = found.value - own.value, found.solutions.precision
     # Coarse data turn a curved face, which no move of its rows undoes.
     if precision and found.solutions.exact and _is_curved(found.solutions, task):
