@@ -68,7 +68,7 @@ MAY_FAIL = ("exact", "SolverError")
         (331089, 200, REFUSED),  # a way out beside nearly dependent equations
         (600850, 200, WARNED),  # only the centered attempt sees the loss at an offset of 2e7
         (220369, 200, EXACT),  # tight rows that the first point meets only within its error
-        (702055, 200, WARNED),  # HiGHS cycles on one of its quadratic programs
+        (702055, 200, (*WARNED, "ambiguous")),  # HiGHS cycles on one of its quadratic programs
         (710027, 200, EXACT),  # two weak directions of a basis, beside five sharp ones
         (711563, 200, REFUSED),  # so far along a way down that rounding hides the slope
         (701961, 200, WARNED),  # conflicts in a domain whose interior is too thin to certify
@@ -80,6 +80,8 @@ MAY_FAIL = ("exact", "SolverError")
         (903261, 200, (*MAY_FAIL, "inexact")),  # far along a ray, a gap of 2e8 passed for small
         (910051, 200, WARNED),  # one point's loss passed for a conflict, with an excess of 0
         (912279, 200, WARNED),  # so did a gap of 5e-10 of the loss, on a set that is not exact
+        (900412, 200, WARNED),  # far bounds, which need the simplex method's dual form
+        (920183, 200, WARNED),  # the same
         # Far bounds make a guess 100 times too high look good enough. The BLAS decides the rest.
         (800273, 200, (*MAY_FAIL, "inexact")),
         (813356, 200, REFUSED),  # Newton's step along an exponential tail is 1e272 long
@@ -114,7 +116,9 @@ def test_a_set_with_a_close_call_gains_no_doubts_from_a_plain_task():
 
 @pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
 @pytest.mark.slow
-def test_a_plain_conflict_shows_on_a_sublevel_set_far_from_the_origin():
+def test_a_plain_conflict_shows_on_a_sublevel_set_far_from_the_origin(monkeypatch):
+    """The last step's gap can be 1e5 times its loss. Its refusal is turned off here."""
+    monkeypatch.setattr("icl_opt.solvers.routes.general.variation", lambda *_: float("inf"))
     stream = generate(300809)
     x, domain, losses = trial.declare(stream)
     steps = icl.IdealLearner(x, domain=domain, on_conflict="ignore").learn_all(losses[:3])

@@ -83,7 +83,7 @@ class Sweep:
         guess, solution = None if start is None else start.guess, None
         try:
             if program.is_linear:
-                simplex = Simplex(program)
+                simplex = Simplex(program, warm=True)
                 if start is not None and start.basis is not None:
                     simplex.basis = start.basis
                 guess = simplex.optimum()

@@ -2,6 +2,7 @@ import gc
 import weakref
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from icl_opt.certificates.state import State
@@ -10,30 +11,32 @@ from icl_opt.solvers.refinement.crossover import crossover
 from tests.solvers.build import Vertex, absolute, array, at_most, linear, program, squares
 
 
-def test_the_vertex_and_its_multipliers():
+@pytest.mark.parametrize("warm", [False, True], ids=["dual", "primal"])
+def test_both_forms_give_the_vertex_and_its_multipliers(warm):
     vertex = Vertex()
-    x, ys, held = Simplex(vertex.program).optimum()
+    x, ys, held = Simplex(vertex.program, warm).optimum()
     assert_allclose(x, vertex.x)
     assert_allclose(ys[1], vertex.ys[1], atol=1e-15)
     assert_array_equal(held[1], [True, True, False])
 
 
-def test_the_tighter_of_two_bounds_bears_the_slope_of_the_kinks():
+@pytest.mark.parametrize("warm", [False, True], ids=["dual", "primal"])
+def test_the_tighter_of_two_bounds_bears_the_slope_of_the_kinks(warm):
     median = program(absolute(np.ones((3, 1)), [4, 5, 6]), at_most([[1], [2]], [3, 4]))
-    x, (signs, bounds), held = Simplex(median).optimum()
+    x, (signs, bounds), held = Simplex(median, warm).optimum()
     assert_allclose([*x, *signs, *bounds], [2, -1, -1, -1, 0, 1.5])
     assert_array_equal(held[1], [False, True])
 
 
-def test_a_program_takes_one_cost_after_another():
-    simplex = Simplex(program(Vertex().limits, at_most(-np.eye(2))))
+def test_a_warm_program_takes_one_cost_after_another():
+    simplex = Simplex(program(Vertex().limits, at_most(-np.eye(2))), warm=True)
     for cost, corner in [([-1, -1], [1.6, 1.2]), ([-1, 1], [2, 0]), ([1, -1], [0, 2])]:
         assert_allclose(simplex.optimum(array(cost)).x, corner, atol=1e-15)
 
 
 def test_a_solved_model_is_freed():
     simplex = Simplex(Vertex().program)
-    model = weakref.ref(simplex._model)
+    model = weakref.ref(simplex._form.model)
     assert simplex.optimum() is not None
     del simplex
     gc.collect()

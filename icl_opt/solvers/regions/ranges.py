@@ -61,7 +61,7 @@ class _Vertices:
     """One scaled polyhedron, and what the vertices so far have shown of it."""
 
     def __init__(self, constraints: Program, inside: Array) -> None:
-        self._constraints, self._simplex = constraints, Simplex(constraints)
+        self._constraints, self._simplex = constraints, Simplex(constraints, warm=True)
         self._reach = np.abs(inside)
 
     def least(self, cost: Array) -> float:
