@@ -150,7 +150,7 @@ def _check_approximation(program: Program, certificate: Approximation) -> float:
 def lower_bound(program: Program, witness: Solution | ScaledGuess) -> float:
     """What a witness shows of the least cost; −inf if it misses even a solver's accuracy."""
     if isinstance(witness, Solution):
-        return program.cost(witness.point) - witness.cost_noise if witness.is_optimal else -np.inf
+        return program.cost(witness.point) - witness.gap if witness.is_optimal else -np.inf
     scaling, x, ys = witness
     if not (distance := check.distance(scaling.apply(program), x, ys)) <= FEASIBILITY:
         return -np.inf

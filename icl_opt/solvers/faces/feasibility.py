@@ -25,8 +25,8 @@ from icl_opt.solvers.engines.backend import by_cvxpy, candidates
 from icl_opt.solvers.engines.dual_active_set import SMALL, nearest_guess
 from icl_opt.solvers.engines.least_distance import least_distance
 from icl_opt.solvers.one_minimizer import refined_from, solve
-from icl_opt.solvers.reductions.scaling import RANGE, is_large_and_sparse, scale
-from icl_opt.tolerances import FEASIBILITY, NONZERO, SUBLEVEL
+from icl_opt.solvers.reductions.scaling import RANGE, is_far, is_large_and_sparse, scale
+from icl_opt.tolerances import FAR_OUT, FEASIBILITY, NONZERO, SUBLEVEL
 
 
 def feasible_point(linear: Program, start: Array | None, solver: str | None) -> Anchor:
@@ -36,9 +36,11 @@ def feasible_point(linear: Program, start: Array | None, solver: str | None) -> 
         return Anchor(start, np.zeros((len(start), 1)))
     equations, solution = linear.equalities, None
     if equations.blocks:
-        if (solution := refined_from(equations, start, 6)) is None:
-            _refuse_if_inconsistent(equations, start)
+        solution = refined_from(equations, start, 6)
         near = start if solution is None else solution.point
+        # Far from the data, rounding hides that the equations contradict each other.
+        if solution is None or is_far(equations, near, FAR_OUT**2, solution.scaling):
+            _refuse_if_inconsistent(equations)
     if len(equations.blocks) == len(linear.blocks):
         return (solution or solve(linear, solver, start)).anchor
     if (solution or not equations.blocks) and (solution := _nearest_feasible(linear, near)):
@@ -107,13 +109,13 @@ def _nearest_feasible(linear: Program, start: Array) -> Solution | None:
     return solution if solution is not None and mx.largest(solution.x) <= reach else None
 
 
-def _refuse_if_inconsistent(program: Program, start: Array) -> None:
+def _refuse_if_inconsistent(program: Program) -> None:
     """An equation that the others imply with another value has a Farkas certificate: its
     multipliers, when it is taken as a cost over them."""
     parts = Constraints.of(program.expanded())
     rows, few = parts.equations, Block.equations(parts.independent(Judge()).equations)
     part = program.with_blocks([few])
-    if (met := refined_from(part, start, 0)) is None:
+    if (met := refined_from(part, np.zeros(program.width), 0)) is None:
         return
     worst = rows.take(mx.ratios(rows.at(met.point), rows.rounding(met.point)).argsort()[-1:])
     signs = np.sign(worst.at(met.point))

@@ -93,10 +93,10 @@ def _outward(program: Program, solution: Solution, solver: str | None) -> Soluti
     if not len(free := free[free >= program.width]):
         return solution
     lengths, ones = mx.cheapest(mx.identity(face.width)[free]), np.ones(len(free))
-    lack = Block(Kink(0 * ones, ones), Rows.declared(-lengths, ones))
-    x = solve(
-        face.with_blocks([*face.blocks, lack]), solver, anchor.x, for_face=False, persists=False
-    ).point
+    lack = Block(
+        Kink(0 * ones, ones), Rows.declared(-lengths, ones * max(mx.largest(solution.x), 1.0))
+    )
+    x = solve(face.with_blocks([*face.blocks, lack]), solver, anchor.x, for_face=False).point
     found = _moved(program, solution, x[: program.width])
     return found if found and _shortest_ray(found) > FAR_OUT * _shortest_ray(solution) else solution
 
