@@ -16,7 +16,7 @@ import numpy as np
 
 from icl_opt.atoms import Kink
 from icl_opt.geometry.judge import contradicts
-from icl_opt.geometry.matrices import Array, Matrix, by_group, largest, nonzero, ratios
+from icl_opt.geometry.matrices import Array, Matrix, by_group, chopped, largest, nonzero, ratios
 from icl_opt.program import Block, Program
 from icl_opt.tolerances import CONFLICT, EPS, FEASIBILITY, GAP, OPTIMALITY, SURELY_ZERO
 
@@ -213,14 +213,15 @@ class Recession(NamedTuple):
         falling: Whether a term of the cost falls from every point, so that none is a minimizer.
         bottomless: Whether it falls without bound.
         slopes: For each block, the slope of its argument; 0 where that is rounding.
-        fading: For each term of each block, the outward slopes of its asymptote.
+        fading: For each term of each block, the moves of its arguments that are more than
+            rounding, and the outward slopes of its asymptote.
     """
 
     descends: bool
     falling: bool
     bottomless: bool
     slopes: list[Array]
-    fading: list[list[Array]]
+    fading: list[list[tuple[Array, Array]]]
 
 
 def recession(program: Program, direction: Array) -> Recession | None:
@@ -228,7 +229,7 @@ def recession(program: Program, direction: Array) -> Recession | None:
     cost = cost_terms = 0.0
     falling = bottomless = False
     slopes: list[Array] = []
-    fading: list[list[Array]] = []
+    fading: list[list[tuple[Array, Array]]] = []
     for block in program.blocks:
         slope = block.rows.linear(direction)
         terms = block.rows.terms(direction)
@@ -237,19 +238,18 @@ def recession(program: Program, direction: Array) -> Recession | None:
         for term in block.terms:
             dz, width = term.rows.linear(direction), term.atom.width
             error = by_group(term.rows.terms(direction), width)
-            tail = term.atom.asymptote(np.where(np.abs(dz) > ROUNDING * error, dz, 0.0))
+            tail = term.atom.asymptote(moves := chopped(dz, ROUNDING * error))
             outward, floor = tail.outward(dz), ROUNDING * tail.outward.spread(error)
             if np.any(np.abs(tail.fixed(dz)) > ROUNDING * tail.fixed.spread(error)):
                 return None
             if np.any(outward < -floor):
                 return None
-            slope = slope + term.weights @ (tail.slope * dz).reshape(-1, width).sum(axis=1)
-            terms = terms + term.weights @ (np.abs(tail.slope) * error).reshape(-1, width).sum(
-                axis=1
-            )
-            fading[-1].append(np.where(term.atom.fades & (outward > CONFLICT * floor), outward, 0))
+            chain = term.chain(tail.slope)
+            slope, terms = slope + chain @ dz, terms + abs(chain) @ error
+            is_fading = term.atom.fades & (outward > CONFLICT * floor)
+            fading[-1].append((moves, np.where(is_fading, outward, 0)))
             weights.append(tail.outward.spread(term.pull(np.ones(len(slope))).repeat(width)))
-        for term, outward, weight in zip(block.terms, fading[-1], weights, strict=True):
+        for term, (_, outward), weight in zip(block.terms, fading[-1], weights, strict=True):
             if term.atom.degree is None and not term.atom.bottomless and len(slope) == 1:
                 # An entry whose slope is lost in the rounding of the sum's may be raising the sum.
                 outward[~contradicts(weight * outward, ROUNDING * terms)] = 0.0

@@ -93,11 +93,7 @@ def not_among(blocks: Iterable[Block], others: Iterable[Block]) -> list[Block]:
 
 def varying(block: Block, hull: NullSpace, judge: Judge) -> Array:
     """Which groups of a block change along the hull's directions (Freivalds's test)."""
-    moves = hull.moves(block.rows, judge).reshape(-1, block.atom.width).any(axis=1)
-    for term in block.terms:
-        groups = hull.moves(term.rows, judge).reshape(-1, term.atom.width).any(axis=1)
-        moves |= term.weights @ (1.0 * groups) > 0
-    return np.asarray(moves)
+    return block.groups_with(lambda rows: hull.moves(rows, judge))
 
 
 def require_implied(blocks: Iterable[Block], known: Program, x: Array, judge: Judge) -> None:

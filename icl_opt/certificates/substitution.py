@@ -42,11 +42,8 @@ def substituted(program: Program, is_known: Array, at: Anchor) -> Program:
             if own.norms.any():
                 terms.append(replace(term, rows=own))
                 continue
-            values, width = term.atom.value(own.shift), term.atom.width
-            passed = (
-                (np.abs(term.atom.gradient(own.shift)) * own.noise).reshape(-1, width).sum(axis=1)
-            )
-            noise = rows.noise + term.weights @ (EPS * np.abs(values) + passed)
+            values, chain = term.atom.value(own.shift), term.chain(term.atom.gradient(own.shift))
+            noise = rows.noise + term.weights @ (EPS * np.abs(values)) + abs(chain) @ own.noise
             rows = replace(rows, shift=rows.shift + term.weights @ values, noise=noise)
         blocks.append(Block(block.atom, rows, tuple(terms)))
     return program.with_blocks(blocks)

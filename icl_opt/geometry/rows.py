@@ -325,11 +325,7 @@ class Pick:
 
     def adjoint(self, values: Array) -> Array:
         values = values if self.scale is None else mx.scale_rows(self.scale, values)
-        if self.index is None:
-            return values
-        result = np.zeros((self.size, *values.shape[1:]))
-        result[self.index] = values
-        return result
+        return values if self.index is None else mx.scattered(values, self.index, self.size)
 
     def scaled(self, factors: Array) -> Pick:
         """The map that gives each result times its factor."""

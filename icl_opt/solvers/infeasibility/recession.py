@@ -31,7 +31,7 @@ from icl_opt.tolerances import CONFLICT, EPS, SURELY_NONZERO
 # Once descent has converged, a row that runs off is further out than this: exp(−12) is 6e-6.
 _SATURATED = 12.0
 # An entry of log_sum_exp that is this far below another adds exactly nothing.
-_GONE = 1e3
+GONE = 1e3
 
 
 def directions(
@@ -105,10 +105,7 @@ def _recession_program(program: Program, x: Array, units: Array, holds_still: bo
                 Block.inequalities(outward.mapped(moving)),
             ]
             slopes.append(tail.slope)
-        rows = jacobian(block, slopes).homogeneous
-        if block.terms:
-            rows = replace(rows, main=mx.chopped(rows.main, check.ROUNDING * rows.sizes))
-        blocks.append(Block(block.atom, rows, tuple(kept)))
+        blocks.append(Block(block.atom, with_lines(block, slopes).homogeneous, tuple(kept)))
     box = [
         Rows.declared(mx.cheapest(mx.diagonal(sign / units)), -np.ones(len(units)))
         for sign in (1, -1)
@@ -116,8 +113,20 @@ def _recession_program(program: Program, x: Array, units: Array, holds_still: bo
     return program.with_blocks([*blocks, *map(Block.inequalities, box)])
 
 
+def with_lines(block: Block, slopes: list[Array]) -> Rows:
+    """A block's argument, with lines of these slopes through 0 in place of its terms' atoms."""
+    rows = jacobian(block, slopes)
+    if not block.terms:
+        return rows
+    lines = (
+        term.chain(own) @ term.rows.shift for term, own in zip(block.terms, slopes, strict=True)
+    )
+    main = mx.chopped(rows.main, check.ROUNDING * rows.sizes)
+    return replace(rows, main=main, shift=rows.shift + sum(lines), noise=block.rows.noise)
+
+
 def at_infinity(
-    program: Program, direction: Array, found: check.Recession
+    program: Program, found: check.Recession
 ) -> tuple[Program | None, list[Array], list[tuple[Block, Transform]]]:
     """What is left of the program far along a direction, or `None` if that is all of it.
 
@@ -130,11 +139,11 @@ def at_infinity(
     for block, slope, fading in zip(program.blocks, found.slopes, found.fading, strict=True):
         lost, gone = np.zeros((2, len(slope)), dtype=bool)
         rows, terms = block.rows, []
-        for term, outward in zip(block.terms, fading, strict=True):
+        for term, (moves, outward) in zip(block.terms, fading, strict=True):
             if outward.any():
                 changed = True
-                left, line, groups = _faded(term, direction, outward)
-                rows = _plus(rows, line)
+                left, slopes, groups = _faded(term, moves, outward)
+                rows = with_lines(Block(block.atom, rows, (term,)), [slopes])
                 (gone if term.atom.bottomless else lost)[groups] = True
             terms += [part for part in (left if outward.any() else [term]) if len(part.rows)]
         block = Block(block.atom, rows, tuple(terms))
@@ -163,13 +172,9 @@ def at_infinity(
     return program.with_blocks([*blocks, *extra]) if changed else None, faded, cones
 
 
-def _faded(term: Term, direction: Array, outward: Array) -> tuple[list[Term], Rows, Array]:
-    """A term without what fades, the line that takes its place, and the block's rows it was in."""
+def _faded(term: Term, dz: Array, outward: Array) -> tuple[list[Term], Array, Array]:
+    """A term without what fades, the slopes that take its place, and the block's rows it was in."""
     atom, rows = term.atom, term.rows.expanded()
-    dz = rows.linear(direction)
-    dz = np.where(
-        np.abs(dz) > check.ROUNDING * mx.by_group(rows.terms(direction), atom.width), dz, 0.0
-    )
     tail, slopes = atom.asymptote(dz), np.zeros(len(rows))
     groups = tail.outward.spread_adjoint(outward).reshape(-1, atom.width).any(axis=1)
     left = [term.take(np.flatnonzero(~groups))]
@@ -182,15 +187,7 @@ def _faded(term: Term, direction: Array, outward: Array) -> tuple[list[Term], Ro
     elif isinstance(atom, LogSumExp):
         top = np.repeat(np.flatnonzero(tail.slope), atom.width)
         rows = rows.mapped(Pick(len(rows), np.where(outward > 0, top, np.arange(len(rows)))))
-        left = [Term(atom, replace(rows, shift=rows.shift - _GONE * (outward > 0)), term.weights)]
+        left = [Term(atom, replace(rows, shift=rows.shift - GONE * (outward > 0)), term.weights)]
     elif not atom.bottomless:
         slopes = tail.slope * groups
-    chain = term.chain(slopes)
-    line = Rows(chain @ rows.main, chain @ rows.shift, 1, 0.0, abs(chain) @ rows.sizes)
-    return left, line, np.flatnonzero(term.weights @ (1.0 * groups))
-
-
-def _plus(first: Rows, second: Rows) -> Rows:
-    magnitude = mx.add(first.sizes, second.sizes)
-    main = mx.chopped(mx.add(first.main, second.main), check.ROUNDING * magnitude)
-    return replace(first, main=main, shift=first.shift + second.shift, magnitude=magnitude)
+    return left, slopes, np.flatnonzero(term.weights @ (1.0 * groups))

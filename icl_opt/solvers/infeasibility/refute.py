@@ -178,7 +178,7 @@ def _refuse_recession(
             break
     if found is None or not (found.falling or (program.is_curved and on_cones)):
         return
-    rest, faded, cones = at_infinity(program, direction, found)
+    rest, faded, cones = at_infinity(program, found)
     if rest is None:
         return
     try:

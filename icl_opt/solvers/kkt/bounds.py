@@ -9,6 +9,7 @@ import numpy as np
 
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
+from icl_opt.geometry.rows import Pick
 from icl_opt.solvers.kkt.basic import BasicSystem
 from icl_opt.solvers.kkt.conjugate import ConjugateSystem
 from icl_opt.solvers.kkt.dense import DenseSystem
@@ -84,11 +85,6 @@ class _Bounded:
             floor,
         )
 
-    def _widened(self, x: Array) -> Array:
-        result = np.zeros(self._hessian.width)
-        result[self._free] = x
-        return result
-
     def _completed(self, y: Array, balance: Array | float) -> Array:
         """Multipliers for all rows: the bounds bear what the others leave of the gradient."""
         result = np.empty((len(y) + len(self._bounds), y.shape[1]))
@@ -126,10 +122,6 @@ class _Bounded:
         per_noise = 1 / np.maximum(mx.rms(balance[:, 1:]), np.finfo(float).tiny ** 0.5)
         shares = mx.row_maxima(mx.scale_columns(abs(self._rows[idle]), per_noise))
         dy[others[idle], 1:] = np.where(shares > 0, 1 / mx.nonzero(shares), 0.0)[:, None]
-        return Step(
-            dx,
-            dy,
-            self._widened(step.null),
-            None if step.descent is None else self._widened(step.descent),
-            farkas,
-        )
+        widened = Pick(len(dx), free).adjoint
+        descent = None if step.descent is None else widened(step.descent)
+        return Step(dx, dy, widened(step.null), descent, farkas)

@@ -125,12 +125,6 @@ class Hessian:
             squares += mx.squares(rows.sizes).T @ weights
         return np.sqrt(squares if self.kept is None else squares[self.kept])
 
-    def matrix(self) -> Array:
-        width = self.width if self.kept is None else len(self.kept)
-        mx.require_room(width, width)
-        roots = (root(rows) for root, rows in self._on_kept)
-        return sum((mx.dense(root.T @ root) for root in roots), np.zeros((width, width)))
-
 
 def _apart(root: Transform, rows: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     """D, L and R with `root(rows) = D − L @ R`, where only the large products are left out of D."""

@@ -43,12 +43,7 @@ def keys_in(blocks: Iterable[Block], step: int) -> Array:
 def by_origin(block: Block, size: int) -> dict[tuple[int, ...], list[int]]:
     """The groups of a block that hold no extra coordinate, by their origin."""
     width, probe = block.atom.width, (np.arange(block.rows.main.shape[1]) >= size) * 1.0
-    extra = block.rows.terms(probe)
-    for term in block.terms:
-        extra = extra + term.weights @ term.rows.terms(probe).reshape(-1, term.atom.width).sum(
-            axis=1
-        )
-    plain = np.flatnonzero(extra.reshape(-1, width).sum(axis=1) == 0)
+    plain = np.flatnonzero(~block.groups_with(lambda rows: rows.terms(probe)))
     result: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for group, key in zip(
         plain.tolist(), block.rows.origins()[plain * width].tolist(), strict=True

@@ -144,8 +144,7 @@ class RowRegion(Region):
     def varies(self, rows: Rows, judge: Judge) -> Array:
         if not self.dim:
             return np.zeros(len(rows), dtype=bool)
-        places, width = np.arange(self.constraints.size), self.constraints.width
-        rows = rows.expanded().with_matrices(lambda m: mx.spread_columns(m, places, width))
+        rows = rows.expanded().widened(self.constraints.width)
         return varying_rows(rows, Constraints.of(self.constraints).equations, judge)
 
 

@@ -14,14 +14,12 @@ from icl_opt.certificates.substitution import lone_columns
 from icl_opt.errors import SolverError, no_minimizer
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows
-from icl_opt.program import Program, Term
+from icl_opt.program import Block, Program, Term
 from icl_opt.solvers.engines.heads.head import Head
 from icl_opt.solvers.engines.heads.newton import Answer, Iteration
+from icl_opt.solvers.infeasibility.recession import GONE, with_lines
 from icl_opt.tolerances import CONFLICT
 
-# An argument this far along its tail leaves exactly nothing of an exponential.
-_GONE = 1e3
 # Entries that have run off together are at least this share of the way of the furthest.
 _STILL = 0.5
 
@@ -67,7 +65,7 @@ def _limits(answer: Answer, must_fall: bool = False) -> Iterator[tuple[Program, 
         found = check.recession(program, direction)
         if found is None or (must_fall and not found.falling):
             continue
-        rest = _at_infinity(program, direction, found)
+        rest = _at_infinity(program, found)
         if any(map(partial(_differ, x), program.terms, rest.terms)):
             yield rest, direction
 
@@ -93,32 +91,20 @@ def _directions(answer: Answer) -> Iterator[Array]:
     yield np.sign(mx.chopped(moves, np.array(_STILL * mx.largest(moves)))).ravel()
 
 
-def _at_infinity(program: Program, direction: Array, found: check.Recession) -> Program:
-    """The program so far along the direction that all that fades has gone."""
+def _at_infinity(program: Program, found: check.Recession) -> Program:
+    """The program so far along a direction that all that fades has gone. Its rows stay shared."""
     blocks = []
     for block, fading in zip(program.blocks, found.fading, strict=True):
         terms, rows = [], block.rows
-        for term, outward in zip(block.terms, fading, strict=True):
-            if outward.any():
-                noise = check.ROUNDING * term.rows.terms(direction)
-                tail = term.atom.asymptote(mx.chopped(term.rows.linear(direction), noise))
-                if term.atom.width > 1:
-                    shift = term.rows.shift - _GONE * (outward > 0)
-                    term = replace(term, rows=replace(term.rows, shift=shift))
-                else:
-                    is_gone = tail.outward.spread_adjoint(outward) > 0
-                    rows = _plus_lines(rows, term, tail.slope * is_gone)
-                    term = replace(term, weights=mx.scale_columns(term.weights, 1.0 * ~is_gone))
+        for term, (moves, outward) in zip(block.terms, fading, strict=True):
+            if outward.any() and term.atom.width > 1:
+                shift = term.rows.shift - GONE * (outward > 0)
+                term = replace(term, rows=replace(term.rows, shift=shift))
+            elif outward.any():
+                tail = term.atom.asymptote(moves)
+                is_gone = tail.outward.spread_adjoint(outward) > 0
+                rows = with_lines(Block(block.atom, rows, (term,)), [tail.slope * is_gone])
+                term = replace(term, weights=mx.scale_columns(term.weights, 1.0 * ~is_gone))
             terms.append(term)
         blocks.append(replace(block, rows=rows, terms=tuple(terms)))
     return program.with_blocks(blocks)
-
-
-def _plus_lines(rows: Rows, term: Term, slopes: Array) -> Rows:
-    """A block's rows, plus lines of these slopes in a term's arguments."""
-    chain, rows = mx.dense(term.chain(slopes)), rows.expanded()
-    magnitude = mx.dense(rows.sizes) + term.rows.adjoint_terms(chain.T).T
-    main = mx.chopped(
-        mx.dense(rows.main) + term.rows.adjoint(chain.T).T, check.ROUNDING * magnitude
-    )
-    return replace(rows, main=main, shift=rows.shift + chain @ term.rows.shift, magnitude=magnitude)

@@ -124,11 +124,7 @@ def _split(program: Program) -> tuple[Program, Program]:
         return program, program.with_blocks([])
     plain, rest = [], []
     for block in program.blocks:
-        is_tied = mx.row_counts(block.rows.matrix[:, program.size :]) > 0
-        for term in block.terms:
-            counts = mx.row_counts(term.rows.matrix[:, program.size :])
-            is_tied |= term.weights @ counts.reshape(-1, term.atom.width).sum(axis=1) > 0
-        ties = is_tied.reshape(-1, block.atom.width).sum(axis=1)
-        plain.append(block.take(np.flatnonzero(ties == 0)))
-        rest.append(block.take(np.flatnonzero(ties)))
+        is_tied = block.groups_with(lambda rows: mx.row_counts(rows.matrix[:, program.size :]))
+        plain.append(block.take(np.flatnonzero(~is_tied)))
+        rest.append(block.take(np.flatnonzero(is_tied)))
     return on_unknowns(program.with_blocks(plain)), program.with_blocks(rest)
