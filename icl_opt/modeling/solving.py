@@ -327,31 +327,30 @@ def _misses(solutions: ConvexSet, task: Task, optimum: float) -> bool:
 def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) -> bool:
     """Whether a value lies above the task's own minimum by more than is left open of the two.
 
-    If a certificate has `refuted` a common point, only a gap that is surely rounding overrules it;
-    or, on a set that is not exact, one that a solver's duality gap could leave.
+    Multipliers bound what rounding does to each value. Huge ones make that bound idle, and then a
+    certificate that has `refuted` a common point counts for more.
     """
     if own is None:
         return True
     if found.exact is None or own.exact is None:
         return exceeds(task, found.solutions, found.value, own.value)
-    resolution = own.exact.resolution + (found.exact.resolution or own.exact.resolution)
-    if refuted and found.solutions.exact:
-        resolution *= SURELY_ZERO / CONFLICT
-    elif refuted and GAP * abs(own.value) > own.exact.resolution:
-        resolution = min(resolution, GAP * abs(own.value))
-    if not found.solutions.exact:  # earlier steps have left its points at a solver's accuracy
-        resolution = max(resolution, SUBLEVEL * abs(own.value))
-    gap, precision = found.value - own.value, found.solutions.precision
-    # Coarse data turn a curved face, which no move of its rows undoes.
-    if precision and found.solutions.exact and _is_curved(found.solutions, task):
-        if precision.is_guess and resolution < gap <= resolution * precision.values / EPS:
+    gap, solutions, own_error = found.value - own.value, found.solutions, own.exact.resolution
+    bound = (own_error + (found.exact.resolution or own_error)) * SURELY_ZERO / CONFLICT
+    if not solutions.exact:  # earlier steps have left its points at a solver's accuracy
+        most = GAP * abs(own.value)
+        bound = min(bound, most) if refuted and most > own_error else bound
+        return gap > max(bound, SUBLEVEL * abs(own.value))
+    if (precision := solutions.precision) is not None:
+        # Coarse data turn a curved face, which no move of its rows undoes.
+        coarse = bound * (max(1.0, precision.values / EPS) if _is_curved(solutions, task) else 1.0)
+        if precision.is_guess and bound < gap <= coarse:
             warn_of_guess("a gap between the tasks' least losses")
-        resolution *= max(1.0, precision.values / EPS)
-    if gap > resolution or precision or not found.solutions.exact:
-        return gap > resolution
-    # Huge multipliers make that bound idle. An exact point is still good to its own rounding.
-    rounding = own.exact.resolution + _rounding(task, found.solutions)
-    return bool(is_positive(gap, rounding / CONFLICT))
+        return gap > coarse
+    if gap > bound:
+        return True
+    # An exact point is still good to its own rounding.
+    own_error = min(own_error, _rounding(task, own.solutions)) if refuted else own_error
+    return bool(is_positive(gap, (own_error + _rounding(task, solutions)) / CONFLICT))
 
 
 def audited(solutions: ConvexSet, task: Task, value: float) -> tuple[ConvexSet, float]:
