@@ -58,7 +58,9 @@ class Moves:
         others = _guided(solution, {k: loose[k] | vague[k] for k in loose}, 0.0)
         face, anchor = conditions(others, judge)
         (equations, inequalities, _), blocks = Constraints.of(face), solution.program.blocks
-        is_tight = -inequalities.at(anchor.x) <= SURELY_ZERO * anchor.noise(inequalities)
+        # A row that is taken for tight forbids moves, so a vague point must not make it one.
+        slack, rounding = -inequalities.at(anchor.x), inequalities.rounding(anchor.x)
+        is_tight = slack <= SURELY_ZERO * np.minimum(anchor.noise(inequalities), NONZERO * rounding)
         thin = [_thin(blocks[k], solution.ys[k], np.flatnonzero(own)) for k, own in loose.items()]
         self._width, self._free = face.width, NullSpace(equations, judge).unfixed
         fixed = self._rows([equations])

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from icl_opt.atoms import Kink, Norm, SecondOrder
+from icl_opt.atoms import Norm, SecondOrder
 from icl_opt.certificates import check
 from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess
@@ -21,13 +21,12 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
-from icl_opt.geometry.rows import Rows
-from icl_opt.program import Block, Constraints, Program
+from icl_opt.program import Constraints, Program
 from icl_opt.solvers.faces.projection import Projection
 from icl_opt.solvers.faces.tidy import face_of
-from icl_opt.solvers.one_minimizer import refined_from, solve
+from icl_opt.solvers.one_minimizer import refined_from
 from icl_opt.solvers.reductions.scaling import is_far
-from icl_opt.tolerances import CONFLICT, CURVED_ZERO, EPS, FAR_OUT, POINT_ERROR
+from icl_opt.tolerances import BALANCED, CONFLICT, EPS, FAR_OUT, POINT_ERROR
 
 
 def recentered(solution: Solution, scaling: Scaling, solver: str | None) -> Solution | None:
@@ -42,7 +41,7 @@ def recentered(solution: Solution, scaling: Scaling, solver: str | None) -> Solu
         # A polyhedral face is read without arithmetic, and so needs fewer digits.
         if is_far(program, solution.point, FAR_OUT ** (1 + program.is_linear), scaling):
             solution = _nearer(program, solution, scaling.columns, solver)
-        if _shortest_ray(solution) < CURVED_ZERO:
+        if _shortest_ray(solution) < BALANCED:
             solution = _outward(program, solution, solver)
     noise, size = solution.cost_noise, max(scaling.cost, abs(solution.cost))
     if CONFLICT * noise > size:
@@ -87,16 +86,18 @@ def _shortest_ray(solution: Solution) -> float:
 
 
 def _outward(program: Program, solution: Solution, solver: str | None) -> Solution:
-    """A minimizer that is much further along its rays, if there is one."""
+    """A minimizer much further along its rays, if there is one. As far as the point is from the
+    origin, they lose no digits."""
     face, anchor = face_of(solution, Judge())
     free = NullSpace(Constraints.of(face).equations, Judge()).unfixed
     if not len(free := free[free >= program.width]):
         return solution
-    lengths, ones = mx.cheapest(mx.identity(face.width)[free]), np.ones(len(free))
-    lack = Block(
-        Kink(0 * ones, ones), Rows.declared(-lengths, ones * max(mx.largest(solution.x), 1.0))
+    target, units = anchor.x.copy(), np.ones(face.width)
+    target[free], units[: program.width] = (
+        max(mx.largest(solution.x), 1.0),
+        solution.scaling.columns,
     )
-    x = solve(face.with_blocks([*face.blocks, lack]), solver, anchor.x, for_face=False).point
+    x = Projection(face, anchor.x, target, 1 / units, solver).nearest().point
     found = _moved(program, solution, x[: program.width])
     return found if found and _shortest_ray(found) > FAR_OUT * _shortest_ray(solution) else solution
 
