@@ -61,17 +61,19 @@ def _singletons(
         rows[taken_rows[-1]] = columns[taken_columns[-1]] = False
 
 
-def _factored(main: Array, sizes: Array, judge: Judge) -> tuple[Reduction, Array]:
+def _factored(main: Array, sizes: Array, scales: Array, judge: Judge) -> tuple[Reduction, Array]:
     """The reduction of rows whose entries have these magnitudes, and the columns' divisors in it.
 
-    The error of an inexact entry can be charged to its column or to its row. Either overstates the
-    error of the other entries there, so a pivot is real if one of the two shows it.
+    The error of an inexact entry can be charged to its column or to its row, and that in the units
+    `scales` or in the declared ones. Each overstates the error of some other entries, so a pivot is
+    real if one of them shows it.
     """
-    by_columns, by_rows = mx.row_weights(main, sizes), 1 / mx.nonzero(mx.row_norms(sizes))
-    ratios = by_columns / by_rows
-    differ = ratios.max(initial=0.0) > SURELY_ZERO * ratios.min(initial=np.inf)
-    found = []
-    for weights in (by_columns[:, None], by_rows[:, None])[: 1 + differ]:
+    found, tried = [], list[Array]()
+    by_rows = (1 / mx.nonzero(mx.row_norms(each)) for each in (sizes, sizes / scales))
+    for weights in (each[:, None] for each in (mx.row_weights(main, sizes), *by_rows)):
+        if any(np.ptp(np.log(weights / old)) <= np.log(SURELY_ZERO) for old in tried):
+            continue
+        tried.append(weights)
         lengths, trial = mx.nonzero(mx.column_norms(weights * sizes)), Judge(judge.level)
         reduction = Reduction(weights * main / lengths, np.ones(len(lengths)), trial)
         found.append((reduction, lengths, trial.close))
@@ -86,8 +88,8 @@ def _factored(main: Array, sizes: Array, judge: Judge) -> tuple[Reduction, Array
 class _DenseCore:
     """Equations in scaled unknowns, by QR with pivoting."""
 
-    def __init__(self, main: Matrix, sizes: Matrix, judge: Judge) -> None:
-        self._reduction, self.lengths = _factored(mx.dense(main), mx.dense(sizes), judge)
+    def __init__(self, main: Matrix, sizes: Matrix, scales: Array, judge: Judge) -> None:
+        self._reduction, self.lengths = _factored(mx.dense(main), mx.dense(sizes), scales, judge)
         self.rank = self._reduction.rank
 
     @property
@@ -148,19 +150,19 @@ class NullSpace:
         self._factors: _DenseCore | _SparseCore
         if not mx.is_dense(pattern) and min(height, width) > _LARGE:
             # A long chain would be peeled one link at a time, and LU is faster at that.
-            main, sizes = self._peel(pattern, sure, others, 1 + width // _LARGE)
+            main, sizes, scales = self._peel(pattern, sure, others, 1 + width // _LARGE)
             with suppress(np.linalg.LinAlgError):
                 is_large = main.shape[0] * main.shape[1] > _LARGE**2 / 8
                 self._factors = (
-                    _SparseCore(main, sizes) if is_large else _DenseCore(main, sizes, judge)
+                    _SparseCore(main, sizes) if is_large else _DenseCore(main, sizes, scales, judge)
                 )
                 return
         self._factors = _DenseCore(*self._peel(pattern, sure, others, 1), judge)
 
     def _peel(
         self, pattern: Matrix, sure: Matrix, others: Matrix | None, least: int
-    ) -> tuple[Matrix, Matrix]:
-        """The core in scaled unknowns, and its magnitudes."""
+    ) -> tuple[Matrix, Matrix, Array]:
+        """The core in scaled unknowns, its magnitudes, and the scales."""
         rows, columns = (np.ones(count, dtype=bool) for count in pattern.shape)
         bounds, _ = _singletons(pattern, sure, rows, columns, least)
         self._moving = np.flatnonzero(columns)
@@ -178,7 +180,7 @@ class NullSpace:
             mx.scale_columns(matrix[self._core_rows][:, self._core], self._scales[self._core])
             for matrix in (self._equations.main, self._equations.sizes)
         )
-        return main, sizes
+        return main, sizes, self._scales[self._core]
 
     @property
     def rank(self) -> int:

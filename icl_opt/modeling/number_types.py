@@ -56,10 +56,12 @@ def of_entries(values: Matrix) -> float:
 
 
 def may_be_typed(values: Matrix) -> bool:
-    """Whether an array's float32 numbers may be exact: few use all digits, and none is a short
-    decimal, as 0.1 is, that was rounded."""
+    """Whether an array's float32 numbers may be exact: they have few binary places, as 7000000.5
+    has; or few use all digits, and none is a short decimal, as 0.1 is, that was rounded."""
     entries = values.data if sp.issparse(values) else np.asarray(values)
     irregular = _irregular(entries[entries != np.rint(entries)])
+    if not _has_many_places(irregular):
+        return True
     if np.count_nonzero(_significands(irregular) % 2) > _FEW:
         return False
     return not any(float(np.float32(f"{number:.3g}")) == number for number in irregular)
@@ -77,7 +79,11 @@ def _seem_rounded(fractions: Array) -> bool:
         return False
     # Rounding leaves hardly any regular number. Those as plain as 0.375 occur in any data.
     regular = np.setdiff1d(_significands(fractions[_has_more_digits(fractions, _PLAIN)]), digits)
-    return len(regular) <= len(digits) and bool(np.any(np.ldexp(irregular, _PLACES) % 1))
+    return len(regular) <= len(digits) and _has_many_places(irregular)
+
+
+def _has_many_places(numbers: Array) -> bool:
+    return bool(np.any(np.ldexp(numbers, _PLACES) % 1))
 
 
 def _has_more_digits(numbers: Array, count: int) -> Array:

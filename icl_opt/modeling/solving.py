@@ -336,10 +336,11 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
         return exceeds(task, found.solutions, found.value, own.value)
     gap, solutions, own_error = found.value - own.value, found.solutions, own.exact.resolution
     bound = (own_error + (found.exact.resolution or own_error)) * SURELY_ZERO / CONFLICT
-    if not solutions.exact:  # earlier steps have left its points at a solver's accuracy
+    if not solutions.exact and gap <= SUBLEVEL * abs(own.value):
+        return False
+    if found.exact.region.residual >= FEASIBILITY:  # some step had only a solver's accuracy
         most = GAP * abs(own.value)
-        bound = min(bound, most) if refuted and most > own_error else bound
-        return gap > max(bound, SUBLEVEL * abs(own.value))
+        return gap > (min(bound, most) if refuted and most > own_error else bound)
     if (precision := solutions.precision) is not None:
         # Coarse data turn a curved face, which no move of its rows undoes.
         coarse = bound * (max(1.0, precision.values / EPS) if _is_curved(solutions, task) else 1.0)
@@ -348,7 +349,7 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
         return gap > coarse
     if gap > bound:
         return True
-    # An exact point is still good to its own rounding.
+    # A checked point is still good to its own rounding.
     own_error = min(own_error, _rounding(task, own.solutions)) if refuted else own_error
     return bool(is_positive(gap, (own_error + _rounding(task, solutions)) / CONFLICT))
 

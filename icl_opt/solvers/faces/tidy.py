@@ -11,7 +11,7 @@ from icl_opt.certificates.records import FaceCertificate, ProofStep
 from icl_opt.certificates.row_sets import dimension
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import null_space
+from icl_opt.geometry.hull import NullSpace, null_space
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.reduction import Reduction
@@ -73,6 +73,9 @@ def described(interior: Interior, judge: Judge) -> FaceCertificate:
     with stage("rank", program.width, len(parts.equations)):
         hull, dim = null_space(parts.equations, judge), dimension(parts.equations, program, judge)
     # A few rows too many do no harm, and share the rounding.
-    if np.count_nonzero(parts.equations.norms) > 2 * hull.rank:
-        parts = parts._replace(equations=parts.equations.take(hull.independent))
+    if np.count_nonzero((rows := parts.equations).norms) > 2 * hull.rank:
+        kept, sharp = hull.independent, np.flatnonzero(rows.noise + np.zeros(len(rows)) == 0)
+        if 0 < len(sharp) < len(rows):  # computed rows imply declared ones only to their noise
+            kept = np.union1d(kept, sharp[NullSpace(rows.take(sharp), Judge()).independent])
+        parts = parts._replace(equations=rows.take(kept))
     return FaceCertificate(steps, parts.program(program), anchor, dim, judge)

@@ -61,7 +61,9 @@ def directions(
         if not program.is_linear:
             judge = Judge()
             inner = relative_interior(*face_of(solution, judge), solver, judge).anchor
-            yield inner.x[: program.width], False
+            # The cost of a bound that should stay as it is would rise by its rounding.
+            way = inner.x[: program.width]
+            yield mx.chopped(way, EPS * units * mx.largest(way / units)), False
 
 
 def _cones(cone: Program, solver: str | None, on_cones: bool) -> Iterator[Program]:

@@ -292,13 +292,14 @@ def scale(program: Program, center: Array | None = None, point: Array | None = N
 
 
 def is_far(program: Program, x: Array, factor: float, scaling: Scaling | None = None) -> bool:
-    """Whether a point is so many of its units from the origin, and some row cancels by as much."""
+    """Whether a point is so many of its units from the origin, and some row or the margin of
+    some cone cancels by as much."""
     if scaling is not None and mx.largest(x / scaling.columns) <= factor:
         return False
-    cancels = any(
-        np.any(rows.terms(x) > factor * (np.abs(rows.shift) + np.abs(rows.at(x))))
-        for rows in program.all_rows()
-    )
+    values = [(rows, rows.at(x)) for rows in program.all_rows()]
+    cones = (block for block in program.blocks if block.atom.curved)
+    values += [(b.rows, b.atom.margin(b.at(x)).repeat(b.atom.width)) for b in cones]
+    cancels = any(np.any(r.terms(x) > factor * (np.abs(r.shift) + np.abs(z))) for r, z in values)
     return cancels and mx.largest(x / (scaling or scale(program)).columns) > factor
 
 

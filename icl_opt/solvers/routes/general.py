@@ -95,7 +95,7 @@ class _Route:
         except Unrefined as error:
             with counted():
                 claim = near_optimum(program, error.guesses, start, self.solver)
-            return self._sublevel(program, claim, error, judge)
+            return self._sublevel(program, claim, claim.gap, error, judge)
         solution = with_drift(self._solution, judge.level)
         try:
             if solution.is_ill_conditioned and any(block.is_curved for block in program.blocks):
@@ -104,8 +104,9 @@ class _Route:
             return self._certified(ready, solution, face, anchor, judge)
         except SolverError as error:
             x, cost = solution.point, scale(solution.program, solution.point).cost
-            gap = SUBLEVEL * min(cost, cost_range(program, x)) + solution.gap
-            return self._sublevel(program, Approximation(x, gap, solution), error, judge)
+            room = SUBLEVEL * min(cost, cost_range(program, x))
+            claim = Approximation(x, room + solution.gap, solution)
+            return self._sublevel(program, claim, room + solution.cost_noise, error, judge)
 
     def _certified(
         self,
@@ -166,9 +167,10 @@ class _Route:
         return None
 
     def _sublevel(
-        self, program: Program, claim: Approximation, cause: SolverError, judge: Judge
+        self, program: Program, claim: Approximation, slack: float, cause: SolverError, judge: Judge
     ) -> Optimum:
-        """The points whose cost is at most the claim's gap above that of its point."""
+        """The points whose cost is at most `slack` above that of the claim's point. They hold the
+        minimizers if rounding has put that cost no further below the least."""
         (x, gap, _), verdict = claim, certify(program, claim)
         # Far from the origin, a solver's accuracy can exceed all that the cost varies by nearby.
         if not verdict.holds or gap > variation(program, x):
@@ -177,7 +179,7 @@ class _Route:
                 "around them. Subtract any large offset from the variables."
             )
         judge.doubt(f"{cause}, so the set is held as a sublevel set")
-        cost, (constraints, inside) = program.cost(x), sublevel_set(program, x, gap)
+        cost, (constraints, inside) = program.cost(x), sublevel_set(program, x, slack)
         dim = dimension(Constraints.of(constraints).equations, constraints, Judge(SURELY_NONZERO))
         region, value = RowRegion(*simplified(constraints, inside, dim), dim), program.value(cost)
         facts = program.rise(cost, 10 * gap), x[: program.size], None, verdict._replace(judge=judge)
