@@ -127,8 +127,7 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> In
         return _iterative_inverse(hessian, slope)
     if not suits_dense(program.width, sum(rows.main.size for _, rows in parts)):
         return _sparse_inverse(*hessian.lifted, slope)
-    mx.require_room(program.width, program.width)
-    matrix = mx.dense(hessian.root.T @ hessian.root)
+    matrix = hessian.matrix()
     if not np.isfinite(matrix).all():
         return None
     damping = max(1e-13 * mx.largest(matrix.diagonal()), 1e-4 * slope)

@@ -125,6 +125,10 @@ class Hessian:
             squares += mx.squares(rows.sizes).T @ weights
         return np.sqrt(squares if self.kept is None else squares[self.kept])
 
+    def matrix(self) -> Array:
+        mx.require_room(self.width, self.width)
+        return np.asarray(sum(mx.dense((j := root(rows)).T @ j) for root, rows in self._on_kept))
+
 
 def _apart(root: Transform, rows: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     """D, L and R with `root(rows) = D − L @ R`, where only the large products are left out of D."""
