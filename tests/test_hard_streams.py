@@ -85,6 +85,22 @@ MAY_FAIL = ("exact", "SolverError")
         # Far bounds make a guess 100 times too high look good enough. The BLAS decides the rest.
         (800273, 200, (*MAY_FAIL, "inexact")),
         (813356, 200, REFUSED),  # Newton's step along an exponential tail is 1e272 long
+        (923973, 200, WARNED),  # equations that contradict each other are met far from the data
+        (910995, 200, WARNED),  # a short ray at an offset, which a projection follows far out
+        (1020137, 200, EXACT),
+        (1019962, 200, EXACT),
+        (1007240, 200, EXACT),  # a vague point made all rows seem tight, and a ray seem fixed
+        (1029522, 200, EXACT),  # far along a ray, only the cone's margin cancels
+        (1017108, 200, EXACT),  # a bound that weak equations imply only to their error
+        (1030381, 200, EXACT),
+        (1008411, 200, WARNED),  # declared equations that computed ones imply only to their noise
+        (1100774, 200, EXACT),  # a scaling that multiplies two small singular values
+        (1001869, 200, REFUSED),  # the rounding in a direction raised a bound that has a cost
+        (941403, 200, WARNED),  # conflicts beside a loose bound on a value's error
+        (950482, 200, EXACT),
+        (1024151, 200, WARNED),
+        (1025600, 200, ("ambiguous",)),  # halves at an offset of 7e6 use all digits of float32
+        (1105567, 200, WARNED),  # the slack of a sublevel set was a sixth of what its loss varies
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

@@ -8,7 +8,7 @@ from icl_opt.atoms import SecondOrder, Semidefinite
 from icl_opt.certificates import check
 from icl_opt.program import Block, Program
 from icl_opt.solvers.engines import backend
-from icl_opt.solvers.refinement.path import path_ends
+from icl_opt.solvers.refinement.path.follow import path_ends
 from icl_opt.solvers.refinement.path.pairs import pairs_near
 from icl_opt.tolerances import SOLVER
 from tests.solvers.build import absolute, at_most, equal, linear, rows, squares

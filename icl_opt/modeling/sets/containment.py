@@ -18,7 +18,7 @@ from icl_opt.modeling.sets.base import ConvexSet
 from icl_opt.modeling.sets.exact import ExactSet, region_of
 from icl_opt.precision.errors import Data
 from icl_opt.precision.ranks import levelled
-from icl_opt.solvers.regions.containment import Inclusion
+from icl_opt.solvers.regions.containment.inclusion import Inclusion
 from icl_opt.solvers.regions.region import Region, RowRegion
 from icl_opt.tolerances import CONTAINS, INCLUDED, INEXACT_CONTAINS
 

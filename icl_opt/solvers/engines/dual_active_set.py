@@ -83,9 +83,7 @@ class _Tableau:
 
     @property
     def is_cut(self) -> Array:
-        marks = np.zeros(len(self.entries), dtype=bool)
-        marks[list(self.cuts)] = True
-        return marks
+        return np.isin(np.arange(len(self.entries)), list(self.cuts))
 
     def reduced(self, normals: Array) -> Array:
         """Rows over the move, as rows over v."""

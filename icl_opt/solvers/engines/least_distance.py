@@ -62,13 +62,12 @@ def least_distance(program: Program, target: Array, weights: Array) -> Guess | N
             return None
         y[moving] = shares / sizes * unit / residual**2
         move = move - free @ (normals.T @ y)
-    z = np.zeros(len(equations))
-    z[kept] = -solve_upper(triangle, q[:, :rank].T @ (move + second.T @ y)) / lengths[kept]
+    z = -solve_upper(triangle, q[:, :rank].T @ (move + second.T @ y)) / lengths[kept]
     x = mx.chopped(target + move / weights, np.array(check.ROUNDING * mx.largest(move / weights)))
     misses = np.append(equations.at(x), np.where(y > 0, 1, bounds.at(x) > 0) * bounds.at(x))
     if not mx.largest(misses) <= SOLVER * mx.largest(move / weights):
         raise la.LinAlgError("rounding has spoiled the nearest point")
-    return _guess(program, x, z, y, y > 0)
+    return _guess(program, x, mx.scattered(z, kept, len(equations)), y, y > 0)
 
 
 def _guess(program: Program, x: Array, z: Array, y: Array, is_held: Array) -> Guess:

@@ -12,7 +12,7 @@ from icl_opt.atoms import Kink
 from icl_opt.certificates.identity import varying
 from icl_opt.certificates.linear import Cancellation
 from icl_opt.certificates.solution import Anchor
-from icl_opt.errors import InfeasibleError
+from icl_opt.errors import InfeasibleError, SolverError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import column_scales, power_of_two
 from icl_opt.geometry.hull import NullSpace
@@ -20,7 +20,8 @@ from icl_opt.geometry.judge import Judge, is_displaced, is_positive
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows, stack_rows
 from icl_opt.program import Block, Constraints, Program
-from icl_opt.solvers.one_minimizer import refined_from, solve
+from icl_opt.solvers.faces.feasibility import feasible_point
+from icl_opt.solvers.one_minimizer import solve
 from icl_opt.tolerances import CLEAR, EPS, NONZERO, SURELY_NONZERO, SURELY_ZERO
 
 
@@ -40,11 +41,9 @@ def _without_constants(parts: Constraints, anchor: Anchor, judge: Judge) -> Cons
     slack, noise = -rows.at(anchor.x), anchor.noise(rows)
     # The equations may be newer than the anchor's errors, and so weak that they explain a slack.
     if np.any(~moves & (slack > SURELY_ZERO * noise) & ~is_displaced(slack, rows.terms(anchor.x))):
-        with suppress(InfeasibleError):
-            if found := refined_from(
-                Program(len(anchor.x), 0, (Block.equations(equations),)), anchor.x, 0
-            ):
-                noise = np.maximum(noise, found.anchor.noise(rows))
+        with suppress(InfeasibleError, SolverError):
+            known = Program(len(anchor.x)).with_blocks([Block.equations(equations)])
+            noise = np.maximum(noise, feasible_point(known, anchor.x, None).noise(rows))
     is_tight = ~moves & (slack <= SURELY_ZERO * noise)
     if is_tight.any():
         equations = stack_rows([equations, rows.take(np.flatnonzero(is_tight))])

@@ -92,11 +92,9 @@ def _outward(program: Program, solution: Solution, solver: str | None) -> Soluti
     free = NullSpace(Constraints.of(face).equations, Judge()).unfixed
     if not len(free := free[free >= program.width]):
         return solution
-    target, units = anchor.x.copy(), np.ones(face.width)
-    target[free], units[: program.width] = (
-        max(mx.largest(solution.x), 1.0),
-        solution.scaling.columns,
-    )
+    target = anchor.x.copy()
+    target[free] = max(mx.largest(solution.x), 1.0)
+    units = np.append(solution.scaling.columns, np.ones(face.width - program.width))
     x = Projection(face, anchor.x, target, 1 / units, solver).nearest().point
     found = _moved(program, solution, x[: program.width])
     return found if found and _shortest_ray(found) > FAR_OUT * _shortest_ray(solution) else solution

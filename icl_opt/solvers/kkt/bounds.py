@@ -94,8 +94,7 @@ class _Bounded:
 
     def solve(self, right: Right) -> Step:
         free, others = self._free, self._others
-        dx = np.zeros(right.g.shape)
-        dx[self._fixed] = right.r[self._bounds] / self._entries
+        dx = mx.scattered(right.r[self._bounds] / self._entries, self._fixed, len(right.g))
         bent = self._hessian.times(dx)
         step = self._inner.solve(
             Right(

@@ -78,9 +78,8 @@ class DenseSystem:
             pull = np.column_stack([first, g[:, 1:] + (g[:, 0] - first)[:, None]])
             pull += hessian.times(dx)
             pull = (pull[held.free] - held.tableau[0].T @ pull[held.basic]) / self._lengths[:, None]
-            move = np.zeros(pull.shape)
             half = solve_upper(self._triangle, pull[self._bent], transposed=True)
-            move[self._bent] = -solve_upper(self._triangle, half)
+            move = mx.scattered(-solve_upper(self._triangle, half), self._bent, len(pull))
             dx += held.null(move / self._lengths[:, None])
         if flat.size and mx.largest(dx[:, 0]) > _SHORT * mx.largest(dx[:, 1:]):
             dx -= self._level @ (self._level.T @ dx)  # the shortest step meets the fewest kinks

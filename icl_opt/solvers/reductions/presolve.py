@@ -12,7 +12,9 @@ from scipy.sparse.linalg import lsmr
 
 from icl_opt.atoms import Semidefinite
 from icl_opt.certificates.records import ScaledGuess
+from icl_opt.certificates.solution import Anchor
 from icl_opt.certificates.state import Guess, State
+from icl_opt.certificates.substitution import substituted
 from icl_opt.certificates.units import Scaling
 from icl_opt.deadline import time_left
 from icl_opt.geometry import matrices as mx
@@ -73,15 +75,8 @@ def with_fixed(program: Program, x: Array, moving: Array) -> Program:
     Linear rows that hold no such entry are left out. So are dependent equations, which the errors
     of the fixed entries could set at odds.
     """
-    fixed = x.copy()
-    fixed[moving] = 0.0
-
-    def substituted(rows: Rows) -> Rows:
-        rows, noise = rows.expanded(), rows.noise + EPS * rows.terms(fixed)
-        rows = replace(rows, shift=mx.chopped(rows.at(fixed), rows.rounding(fixed)), noise=noise)
-        return rows.with_matrices(lambda m: mx.cheapest(m[:, moving]))
-
-    small = program.with_rows(substituted, size=len(moving), extra=0)
+    is_fixed, at = ~np.isin(np.arange(len(x)), moving), Anchor(x, np.zeros((len(x), 1)))
+    small = with_columns(substituted(program.expanded(), is_fixed, at), moving)
     small = small.with_blocks(
         block if block.is_curved else block.take(np.flatnonzero(block.rows.norms))
         for block in small.blocks

@@ -18,7 +18,7 @@ from icl_opt.program import Block, Program
 from icl_opt.solvers.reductions.presolve import has_large_matrices
 from icl_opt.solvers.refinement.active_set import Contradiction, Refined, refine
 from icl_opt.solvers.refinement.errors import error_step
-from icl_opt.solvers.refinement.path import path_ends
+from icl_opt.solvers.refinement.path.follow import path_ends
 from icl_opt.tolerances import BALANCED, CURVED_ZERO
 
 
@@ -43,10 +43,16 @@ def _is_degenerate(block: Block, x: Array, y: Array) -> bool:
 
 
 def _along_path(program: Program, guess: Guess) -> Refined | None:
+    """The checked end, with the errors that a Newton step shows, if that finds no way down."""
     for end in path_ends(program, guess):
         if check.optimality(program, end.x, end.ys) <= check.ROUNDING:
-            is_plain = all(map(_is_plain, program.blocks, end.ys))
-            return _with_errors(program, end) if is_plain else None
+            found = (
+                error_step(program, end) if all(map(_is_plain, program.blocks, end.ys)) else None
+            )
+            if found is None or found[0].descent is not None:
+                return None
+            move, noises = found
+            return Refined(end.x, end.ys, noises, move.errors, move.null)
     return None
 
 
@@ -58,12 +64,3 @@ def _is_plain(block: Block, y: Array) -> bool:
     low, high = block.atom.low, block.atom.high
     room = np.minimum(y - low, high - y)
     return not np.any((room > 0) & (room < CURVED_ZERO * np.minimum(high - low, 1.0)))
-
-
-def _with_errors(program: Program, end: Guess) -> Refined | None:
-    """A checked answer with the errors that a Newton step shows, if that finds no way down."""
-    found = error_step(program, end)
-    if found is None or found[0].descent is not None:
-        return None
-    move, noises = found
-    return Refined(end.x, end.ys, noises, move.errors, move.null)

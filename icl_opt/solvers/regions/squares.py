@@ -82,11 +82,9 @@ def as_squares(costs: Program, *, short: bool = True) -> Squares | None:
     """
     blocks = costs.costs
     terms = [term for block in blocks for term in block.terms]
-    if not terms or any(term.atom != SQUARE for term in terms):
+    if costs.extra or not terms or any(term.atom != SQUARE for term in terms):
         return None
     if not all(block.is_sum and not block.rows.norms.any() for block in blocks):
-        return None
-    if costs.extra:
         return None
     columns, most_entries = terms[0].rows.columns, 0 if short else _FEW
     if columns > 1 and not all(_shares(term, columns) for term in terms):

@@ -167,8 +167,7 @@ class Extent:
 
     def _solved(self, cost: Block, bound: Rows, start: Array) -> Anchor:
         program = self.program.with_blocks([*self.program.blocks, Block.inequalities(bound), cost])
-        found = solve(program, self._solver, start, for_face=False, feasible=True)
-        return found.anchor
+        return solve(program, self._solver, start, for_face=False, feasible=True).anchor
 
 
 def slope_noise(rows: Rows, moves: Anchor) -> Array:
