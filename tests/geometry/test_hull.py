@@ -73,3 +73,16 @@ def test_a_blurred_entry_does_not_hide_a_weak_combination_of_exact_rows():
     main = np.array([[1, 1, 0], [1, 1 + 1e-8, 0], [2, 1, 1]])
     magnitude = np.abs(main) * [1, 1, 5e7] + 1e-3
     assert NullSpace(Rows(main, np.zeros(3), 1, 0.0, magnitude), Judge()).rank == 3
+
+
+def test_two_small_singular_values_are_not_multiplied_by_the_scaling():
+    """The matrix is block triangular, and each block's determinant is a multiple of 2⁻²⁶."""
+    e = 2.0**-26
+    matrix = [
+        [-1, 0.25 + e, 0, 0, -e / 4],
+        [-1, 0.25, 0, 0, 0],
+        [0, 0, -0.25 + e, 1, -0.25 - e / 4],
+        [0, 0, -0.25, 1, -0.25],
+        [0, 0, -0.25, 0, -1],
+    ]
+    assert NullSpace(rows(matrix), Judge()).rank == 5

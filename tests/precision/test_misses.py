@@ -129,3 +129,16 @@ def test_a_direction_that_a_few_numbers_excuse_is_named():
     with pytest.warns(icl.DataWarning, match="too few to tell"):
         assert least(loss, []).dim == 1
     assert least(loss, [], precision=0).dim == 0
+
+
+def test_halves_that_use_all_digits_of_float32_are_named():
+    x, centers = cp.Variable(20), 7_000_000.5 + 3 * np.arange(20)
+    losses = cp.norm1(x - centers), cp.abs(x[0] - 7_000_001.5)
+
+    def is_conflict(**options):
+        learner = icl.IdealLearner(x, on_conflict="ignore")
+        return learner.learn_all([icl.Task(loss, **options) for loss in losses])[1].conflict
+
+    with pytest.warns(icl.DataWarning, match="too few to tell"):
+        is_conflict()
+    assert is_conflict(precision=0)

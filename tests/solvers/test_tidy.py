@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from numpy.testing import assert_array_equal
 
@@ -18,6 +20,14 @@ def tidied(x, *blocks, extra=0):
 def test_many_copies_of_an_equation_become_one():
     copies = np.arange(1.0, 8.0)
     assert tidied([1, 0, 0], equal(np.outer(copies, [1, 2, 3]), copies)) == (2, 1, 0, 0)
+
+
+def test_declared_equations_stay_beside_computed_ones_that_imply_them():
+    declared = [[1, 1, 0], [1, 1 + 2.0**-26, 0]]
+    computed = replace(rows([[1, 0, 0], [0, 1, 0], [1, -1, 0]]), noise=np.full(3, 1e-7))
+    found, _, dim = tidy(program(equal(declared), Block.equations(computed)), [0, 0, 1])
+    assert dim == 1
+    assert_array_equal(mx.dense(Constraints.of(found).equations.main)[:2], declared)
 
 
 def test_a_single_point_needs_no_inequalities():
