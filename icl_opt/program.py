@@ -106,11 +106,12 @@ class Block:
         yield self.rows
         yield from (term.rows for term in self.terms)
 
-    def groups_with(self, test: Callable[[Rows], Array]) -> Array:
+    def groups_with(self, test: Callable[..., Array], *arguments: object) -> Array:
         """Which groups have a row, of their own or of a term, that the test marks."""
-        marks = test(self.rows).astype(bool)
+        marks = test(self.rows, *arguments).astype(bool)
         for term in self.terms:
-            marks |= term.weights @ mx.group_maxima(1.0 * test(term.rows), term.atom.width) > 0
+            own = mx.group_maxima(1.0 * test(term.rows, *arguments), term.atom.width)
+            marks |= term.weights @ own > 0
         return mx.group_maxima(marks, self.atom.width)
 
     def take(self, groups: Array) -> Block:

@@ -96,6 +96,11 @@ MAY_FAIL = ("exact", "SolverError")
         (1008411, 200, WARNED),  # declared equations that computed ones imply only to their noise
         (1100774, 200, EXACT),  # a scaling that multiplies two small singular values
         (1001869, 200, REFUSED),  # the rounding in a direction raised a bound that has a cost
+        (962193, 200, REFUSED),
+        (960475, 200, REFUSED),  # weak equations imply a direction's cost only to 440 roundings
+        (964829, 200, REFUSED),
+        (964371, 200, WARNED),  # a tilt in a direction along a cone passed for a missing minimizer
+        (964203, 200, WARNED),  # the duality gap of the task's own minimum hid a conflict
         (941403, 200, WARNED),  # conflicts beside a loose bound on a value's error
         (950482, 200, EXACT),
         (1024151, 200, WARNED),

@@ -16,7 +16,7 @@ from icl_opt.atoms import Kink, Nonsmooth, Smooth
 from icl_opt.certificates import check
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
-from icl_opt.geometry.hull import NullSpace, null_space
+from icl_opt.geometry.hull import null_space
 from icl_opt.geometry.judge import Judge, is_positive
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.geometry.rows import Rows
@@ -91,11 +91,6 @@ def not_among(blocks: Iterable[Block], others: Iterable[Block]) -> list[Block]:
     return [part for part in parts if len(part.rows)]
 
 
-def varying(block: Block, hull: NullSpace, judge: Judge) -> Array:
-    """Which groups of a block change along the hull's directions (Freivalds's test)."""
-    return block.groups_with(lambda rows: hull.moves(rows, judge))
-
-
 def require_implied(blocks: Iterable[Block], known: Program, x: Array, judge: Judge) -> None:
     """Each constraint must be a known one, or an equation that holds at x and is in the span of the
     known equations, which hold there too."""
@@ -104,7 +99,7 @@ def require_implied(blocks: Iterable[Block], known: Program, x: Array, judge: Ju
     if new:
         require(all(b.rows.main.shape[1] * b.rows.columns == known.width for b in new), _FALSE)
         hull = null_space(Constraints.of(known).equations, Judge(judge.level))
-        require(not any(varying(block, hull, lenient()).any() for block in new), _FALSE)
+        require(not any(block.groups_with(hull.moves, lenient()).any() for block in new), _FALSE)
         both = known.with_blocks([*new, *known.equalities.blocks])
         require(not is_positive(check.infeasibility(both, x), EPS), _FALSE)
 

@@ -15,14 +15,7 @@ from icl_opt.certificates import check
 from icl_opt.certificates.domains import on_edges
 from icl_opt.certificates.drift import can_drift
 from icl_opt.certificates.face import conditions
-from icl_opt.certificates.identity import (
-    fingerprints,
-    lenient,
-    not_among,
-    require,
-    require_implied,
-    varying,
-)
+from icl_opt.certificates.identity import fingerprints, lenient, not_among, require, require_implied
 from icl_opt.certificates.linear import Cancellation
 from icl_opt.certificates.rays import with_proved_guides
 from icl_opt.certificates.records import Edges, FaceCertificate, Margin, ProofStep
@@ -49,7 +42,7 @@ def check_face(program: Program, certificate: FaceCertificate, judge: Judge) -> 
     require_implied(claimed.blocks, face, x, judge)  # so the set is not too small
     dropped, equations = not_among(face.blocks, claimed.blocks), Constraints.of(claimed).equations
     for block in dropped:  # nor too large
-        is_constant = not varying(block, null_space(equations, judge), lenient()).any()
+        is_constant = not block.groups_with(null_space(equations, judge).moves, lenient()).any()
         require(is_constant and _meets(inside, [block]), _MISSING)
     if dim is None:
         require(_meets(inside, claimed.blocks), "the point is not in the set")

@@ -242,7 +242,7 @@ class NullSpace:
         return np.flatnonzero(mx.rms(directions) > SURELY_ZERO * mx.rms(errors))
 
     def moves(self, rows: Rows, judge: Judge) -> Array:
-        """Which of `rows` change along some direction."""
+        """Which of `rows` change along some direction (Freivalds's test)."""
         directions, errors = self.samples()
         sizes = np.abs(directions) + np.abs(errors)
         noise = mx.rms(rows.linear(errors)) + EPS * mx.rms(rows.terms(sizes))

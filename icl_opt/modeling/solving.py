@@ -334,7 +334,8 @@ def _is_worse(task: Task, found: Minimum, own: Minimum | None, refuted: bool) ->
         return True
     if found.exact is None or own.exact is None:
         return exceeds(task, found.solutions, found.value, own.value)
-    gap, solutions, own_error = found.value - own.value, found.solutions, own.exact.resolution
+    gap, solutions = found.value - own.value, found.solutions
+    own_error = min(own.exact.resolution, own.exact.rounding)  # a higher value only narrows the gap
     bound = (own_error + (found.exact.resolution or own_error)) * SURELY_ZERO / CONFLICT
     if not solutions.exact and gap <= SUBLEVEL * abs(own.value):
         return False

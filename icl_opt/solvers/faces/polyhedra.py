@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from icl_opt.atoms import Kink
-from icl_opt.certificates.identity import varying
 from icl_opt.certificates.linear import Cancellation
 from icl_opt.certificates.solution import Anchor
 from icl_opt.errors import InfeasibleError, SolverError
@@ -33,7 +32,7 @@ def _without_constants(parts: Constraints, anchor: Anchor, judge: Judge) -> Cons
     hull = NullSpace(parts.equations, judge, mx.stack([rows.expanded().sizes for rows in asked]))
     curved = []
     for block in parts.curved:
-        moves, (margins, noise) = varying(block, hull, judge), anchor.room(block)
+        moves, (margins, noise) = block.groups_with(hull.moves, judge), anchor.room(block)
         curved.append(block.take(np.flatnonzero(moves | (margins < -NONZERO * noise))))
     rows, equations = parts.inequalities, parts.equations
     moves = hull.moves(rows, judge)

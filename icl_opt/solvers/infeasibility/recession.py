@@ -9,6 +9,7 @@ leaves a constraint behind. What is left of the program there has the same infim
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,9 @@ import numpy as np
 from icl_opt.atoms import Homogeneous, LogDet, LogSumExp, RiskSets
 from icl_opt.certificates import check
 from icl_opt.certificates.domains import folded
+from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import jacobian
+from icl_opt.errors import InfeasibleError
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
@@ -60,10 +63,22 @@ def directions(
             yield solution.point[: program.width], True
         if not program.is_linear:
             judge = Judge()
-            inner = relative_interior(*face_of(solution, judge), solver, judge).anchor
-            # The cost of a bound that should stay as it is would rise by its rounding.
-            way = inner.x[: program.width]
-            yield mx.chopped(way, EPS * units * mx.largest(way / units)), False
+            face, inner, _ = relative_interior(*face_of(solution, judge), solver, judge)
+            if cone.is_linear and (level := _level(solution, face, inner.x)):
+                yield level.point[: program.width], False
+            yield inner.x[: program.width], False
+
+
+def _level(solution: Solution, face: Program, x: Array) -> Solution | None:
+    """A direction of the face near x whose cost is 0 to its own rounding. The face's equations
+    imply that only to theirs, times their multipliers."""
+    pairs = zip(solution.program.blocks, solution.multipliers, strict=True)
+    ys = [y * (not block.atom.is_constraint) for block, y in pairs]
+    slopes, terms = check.lagrangian_gradient(solution.program, x, ys)
+    cost = Block.equations(Rows(slopes[None], np.zeros(1), 1, 0.0, terms[None]))
+    with suppress(InfeasibleError):
+        return refined_from(face.with_blocks([*face.equalities.blocks, cost]), x, 0)
+    return None
 
 
 def _cones(cone: Program, solver: str | None, on_cones: bool) -> Iterator[Program]:

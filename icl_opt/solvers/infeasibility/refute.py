@@ -29,7 +29,7 @@ from icl_opt.solvers.faces.tidy import Interior, described, face_of
 from icl_opt.solvers.infeasibility.recession import at_infinity, directions
 from icl_opt.solvers.one_minimizer import Search
 from icl_opt.solvers.reductions.scaling import is_far, scale
-from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, NONZERO, SURELY_ZERO
+from icl_opt.tolerances import CONFLICT, CURVED_ZERO, EPS, FAR_OUT, NONZERO, SURELY_ZERO
 
 
 class _UnknownInfimum(SolverError):
@@ -203,6 +203,9 @@ def _refuse_recession(
         raise unattained
     judge = Judge()
     face, anchor = face_of(limit, judge)
+    # A direction along a cone may have half its digits, and its tilt then asks for a multiplier.
+    for block, y in zip(limit.program.blocks, limit.ys, strict=True) if cones else ():
+        judge.positive(np.abs(y) * (not block.is_equality), 0.0, "a multiplier", CURVED_ZERO)
     # A multiplier of what is left of a cone is one of the whole cone, and confines it to a face.
     ys, noises = (limit.scaling.multipliers(v)[len(faded) :] for v in (limit.ys, limit.y_noise))
     for (block, transform), y, noise in zip(cones, ys, noises, strict=False):

@@ -43,7 +43,7 @@ def keys_in(blocks: Iterable[Block], step: int) -> Array:
 def by_origin(block: Block, size: int) -> dict[tuple[int, ...], list[int]]:
     """The groups of a block that hold no extra coordinate, by their origin."""
     width, probe = block.atom.width, (np.arange(block.rows.main.shape[1]) >= size) * 1.0
-    plain = np.flatnonzero(~block.groups_with(lambda rows: rows.terms(probe)))
+    plain = np.flatnonzero(~block.groups_with(Rows.terms, probe))
     result: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for group, key in zip(
         plain.tolist(), block.rows.origins()[plain * width].tolist(), strict=True

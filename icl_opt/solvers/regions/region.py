@@ -240,6 +240,7 @@ class Optimum:
         equations: For a dense region, the rows that cut it out of the one that was searched.
         slater_fails: Whether a curved constraint of the program left no interior.
         resolution: How far from `value` another must be, to differ from it.
+        rounding: For a sublevel set, the part of that by which `value` may be too low.
         point: For a set that is not exact, the point of it that was checked.
         duals: The multipliers of all declared rows, if they were found for the rows as declared.
         verdict: What `certify` made of the certificate for the set.
@@ -253,6 +254,7 @@ class Optimum:
     point: Array | None = None
     duals: Duals | None = None
     verdict: Verdict | None = None
+    rounding: float = np.inf
 
 
 def checked(found: Optimum, within: Region, doubts: tuple[str, ...] = ()) -> Optimum:

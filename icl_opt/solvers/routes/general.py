@@ -44,7 +44,7 @@ from icl_opt.solvers.regions.operations import (
 from icl_opt.solvers.regions.origins import keys_in, with_step
 from icl_opt.solvers.regions.preparation import Prepared, prepared
 from icl_opt.solvers.regions.region import Optimum, Outline, Problem, Region, RowRegion
-from icl_opt.tolerances import EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
+from icl_opt.tolerances import CONFLICT, EPS, FAR_OUT, FEASIBILITY, SUBLEVEL, SURELY_NONZERO
 
 
 def minimizers(problem: Problem) -> Optimum:
@@ -171,7 +171,7 @@ class _Route:
     ) -> Optimum:
         """The points whose cost is at most `slack` above that of the claim's point. They hold the
         minimizers if rounding has put that cost no further below the least."""
-        (x, gap, _), verdict = claim, certify(program, claim)
+        (x, gap, witness), verdict = claim, certify(program, claim)
         # Far from the origin, a solver's accuracy can exceed all that the cost varies by nearby.
         if not verdict.holds or gap > variation(program, x):
             raise Unchecked(
@@ -183,7 +183,9 @@ class _Route:
         dim = dimension(Constraints.of(constraints).equations, constraints, Judge(SURELY_NONZERO))
         region, value = RowRegion(*simplified(constraints, inside, dim), dim), program.value(cost)
         facts = program.rise(cost, 10 * gap), x[: program.size], None, verdict._replace(judge=judge)
-        return Optimum(region, value, None, False, *facts)
+        ys = witness.scaling.multipliers(witness.ys)[: len(program.blocks)]
+        rounding = program.rise(cost, CONFLICT * check.cost_noise(program, x, ys))
+        return Optimum(region, value, None, False, *facts, rounding)
 
     def _with_valid_duals(self, found: Optimum, ready: Program) -> Optimum:
         """Drop the multipliers if facial reduction made a declared constraint an equation."""

@@ -7,7 +7,6 @@ probability 1 (Freivalds, "Fast probabilistic algorithms", 1979).
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from contextlib import suppress
 
 import numpy as np
 
@@ -19,8 +18,9 @@ from icl_opt.geometry.hull import NullSpace
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
 from icl_opt.geometry.rows import Rows
-from icl_opt.program import Block, Constraints, Program
-from icl_opt.solvers.one_minimizer import refined_from, solve
+from icl_opt.program import Constraints, Program
+from icl_opt.solvers.faces.feasibility import feasible_point
+from icl_opt.solvers.one_minimizer import solve
 from icl_opt.tolerances import EPS
 
 SAMPLES = 4
@@ -104,18 +104,13 @@ class RowHull(Hull):
         super().__init__(program)
         rows = self._equations
         self._null = NullSpace(rows.of_one_column, Judge(), self._per_column(units)[None])
-        found, equations = None, program.with_blocks([Block.equations(rows)])
-        with suppress(InfeasibleError):
+        try:
             if check.infeasibility(program, point) > check.ROUNDING:
-                found = solve(program, solver, point, for_face=False, feasible=True)
-            elif not len(rows):
-                self.anchor = Anchor(point, np.zeros((len(point), 1)))
-                return
+                self.anchor = solve(program, solver, point, for_face=False, feasible=True).anchor
             else:
-                found = refined_from(equations, point, 6)
-        if found is None:
-            raise SolverError("no point of a set met its equations to rounding")
-        self.anchor = found.anchor
+                self.anchor = feasible_point(program.equalities, point, solver)
+        except InfeasibleError:
+            raise SolverError("no point of a set met its equations to rounding") from None
 
     def _along(self, random: Array) -> tuple[Array, Array]:
         return self._null.samples(random)
