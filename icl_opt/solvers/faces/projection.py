@@ -31,7 +31,7 @@ from icl_opt.solvers.faces.sublevel import feasible_near
 from icl_opt.solvers.one_minimizer import Search, refined_from
 from icl_opt.solvers.reductions.presolve import DENSE, with_fixed
 from icl_opt.solvers.reductions.scaling import RANGE, scale
-from icl_opt.tolerances import CONTAINS, FEASIBILITY, NULL_SLOPE, POINT_ERROR
+from icl_opt.tolerances import BALANCED, CONTAINS, FEASIBILITY, NULL_SLOPE, POINT_ERROR
 
 _FEW = 20
 
@@ -147,12 +147,14 @@ class Projection:
 
         The dual active-set method finds them, while the curved constraints are held as they are.
         """
+        weights = (self.weights * scale(self.program, self.inside).columns)[self.weights > 0]
+        if weights.min() > BALANCED * weights.max():  # the check has seen them all
+            return x
         curved = (rows for block in self.parts.curved for rows in block.all_rows())
         held = [Block.equations(rows.through(x, rows.rounding(x))) for rows in curved]
         linear = [block for block in self.program.blocks if not block.is_curved]
         with suppress(np.linalg.LinAlgError):
-            found = self._guess(self.program.with_blocks([*linear, *held]))
-            if found is not None:
+            if found := self._guess(self.program.with_blocks([*linear, *held])):
                 other = self._on_all_rows(found[0].x)
                 size = self._length(x) + self._length(self.target)
                 is_near = self._length(other - x) <= CONTAINS * size

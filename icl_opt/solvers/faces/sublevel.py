@@ -77,8 +77,7 @@ def sublevel_set(program: Program, x: Array, slack: float) -> tuple[Program, Arr
     """The constraints and `cost ≤ cost(x) + slack`; and x, with a coordinate for each kink."""
     kinks = [(b.atom, b.rows) for b in program.costs if isinstance(b.atom, Kink) and not b.is_sum]
     norms = np.concatenate([np.zeros(0), *(atom.value(rows.at(x)) for atom, rows in kinks)])
-    wide = program.placed(np.arange(len(x)), program.size, program.extra + len(norms))
-    wide = wide.expanded()
+    wide = program.placed(np.arange(len(x)), program.size, program.extra + len(norms)).expanded()
     own, start, blocks = mx.identity(wide.width), len(x), list(wide.constraints)
     for block in wide.costs:
         rows, atom = block.rows, block.atom

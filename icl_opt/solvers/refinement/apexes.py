@@ -46,9 +46,8 @@ def _along_path(program: Program, guess: Guess) -> Refined | None:
     """The checked end, with the errors that a Newton step shows, if that finds no way down."""
     for end in path_ends(program, guess):
         if check.optimality(program, end.x, end.ys) <= check.ROUNDING:
-            found = (
-                error_step(program, end) if all(map(_is_plain, program.blocks, end.ys)) else None
-            )
+            is_plain = all(map(_is_plain, program.blocks, end.ys))
+            found = error_step(program, end) if is_plain else None
             if found is None or found[0].descent is not None:
                 return None
             move, noises = found
