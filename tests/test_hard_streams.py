@@ -102,6 +102,7 @@ MAY_FAIL = ("exact", "SolverError")
         (964371, 200, WARNED),  # a tilt in a direction along a cone passed for a missing minimizer
         (964203, 200, WARNED),  # the duality gap of the task's own minimum hid a conflict
         (973479, 200, EXACT),  # a guess for light entries took a checked projection's place
+        (983516, 200, (*MAY_FAIL, "inexact")),  # a guess so far out that its cost has no digit
         (941403, 200, WARNED),  # conflicts beside a loose bound on a value's error
         (950482, 200, EXACT),
         (1024151, 200, WARNED),

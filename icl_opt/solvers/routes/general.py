@@ -172,20 +172,21 @@ class _Route:
         """The points whose cost is at most `slack` above that of the claim's point. They hold the
         minimizers if rounding has put that cost no further below the least."""
         (x, gap, witness), verdict = claim, certify(program, claim)
-        # Far from the origin, a solver's accuracy can exceed all that the cost varies by nearby.
-        if not verdict.holds or gap > variation(program, x):
+        ys = witness.scaling.multipliers(witness.ys)[: len(program.blocks)]
+        cost, rounding = program.cost(x), CONFLICT * check.cost_noise(program, x, ys)
+        is_lost = rounding > max(scale(program).cost, abs(cost))
+        # Far from the origin, either error can exceed all that the cost varies by nearby.
+        if not verdict.holds or is_lost or gap > variation(program, x):
             raise Unchecked(
                 "no solver's answer is accurate enough to tell the minimizers from the points "
                 "around them. Subtract any large offset from the variables."
             )
         judge.doubt(f"{cause}, so the set is held as a sublevel set")
-        cost, (constraints, inside) = program.cost(x), sublevel_set(program, x, slack)
+        constraints, inside = sublevel_set(program, x, slack)
         dim = dimension(Constraints.of(constraints).equations, constraints, Judge(SURELY_NONZERO))
         region, value = RowRegion(*simplified(constraints, inside, dim), dim), program.value(cost)
         facts = program.rise(cost, 10 * gap), x[: program.size], None, verdict._replace(judge=judge)
-        ys = witness.scaling.multipliers(witness.ys)[: len(program.blocks)]
-        rounding = program.rise(cost, CONFLICT * check.cost_noise(program, x, ys))
-        return Optimum(region, value, None, False, *facts, rounding)
+        return Optimum(region, value, None, False, *facts, program.rise(cost, rounding))
 
     def _with_valid_duals(self, found: Optimum, ready: Program) -> Optimum:
         """Drop the multipliers if facial reduction made a declared constraint an equation."""
