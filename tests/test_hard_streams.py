@@ -108,6 +108,14 @@ MAY_FAIL = ("exact", "SolverError")
         (1024151, 200, WARNED),
         (1025600, 200, ("ambiguous",)),  # halves at an offset of 7e6 use all digits of float32
         (1105567, 200, WARNED),  # the slack of a sublevel set was a sixth of what its loss varies
+        (990796, 200, REFUSED),  # every solver ends on the rising tail of a logistic term
+        (1300697, 200, EXACT),  # at an offset of 1e9, a solver ends on the apex of a norm's ray
+        (1300681, 200, REFUSED),  # an idle bound along such a ray hid its length
+        (912402, 200, EXACT),  # the price ran out on the way to a nearer minimizer
+        (1008775, 200, REFUSED),  # or on the way to the inside of a face
+        (950288, 200, ("ambiguous",)),  # halves at an offset of 7e6, in rows of binary units
+        (991032, 200, REFUSED),  # a way down whose multipliers fall below HiGHS's tolerance
+        (993931, 200, REFUSED),
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

@@ -104,7 +104,6 @@ class Smooth(ABC):
     """
 
     width: int = 1
-    tails: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     fades: ClassVar[bool] = False
     restricted: ClassVar[bool] = False
     is_single: ClassVar[bool] = False
@@ -112,6 +111,10 @@ class Smooth(ABC):
     @property
     def degree(self) -> float | None:
         return None
+
+    @property
+    def tails(self) -> tuple[float, float]:
+        return -np.inf, np.inf
 
     @property
     def bottomless(self) -> bool:

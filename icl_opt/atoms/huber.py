@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Asymptote, Face, Kept, Smooth, entrywise, tail_asymptote
+from icl_opt.atoms.base import Face, Kept, Smooth, entrywise
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array
@@ -67,5 +67,6 @@ class Huber(Smooth):
         kept = Kept(Kink.nonpositive(len(sided)), side, offset)
         return Face(Pick(len(z), np.flatnonzero(above == below)), (kept,))
 
-    def asymptote(self, z: Array) -> Asymptote:
-        return tail_asymptote(z, 2 * self._low, 2 * self.threshold)
+    @property
+    def tails(self) -> tuple[float, float]:
+        return 2 * self._low, 2 * self.threshold

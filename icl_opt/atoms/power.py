@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from icl_opt.atoms.base import Asymptote, Face, Kept, Smooth, entrywise, tail_asymptote
+from icl_opt.atoms.base import Face, Kept, Smooth, entrywise
 from icl_opt.atoms.kink import Kink
 from icl_opt.geometry.judge import Judge
 from icl_opt.geometry.matrices import Array, largest
@@ -68,8 +68,9 @@ class Power(Smooth):
         kept = Kept(Kink.nonpositive(len(flat)), Pick(len(z), flat))
         return Face(Pick(len(z), np.flatnonzero(curved)), (kept,))
 
-    def asymptote(self, z: Array) -> Asymptote:
-        return tail_asymptote(z, 0.0 if self.one_sided else -np.inf, np.inf)
+    @property
+    def tails(self) -> tuple[float, float]:
+        return 0.0 if self.one_sided else -np.inf, np.inf
 
     def singular(self, z: Array, near: Array) -> Array | None:
         return None if self.p == 2 else self._size(z) <= near

@@ -57,10 +57,14 @@ def of_entries(values: Matrix) -> float:
 
 def may_be_typed(values: Matrix) -> bool:
     """Whether an array's float32 numbers may be exact: they have few binary places, as 7000000.5
-    has; or few use all digits, and none is a short decimal, as 0.1 is, that was rounded."""
+    has; or few use all digits, and none is a short decimal, as 0.1 is, that was rounded.
+
+    A plain number with many places, as 3·2⁻²⁰ is, shows that binary units have moved the places.
+    """
     entries = values.data if sp.issparse(values) else np.asarray(values)
-    irregular = _irregular(entries[entries != np.rint(entries)])
-    if not _has_many_places(irregular):
+    fractions = entries[entries != np.rint(entries)]
+    irregular, first = _irregular(fractions), fractions[:1000]
+    if not _has_many_places(irregular) or _has_many_places(first[~_has_more_digits(first, _PLAIN)]):
         return True
     if np.count_nonzero(_significands(irregular) % 2) > _FEW:
         return False

@@ -13,6 +13,7 @@ import numpy as np
 
 from icl_opt.atoms import Norm, SecondOrder
 from icl_opt.certificates import check
+from icl_opt.certificates.rays import doubtful_cones
 from icl_opt.certificates.solution import Solution
 from icl_opt.certificates.state import Guess
 from icl_opt.certificates.units import Scaling
@@ -26,7 +27,7 @@ from icl_opt.solvers.faces.projection import Projection
 from icl_opt.solvers.faces.tidy import face_of
 from icl_opt.solvers.one_minimizer import refined_from
 from icl_opt.solvers.reductions.scaling import is_far
-from icl_opt.tolerances import BALANCED, CONFLICT, EPS, FAR_OUT, POINT_ERROR
+from icl_opt.tolerances import BALANCED, CONFLICT, EPS, FACE_ERROR, FAR_OUT, POINT_ERROR
 
 
 def recentered(solution: Solution, scaling: Scaling, solver: str | None) -> Solution | None:
@@ -69,7 +70,9 @@ def _nearer(program: Program, far: Solution, units: Array, solver: str | None) -
 
 def _shortest_ray(solution: Solution) -> float:
     """The least distance from its apex, as a share of its terms, of a cone or a norm that is held
-    on a ray. The direction of that ray has lost as many digits."""
+    on a ray. The direction of that ray has lost as many digits; at the apex, perhaps all."""
+    if doubtful_cones(solution, FACE_ERROR).counts[0] and solution.is_ill_conditioned:
+        return 0.0
     shares = [np.ones(1)]
     for index, block in enumerate(solution.scaled.blocks):
         y = solution.guide(index)

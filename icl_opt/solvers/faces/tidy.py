@@ -59,7 +59,8 @@ def spanning(rows: Rows, basis: Array) -> Rows:
     sizes = mx.dense(rows.sizes[:, basis])
     units = mx.nonzero(mx.column_norms(sizes))
     lengths = mx.nonzero(mx.row_norms(sizes / units))
-    matrix = (mx.dense(rows.main[:, basis]) / units / lengths[:, None]).T
+    # The longer rows are favored, since a short one may have come about by cancellation.
+    matrix = (mx.dense(rows.main[:, basis]) / units).T * (1 / lengths + 1 / lengths.max())
     # As many rows as unknowns are kept, so that the rank is not decided here.
     reduction = Reduction(matrix, np.ones(len(lengths)))
     return rows.take_shared(

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from icl_opt.atoms import Homogeneous, LogDet, LogSumExp, RiskSets
+from icl_opt.atoms import Homogeneous, Kink, LogDet, LogSumExp, RiskSets
 from icl_opt.certificates import check
 from icl_opt.certificates.domains import folded
 from icl_opt.certificates.solution import Solution
@@ -94,11 +94,11 @@ def _cones(cone: Program, solver: str | None, on_cones: bool) -> Iterator[Progra
 
 
 def _recession_program(program: Program, x: Array, units: Array, holds_still: bool) -> Program:
-    """The slopes of the program far out on the tails that x is on, for directions in a box.
+    """The slopes of the program far out, for directions in a box.
 
+    A cost with two straight tails is a kink there. Any other term stays on the tail that x is on.
     With `holds_still`, an exponential term that has not begun to fade at x is held still.
     """
-
     blocks = []
     for block in program.blocks:
         slopes, kept = [], []
@@ -112,6 +112,10 @@ def _recession_program(program: Program, x: Array, units: Array, holds_still: bo
                     kept.append(replace(term, rows=term.rows.homogeneous))
                 continue
             tail, rows = atom.asymptote(z), term.rows.homogeneous
+            if block.is_sum and np.isfinite(atom.tails).all() and not (holds_still and atom.fades):
+                blocks.append(Block(Kink(*np.outer(atom.tails, term.pull(np.ones(1)))), rows))
+                slopes.append(np.zeros(len(z)))
+                continue
             outward = rows.mapped(tail.outward)
             still = np.full(len(outward), holds_still and atom.fades and atom.degree is None)
             still &= tail.outward(z) < _SATURATED

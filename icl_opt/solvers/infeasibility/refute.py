@@ -84,6 +84,7 @@ class _Refuter:
     is_feasible: bool
     room: float
 
+    @counted()
     def improved(self, solution: Solution, scaling: Scaling, for_face: bool) -> Solution | None:
         """A solution from which the face can be read; `None` if rounding hides even its value."""
         solution = with_ray_proofs(solution, self.solver) if for_face else solution

@@ -8,6 +8,7 @@ of two, so the scaled program is the same program, with no rounding.
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -296,9 +297,9 @@ def is_far(program: Program, x: Array, factor: float, scaling: Scaling | None = 
     some cone cancels by as much."""
     if scaling is not None and mx.largest(x / scaling.columns) <= factor:
         return False
-    values = [(rows, rows.at(x)) for rows in program.all_rows()]
     cones = (block for block in program.blocks if block.atom.curved)
-    values += [(b.rows, b.atom.margin(b.at(x)).repeat(b.atom.width)) for b in cones]
+    margins = ((b.rows, b.atom.margin(b.at(x)).repeat(b.atom.width)) for b in cones)
+    values = itertools.chain(((rows, rows.at(x)) for rows in program.all_rows()), margins)
     cancels = any(np.any(r.terms(x) > factor * (np.abs(r.shift) + np.abs(z))) for r, z in values)
     return cancels and mx.largest(x / (scaling or scale(program)).columns) > factor
 

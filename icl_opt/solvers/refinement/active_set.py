@@ -27,7 +27,6 @@ from icl_opt.solvers.refinement.sides import ActiveSet
 from icl_opt.solvers.refinement.step import Move, Stepper
 from icl_opt.tolerances import (
     CONFLICT,
-    CURVED_ZERO,
     EPS,
     MAX_MAGNITUDE,
     SOLVER,
@@ -49,8 +48,6 @@ _EXTRA_STEPS = 3
 _STEPS = 40
 # Within this share of the solution's size, its active set is worth a test.
 _NEAR = 1e-4
-# A step of this share leaves the Hessian good enough to use again.
-_SAME_HESSIAN = 1e-7
 
 
 class Refined(NamedTuple):
@@ -282,11 +279,7 @@ class Refinement:
 
     def accept(self, trial: Trial) -> None:
         """Take the whole step, and note whether it has brought the conditions closer."""
-        program, distance = self.program, trial.move.distance
-        is_tiny = mx.largest(trial.dx) <= _SAME_HESSIAN * min(mx.largest(trial.state.x), 1.0)
-        has_pieces = not all(term.atom.strict or term.atom.fades for term in program.terms)
-        self._is_fresh = not (self._is_quadratic or is_tiny) or program.is_curved or has_pieces
-        self._is_fresh |= _is_near_edge(self.state, trial.dx)
+        distance, self._is_fresh = trial.move.distance, not self._is_quadratic
         rounding = np.minimum(trial.y_noise + EPS * np.abs(trial.dy), trial.y_rounding)
         self.state, self.active.y = trial.state, self.active.rounded(trial.y, rounding)
         self._steps, self._stalls = self._steps + 1, self._stalls + 1
@@ -339,15 +332,6 @@ def refine(program: Program, guess: Guess, pivots: int) -> Refined | Contradicti
     if not program.blocks:
         return Refined(guess.x, [], [], np.zeros((len(guess.x), 1)), guess.x)
     return Refinement(program, guess).run(pivots)
-
-
-def _is_near_edge(state: State, dx: Array) -> bool:
-    """Whether a step, however short, changes the curvature of an argument that must be positive."""
-    terms = (each for index in range(len(state.z)) for each in state.terms(index))
-    return any(
-        term.atom.restricted and np.any(np.abs(term.rows.linear(dx)) > CURVED_ZERO * z)
-        for term, z, _ in terms
-    )
 
 
 def _shared(

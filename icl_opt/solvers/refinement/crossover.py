@@ -1,9 +1,9 @@
 """A new active set near a degenerate solution, chosen by the simplex method.
 
 There, more rows are nearly tight than can be held at once, and changing one at a time is slow.
-Near the point a quadratic program is a linear one. That is solved for the move, magnified until
-what is left of the conditions has size 1 (Gleixner, Steffy and Wolter, "Iterative refinement for
-linear programming", INFORMS Journal on Computing 28, 2016).
+Near the point a quadratic program is a linear one. That is solved for the move, with its rows and
+its cost magnified by what is left of their conditions (Gleixner, Steffy and Wolter, "Iterative
+refinement for linear programming", INFORMS Journal on Computing 28, 2016).
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import numpy as np
 
 from icl_opt.atoms import Kink
 from icl_opt.certificates.state import Guess, State
+from icl_opt.certificates.units import Scaling
 from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.balance import power_of_two
 from icl_opt.geometry.matrices import Array
@@ -19,6 +20,7 @@ from icl_opt.geometry.rows import Rows
 from icl_opt.program import Block, Program, plain_sum
 from icl_opt.solvers.engines.simplex import Simplex
 from icl_opt.solvers.kkt import Hessian
+from icl_opt.solvers.reductions.scaling import RANGE
 from icl_opt.tolerances import SOLVER, SURELY_NONZERO, SURELY_ZERO
 
 
@@ -54,11 +56,13 @@ def crossover(state: State, ys: list[Array], sides: list[Array], falls: bool) ->
             Block(Kink(0 * ones, ones), Rows.declared(mx.stack([root, -root]), -radius * ones))
         )
     cost = state.gradient([y * ~mask for y, mask in zip(ys, near, strict=True)])
-    found = Simplex(Program(len(cost), 0, (*blocks, plain_sum(len(cost), linear=cost)))).optimum()
-    if found is None or found.held is None:
+    linear = Program(len(cost), 0, (*blocks, plain_sum(len(cost), linear=cost)))
+    scaling = Scaling.none(linear, max(float(power_of_two(np.abs(gradient).max())), 1 / RANGE))
+    if (found := Simplex(scaling.apply(linear)).optimum()) is None or found.held is None:
         return None
     ys, held = [y.copy() for y in ys], [np.zeros(len(y), dtype=bool) for y in ys]
-    for (index, rows), y, marks in zip(places, found.ys, found.held, strict=False):
+    multipliers = scaling.multipliers(found.ys)
+    for (index, rows), y, marks in zip(places, multipliers, found.held, strict=False):
         ys[index][rows], held[index][rows] = y, marks
     move = unit * found.x
     return Guess(mx.chopped(state.x + move, SOLVER * np.abs(move)), ys, held)

@@ -84,17 +84,16 @@ class _Route:
         found = self._without_inequalities(ready, judge) or self._by_multipliers(ready, judge)
         return self._with_valid_duals(found, ready.program)
 
-    @counted()
     def _by_multipliers(self, ready: Prepared, judge: Judge) -> Optimum:
         program, start, is_feasible, _ = ready
         try:
             if self._solution is None or program is not self.joined:
-                self._solution = solve_or_refute(
-                    program, self.solver, start, feasible=is_feasible, is_priced=True
-                )
+                with counted():
+                    self._solution = solve_or_refute(
+                        program, self.solver, start, feasible=is_feasible, is_priced=True
+                    )
         except Unrefined as error:
-            with counted():
-                claim = near_optimum(program, error.guesses, start, self.solver)
+            claim = near_optimum(program, error.guesses, start, self.solver)
             return self._sublevel(program, claim, claim.gap, error, judge)
         solution = with_drift(self._solution, judge.level)
         try:
