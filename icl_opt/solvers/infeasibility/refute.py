@@ -25,6 +25,7 @@ from icl_opt.solvers.faces.feasibility import feasible_point, with_margin
 from icl_opt.solvers.faces.interior import relative_interior
 from icl_opt.solvers.faces.rays import with_ray_proofs
 from icl_opt.solvers.faces.recenter import recentered
+from icl_opt.solvers.faces.sensitivity import with_drift
 from icl_opt.solvers.faces.tidy import Interior, described, face_of
 from icl_opt.solvers.infeasibility.recession import at_infinity, directions
 from icl_opt.solvers.one_minimizer import Search
@@ -93,9 +94,10 @@ class _Refuter:
         # The search is that from the origin, which leaves the costly cones out.
         if is_far(self.program, (better or solution).point, FAR_OUT**2, scaling):
             self.refute(np.zeros(self.program.width), is_last=False)
-        if for_face and better is not None and better.x is not solution.x:
-            return with_ray_proofs(better, self.solver)
-        return better
+        if not for_face or better is None:
+            return better
+        better = better if better.x is solution.x else with_ray_proofs(better, self.solver)
+        return with_drift(better, NONZERO) if better.is_ill_conditioned else better
 
     @counted()
     def refute(self, guess: Array | None, is_last: bool) -> None:

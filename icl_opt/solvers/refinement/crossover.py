@@ -1,9 +1,9 @@
 """A new active set near a degenerate solution, chosen by the simplex method.
 
 There, more rows are nearly tight than can be held at once, and changing one at a time is slow.
-Near the point a quadratic program is a linear one. That is solved for the move, with its rows and
-its cost magnified by what is left of their conditions (Gleixner, Steffy and Wolter, "Iterative
-refinement for linear programming", INFORMS Journal on Computing 28, 2016).
+Near the point a quadratic program is a linear one. That is solved for the move, with its rows, and
+a cost without squares, magnified by what is left of their conditions (Gleixner, Steffy and Wolter,
+"Iterative refinement for linear programming", INFORMS Journal on Computing 28, 2016).
 """
 
 from __future__ import annotations
@@ -57,7 +57,8 @@ def crossover(state: State, ys: list[Array], sides: list[Array], falls: bool) ->
         )
     cost = state.gradient([y * ~mask for y, mask in zip(ys, near, strict=True)])
     linear = Program(len(cost), 0, (*blocks, plain_sum(len(cost), linear=cost)))
-    scaling = Scaling.none(linear, max(float(power_of_two(np.abs(gradient).max())), 1 / RANGE))
+    slope = 1.0 if hessian.parts else float(power_of_two(np.abs(gradient).max()))
+    scaling = Scaling.none(linear, max(slope, 1 / RANGE))
     if (found := Simplex(scaling.apply(linear)).optimum()) is None or found.held is None:
         return None
     ys, held = [y.copy() for y in ys], [np.zeros(len(y), dtype=bool) for y in ys]
