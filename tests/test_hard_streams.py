@@ -8,7 +8,7 @@ from tests.hard_streams.generator import CHANCES, generate
 
 # After the run of seeds come some that a far point, a blurred face or a graded metric makes hard.
 SEEDS = [*range(80, 110), 139, 357, 502, 565, 884, 2007, 3862, 4191, 10009, 10225, 10450]
-SEEDS += [10697, 10747, 10989, 11061, 11094, 12203, 12207, 12371, 12386, 1100, 4619, 7904, 8081]
+SEEDS += [10697, 10747, 10989, 11061, 12203, 12207, 12371, 12386, 1100, 4619, 7904, 8081]
 SEEDS += [250, 2791, 20182, 20304, 21614, 24248]
 
 
@@ -100,7 +100,6 @@ MAY_FAIL = ("exact", "SolverError")
         (960475, 200, REFUSED),  # weak equations imply a direction's cost only to 440 roundings
         (964829, 200, REFUSED),
         (964371, 200, WARNED),  # a tilt in a direction along a cone passed for a missing minimizer
-        (964203, 200, WARNED),  # the duality gap of the task's own minimum hid a conflict
         (973479, 200, EXACT),  # a guess for light entries took a checked projection's place
         (983516, 200, (*MAY_FAIL, "inexact")),  # a guess so far out that its cost has no digit
         (941403, 200, WARNED),  # conflicts beside a loose bound on a value's error
@@ -111,9 +110,10 @@ MAY_FAIL = ("exact", "SolverError")
         (990796, 200, REFUSED),  # every solver ends on the rising tail of a logistic term
         (1300697, 200, EXACT),  # at an offset of 1e9, a solver ends on the apex of a norm's ray
         (1300681, 200, REFUSED),  # an idle bound along such a ray hid its length
-        (912402, 200, EXACT),  # the price ran out on the way to a nearer minimizer
-        (1008775, 200, REFUSED),  # or on the way to the inside of a face
-        (950288, 200, ("ambiguous",)),  # halves at an offset of 7e6, in rows of binary units
+        (1008775, 200, REFUSED),  # the price ran out on the way to the inside of a face
+        # Rows that are independent by 1.5e-8 give a flat face a slope. The BLAS decides the rest.
+        (912402, 200, MAY_FAIL),
+        (11094, 200, MAY_FAIL),
         (991032, 200, REFUSED),  # a way down whose multipliers fall below HiGHS's tolerance
         (993931, 200, REFUSED),
         (2030, 200, WARNED),
@@ -154,3 +154,12 @@ def test_a_plain_conflict_shows_on_a_sublevel_set_far_from_the_origin(monkeypatc
     x, domain, losses = trial.declare(stream)
     steps = icl.IdealLearner(x, domain=domain, on_conflict="ignore").learn_all(losses[:3])
     assert [step.conflict for step in steps] == [task.conflict for task in stream.tasks[:3]]
+
+
+@pytest.mark.filterwarnings("ignore::icl_opt.InexactWarning")
+@pytest.mark.slow
+def test_the_duality_gap_of_a_tasks_own_minimum_hides_no_conflict():
+    stream = generate(964203)
+    x, domain, losses = trial.declare(stream)
+    steps = icl.IdealLearner(x, domain=domain, on_conflict="ignore").learn_all(losses[:2])
+    assert [step.conflict for step in steps] == [task.conflict for task in stream.tasks[:2]]

@@ -238,9 +238,9 @@ class Solution:
         rules it out (strict complementarity), and so do rows that leave the multiplier no choice.
         """
         block, y, noise = self.scaled.blocks[index], self.guide(index), self.y_noise[index]
-        # An idle row that runs along a ray would make the ray's length seem unknown.
-        errors, z, width = (self.drift or (self.errors,))[0], self.state.z[index], block.atom.width
-        z_noise = Anchor(self.x, errors).noise(block.rows)
+        z, z_noise, width = self.state.z[index], self.noise(block.rows), block.atom.width
+        if self.drift:  # an idle row that runs along a ray makes the ray's length seem unknown
+            z_noise = np.minimum(z_noise, Anchor(self.x, self.drift[0]).noise(block.rows))
         face = block.atom.face(y, noise, Judge())
         if face.span is None or not face.kept:
             return False

@@ -131,6 +131,15 @@ def test_a_direction_that_a_few_numbers_excuse_is_named():
     assert least(loss, [], precision=0).dim == 0
 
 
+def test_halves_in_rows_of_binary_units_are_named():
+    x, units = cp.Variable(21), 2.0 ** np.arange(-20, 1)
+    centers = np.append(0.5, 7_000_000.5 + 3 * np.arange(20))
+    losses = cp.norm1(cp.multiply(units, x) - units * centers), cp.abs(x[-1] - centers[-1] - 1)
+    learner = icl.IdealLearner(x, on_conflict="ignore")
+    with pytest.warns(icl.DataWarning, match="too few to tell"):
+        learner.learn_all(losses)
+
+
 def test_halves_that_use_all_digits_of_float32_are_named():
     x, centers = cp.Variable(20), 7_000_000.5 + 3 * np.arange(20)
     losses = cp.norm1(x - centers), cp.abs(x[0] - 7_000_001.5)

@@ -1,12 +1,14 @@
 import math
 
 import cvxpy as cp
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from icl_opt import InfeasibleError, NoMinimizerError, SolverError, argmin
-from icl_opt.atoms import SQUARE, Exponential, Logistic
+from icl_opt.atoms import SQUARE, Exponential, Huber, Logistic
 from icl_opt.certificates import check
+from icl_opt.solvers.infeasibility.recession import directions
 from icl_opt.solvers.infeasibility.refute import solve_or_refute
 from tests.solvers.build import at_most, linear, program, smooth
 
@@ -44,6 +46,13 @@ def test_a_bound_that_ties_with_a_fading_constraint(floor):
         with pytest.raises(NoMinimizerError) as caught:
             argmin(problem)
         assert caught.value.infimum == 0
+
+
+@pytest.mark.parametrize(("atom", "cost"), [(Logistic(), 0), (Huber(1.0), 3)])
+def test_the_way_down_is_found_from_a_guess_on_the_other_tail(atom, cost):
+    falling = program(smooth(atom, [[1]], cost=[cost]))
+    found = directions(falling, np.ones(1), np.ones(1), None, is_last=True, on_cones=False)
+    assert any(way[0] < 0 for way, _ in found)
 
 
 def test_a_far_minimizer_is_not_taken_for_none():

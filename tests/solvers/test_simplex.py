@@ -56,3 +56,14 @@ def test_crossover_holds_the_two_rows_that_meet_at_the_solution():
     assert_allclose(x, 0, atol=1e-20)
     assert_allclose(ys[1], [0, 0, 2, 2], atol=1e-8)
     assert_array_equal(held[1], [False, False, True, True])
+
+
+@pytest.mark.parametrize("slope", [2.0**-40, -(2.0**-40)])
+def test_crossover_sees_a_slope_below_the_simplex_methods_tolerance(slope):
+    """Along the edge x + y = 1, which ends at x = ±2, the cost is −1 + slope · y."""
+    edge = at_most([[1, 1], [1, 0], [-1, 0]], [1, 2, 2])
+    state = State(program(linear([-1, slope - 1]), edge), array([0, 1]))
+    ys, sides = [np.ones(1), array([1, 0, 0])], [np.ones(1), array([0, -1, -1])]
+    x, ys, _ = crossover(state, ys, sides, falls=True)
+    assert x[0] == pytest.approx(2 * np.sign(slope))
+    assert ys[1][1:].sum() == pytest.approx(abs(slope), abs=1e-15)

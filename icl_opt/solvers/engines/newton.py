@@ -130,14 +130,9 @@ def _factor(program: Program, trial: _Trial, penalty: float, slope: float) -> In
     matrix = hessian.matrix()
     if not np.isfinite(matrix).all():
         return None
-    damping = max(1e-13 * mx.largest(matrix.diagonal()), 1e-4 * slope)
-    for _ in range(4):
-        matrix.flat[:: len(matrix) + 1] += damping
-        factor, failed = la.lapack.dpotrf(matrix.T, clean=False)
-        if not failed:
-            return partial(la.cho_solve, (factor, False), check_finite=False)
-        damping *= 100
-    return None
+    matrix.flat[:: len(matrix) + 1] += max(1e-13 * mx.largest(matrix.diagonal()), 1e-4 * slope)
+    factor, failed = la.lapack.dpotrf(matrix.T, clean=False)
+    return None if failed else partial(la.cho_solve, (factor, False), check_finite=False)
 
 
 def _iterative_inverse(hessian: Hessian, slope: float) -> Inverse:

@@ -13,7 +13,6 @@ from icl_opt.certificates import check
 from icl_opt.certificates.records import Emptiness
 from icl_opt.certificates.solution import Anchor, Solution
 from icl_opt.certificates.state import Guess
-from icl_opt.certificates.units import Scaling
 from icl_opt.certificates.verdict import UNPROVED, refuse_if_proved
 from icl_opt.errors import SolverError
 from icl_opt.geometry import matrices as mx
@@ -77,12 +76,8 @@ def central_guess(program: Program, start: Array | None) -> Array | None:
         return start
     if start is not None and check.infeasibility(rules, start) <= check.ROUNDING:
         return start
-    for scaling_of in (Scaling.none, scale):
-        scaling = scaling_of(rules)
-        found = by_cvxpy(scaling.apply(rules), candidates(None)[0], SUBLEVEL)
-        if found is not None:
-            return scaling.columns * found.x
-    return start
+    found = by_cvxpy(rules, candidates(None)[0], SUBLEVEL)
+    return start if found is None else found.x
 
 
 def seems_empty(linear: Program, start: Array) -> bool:
