@@ -108,7 +108,7 @@ MAY_FAIL = ("exact", "SolverError")
         (1025600, 200, ("ambiguous",)),  # halves at an offset of 7e6 use all digits of float32
         (1105567, 200, WARNED),  # the slack of a sublevel set was a sixth of what its loss varies
         (990796, 200, REFUSED),  # every solver ends on the rising tail of a logistic term
-        (1300697, 200, EXACT),  # at an offset of 1e9, a solver ends on the apex of a norm's ray
+        (1300697, 200, WARNED),  # at an offset of 1e9, a solver ends on the apex of a norm's ray
         (1300681, 200, REFUSED),  # an idle bound along such a ray hid its length
         (1008775, 200, REFUSED),  # the price ran out on the way to the inside of a face
         # Rows that are independent by 1.5e-8 give a flat face a slope. The BLAS decides the rest.
@@ -116,6 +116,8 @@ MAY_FAIL = ("exact", "SolverError")
         (11094, 200, MAY_FAIL),
         (991032, 200, REFUSED),  # a way down whose multipliers fall below HiGHS's tolerance
         (993931, 200, REFUSED),
+        (1403789, 200, REFUSED),  # a dense factorization knows tiny multipliers to few digits
+        (994820, 200, REFUSED),
         (2030, 200, WARNED),
         (3679, 25, WARNED),
         (3638, 200, WARNED),  # HiGHS cycles on it without counting iterations

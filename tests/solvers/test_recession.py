@@ -72,3 +72,13 @@ def test_nothing_is_claimed_that_the_check_refuses(monkeypatch):
         solved(linear([-1, 0]), at_most([[1, -1]], 1))
     with pytest.raises(SolverError):
         solved(linear([1]), at_most([[1], [-1]], [0, -1]))
+
+
+def test_a_guess_on_a_tail_is_no_answer_if_the_search_for_a_direction_fails(monkeypatch):
+    def fail(*_):
+        raise SolverError("the search failed")
+
+    monkeypatch.setattr("icl_opt.solvers.infeasibility.refute.directions", fail)
+    x = cp.Variable(2)
+    with pytest.raises(SolverError, match="whether there is a minimizer"):
+        argmin(cp.Problem(cp.Minimize(cp.logistic(x[0]) + cp.abs(x[1] - 1))))

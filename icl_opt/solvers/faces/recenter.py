@@ -99,8 +99,11 @@ def _outward(program: Program, solution: Solution, solver: str | None) -> Soluti
     target[free] = max(mx.largest(solution.x), 1.0)
     units = np.append(solution.scaling.columns, np.ones(face.width - program.width))
     x = Projection(face, anchor.x, target, 1 / units, solver).nearest().point
-    found = _moved(program, solution, x[: program.width])
-    return found if found and _shortest_ray(found) > FAR_OUT * _shortest_ray(solution) else solution
+    found = _moved(program, solution, x[: program.width]) or solution
+    is_longer = _shortest_ray(found) > FAR_OUT * _shortest_ray(solution)
+    return (
+        found if is_longer or found.is_ill_conditioned < solution.is_ill_conditioned else solution
+    )
 
 
 def _moved(program: Program, solution: Solution, x: Array) -> Solution | None:

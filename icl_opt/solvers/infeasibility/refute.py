@@ -71,10 +71,13 @@ def solve_or_refute(
         if is_due and search.is_telling:
             is_due = False
             refuter.refute(search.lowest, is_last=False)
-    refuter.refute(search.lowest if doubtful is None else doubtful.point, is_last=True)
-    if doubtful is None:
-        raise search.failure
-    return doubtful
+    has_ended = refuter.refute(search.lowest if doubtful is None else doubtful.point, is_last=True)
+    if doubtful is not None:
+        return doubtful
+    if not (has_ended or program.is_curved) and any(term.atom.fades for term in program.terms):
+        # Anywhere far along such a tail, a guess would pass for an inexact minimizer.
+        raise SolverError("no solver could tell whether there is a minimizer. Bound the variables.")
+    raise search.failure
 
 
 @dataclass
@@ -100,9 +103,9 @@ class _Refuter:
         return with_drift(better, NONZERO) if better.is_ill_conditioned else better
 
     @counted()
-    def refute(self, guess: Array | None, is_last: bool) -> None:
-        """Raise the error that explains a failure, if a certificate for one is found. An inexact
-        answer would then be wrong, so this has no price."""
+    def refute(self, guess: Array | None, is_last: bool) -> bool:
+        """Raise the error that a certificate shows, or else tell whether the search for one came
+        to its end. An inexact answer could be wrong without it, so it has no price."""
         try:
             if not self.is_feasible:
                 linear = Constraints.of(self.program).linear.program(self.program)
@@ -114,7 +117,8 @@ class _Refuter:
         except _UnknownInfimum:
             raise
         except SolverError:
-            return
+            return False
+        return True
 
 
 def interior_or_refute(

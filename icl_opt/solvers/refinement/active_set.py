@@ -226,9 +226,9 @@ class Refinement:
         if best[0] <= check.ROUNDING:
             return best
         entries = sum(rows.main.size for rows in program.all_rows())
-        # A dense factorization shares out the rounding by itself.
-        is_sparse = self._is_quadratic and not kkt.suits_dense(program.width, entries)
-        if is_sparse and trial.move.farkas is None:
+        # Dense squares give every column large terms, and would make this step a slow one.
+        is_dense = bool(program.terms) and kkt.suits_dense(program.width, entries)
+        if self._is_quadratic and not is_dense and trial.move.farkas is None:
             best = self._checked(trial, *_shared(program, self.active, trial.move, x, y))
         if best[0] <= check.ROUNDING or trial.is_blocked:
             return best
