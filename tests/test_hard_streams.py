@@ -114,6 +114,7 @@ MAY_FAIL = ("exact", "SolverError")
         # Rows that are independent by 1.5e-8 give a flat face a slope. The BLAS decides the rest.
         (912402, 200, MAY_FAIL),
         (11094, 200, MAY_FAIL),
+        (1201081, 200, ("ambiguous",)),  # halves at an offset of 5e6, in rows of binary units
         (991032, 200, REFUSED),  # a way down whose multipliers fall below HiGHS's tolerance
         (993931, 200, REFUSED),
         (1403789, 200, REFUSED),  # a dense factorization knows tiny multipliers to few digits

@@ -57,18 +57,23 @@ def of_entries(values: Matrix) -> float:
 
 def may_be_typed(values: Matrix) -> bool:
     """Whether an array's float32 numbers may be exact: they have few binary places, as 7000000.5
-    has; or few use all digits, and none is a short decimal, as 0.1 is, that was rounded.
-
-    A plain number with many places, as 3·2⁻²⁰ is, shows that binary units have moved the places.
-    """
+    has; or few use all digits, and none is a short decimal, as 0.1 is, that was rounded."""
     entries = values.data if sp.issparse(values) else np.asarray(values)
-    fractions = entries[entries != np.rint(entries)]
-    irregular, first = _irregular(fractions), fractions[:1000]
-    if not _has_many_places(irregular) or _has_many_places(first[~_has_more_digits(first, _PLAIN)]):
+    irregular = _irregular(entries[entries != np.rint(entries)])
+    if not _has_many_places(irregular):
         return True
     if np.count_nonzero(_significands(irregular) % 2) > _FEW:
         return False
     return not any(float(np.float32(f"{number:.3g}")) == number for number in irregular)
+
+
+def has_binary_units(values: Matrix) -> bool:
+    """Whether an array was scaled by powers of two, as a plain number with many places shows, such
+    as 3·2⁻²⁰. Typed numbers in such units cannot be told from rounded ones."""
+    entries = values.data if sp.issparse(values) else np.asarray(values)
+    first = np.asarray(entries.flat[:1000], dtype=float)
+    plain = first[(first != np.rint(first)) & ~_has_more_digits(first, _PLAIN)]
+    return entries.size > 1 and _has_many_places(plain)
 
 
 def _seem_rounded(fractions: Array) -> bool:

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import icl_opt as icl
 from icl_opt import families as F
+from icl_opt.modeling.number_types import has_binary_units
 from tests.precision.twins import least
 
 
@@ -132,8 +133,7 @@ def test_a_direction_that_a_few_numbers_excuse_is_named():
 
 
 def test_halves_in_rows_of_binary_units_are_named():
-    x, units = cp.Variable(21), 2.0 ** np.arange(-20, 1)
-    centers = np.append(0.5, 7_000_000.5 + 3 * np.arange(20))
+    x, units, centers = cp.Variable(21), 2.0 ** np.arange(-20, 1), 7_000_000.5 + 3 * np.arange(21)
     losses = cp.norm1(cp.multiply(units, x) - units * centers), cp.abs(x[-1] - centers[-1] - 1)
     learner = icl.IdealLearner(x, on_conflict="ignore")
     with pytest.warns(icl.DataWarning, match="too few to tell"):
@@ -151,3 +151,11 @@ def test_halves_that_use_all_digits_of_float32_are_named():
     with pytest.warns(icl.DataWarning, match="too few to tell"):
         is_conflict()
     assert is_conflict(precision=0)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([1, 3 * 2.0**-20], True), (2.0**-15, False), ([0.375, 0, np.inf, 1e-6, 2.0**40], False)],
+)
+def test_binary_units_show_in_plain_numbers_with_many_places(values, expected):
+    assert has_binary_units(np.array(values)) == expected

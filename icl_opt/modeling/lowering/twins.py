@@ -13,6 +13,7 @@ from icl_opt.geometry import matrices as mx
 from icl_opt.geometry.matrices import Array, Matrix
 from icl_opt.modeling.lowering.copies import errors_of, factor_constant, roundings_of
 from icl_opt.modeling.lowering.trees import Node, rewrite, walk
+from icl_opt.modeling.number_types import has_binary_units
 
 
 def coarsest(roots: Sequence[Node]) -> float:
@@ -22,9 +23,13 @@ def coarsest(roots: Sequence[Node]) -> float:
 
 
 def is_guessed(roots: Sequence[Node]) -> bool:
-    """Whether every imprecise constant was only judged so by a few entries, which may be exact."""
-    coarse = (node for node in walk(roots) if not node.args and np.any(errors_of(node)))
-    return all(getattr(node, "icl_is_guess", False) for node in coarse)
+    """Whether every imprecise constant was only judged so by entries that may be exact: by a few,
+    or beside an array in binary units."""
+    constants = [node for node in walk(roots) if not node.args and errors_of(node) is not None]
+    guesses = [getattr(node, "icl_is_guess", None) for node in constants if errors_of(node).any()]
+    if None in guesses:  # its type or the user has said so
+        return False
+    return all(guesses) or any(has_binary_units(node.value) for node in constants)
 
 
 def twins(roots: Sequence[Node]) -> list[Node]:
